@@ -1,0 +1,1 @@
+"""Linear models, and the certifier that proves or breaks them row by row."""

@@ -1,0 +1,21 @@
+"""The errors that rerm raises."""
+
+
+class RermError(Exception):
+    """The base of every error that rerm raises."""
+
+
+class InputError(RermError, ValueError):
+    """An argument cannot be used. The message names it and says what to change."""
+
+
+class DeclarationError(InputError):
+    """A threat does not describe a set that rerm can work with."""
+
+
+class OutsideSetError(InputError):
+    """A row does not lie in its own perturbation set."""
+
+
+class SolverError(RermError):
+    """A solver failed where there is no "unknown" to fall back on."""

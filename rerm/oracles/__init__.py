@@ -1,0 +1,1 @@
+"""Perturbation sets, and the oracles generated from them."""

@@ -1,0 +1,1 @@
+"""Training methods. They see a set only through its oracle."""
