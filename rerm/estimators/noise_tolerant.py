@@ -1,0 +1,220 @@
+"""The scikit-learn face of mirror descent under random label noise."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, Self, final
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from rerm.errors import InputError
+from rerm.estimators.base import LinearClassifier, encode_labels
+from rerm.numerics.arrays import Floats, Sparse
+from rerm.numerics.options import require_count
+from rerm.solvers.mirror_descent.learner import learn
+from rerm.solvers.mirror_descent.randomness import Seed, make_generator
+from rerm.solvers.mirror_descent.stream import Stream
+from rerm.solvers.mirror_descent.task import Task, require_noise_rate
+
+
+class _RateNeededError(InputError, AttributeError):
+    """An input error that also makes `hasattr(model, "partial_fit")` false."""
+
+
+class _NeedsGivenRate:
+    """Hides a method while the rate is "auto", as `available_if` would, but says why."""
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self._method = method
+
+    def __get__(self, model: Any, owner: type | None = None) -> Any:
+        if model is not None and _is_auto(model.noise_rate):
+            raise _RateNeededError(
+                'partial_fit needs a given noise_rate, since "auto" compares many fits on the same '
+                "rows. Call fit on a sample, and pass its noise_rate_ as noise_rate."
+            )
+        return self._method.__get__(model, owner)
+
+
+@final
+class NoiseTolerantClassifier(LinearClassifier):
+    """A halfspace that is robust in an ℓp ball, learnt from randomly flipped labels.
+
+    It assumes two classes whose clean labels a halfspace separates at `margin`, each label being
+    flipped with one probability. Given enough rows, the robust error on noisy labels is then at
+    most the noise rate plus `epsilon`. A fit that contradicts this gives a `MarginWarning`.
+
+    Parameters
+    ----------
+    radius : float
+        The ℓp distance to defend, in the units of X.
+    p : float in [1, inf]
+        The norm.
+    margin : float or None
+        The ℓp distance that the clean classes are assumed to keep from some boundary, in the
+        units of X. It must exceed `radius`; None means `2 * radius`.
+    noise_rate : float in [0, 0.5) or "auto"
+        The chance that a label is flipped. "auto" tries 13 rates against a held-out fifth of the
+        rows, and then fits all rows with the best. `partial_fit` needs a number.
+    surrogate : {"leaky", "glm"}
+        The convex loss. "glm" needs the noise rate to be more exact.
+    epsilon : float in (0, 1)
+        The robust error that is tolerated beyond the noise rate.
+    fit_intercept : bool
+        Whether the boundary may miss the origin.
+    max_iter : int or None
+        The most passes that `fit` may make; it stops sooner once the loss settles. None allows
+        32, or as many as visit 8 million rows if that is more.
+    random_state : int, Generator, RandomState or None
+        Orders the rows, and chooses those to hold out.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (1, d)
+        Of dual norm 1, so that `decision_function` is the signed ℓp distance to the boundary.
+    intercept_ : ndarray of shape (1,)
+    classes_ : ndarray of shape (2,)
+    noise_rate_ : float
+        The given rate or, for "auto", the error on the held-out labels, at most 0.49.
+    n_iter_ : int
+        The passes that the last call made, not counting the trials of "auto".
+    """
+
+    def __init__(
+        self,
+        radius: float = 0.05,
+        p: float | str = 2,
+        *,
+        margin: float | None = None,
+        noise_rate: float | str = "auto",
+        surrogate: str = "leaky",
+        epsilon: float = 0.05,
+        fit_intercept: bool = True,
+        max_iter: int | None = None,
+        random_state: Seed = None,
+    ) -> None:
+        self.radius = radius
+        self.p = p
+        self.margin = margin
+        self.noise_rate = noise_rate
+        self.surrogate = surrogate
+        self.epsilon = epsilon
+        self.fit_intercept = fit_intercept
+        self.max_iter = max_iter
+        self.random_state = random_state
+
+    def fit(self, X: ArrayLike | Sparse, y: ArrayLike) -> Self:
+        """Learn from all the rows, forgetting any earlier fit.
+
+        Parameters
+        ----------
+        X : array, DataFrame or sparse matrix of shape (n, d)
+        y : array of shape (n,)
+            The noisy labels, of two classes.
+        """
+        task, generator = self._task(), make_generator(self.random_state)
+        rate = None if _is_auto(self.noise_rate) else require_noise_rate(self.noise_rate)
+        limit = None if self.max_iter is None else require_count("max_iter", self.max_iter)
+        X, y = self._validate_training_data(X, y)
+        classes = _two_classes(y, "y")
+        signs = _signs(y, classes)
+        fit = learn(task, X, signs, noise_rate=rate, pass_limit=limit, generator=generator)
+        self._publish(Stream(fit.descent), classes, fit.noise_rate, fit.passes, fit.warning)
+        return self
+
+    @_NeedsGivenRate
+    def partial_fit(
+        self, X: ArrayLike | Sparse, y: ArrayLike, classes: ArrayLike | None = None
+    ) -> Self:
+        """Make one shuffled pass over a batch, continuing from any earlier call or `fit`.
+
+        Parameters
+        ----------
+        X : array, DataFrame or sparse matrix of shape (n, d)
+        y : array of shape (n,)
+            The noisy labels.
+        classes : array of shape (2,) or None
+            Both classes. It is needed if the first batch may lack one.
+        """
+        task, rate = self._task(), require_noise_rate(self.noise_rate)
+        is_first = not self.__sklearn_is_fitted__()
+        rows, y = self._validate_training_data(X, y, reset=is_first)
+        if is_first:
+            known = _first_classes(y, classes)
+            stream = Stream.start(task, rate, rows.shape[1], make_generator(self.random_state))
+        else:
+            known, stream = self._require_same_classes(classes), self._stream.resumed(task, rate)
+        self._publish(stream, known, rate, 1, stream.learn(rows, _signs(y, known)))
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def _task(self) -> Task:
+        return Task.from_options(
+            radius=self.radius,
+            p=self.p,
+            margin=self.margin,
+            surrogate=self.surrogate,
+            epsilon=self.epsilon,
+            fit_intercept=self.fit_intercept,
+        )
+
+    def _require_same_classes(self, classes: ArrayLike | None) -> NDArray[Any]:
+        if classes is not None and not np.array_equal(np.unique(classes), self.classes_):
+            raise InputError(
+                f"classes={np.unique(classes).tolist()} differs from {self.classes_.tolist()}, "
+                "which the model has learnt so far. Pass the same classes, or start from a clone."
+            )
+        return self.classes_
+
+    def _publish(
+        self,
+        stream: Stream,
+        classes: NDArray[Any],
+        noise_rate: float,
+        passes: int,
+        warning: Warning | None,
+    ) -> None:
+        w, intercept = stream.descent.halfspace
+        self.coef_, self.intercept_ = w[None, :], np.array([intercept])
+        self.classes_, self.noise_rate_, self.n_iter_ = classes, noise_rate, passes
+        self._stream = stream
+        if warning is not None:
+            warnings.warn(warning, stacklevel=3)
+
+
+def _is_auto(noise_rate: object) -> bool:
+    return isinstance(noise_rate, str) and noise_rate == "auto"
+
+
+def _two_classes(labels: ArrayLike, name: str) -> NDArray[Any]:
+    classes, _ = encode_labels(labels, name=name)
+    if len(classes) > 2:
+        raise InputError(
+            f"Only binary classification is supported, but {name} holds {len(classes)} classes. "
+            "The guarantee is for labels flipped between two classes: fit one pair at a time, or "
+            "use RobustClassifier."
+        )
+    return classes
+
+
+def _first_classes(y: NDArray[Any], classes: ArrayLike | None) -> NDArray[Any]:
+    if classes is not None:
+        return _two_classes(classes, "classes")
+    if (y == y[0]).all():
+        raise InputError("The first batch holds only one class. Name both with classes=[...].")
+    return _two_classes(y, "y")
+
+
+def _signs(y: NDArray[Any], classes: NDArray[Any]) -> Floats:
+    is_positive = y == classes[1]
+    is_known = is_positive | (y == classes[0])
+    if not is_known.all():
+        raise InputError(
+            f"y holds the label {y[~is_known].tolist()[0]!r}, but the classes are "
+            f"{classes.tolist()}. Spell the labels the same way in every batch."
+        )
+    return np.where(is_positive, 1.0, -1.0)

@@ -1,0 +1,99 @@
+"""What is to be learnt, and what may be assumed."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Self, final
+
+from rerm.errors import InputError
+from rerm.numerics.options import (
+    require_choice,
+    require_exponent,
+    require_number,
+    require_positive,
+)
+from rerm.solvers.mirror_descent.surrogates import SURROGATES, Surrogate
+
+
+@final
+@dataclass(frozen=True)
+class Task:
+    """Defend an ℓp `radius` to within `epsilon`, if the clean labels are separable at `margin`."""
+
+    radius: float
+    p: float
+    margin: float
+    surrogate: str
+    epsilon: float
+    fit_intercept: bool
+
+    @classmethod
+    def from_options(
+        cls,
+        *,
+        radius: object,
+        p: object,
+        margin: object,
+        surrogate: object,
+        epsilon: object,
+        fit_intercept: object,
+    ) -> Self:
+        """Check a user's options, and fill in the default margin."""
+        defended = require_number("radius", radius)
+        if fit_intercept not in (True, False):
+            raise InputError(f"fit_intercept must be True or False, not {fit_intercept!r}.")
+        return cls(
+            radius=defended,
+            p=require_exponent(p),
+            margin=_require_margin(margin, defended),
+            surrogate=require_choice("surrogate", surrogate, SURROGATES),
+            epsilon=require_share("epsilon", epsilon),
+            fit_intercept=bool(fit_intercept),
+        )
+
+    @property
+    def concession(self) -> float:
+        """The share of the margin that is not defended: c in the paper's Remark 4.6."""
+        return 1 - self.radius / self.margin
+
+    def relative_margin(self, reach: float) -> float:
+        """Return the paper's γ for rows of norm up to `reach`: the margin over the top score."""
+        largest_score = 2 * reach if self.fit_intercept else reach
+        return self.margin / max(largest_score, self.margin)
+
+    def loss(self, noise_rate: float, reach: float) -> Surrogate:
+        """Return the surrogate for this noise rate and rows of norm up to `reach`."""
+        return SURROGATES[self.surrogate](
+            noise_rate, self.epsilon, self.concession, self.relative_margin(reach)
+        )
+
+
+def require_noise_rate(value: object) -> float:
+    """Return `value` as a float, if it lies in [0, 0.5)."""
+    if isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) < 0.5:
+        return float(value)
+    raise InputError(
+        f"noise_rate must be a number in [0, 0.5), not {value!r}. It is the chance that a label "
+        "is flipped: at 0.5 the labels say nothing, and above it the classes should be swapped."
+    )
+
+
+def require_share(name: str, value: object) -> float:
+    """Return `value` as a float, if it lies strictly between 0 and 1."""
+    if isinstance(value, Real) and 0 < float(value) < 1:
+        return float(value)
+    raise InputError(f"{name} must be a number above 0 and below 1, not {value!r}.")
+
+
+def _require_margin(margin: object, radius: float) -> float:
+    if margin is None and radius == 0:
+        raise InputError(
+            "margin defaults to 2 * radius, which is 0 here. Pass a positive margin: the distance "
+            "that the clean classes keep from the boundary, in the units of X."
+        )
+    assumed = require_positive("margin", 2 * radius if margin is None else margin)
+    if assumed <= radius:
+        raise InputError(
+            f"margin ({assumed:g}) must be larger than radius ({radius:g}): under label noise only "
+            "part of the margin can be defended. Lower radius, or raise margin if the data allow."
+        )
+    return assumed

@@ -1,0 +1,75 @@
+"""The number of samples that the theorems ask for, with every constant spelt out."""
+
+import math
+
+from rerm.errors import InputError
+from rerm.numerics.options import require_count, require_positive
+from rerm.solvers.mirror_descent.geometry import choose_geometry
+from rerm.solvers.mirror_descent.task import Task, require_noise_rate, require_share
+
+
+def noise_sample_size(
+    n_features: int,
+    *,
+    radius: float,
+    noise_rate: float,
+    p: float | str = 2,
+    margin: float | None = None,
+    surrogate: str = "leaky",
+    epsilon: float = 0.05,
+    fit_intercept: bool = True,
+    data_norm: float = 1.0,
+    delta: float = 0.05,
+) -> int:
+    """Return how many samples provably bring the robust error to `noise_rate + epsilon`.
+
+    The count is for one pass of stochastic mirror descent with the textbook's fixed step and
+    plain average, on the worst distribution. Typical data need far fewer.
+
+    Parameters
+    ----------
+    n_features : int
+        The dimension. It plays no part for 2 <= p < inf.
+    radius, noise_rate, p, margin, surrogate, epsilon, fit_intercept
+        As for `NoiseTolerantClassifier`, except that the rate must be a number.
+    data_norm : float
+        A bound on every row's ℓp norm, in the units of `radius`. With an intercept, the norm may
+        be measured from any fixed centre.
+    delta : float in (0, 1)
+        The chance that the guarantee is allowed to fail.
+
+    Returns
+    -------
+    int
+        With γ = margin / data_norm, it grows as γ⁻⁴ for the leaky surrogate and γ⁻² for the GLM.
+    """
+    task = Task.from_options(
+        radius=radius,
+        p=p,
+        margin=margin,
+        surrogate=surrogate,
+        epsilon=epsilon,
+        fit_intercept=fit_intercept,
+    )
+    noise_rate, delta = require_noise_rate(noise_rate), require_share("delta", delta)
+    loss = task.loss(noise_rate, _require_reach(data_norm, task))
+    width = choose_geometry(task.p, require_count("n_features", n_features)).width
+    if task.fit_intercept:
+        # The bias has an interval of width 1, and the relative margin has been halved for it.
+        width = (width + 1) / 2
+    # After T steps the gap is at most lipschitz · (width + deviation) / √T: the regret of mirror
+    # descent, and Azuma's bound on how far the sampled gradients mislead it.
+    lipschitz = (1 - loss.leak) / loss.relative_margin
+    deviation = math.sqrt(-8 * math.log(delta))
+    root = lipschitz * (width + deviation) / loss.sufficient_gap
+    return math.ceil(root * root)
+
+
+def _require_reach(data_norm: object, task: Task) -> float:
+    reach = require_positive("data_norm", data_norm)
+    if reach < task.margin:
+        raise InputError(
+            f"Rows of norm at most data_norm={reach:g} cannot keep margin={task.margin:g} on both "
+            "sides of a boundary. Give data_norm in the same units as radius and margin."
+        )
+    return reach

@@ -1,0 +1,70 @@
+"""Run mirror descent on a fixed set of rows until its loss settles."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rerm.numerics.arrays import Floats
+from rerm.solvers.mirror_descent.descent import Descent
+from rerm.solvers.mirror_descent.diagnosis import Diagnosis
+from rerm.solvers.mirror_descent.state import Matrix
+
+# Progress depends on the number of steps, so small sets get more passes than large ones.
+_ROWS_IN_FIRST_ROUND = 2**14
+_ROWS_AT_MOST = 2**23
+_PASSES_AT_LEAST = 32
+
+
+class Outcome(NamedTuple):
+    """How a run ended."""
+
+    passes: int
+    has_settled: bool
+    diagnosis: Diagnosis
+
+
+def default_pass_limit(n_rows: int) -> int:
+    """Return the number of passes allowed when the user sets no limit."""
+    return max(_PASSES_AT_LEAST, _ROWS_AT_MOST // n_rows)
+
+
+def train(
+    descent: Descent,
+    X: Matrix,
+    signs: Floats,
+    pass_limit: int,
+    *,
+    is_rate_known: bool,
+    patience: int = 3,
+) -> Outcome:
+    """Advance `descent` until doubling its passes hardly changes the loss.
+
+    A fit that misses its target must stay quiet for `patience` doublings, so that the data are not
+    blamed for a slow start.
+    """
+    task, known_rate = descent.task, descent.noise_rate if is_rate_known else None
+    quiet_rounds = 0
+    for passes, is_quiet in _rounds(descent, X, signs, pass_limit):
+        quiet_rounds = quiet_rounds + 1 if is_quiet else 0
+        if is_quiet or passes == pass_limit:
+            margins = descent.halfspace.margins(X, signs)
+            diagnosis = Diagnosis.of(task, margins, known_rate, X.shape[1])
+            if quiet_rounds >= (1 if diagnosis.meets_target else patience):
+                break
+    return Outcome(passes, quiet_rounds > 0, diagnosis)
+
+
+def _rounds(
+    descent: Descent, X: Matrix, signs: Floats, pass_limit: int
+) -> Iterator[tuple[int, bool]]:
+    """Yield the passes made so far, and whether the last doubling left the loss unchanged."""
+    first = max(1, min(_ROWS_IN_FIRST_ROUND // len(signs), pass_limit // 8))
+    passes, objective = 0, math.inf
+    while passes < pass_limit:
+        total = max(first, 2 * passes)
+        # A short last round would look quiet for lack of steps, so it joins the one before.
+        if 2 * total > pass_limit:
+            total = pass_limit
+        descent.run(X, signs, total - passes)
+        passes, former, objective = total, objective, descent.objective(X, signs)
+        yield passes, abs(former - objective) <= descent.loss.negligible_change
