@@ -54,8 +54,8 @@ class NoiseTolerantClassifier(LinearClassifier):
         The ℓp distance that the clean classes are assumed to keep from some boundary, in the
         units of X. It must exceed `radius`; None means `2 * radius`.
     noise_rate : float in [0, 0.5) or "auto"
-        The chance that a label is flipped. "auto" tries 13 rates against a held-out fifth of the
-        rows, and then fits all rows with the best. `partial_fit` needs a number.
+        The chance that a label is flipped. "auto" tries up to 13 rates against a held-out fifth
+        of the rows, and then fits all rows with the best. `partial_fit` needs a number.
     surrogate : {"leaky", "glm"}
         The convex loss. "glm" needs the noise rate to be more exact.
     epsilon : float in (0, 1)
@@ -64,7 +64,7 @@ class NoiseTolerantClassifier(LinearClassifier):
         Whether the boundary may miss the origin.
     max_iter : int or None
         The most passes that `fit` may make; it stops sooner once the loss settles. None allows
-        32, or as many as visit 8 million rows if that is more.
+        as many as visit 8 million rows, but at least 32 and at most 10,000.
     random_state : int, Generator, RandomState or None
         Orders the rows, and chooses those to hold out.
 

@@ -1,4 +1,5 @@
 """Stochastic mirror descent for halfspaces with a margin, under random label noise.
 
-`kernel`, `maps` and `projection` are compiled by Numba, and load when the first step is taken.
+`learner` and `stream` are the ways in. `columns`, `kernel`, `maps` and `projection` are compiled
+by Numba, and are imported only once a fit begins.
 """

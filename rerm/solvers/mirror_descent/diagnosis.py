@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Self, final
+from typing import NamedTuple, Self, final
 
 import numpy as np
 
@@ -14,6 +14,13 @@ HIGHEST_TRIED_RATE = 0.45
 
 class MarginWarning(UserWarning):
     """The fit contradicts the assumption that the clean labels are separable at `margin`."""
+
+
+class RateKnowledge(NamedTuple):
+    """What is known of the true noise rate: its value, or only a likely upper bound."""
+
+    at_most: float
+    is_exact: bool
 
 
 @final
@@ -28,13 +35,14 @@ class Diagnosis:
     """How far too few rows could raise the robust error, were the assumption true."""
 
     @classmethod
-    def of(cls, task: Task, margins: Floats, noise_rate: float | None, n_features: int) -> Self:
-        """Judge the signed ℓp distances of the training rows; None is an unknown noise rate."""
-        if noise_rate is None:
+    def of(cls, task: Task, margins: Floats, n_features: int, rate: RateKnowledge) -> Self:
+        """Judge the signed ℓp distances of the training rows from the boundary."""
+        explained = rate.at_most
+        if not rate.is_exact:
             # Random noise is as common far from the boundary as near it. Overlap is not.
-            noise_rate = float(np.mean(margins[abs(margins) >= np.median(abs(margins))] <= 0))
-        allowance = sampling_allowance(noise_rate, len(margins), n_features)
-        return cls(task, float(np.mean(margins <= task.radius)), noise_rate, allowance)
+            explained = float(np.mean(margins[abs(margins) >= np.median(abs(margins))] <= 0))
+        allowance = sampling_allowance(rate.at_most, len(margins), n_features)
+        return cls(task, float(np.mean(margins <= task.radius)), explained, allowance)
 
     @property
     def meets_target(self) -> bool:

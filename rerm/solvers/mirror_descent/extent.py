@@ -6,9 +6,12 @@ from typing import Self, final
 import numpy as np
 from scipy import sparse
 
+from rerm.errors import InputError
 from rerm.numerics.arrays import Floats, Sparse
 from rerm.numerics.norms import norm
-from rerm.solvers.mirror_descent.state import Matrix
+from rerm.solvers.mirror_descent.state import Matrix, read_only
+
+_LARGEST_VALUE = 1e280
 
 
 @final
@@ -24,8 +27,20 @@ class Extent:
     @classmethod
     def of(cls, X: Matrix) -> Self:
         """Summarise the rows of X."""
-        total, lowest, highest = X.sum(axis=0), X.min(axis=0), X.max(axis=0)
-        return cls(X.shape[0], _flat(total) / X.shape[0], _flat(lowest), _flat(highest))
+        from rerm.solvers.mirror_descent.columns import summarize_columns  # imports Numba
+
+        if sparse.issparse(X):
+            total, lowest, highest = X.sum(axis=0), X.min(axis=0), X.max(axis=0)
+        else:
+            total, lowest, highest = summarize_columns(read_only(X, np.float64))
+        extent = cls(X.shape[0], _flat(total) / X.shape[0], _flat(lowest), _flat(highest))
+        largest = max(extent.highest.max(), -extent.lowest.min())
+        if largest > _LARGEST_VALUE:
+            raise InputError(
+                f"X holds a value of size {largest:.3g}, and sums of such values overflow. Rescale "
+                f"X, radius and margin together, so that no value exceeds {_LARGEST_VALUE:g}."
+            )
+        return extent
 
     @classmethod
     def empty(cls, n_features: int) -> Self:

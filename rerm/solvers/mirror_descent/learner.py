@@ -1,6 +1,5 @@
 """Learn a robust halfspace from noisy labels, and say whether the fit can be trusted."""
 
-import math
 from dataclasses import dataclass
 from typing import final
 
@@ -9,15 +8,12 @@ from sklearn.exceptions import ConvergenceWarning
 
 from rerm.numerics.arrays import Floats
 from rerm.solvers.mirror_descent.descent import Descent
-from rerm.solvers.mirror_descent.diagnosis import margin_warning
+from rerm.solvers.mirror_descent.diagnosis import RateKnowledge, margin_warning
 from rerm.solvers.mirror_descent.extent import Extent
 from rerm.solvers.mirror_descent.selection import Trial, choose_noise_rate
 from rerm.solvers.mirror_descent.state import Matrix
 from rerm.solvers.mirror_descent.task import Task
 from rerm.solvers.mirror_descent.training import Outcome, default_pass_limit, train
-
-# There are 13 trials, and each need only be good enough to be ranked.
-_TRIAL_SHARE_OF_PASSES = 1 / 8
 
 
 @final
@@ -41,23 +37,32 @@ def learn(
     generator: np.random.Generator,
 ) -> Fit:
     """Fit rows of shape (n, d) with labels ±1. A `noise_rate` of None is chosen from the data."""
-    by_default = default_pass_limit(len(signs))
-    limit, trial = pass_limit or by_default, None
+    limit = pass_limit or default_pass_limit(len(signs))
     if noise_rate is None:
-        trial_limit = min(limit, math.ceil(_TRIAL_SHARE_OF_PASSES * max(limit, by_default)))
-        trial = choose_noise_rate(task, X, signs, trial_limit, generator)
-        noise_rate = trial.rate
+        return _learn_with_unknown_rate(task, X, signs, limit, generator)
     descent = Descent(task, noise_rate, Extent.of(X), generator)
-    outcome = train(descent, X, signs, limit, is_rate_known=trial is None)
-    if trial is None:
-        return Fit(descent, noise_rate, outcome.passes, _warning_about(outcome))
-    warning = _warning_about(outcome) or _warning_if_uninformed(descent, trial, X, outcome)
+    outcome = train(descent, X, signs, limit, RateKnowledge(noise_rate, is_exact=True))
+    return Fit(descent, noise_rate, outcome.passes, _warning_about(outcome, noise_rate))
+
+
+def _learn_with_unknown_rate(
+    task: Task, X: Matrix, signs: Floats, limit: int, generator: np.random.Generator
+) -> Fit:
+    # The trials are many, and each need only be good enough to be ranked.
+    trial_limit = min(limit, max(limit, default_pass_limit(len(signs))) // 8)
+    trial = choose_noise_rate(task, X, signs, trial_limit, generator)
+    descent = Descent(task, trial.rate, Extent.of(X), generator)
+    outcome = train(descent, X, signs, limit, trial.knowledge)
+    warning = _warning_about(outcome, trial.knowledge.at_most)
+    warning = warning or _warning_if_uninformed(descent, trial, X, outcome)
     return Fit(descent, trial.estimate, outcome.passes, warning)
 
 
-def _warning_about(outcome: Outcome) -> Warning | None:
+def _warning_about(outcome: Outcome, highest_rate: float) -> Warning | None:
+    """Blame the data only for a fit that has settled, and the limit only for one that is poor."""
     diagnosis = outcome.diagnosis
-    if not outcome.has_settled and not diagnosis.meets_target:
+    is_poor = diagnosis.robust_error > highest_rate + diagnosis.task.epsilon
+    if not outcome.has_settled and (is_poor or diagnosis.contradicts_assumption):
         warning: Warning = ConvergenceWarning(
             f"Mirror descent had not settled by pass {outcome.passes}, and {diagnosis}. Raise "
             "max_iter. If that does not help, check that the clean labels are separable at "

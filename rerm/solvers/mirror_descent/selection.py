@@ -11,7 +11,7 @@ import numpy as np
 
 from rerm.numerics.arrays import Floats, Mask
 from rerm.solvers.mirror_descent.descent import Descent
-from rerm.solvers.mirror_descent.diagnosis import HIGHEST_TRIED_RATE
+from rerm.solvers.mirror_descent.diagnosis import HIGHEST_TRIED_RATE, RateKnowledge
 from rerm.solvers.mirror_descent.extent import Extent
 from rerm.solvers.mirror_descent.state import Matrix
 from rerm.solvers.mirror_descent.task import Task
@@ -27,7 +27,7 @@ class Trial(NamedTuple):
 
     rate: float
     mistakes: Mask
-    robust_error: float
+    robust_mistakes: Mask
 
     @property
     def error(self) -> float:
@@ -38,6 +38,11 @@ class Trial(NamedTuple):
     def estimate(self) -> float:
         """The error, as a noise rate that can be trained with."""
         return min(self.error, _HIGHEST_RATE)
+
+    @property
+    def knowledge(self) -> RateKnowledge:
+        """The error plus three rows, since a handful of rows may well hold no flipped label."""
+        return RateKnowledge(self.error + 3 / len(self.mistakes), is_exact=False)
 
     @property
     def is_guessing(self) -> bool:
@@ -56,9 +61,11 @@ def choose_noise_rate(
 
     def attempt(rate: float) -> Trial:
         descent = Descent(task, rate, extent, generator)
-        train(descent, X_kept, signs[kept], pass_limit, is_rate_known=True, patience=1)
+        train(
+            descent, X_kept, signs[kept], pass_limit, RateKnowledge(rate, is_exact=True), patience=1
+        )
         margins = descent.halfspace.margins(X_held_out, signs[held_out])
-        return Trial(rate, margins <= 0, float(np.mean(margins <= task.radius)))
+        return Trial(rate, margins <= 0, margins <= task.radius)
 
     grid = np.arange(0, HIGHEST_TRIED_RATE + _GRID_STEP / 2, _GRID_STEP)
     trials = [attempt(float(rate)) for rate in grid]
@@ -69,16 +76,18 @@ def choose_noise_rate(
 
 
 def _best(trials: list[Trial]) -> Trial:
-    """Return the most robust of the trials that are as accurate as any, up to chance.
+    """Return the trial nearest the estimated rate, of those that no other clearly beats.
 
-    Robust error alone would favour a constant classifier whenever the radius is too large.
+    Accuracy comes first: robust error favours a constant classifier if the radius is too large.
     """
-    most_accurate = min(trials, key=lambda trial: trial.error)
-    contenders = [trial for trial in trials if _is_as_accurate(trial, most_accurate)]
-    return min(contenders, key=lambda trial: (trial.robust_error, abs(trial.rate - trial.error)))
+    leader = min(trials, key=lambda trial: trial.error)
+    accurate = [trial for trial in trials if _is_no_worse(trial.mistakes, leader.mistakes)]
+    fewest = min((trial.robust_mistakes for trial in accurate), key=np.count_nonzero)
+    robust = [trial for trial in accurate if _is_no_worse(trial.robust_mistakes, fewest)]
+    return min(robust, key=lambda trial: abs(trial.rate - leader.error))
 
 
-def _is_as_accurate(trial: Trial, leader: Trial) -> bool:
+def _is_no_worse(mistakes: Mask, fewest: Mask) -> bool:
     """Apply McNemar's test, at two standard errors."""
-    extra_mistakes = int(trial.mistakes.sum()) - int(leader.mistakes.sum())
-    return extra_mistakes <= 2 * math.sqrt(np.count_nonzero(trial.mistakes != leader.mistakes))
+    extra = int(mistakes.sum()) - int(fewest.sum())
+    return extra <= 2 * math.sqrt(np.count_nonzero(mistakes != fewest))

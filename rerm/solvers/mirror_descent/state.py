@@ -25,7 +25,7 @@ class Rows(NamedTuple):
         is_dense = isinstance(X, np.ndarray)
         parts = (X, (), (), ()) if is_dense else (np.empty((0, 0)), X.data, X.indices, X.indptr)
         types = (np.float64, np.float64, np.intp, np.intp, np.float64)
-        return cls(*map(_read_only, (*parts, signs), types))
+        return cls(*map(read_only, (*parts, signs), types))
 
 
 class Settings(NamedTuple):
@@ -57,7 +57,8 @@ class Iterate(NamedTuple):
 BIAS, AVERAGE_BIAS, GRADIENT_ROOT, SLOPE_ROOT, ROWS_VISITED = range(5)
 
 
-def _read_only(values: ArrayLike, dtype: type) -> NDArray[Any]:
+def read_only(values: ArrayLike, dtype: type) -> NDArray[Any]:
+    """Return a C-ordered, read-only view, since Numba compiles anew for each layout and flag."""
     view: NDArray[Any] = np.ascontiguousarray(values, dtype).view()
     view.flags.writeable = False
     return view

@@ -55,14 +55,19 @@ def noise_sample_size(
     loss = task.loss(noise_rate, _require_reach(data_norm, task))
     width = choose_geometry(task.p, require_count("n_features", n_features)).width
     if task.fit_intercept:
-        # The bias has an interval of width 1, and the relative margin has been halved for it.
+        # The bias adds 1 to the width. It doubles the scores too, which `lipschitz` counts.
         width = (width + 1) / 2
     # After T steps the gap is at most lipschitz · (width + deviation) / √T: the regret of mirror
     # descent, and Azuma's bound on how far the sampled gradients mislead it.
-    lipschitz = (1 - loss.leak) / loss.relative_margin
     deviation = math.sqrt(-8 * math.log(delta))
-    root = lipschitz * (width + deviation) / loss.sufficient_gap
-    return math.ceil(root * root)
+    try:
+        lipschitz = (1 - loss.leak) / loss.relative_margin
+        return math.ceil((lipschitz * (width + deviation) / loss.sufficient_gap) ** 2)
+    except (OverflowError, ZeroDivisionError):
+        raise InputError(
+            "The count is beyond floating point: margin / data_norm or epsilon is too small. "
+            "Check that data_norm is in the units of radius and margin."
+        ) from None
 
 
 def _require_reach(data_norm: object, task: Task) -> float:

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from rerm.numerics.arrays import Floats
 from rerm.solvers.mirror_descent.descent import Descent
-from rerm.solvers.mirror_descent.diagnosis import Diagnosis
+from rerm.solvers.mirror_descent.diagnosis import Diagnosis, RateKnowledge
 from rerm.solvers.mirror_descent.state import Matrix
 
 # Progress depends on the number of steps, so small sets get more passes than large ones.
 _ROWS_IN_FIRST_ROUND = 2**14
 _ROWS_AT_MOST = 2**23
 _PASSES_AT_LEAST = 32
+_PASSES_AT_MOST = 10_000
 
 
 class Outcome(NamedTuple):
@@ -25,7 +26,7 @@ class Outcome(NamedTuple):
 
 def default_pass_limit(n_rows: int) -> int:
     """Return the number of passes allowed when the user sets no limit."""
-    return max(_PASSES_AT_LEAST, _ROWS_AT_MOST // n_rows)
+    return min(max(_PASSES_AT_LEAST, _ROWS_AT_MOST // n_rows), _PASSES_AT_MOST)
 
 
 def train(
@@ -33,8 +34,8 @@ def train(
     X: Matrix,
     signs: Floats,
     pass_limit: int,
+    rate: RateKnowledge,
     *,
-    is_rate_known: bool,
     patience: int = 3,
 ) -> Outcome:
     """Advance `descent` until doubling its passes hardly changes the loss.
@@ -42,13 +43,12 @@ def train(
     A fit that misses its target must stay quiet for `patience` doublings, so that the data are not
     blamed for a slow start.
     """
-    task, known_rate = descent.task, descent.noise_rate if is_rate_known else None
     quiet_rounds = 0
     for passes, is_quiet in _rounds(descent, X, signs, pass_limit):
         quiet_rounds = quiet_rounds + 1 if is_quiet else 0
         if is_quiet or passes == pass_limit:
             margins = descent.halfspace.margins(X, signs)
-            diagnosis = Diagnosis.of(task, margins, known_rate, X.shape[1])
+            diagnosis = Diagnosis.of(descent.task, margins, X.shape[1], rate)
             if quiet_rounds >= (1 if diagnosis.meets_target else patience):
                 break
     return Outcome(passes, quiet_rounds > 0, diagnosis)
