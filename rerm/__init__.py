@@ -1,1 +1,69 @@
-"""Adversarially robust linear models."""
+"""Proofs, attacks and robust linear models from a threat declared in CVXPY.
+
+The names here, and `rerm.datasets`, are the public API. Each loads on first use, since CVXPY and
+scikit-learn take seconds to import.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rerm.certify.certificate import Certificate as Certificate
+    from rerm.certify.certifier import certify_model as certify_model
+    from rerm.certify.model import LinearModel as LinearModel
+    from rerm.errors import DeclarationError as DeclarationError
+    from rerm.errors import InputError as InputError
+    from rerm.errors import OutsideSetError as OutsideSetError
+    from rerm.errors import RermError as RermError
+    from rerm.errors import SolverError as SolverError
+    from rerm.estimators.noise_tolerant import NoiseTolerantClassifier as NoiseTolerantClassifier
+    from rerm.oracles.answers import Cut as Cut
+    from rerm.oracles.oracle import Minimum as Minimum
+    from rerm.oracles.oracle import Oracle as Oracle
+    from rerm.oracles.oracle import compile_oracle as compile_oracle
+    from rerm.oracles.sets.base import ConstraintSet as ConstraintSet
+    from rerm.oracles.sets.base import PerturbationSet as PerturbationSet
+    from rerm.oracles.sets.standard import Ball as Ball
+    from rerm.oracles.sets.standard import Bounds as Bounds
+    from rerm.oracles.sets.standard import DecreaseOnly as DecreaseOnly
+    from rerm.oracles.sets.standard import Frozen as Frozen
+    from rerm.oracles.sets.standard import IncreaseOnly as IncreaseOnly
+    from rerm.oracles.sets.standard import Relative as Relative
+    from rerm.solvers.mirror_descent.diagnosis import MarginWarning as MarginWarning
+    from rerm.solvers.mirror_descent.theory import noise_sample_size as noise_sample_size
+    from rerm.solvers.separation.driver import find_separator as find_separator
+    from rerm.solvers.separation.results import Round as Round
+    from rerm.solvers.separation.results import Solution as Solution
+    from rerm.solvers.separation.results import Witness as Witness
+
+__version__ = "0.1.0"
+
+_MODULES = {
+    "certify.certificate": "Certificate",
+    "certify.certifier": "certify_model",
+    "certify.model": "LinearModel",
+    "errors": "DeclarationError InputError OutsideSetError RermError SolverError",
+    "estimators.noise_tolerant": "NoiseTolerantClassifier",
+    "oracles.answers": "Cut",
+    "oracles.oracle": "Minimum Oracle compile_oracle",
+    "oracles.sets.base": "ConstraintSet PerturbationSet",
+    "oracles.sets.standard": "Ball Bounds DecreaseOnly Frozen IncreaseOnly Relative",
+    "solvers.mirror_descent.diagnosis": "MarginWarning",
+    "solvers.mirror_descent.theory": "noise_sample_size",
+    "solvers.separation.driver": "find_separator",
+    "solvers.separation.results": "Round Solution Witness",
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+
+if not TYPE_CHECKING:  # a type checker would take these to mean that any name exists
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> Any:
+        if name == "datasets":
+            return importlib.import_module("rerm.datasets")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'rerm' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"rerm.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "datasets"]

@@ -1,0 +1,116 @@
+"""The verdicts on a model, row by row."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, final
+
+import numpy as np
+import pandas as pd
+
+from rerm.numerics.arrays import Floats, Mask
+from rerm.oracles.answers import Reasons
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Certificate:
+    """What `certify_model` found. Each row is exactly one of robust, attacked and unknown.
+
+    Attributes
+    ----------
+    robust : boolean ndarray of shape (n_rows,)
+        The margin is proven to be positive on all of U(x), by more than the model's rounding.
+    attacked : boolean ndarray of shape (n_rows,)
+        A point was checked to lie in U(x) and to have a margin of at most 0.
+    checked : boolean ndarray of shape (n_rows,)
+        The verdict rests on nobody's word.
+    lower, upper : ndarray of shape (n_rows,)
+        Bounds on the worst-case margin.
+    reason : ndarray of str, of shape (n_rows,)
+        Why a row is unknown; "" for the others.
+    clean_accuracy : float
+        The share of rows with a positive margin at x itself.
+    route : str
+        How the threat was compiled.
+    oracle_calls : int
+        Solver calls, or one for each direction that a closed form was evaluated in.
+    """
+
+    robust: Mask
+    attacked: Mask
+    checked: Mask
+    lower: Floats
+    upper: Floats
+    reason: Reasons
+    clean_accuracy: float
+    route: str
+    oracle_calls: int
+    _index: Any = field(default=None)
+    _build_points: Callable[[], Floats]
+
+    def __post_init__(self) -> None:
+        for array in (
+            self.robust,
+            self.attacked,
+            self.checked,
+            self.lower,
+            self.upper,
+            self.reason,
+        ):
+            array.flags.writeable = False
+
+    @property
+    def unknown(self) -> Mask:
+        """Neither robust nor attacked; see `reason`."""
+        return ~(self.robust | self.attacked)
+
+    @property
+    def robust_accuracy(self) -> float:
+        """The share of rows that are robust."""
+        return float(self.robust.mean())
+
+    @property
+    def checked_robust_accuracy(self) -> float:
+        """The share of rows that are robust and checked."""
+        return float((self.robust & self.checked).mean())
+
+    @cached_property
+    def adversarial(self) -> Floats:
+        """The worst point found for each row, of shape (n_rows, n_features). Built on first use."""
+        return self._build_points()
+
+    def to_frame(self) -> Any:
+        """Return a DataFrame of the verdicts, bounds and reasons, with X's index if it had one."""
+        verdict = np.select([self.robust, self.attacked], ["robust", "attacked"], "unknown")
+        columns = {name: getattr(self, name) for name in ("lower", "upper", "checked", "reason")}
+        return pd.DataFrame({"verdict": verdict, **columns}, index=self._index)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The builder holds compiled CVXPY objects, which must not travel. The points do instead.
+        return {**vars(self), "adversarial": self.adversarial, "_build_points": None}
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{count} {name}" for name, count in self._counts().items())
+        return f"<Certificate: {counts}>"
+
+    def __str__(self) -> str:
+        rows = len(self.robust)
+        lines = [f"{rows:,} rows, route {self.route}, clean accuracy {self.clean_accuracy:.1%}"]
+        for name, count in self._counts().items():
+            lines.append(f"  {name:<9}{count:>{len(f'{rows:,}')},}  {_share(count, rows):>6}")
+        for reason, count in Counter(self.reason[self.unknown]).most_common(3):
+            lines.append(f"    {count:,}: {reason}")
+        if unchecked := int((~self.checked & ~self.unknown).sum()):
+            lines.append(f"  {unchecked:,} of these verdicts are unchecked")
+        return "\n".join(lines)
+
+    def _counts(self) -> dict[str, int]:
+        return {name: int(getattr(self, name).sum()) for name in ("robust", "attacked", "unknown")}
+
+
+def _share(count: int, rows: int) -> str:
+    """Write a share so that it reads as all or none only if it is."""
+    share = count / rows
+    return f"{min(max(share, 0.001), 0.999) if 0 < count < rows else share:.1%}"

@@ -1,0 +1,124 @@
+"""Linear classifiers as plain numbers."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any, final
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+
+from rerm.errors import InputError
+from rerm.numerics.arrays import Floats
+from rerm.oracles.features import Features, abbreviate
+from rerm.oracles.table import read_numbers, read_table
+
+
+@final
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class LinearModel:
+    """An immutable classifier with scores `X @ coef.T + intercept`.
+
+    Parameters
+    ----------
+    coef : array of shape (n_features,), (1, n_features) or (n_classes, n_features)
+        One row separates two classes, and is positive for the second. Otherwise the highest score
+        wins. Weights in float32 stay so, and "robust" then allows for float32's rounding.
+    intercept : float, or array with one value per row of `coef`
+    classes : sequence, optional
+        The labels. Without it, one row takes ±1, 0/1 or booleans, and K rows take 0..K−1.
+    feature_names : sequence of length n_features, optional
+        By default, the labels of `coef` if it is a Series or DataFrame with text labels.
+    """
+
+    coef: Floats
+    intercept: Floats | float
+    classes: NDArray[Any] | None
+    feature_names: tuple[Hashable, ...] | None
+
+    def __init__(
+        self,
+        coef: ArrayLike,
+        intercept: ArrayLike = 0,
+        classes: ArrayLike | None = None,
+        *,
+        feature_names: Iterable[Hashable] | None = None,
+    ) -> None:
+        weights = _finite("coef", coef)
+        if weights.ndim not in (1, 2) or not weights.size:
+            raise InputError(
+                f"coef must have shape (features,) or (classes, features), not {weights.shape}."
+            )
+        rows = len(np.atleast_2d(weights))
+        offsets = _finite("intercept", intercept)
+        if offsets.shape not in ((), (1,), (rows,)):
+            raise InputError(
+                f"intercept must be a number or have shape ({rows},), one value for each row of "
+                f"coef, not {offsets.shape}."
+            )
+        names = _labels_of(coef) if feature_names is None else tuple(feature_names)
+        vars(self).update(
+            coef=weights,
+            intercept=offsets.ravel()[0] if weights.ndim == 1 else np.broadcast_to(offsets, rows),
+            classes=None if classes is None else _read_classes(classes, rows),
+            feature_names=Features(weights.shape[-1], names).names,
+        )
+
+    def __repr__(self) -> str:
+        parts = {"coef": self.coef, "intercept": self.intercept, "classes": self.classes}
+        shown = [
+            f"{name}={np.array2string(np.asarray(value), precision=4, threshold=8, separator=', ')}"
+            for name, value in parts.items()
+            if value is not None
+        ]
+        return f"LinearModel({', '.join(shown)})"
+
+    def decision_function(self, X: object) -> Floats:
+        """Return the scores: of shape (n_rows,) for one row of weights, else (n_rows, n_classes)."""
+        table = read_table(X)
+        features_of(self).require_same(table.features, "the model")
+        scores = table.values @ np.atleast_2d(self.coef).T + self.intercept
+        return np.asarray(scores[:, 0] if scores.shape[1] == 1 else scores)
+
+    def predict(self, X: object) -> NDArray[Any]:
+        """Return the labels. Without `classes`, they are ±1 or 0..K−1."""
+        scores = self.decision_function(X)
+        if scores.ndim == 1:
+            classes = np.array([-1, 1]) if self.classes is None else self.classes
+            return np.asarray(classes[(scores > 0).astype(np.intp)])
+        winners = scores.argmax(axis=1)
+        return np.asarray(winners if self.classes is None else self.classes[winners])
+
+
+def features_of(model: LinearModel) -> Features:
+    return Features(model.coef.shape[-1], model.feature_names)
+
+
+def _finite(name: str, given: Any) -> Floats:
+    values, precision = read_numbers(name, given.toarray() if sparse.issparse(given) else given)
+    if not np.isfinite(values).all():
+        where = np.argwhere(~np.isfinite(np.atleast_1d(values)))[0].tolist()
+        raise InputError(
+            f"{name} holds NaN or inf at {where}. Check that the model's fit converged."
+        )
+    values = values.astype(precision)
+    values.flags.writeable = False
+    return values
+
+
+def _labels_of(coef: Any) -> tuple[Hashable, ...] | None:
+    labels = tuple(coef.keys()) if hasattr(coef, "iloc") else ()
+    return labels if any(isinstance(label, str) for label in labels) else None
+
+
+def _read_classes(given: Any, rows: int) -> NDArray[Any]:
+    classes, wanted = np.array(given), max(rows, 2)
+    if classes.dtype.kind == "U" and not all(isinstance(label, str) for label in given):
+        classes = np.array(given, dtype=object)  # NumPy would turn the numbers among them into text
+    if classes.shape != (wanted,) or len(set(classes.tolist())) != wanted:
+        raise InputError(
+            f"classes must be {wanted} different labels, since coef has {rows} row(s), "
+            f"not {abbreviate(classes.ravel().tolist())}."
+        )
+    classes.flags.writeable = False
+    return classes

@@ -1,0 +1,47 @@
+"""Labelled rows with the sets around them."""
+
+from dataclasses import dataclass
+from typing import Any, final
+
+import numpy as np
+
+from rerm.errors import OutsideSetError
+from rerm.numerics.arrays import Indices
+from rerm.oracles.answers import Regions, Route
+from rerm.oracles.table import Table
+
+
+@final
+@dataclass(frozen=True)
+class Group:
+    """The rows of one class. They share their directions of attack."""
+
+    position: int
+    rows: Indices
+    regions: Regions
+
+
+@final
+@dataclass(frozen=True)
+class Sample:
+    table: Table
+    positions: Indices  # of each row's class
+    groups: tuple[Group, ...]
+    route: str
+    index: Any = None  # a DataFrame's row labels
+
+    @classmethod
+    def gather(cls, table: Table, positions: Indices, route: Route, index: Any = None) -> "Sample":
+        members = [(int(k), np.flatnonzero(positions == k)) for k in np.unique(positions)]
+        try:
+            groups = tuple(Group(k, rows, route.around(table.take(rows))) for k, rows in members)
+        except OutsideSetError as error:
+            first_of_class = error
+        else:
+            return cls(table, positions, groups, route.name, index)
+        route.around(table)  # raises for the first such row of X
+        raise first_of_class
+
+
+def index_of(X: Any) -> Any:
+    return X.index if hasattr(X, "iloc") else None

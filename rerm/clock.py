@@ -1,0 +1,71 @@
+"""The time limit and the progress bar of one long job."""
+
+import math
+import sys
+import time
+from typing import TYPE_CHECKING, Self, final
+
+from rerm.numerics.options import require_number
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_PATIENCE = 2.0  # seconds before a job counts as long
+
+
+@final
+class Clock:
+    """Tells a job when to stop, and shows how far it has come.
+
+    With `progress=None` the bar appears on a terminal only, once the job has proved long.
+    """
+
+    def __init__(
+        self,
+        time_limit: float | None = None,
+        progress: bool | None = False,
+        task: str = "",
+        total: int | None = None,
+    ) -> None:
+        now = time.monotonic()
+        limit = math.inf if time_limit is None else time_limit
+        self._deadline = now + require_number("time_limit", limit, finite=False)
+        wanted = progress or (progress is None and sys.stderr is not None and sys.stderr.isatty())
+        self._show_at = (now if progress else now + _PATIENCE) if wanted else math.inf
+        self._task, self._total, self._done = task, total, 0
+        self._bar: Progress | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+
+    def remaining(self) -> float:
+        return max(self._deadline - time.monotonic(), 0.0)
+
+    def is_spent(self) -> bool:
+        return self.remaining() == 0
+
+    def silent(self) -> "Clock":
+        """Return a clock with the same deadline and no bar, for an inner job."""
+        return Clock(self.remaining())
+
+    def advance(self, steps: int = 1, note: str = "") -> None:
+        self._done += steps
+        if self._bar is None and time.monotonic() >= self._show_at:
+            self._bar = _start_bar(self._task, self._total)
+        if self._bar is not None:
+            text = f"{self._task} {note}".strip()
+            self._bar.update(self._bar.task_ids[0], completed=self._done, description=text)
+
+
+def _start_bar(task: str, total: int | None) -> "Progress":
+    from rich.console import Console
+    from rich.progress import Progress
+
+    bar = Progress(console=Console(stderr=True), redirect_stdout=False, redirect_stderr=False)
+    bar.add_task(task, total=total)
+    bar.start()
+    return bar

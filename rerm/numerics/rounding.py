@@ -1,0 +1,83 @@
+"""Bounds on rounding error, and the few operations that must round one way."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from rerm.numerics.arrays import Floats
+
+UNIT = 2.0**-53
+TINY = float(np.finfo(float).tiny)
+
+# Roundings allowed for in each coefficient of a set, on its way from the declaration to numbers,
+# together with the handful spent on adding up an error bound itself.
+SPARE = 24
+
+
+def gamma(roundings: float, precision: DTypeLike = np.float64) -> float:
+    """Bound the relative error that this many roundings can pile up, in any order."""
+    total = roundings * float(np.finfo(np.dtype(precision)).eps) / 2
+    return total / (1 - total) if total < 0.5 else math.inf
+
+
+def sum_error(left: Floats, right: Floats, total: Floats) -> Floats:
+    """Return exactly what `total = left + right` lost (Knuth's two-sum)."""
+    kept = total - left
+    return (left - (total - kept)) + (right - kept)
+
+
+def add_down(left: Floats, right: Floats | float) -> Floats:
+    """Add, rounding towards minus infinity. NaN becomes minus infinity, which bounds anything."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        total = left + right
+        too_high = (sum_error(left, np.asarray(right), total) < 0) | (total == np.inf)
+        total = np.where(too_high, np.nextafter(total, -np.inf), total)
+    return np.where(np.isnan(total), -np.inf, total)
+
+
+def add_up(left: Floats, right: Floats | float) -> Floats:
+    """Add, rounding towards plus infinity."""
+    return 0.0 - add_down(-left, -right)
+
+
+def add_short(start: Floats, step: Floats) -> Floats:
+    """Add, rounding towards `start`, so that the step really taken is never longer than asked."""
+    total = start + step
+    overshot = sum_error(start, step, total) * np.sign(step) < 0
+    # Adjacent floats have adjacent bit patterns; this is several times faster than `nextafter`.
+    outwards = np.signbit(total) == np.signbit(step)
+    bits = total.view(np.int64)
+    bits += overshot & ~outwards
+    bits -= overshot & outwards
+    return total
+
+
+def exact_dot(left: Floats, right: Floats) -> Fraction:
+    """Return the inner product of two finite vectors, with no rounding at all."""
+    used = (left != 0) & (right != 0)
+    pairs = zip(left[used].tolist(), right[used].tolist(), strict=True)
+    return sum((Fraction(a) * Fraction(b) for a, b in pairs), Fraction(0))
+
+
+def round_up(value: Fraction) -> float:
+    """Return the least float that is at least `value`."""
+    largest = Fraction(np.finfo(float).max)
+    if value > largest:
+        return math.inf
+    nearest = float(max(value, -largest))
+    return nearest if nearest >= value else math.nextafter(nearest, math.inf)
+
+
+def times(left: Floats, right: Floats) -> Floats:
+    """Multiply, taking 0 × ∞ as 0: an unlimited move in a feature with no weight gains nothing."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.where((left == 0) | (right == 0), 0.0, left * right)
+
+
+def power_of_two(sizes: Floats) -> Floats:
+    """Return powers of two near `sizes`, to rescale without rounding; 1 for 0, ∞ and NaN."""
+    usable = np.isfinite(sizes) & (sizes > 0)
+    exponents = np.rint(np.log2(np.where(usable, sizes, 1.0)))
+    return np.asarray(np.exp2(np.clip(exponents, -1000, 1000)))

@@ -1,0 +1,125 @@
+"""The one operation that every route offers, and what it returns."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rerm.clock import Clock
+from rerm.numerics.arrays import Floats, Indices, Mask
+from rerm.oracles.table import Table
+
+Reasons: TypeAlias = NDArray[Any]  # strings, as objects
+
+OUT_OF_TIME = "the time limit ran out"
+
+
+@final
+@dataclass(frozen=True)
+class Query:
+    """Minimise ⟨c, z⟩ over U(x) for each row.
+
+    Attributes
+    ----------
+    threshold
+        The value that matters. A row whose bounds straddle it gets extra effort, and a row with
+        no minimum gets a point below it.
+    tight
+        Whether to close the gap even on rows that are clear of the threshold.
+    blur, cushion
+        How far the caller's true direction may be from `c`, entry by entry, and its true
+        threshold from `threshold`. A row is clear of the threshold only beyond both.
+    """
+
+    c: Floats
+    threshold: float | None = None
+    tight: bool = True
+    blur: Floats | None = None
+    cushion: float = 0.0
+    clock: Clock = field(default_factory=Clock)
+
+
+@final
+@dataclass(frozen=True)
+class Answer:
+    """Bounds lower <= min ⟨c, z⟩ <= upper for each row.
+
+    Attributes
+    ----------
+    slack
+        How much lower the minimum can be for a direction within the query's `blur` of c.
+    reason
+        Why a row's bounds are apart, or "".
+    points
+        Builds the points of the given rows. They lie in the set and attain `upper`.
+    exact_points
+        Whether they lie in it with no tolerance, so that their own value bounds the minimum.
+    calls
+        How many times the route's minimiser ran.
+    """
+
+    lower: Floats
+    upper: Floats
+    slack: Floats
+    checked: Mask
+    reason: Reasons
+    points: Callable[[Indices], Floats]
+    exact_points: bool
+    calls: int
+    proof: object
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class Cut:
+    """A halfspace that holds U(x) but not z: `normal @ z > offset >= normal @ z'` on U(x)."""
+
+    normal: Floats
+    offset: float
+
+
+class Regions(ABC):
+    """The sets U(x) around the rows of a table. Only `minimize` takes more than one row."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+
+    @abstractmethod
+    def minimize(self, query: Query) -> Answer: ...
+
+    @abstractmethod
+    def contains(self, z: Floats) -> bool: ...
+
+    @abstractmethod
+    def project(self, z: Floats) -> Floats: ...
+
+    @abstractmethod
+    def separate(self, z: Floats) -> Cut | None: ...
+
+    @abstractmethod
+    def unlimited(self) -> Mask:
+        """Say which features every row is known to lower (row 0) or raise (row 1) at will."""
+
+    def weighted_sum(self, answer: Answer, weights: Floats) -> Floats:
+        """Sum an answer's points a block at a time, skipping those with no weight."""
+        rows = np.flatnonzero(weights)
+        total = np.zeros(self.table.features.count)
+        for span in self.table.spans(len(rows)):
+            total += weights[rows[span]] @ answer.points(rows[span])
+        return total
+
+
+@final
+@dataclass(frozen=True)
+class Route:
+    """A compiled threat. `around` checks that each row of a table lies in its own set."""
+
+    name: str
+    around: Callable[[Table], Regions]
+
+
+def no_reasons(rows: int) -> Reasons:
+    return np.full(rows, "", dtype=object)

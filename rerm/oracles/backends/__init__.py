@@ -1,0 +1,1 @@
+"""Conic solvers behind one contract."""

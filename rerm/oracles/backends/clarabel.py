@@ -1,0 +1,61 @@
+"""Clarabel, an interior-point solver for every cone."""
+
+from typing import Any, final
+
+import numpy as np
+from scipy import sparse
+
+from rerm.numerics.arrays import Floats, Indices
+from rerm.numerics.cones import Exponential, Nonnegative, Power, SecondOrder, Semidefinite, Zero
+from rerm.oracles.backends.contract import ConeBackend, Outcome
+from rerm.proofs.conic import ConicSystem
+
+
+@final
+class Clarabel(ConeBackend):
+    name = package = "clarabel"
+    cones = (Zero, Nonnegative, SecondOrder, Semidefinite, Exponential, Power)
+    _solver: Any = None
+
+    def _row_order(self, system: ConicSystem) -> Indices:
+        order = super()._row_order(system)
+        for part, rows in system.cones:
+            if isinstance(part, Semidefinite):  # Clarabel reads the lower triangle by rows
+                by_rows = np.lexsort(part.entries()[::-1])
+                order[rows] = order[rows].reshape(part.count, -1)[:, by_rows].ravel()
+        return order
+
+    def _solve(self, b: Floats) -> Outcome:
+        if self._solver is None:
+            self._solver = self._start(b)
+        else:
+            self._solver.update(b=b.tolist())
+        found = self._solver.solve()
+        status = str(found.status)
+        return Outcome(np.array(found.x), np.array(found.z), status, "PrimalInfeasible" in status)
+
+    def _start(self, b: Floats) -> Any:
+        import clarabel
+
+        settings = clarabel.DefaultSettings()
+        settings.verbose, settings.max_threads, settings.time_limit = False, 1, self.task.seconds
+        settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = self.task.tolerance
+        # Either of these would make `update` refuse.
+        settings.presolve_enable = settings.chordal_decomposition_enable = False
+        cones = []
+        for part, _ in self._cones:
+            match part:
+                case Zero():
+                    cones.append(clarabel.ZeroConeT(part.count))
+                case Nonnegative():
+                    cones.append(clarabel.NonnegativeConeT(part.count))
+                case SecondOrder():
+                    cones += [clarabel.SecondOrderConeT(part.size)] * part.count
+                case Semidefinite():
+                    cones += [clarabel.PSDTriangleConeT(part.order)] * part.count
+                case Exponential():
+                    cones += [clarabel.ExponentialConeT()] * part.count
+                case Power():
+                    cones += [clarabel.PowerConeT(part.alpha)] * part.count
+        no_quadratic = sparse.csc_matrix((len(self.task.c),) * 2)
+        return clarabel.DefaultSolver(no_quadratic, self.task.c, self._A, b, cones, settings)

@@ -1,0 +1,97 @@
+"""What every solver is asked. Nothing that it answers is believed."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, final
+
+import numpy as np
+from scipy import sparse
+
+from rerm.numerics.arrays import Floats, Indices, Mask
+from rerm.numerics.cones import Cones
+from rerm.proofs.conic import ConicSystem, Interval
+
+
+@final
+@dataclass(frozen=True)
+class Task:
+    """Minimise ⟨c, v⟩ over a system and a box. Its right-hand side and the box change by row."""
+
+    system: ConicSystem
+    c: Floats
+    has_lower: Mask
+    has_upper: Mask
+    tolerance: float
+    seconds: float
+
+
+@final
+@dataclass(frozen=True)
+class Outcome:
+    """A point `v`, and a dual `y` of the system's rows, which makes c + Aᵀy small off the box."""
+
+    v: Floats
+    y: Floats
+    status: str
+    infeasible: bool = False
+
+
+class Backend(ABC):
+    """One solver at work on one task. It is not shared between threads."""
+
+    name: ClassVar[str]
+    package: ClassVar[str]
+    cones: ClassVar[tuple[type[Cones], ...]]
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+
+    @abstractmethod
+    def solve(self, b: Floats, box: Interval) -> Outcome: ...
+
+    def attempt(self, b: Floats, box: Interval) -> Outcome:
+        """Solve, turning a crash or a malformed answer into zeros, which prove nothing false."""
+        nothing = np.zeros(len(self.task.c)), np.zeros(len(b))
+        if not len(self.task.c) or not np.isfinite(b).all():
+            return Outcome(*nothing, "not run")
+        try:
+            found = self.solve(b, box)
+        except (KeyboardInterrupt, SystemExit, MemoryError):
+            raise
+        except BaseException as error:  # a panic in Rust is not an `Exception`
+            return Outcome(*nothing, f"{type(error).__name__}: {error}")
+        v, y = (
+            part if part.shape == blank.shape and np.isfinite(part).all() else blank
+            for part, blank in zip((found.v, found.y), nothing, strict=True)
+        )
+        return Outcome(v, y, found.status, found.infeasible)
+
+
+class ConeBackend(Backend):
+    """A solver with no bounds on variables, so that the box becomes more inequalities."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        signs = np.repeat([-1.0, 1.0], [task.has_lower.sum(), task.has_upper.sum()])
+        columns = np.concatenate([np.flatnonzero(task.has_lower), np.flatnonzero(task.has_upper)])
+        rows = sparse.csr_array(
+            (signs, columns, np.arange(len(signs) + 1)), shape=(len(signs), len(task.c))
+        )
+        system, self._at = task.system.with_inequalities(rows)
+        self._order = self._row_order(system)
+        self._A = sparse.csc_matrix(system.A[self._order])
+        self._cones = system.cones
+        own = np.delete(np.arange(len(self._order)), slice(self._at, self._at + len(signs)))
+        self._own = np.argsort(self._order)[own]
+
+    def _row_order(self, system: ConicSystem) -> Indices:
+        """Return which of our rows goes in each of the solver's."""
+        return np.arange(system.A.shape[0])
+
+    @abstractmethod
+    def _solve(self, b: Floats) -> Outcome: ...
+
+    def solve(self, b: Floats, box: Interval) -> Outcome:
+        sides = -box.lower[self.task.has_lower], box.upper[self.task.has_upper]
+        found = self._solve(np.concatenate([b[: self._at], *sides, b[self._at :]])[self._order])
+        return Outcome(found.v, found.y[self._own], found.status, found.infeasible)

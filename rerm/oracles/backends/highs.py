@@ -1,0 +1,49 @@
+"""HiGHS, a simplex solver for polyhedra. Each row starts from the basis of the one before."""
+
+from typing import final
+
+import numpy as np
+
+from rerm.numerics.arrays import Floats
+from rerm.numerics.cones import Nonnegative, Zero
+from rerm.oracles.backends.contract import Backend, Outcome, Task
+from rerm.proofs.conic import Interval
+
+_FINEST = 1e-10  # HiGHS refuses a smaller tolerance
+
+
+@final
+class Highs(Backend):
+    name, package = "highs", "highspy"
+    cones = (Zero, Nonnegative)
+
+    def __init__(self, task: Task) -> None:
+        import highspy
+
+        super().__init__(task)
+        A = task.system.A
+        self._rows, self._columns = (np.arange(size, dtype=np.int32) for size in A.shape)
+        self._equalities = self._rows < task.system.cones.count(Zero)
+        # `threads` stays unset: changing it after CVXPY has used HiGHS makes every solve fail.
+        self._solver = solver = highspy.Highs()
+        solver.setOptionValue("output_flag", False)
+        solver.setOptionValue("time_limit", task.seconds)
+        for side in ("primal", "dual"):
+            solver.setOptionValue(f"{side}_feasibility_tolerance", max(task.tolerance, _FINEST))
+        solver.setOptionValue("small_matrix_value", 1e-12)
+        free, rows = np.full(A.shape[1], np.inf), np.full(A.shape[0], np.inf)
+        solver.addVars(len(free), -free, free)
+        solver.changeColsCost(len(free), self._columns, task.c)
+        solver.addRows(len(rows), -rows, rows, A.nnz, A.indptr[:-1], A.indices, A.data)
+
+    def solve(self, b: Floats, box: Interval) -> Outcome:
+        solver, task = self._solver, self.task
+        lower = np.where(task.has_lower, box.lower, -np.inf)
+        upper = np.where(task.has_upper, box.upper, np.inf)
+        solver.changeColsBounds(len(lower), self._columns, lower, upper)
+        solver.changeRowsBounds(len(b), self._rows, np.where(self._equalities, b, -np.inf), b)
+        solver.run()
+        found, status = solver.getSolution(), solver.modelStatusToString(solver.getModelStatus())
+        return Outcome(
+            np.array(found.col_value), -np.array(found.row_dual), status, status == "Infeasible"
+        )

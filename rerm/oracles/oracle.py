@@ -1,0 +1,150 @@
+"""The oracles that a threat compiles to."""
+
+from collections.abc import Hashable, Iterable
+from functools import cached_property
+from typing import final
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rerm.errors import InputError
+from rerm.numerics.arrays import Floats
+from rerm.numerics.options import require_count, require_number
+from rerm.oracles.answers import Answer, Cut, Query, Regions, Route
+from rerm.oracles.backends.choice import named_backend
+from rerm.oracles.features import Features
+from rerm.oracles.routing import choose_route
+from rerm.oracles.sets.base import Threat, as_set
+from rerm.oracles.table import lone_row, read_numbers, read_table, read_vector
+
+
+@final
+class Minimum:
+    """The minimum of ⟨c, z⟩ over U(x) for each row x, between proven bounds.
+
+    Attributes
+    ----------
+    lower, upper : ndarray of shape (n_rows,)
+        `lower` is −∞ where nothing could be proven, as when there is no minimum.
+    checked : boolean ndarray of shape (n_rows,)
+        Whether the bounds were checked here, and rest on nobody's word.
+    reason : ndarray of str, of shape (n_rows,)
+        Why a row's bounds are apart, or "".
+    proof : object
+        The multipliers behind `lower`. Their layout depends on the route, and may change.
+    """
+
+    def __init__(self, regions: Regions, answer: Answer) -> None:
+        self._regions, self._answer = regions, answer
+        self.lower, self.upper, self.checked = answer.lower, answer.upper, answer.checked
+        self.reason, self.proof = answer.reason, answer.proof
+
+    @cached_property
+    def points(self) -> Floats:
+        """Points of the sets that attain `upper`, of shape (n_rows, n_features)."""
+        return self._answer.points(np.arange(len(self.lower)))
+
+    def weighted_sum(self, weights: ArrayLike) -> Floats:
+        """Return `weights @ points`, without holding all the points at once."""
+        values, _ = read_numbers("weights", weights)
+        if values.shape != self.lower.shape or not np.isfinite(values).all():
+            raise InputError(
+                f"weights must be {len(self.lower)} finite numbers, one per row, "
+                f"but has shape {values.shape} or holds NaN or inf."
+            )
+        return self._regions.weighted_sum(self._answer, values)
+
+
+@final
+class Oracle:
+    """A threat compiled for a number of features. Make one with `compile_oracle`."""
+
+    def __init__(self, threat: Threat, features: Features, solver: str | None) -> None:
+        self._threat, self._features, self._solver = as_set(threat), features, solver
+        self._backend = None if solver is None else named_backend(solver)
+        self._compiled = choose_route(self._threat, features, self._backend)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Oracle for {self._threat!r} on {self._features.count} features, route {self.route}>"
+        )
+
+    def __reduce__(self) -> tuple[type["Oracle"], tuple[object, ...]]:
+        # CVXPY objects must not travel: their ids would collide with those made on arrival.
+        return Oracle, (self._threat, self._features, self._solver)
+
+    @property
+    def route(self) -> str:
+        """How it minimises: "closed_form", "shift", "conic" or "rebuild"."""
+        return self._route().name
+
+    def minimize(self, c: ArrayLike, X: object, *, threshold: float | None = None) -> Minimum:
+        """Minimise ⟨c, z⟩ over U(x) for each row x of X.
+
+        Parameters
+        ----------
+        c : array of shape (n_features,)
+        X : array, DataFrame or sparse matrix of shape (n_rows, n_features)
+        threshold : float, optional
+            A row may stop once it is known to be on one side of this, and a row with no minimum
+            gets a finite point below it.
+        """
+        table = read_table(X)
+        self._features.require_same(table.features, "the oracle")
+        if threshold is not None:
+            threshold = require_number("threshold", threshold, least=-np.inf)
+        features = self._features if self._features.names else table.features
+        query = Query(read_vector("c", c, features), threshold, tight=threshold is None)
+        regions = self._route().around(table)
+        return Minimum(regions, regions.minimize(query))
+
+    def contains(self, x: ArrayLike, z: ArrayLike) -> bool:
+        """Say whether z is in U(x)."""
+        return self._around(x).contains(read_vector("z", z, self._features))
+
+    def project(self, x: ArrayLike, z: ArrayLike) -> Floats:
+        """Return the point of U(x) that is nearest to z in the ℓ2 norm."""
+        return self._around(x).project(read_vector("z", z, self._features))
+
+    def separate(self, x: ArrayLike, z: ArrayLike) -> Cut | None:
+        """Return a proven cut between z and U(x).
+
+        Return None if z is inside, or outside by so little that rounding hides every cut.
+        """
+        return self._around(x).separate(read_vector("z", z, self._features))
+
+    def _around(self, x: ArrayLike) -> Regions:
+        return self._route().around(lone_row(read_vector("x", x, self._features), self._features))
+
+    def _route(self) -> Route:
+        route, declaration = self._compiled
+        if declaration is not None and declaration.is_stale():
+            route, _ = self._compiled = choose_route(self._threat, self._features, self._backend)
+        return route
+
+
+def compile_oracle(
+    threat: Threat,
+    n_features: int,
+    *,
+    feature_names: Iterable[Hashable] | None = None,
+    solver: str | None = None,
+) -> Oracle:
+    """Generate the oracles of a threat.
+
+    Parameters
+    ----------
+    threat : set, or function (z, x) -> CVXPY constraints
+    n_features : int
+    feature_names : sequence of length n_features, optional
+        Needed if the threat names features.
+    solver : {"clarabel", "ecos", "scs", "highs"}, optional
+        Naming one forces a solver route, even where there is a closed form.
+    """
+    names = None if feature_names is None else tuple(feature_names)
+    return Oracle(threat, Features(require_count("n_features", n_features), names), solver)
+
+
+def route_of(threat: Threat, features: Features, solver: str | None) -> Route:
+    """Compile a threat for one job, during which its parameters keep their present values."""
+    return Oracle(threat, features, solver)._route()

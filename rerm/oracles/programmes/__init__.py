@@ -1,0 +1,1 @@
+"""Conic programmes: scaled for a solver, then checked without trusting it."""

@@ -1,0 +1,110 @@
+"""Turning a solver's points, which lie just outside the set, into checked members of it."""
+
+from collections.abc import Sequence
+from typing import final
+
+import numpy as np
+from scipy.sparse.linalg import lsqr
+
+from rerm.clock import Clock
+from rerm.numerics.arrays import Floats, Mask
+from rerm.numerics.cones import Zero
+from rerm.numerics.rounding import gamma
+from rerm.oracles.backends.clarabel import Clarabel
+from rerm.oracles.programmes.programme import Programme, Rows
+from rerm.oracles.reading.conic_form import ConicForm
+from rerm.oracles.routes.declared import Checks
+
+# Shares of the way from the solver's point to an anchor inside the set.
+_NUDGES = (1e-13, 1e-11, 1e-10, 1e-9, 1e-8, 1e-7)
+_SHOVES = (0.0, 1e-13, 1e-9, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 0.5)
+# Room to spare, so that the user's own check passes whatever order it adds things up in.
+_SPARE_ROOM = -gamma(8)
+
+
+@final
+class Admission:
+    """The points admitted so far for some rows. A row with none has x itself.
+
+    Attributes
+    ----------
+    Z : (rows, features)
+    V : (rows, variables), the moves and auxiliary values that `Z` was checked with
+    """
+
+    def __init__(
+        self, checks: Checks, form: ConicForm, programme: Programme, rows: Rows, V: Floats
+    ) -> None:
+        self._checks, self._form, self._programme, self._rows = checks, form, programme, rows
+        self._box = rows.box & programme.enclosure
+        self._proposed = self._clip(V, self._box.lower, self._box.upper)
+        self._equalities = programme.system.A[: programme.system.cones.count(Zero)]
+        self.Z, self.V = rows.X.copy(), np.zeros_like(self._proposed)
+        self.admitted: Mask = np.zeros(len(rows), dtype=bool)
+
+    def try_quickly(self) -> "Admission":
+        self._pull(np.zeros(1), _NUDGES[::4], _SPARE_ROOM, self._balanced())
+        return self
+
+    def try_hard(self, clock: Clock) -> "Admission":
+        balanced = self._balanced()
+        self._pull(np.zeros(1), _NUDGES, _SPARE_ROOM, balanced)
+        if len(self._equalities.data) and not self.admitted.all():
+            for row in np.flatnonzero(~self.admitted):
+                self._rebalance(row)
+            balanced = self._balanced()
+            self._pull(np.zeros(1), _NUDGES, _SPARE_ROOM, balanced)
+        # Pulling towards x cannot mend a constraint that is tight at x too. A central point can.
+        waiting = ~self.admitted & balanced
+        while waiting.any() and not clock.is_spent():
+            row = np.flatnonzero(waiting)[:1]
+            session = self._programme.start(Clarabel, np.zeros(self.V.shape[1]), 1e-10, clock)
+            centre = session.solve(self._rows[row], clock)[0]
+            self._pull(centre, _NUDGES, _SPARE_ROOM, waiting)
+            for share in _SHOVES:
+                for anchor in (centre, np.zeros(1)):
+                    self._pull(anchor, [share], 0.0, np.arange(len(waiting)) == row)
+            waiting[row] = False
+            waiting &= ~self.admitted
+        return self
+
+    def _pull(self, anchor: Floats, shares: Sequence[float], allowance: float, among: Mask) -> None:
+        for share in shares:
+            rows = np.flatnonzero(among & ~self.admitted)
+            if not len(rows):
+                return
+            X, V, box = self._rows.X[rows], self._proposed[rows], self._box[rows]
+            V += share * (self._clip(anchor, box.lower, box.upper) - V)
+            Z = self._checks.structure.box.place(X, V[:, : X.shape[1]])
+            values = {**self._checks.values(X, Z), **self._form.auxiliary_values(V)}
+            passed = self._checks.everything.holds(values, allowance) & np.isfinite(Z).all(axis=1)
+            rows = rows[passed]
+            self.Z[rows], self.V[rows], self.admitted[rows] = Z[passed], V[passed], True
+
+    def _balanced(self) -> Mask:
+        """Say which moves meet the equalities on their own scale, which may be far below x's."""
+        A, b = self._equalities, self._rows.b[:, : self._equalities.shape[0]]
+        with np.errstate(all="ignore"):
+            reached, allowed = self._proposed @ A.T, 1e-9 * (abs(A) @ self._programme.units)
+            return np.asarray(
+                ((reached >= b.lower - allowed) & (reached <= b.upper + allowed)).all(1)
+            )
+
+    def _rebalance(self, row: int) -> None:
+        """Meet the equalities by least squares, moving most the variables with most room."""
+        A, v, box = self._equalities, self._proposed[row], self._box[row]
+        b = self._rows.b[row].middle()[: A.shape[0]]
+        with np.errstate(all="ignore"):
+            for _ in range(2):
+                room = np.clip(np.minimum(v - box.lower, box.upper - v), 0, self._programme.units)
+                sizes = abs(A) @ room
+                weights = np.divide(1, sizes, out=np.zeros_like(sizes), where=sizes > 0)
+                matrix = A * room * weights[:, None]
+                step = lsqr(matrix, weights * (b - A @ v), atol=1e-14, btol=1e-14)[0]
+                v[:] = self._clip(v + room * step, box.lower, box.upper)
+
+    @staticmethod
+    def _clip(V: Floats, lower: Floats, upper: Floats) -> Floats:
+        return np.asarray(
+            np.minimum(np.maximum(np.nan_to_num(V, posinf=0, neginf=0), lower), upper)
+        )

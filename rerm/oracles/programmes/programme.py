@@ -1,0 +1,140 @@
+"""A conic system made ready for a group of rows."""
+
+from dataclasses import dataclass
+from typing import final
+
+import numpy as np
+from scipy import sparse
+
+from rerm.clock import Clock
+from rerm.numerics.arrays import Floats, Indices
+from rerm.numerics.rounding import power_of_two
+from rerm.oracles.backends.contract import Backend, Outcome, Task
+from rerm.oracles.programmes.bounding import trap
+from rerm.oracles.programmes.scaling import column_units, row_factors
+from rerm.proofs.conic import ConicSystem, Interval, dual_bound
+from rerm.proofs.enclosure import propagate
+
+_FAR = 2.0**30  # in units; stands in for an infinite side where other rows have a finite one
+
+
+@final
+@dataclass(frozen=True)
+class Rows:
+    """Some rows x, each with its right-hand side and its box on v = (δ, auxiliaries)."""
+
+    X: Floats
+    b: Interval
+    box: Interval
+
+    def __len__(self) -> int:
+        return len(self.X)
+
+    def __getitem__(self, rows: Indices) -> "Rows":
+        return Rows(self.X[rows], self.b[rows], self.box[rows])
+
+
+@final
+class Programme:
+    """A proven enclosure of the group's sets, and the system in units that suit a solver.
+
+    Parameters
+    ----------
+    downhill
+        Enclose only the part with ⟨downhill, v⟩ <= 0. A minimiser lies there, since x itself
+        does, and that part is often bounded when the set is not.
+    distrust_box
+        Take units from the cones, for when the box is far wider than the set.
+    """
+
+    def __init__(
+        self,
+        system: ConicSystem,
+        rows: Rows,
+        clock: Clock,
+        *,
+        downhill: Floats | None = None,
+        distrust_box: bool = False,
+    ) -> None:
+        self.system = system
+        b, box = rows.b.hull(), rows.box.hull()
+        enclosed, sides = (system, b) if downhill is None else _with_cut(system, b, downhill)
+        enclosure = propagate(enclosed, sides, box)
+        known = enclosure.reach()
+        if distrust_box:
+            open_box = np.where(box.reach() > 0, np.inf, 0.0)
+            known = propagate(enclosed, sides, Interval(-open_box, open_box)).reach()
+        self.units = column_units(system, b.reach(), known, enclosure.reach())
+        trapped = trap(enclosed, sides, enclosure, self.units, clock.remaining())
+        self.enclosure = enclosure if trapped is enclosure else propagate(enclosed, sides, trapped)
+        self._moving = self.enclosure.reach() > 0
+        reduced, self._kept = system.restricted(self._moving)
+        self._factors = row_factors(reduced, b.reach()[self._kept], self.units[self._moving])
+        self._scaled = reduced.scaled(self._factors, self.units[self._moving])
+        self._has_sides = [np.isfinite(s).any(axis=0) for s in (rows.box.lower, rows.box.upper)]
+
+    def start(self, backend: type[Backend], c: Floats, tolerance: float, clock: Clock) -> "Session":
+        scaled = (c * self.units)[self._moving]
+        size = float(power_of_two(np.abs(scaled).max(initial=0.0)))
+        has_lower, has_upper = (has[self._moving] for has in self._has_sides)
+        seconds = max(clock.remaining(), 1e-3)
+        task = Task(self._scaled, scaled / size, has_lower, has_upper, tolerance, seconds)
+        return Session(self, backend(task), size)
+
+    def lower_bound(self, c: Floats, Y: Floats, rows: Rows) -> tuple[Floats, Floats]:
+        """Return proven bounds on min ⟨c, v⟩ from any duals `Y`, and the duals that prove them."""
+        box, Y = rows.box & self.enclosure, self.system.cones.lift(Y)
+        bound = dual_bound(self.system, c, Y, rows.b, box)
+        if np.isinf(bound).any():
+            # Dropping the cones that hold an unbounded variable is a relaxation, and may be enough.
+            owners = self.system.cones.owners
+            touched = self.system.sizes @ ~self.enclosure.bounded() > 0
+            relaxed = np.where(np.isinf(bound)[:, None] & np.isin(owners, owners[touched]), 0.0, Y)
+            bound, Y = dual_bound(self.system, c, relaxed, rows.b, box), relaxed
+        return np.minimum(bound, 0.0), Y
+
+    def _to_solver(self, rows: Rows) -> tuple[Floats, Interval]:
+        units = self.units[self._moving]
+        # A side far outside the set changes nothing, but would spoil the solver's accuracy.
+        far = np.minimum(2 * self.enclosure.reach()[self._moving] / units, _FAR)
+        with np.errstate(all="ignore"):
+            box = rows.box[:, self._moving]
+            b = rows.b.middle()[:, self._kept] * self._factors
+            return b, Interval(box.lower / units, box.upper / units) & Interval(-far, far)
+
+    def _from_solver(self, outcomes: list[Outcome], size: float) -> tuple[Floats, Floats]:
+        V, Y = (
+            np.zeros((len(outcomes), len(self.units))),
+            np.zeros((len(outcomes), len(self._kept))),
+        )
+        with np.errstate(all="ignore"):
+            V[:, self._moving] = (
+                np.array([found.v for found in outcomes]) * self.units[self._moving]
+            )
+            Y[:, self._kept] = np.array([found.y for found in outcomes]) * (self._factors * size)
+        return V, Y
+
+
+@final
+@dataclass(frozen=True)
+class Session:
+    """A solver loaded with a programme and an objective."""
+
+    programme: Programme
+    backend: Backend
+    objective_size: float
+
+    def solve(self, rows: Rows, clock: Clock) -> tuple[Floats, Floats, list[Outcome]]:
+        """Return unchecked points and duals for the first rows: all, if time allows."""
+        b, box = self.programme._to_solver(rows)
+        outcomes = []
+        for row in range(len(rows)):
+            outcomes.append(self.backend.attempt(b[row], box[row]))
+            if clock.is_spent():
+                break
+        return *self.programme._from_solver(outcomes, self.objective_size), outcomes
+
+
+def _with_cut(system: ConicSystem, b: Interval, c: Floats) -> tuple[ConicSystem, Interval]:
+    system, at = system.with_inequalities(sparse.csr_array(c[None]))
+    return system, Interval(np.insert(b.lower, at, 0.0), np.insert(b.upper, at, 0.0))

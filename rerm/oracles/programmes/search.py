@@ -1,0 +1,188 @@
+"""Closing the gap on each row with as few solves as will do."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import final
+
+import numpy as np
+
+from rerm.numerics.arrays import Floats, Indices
+from rerm.oracles.answers import OUT_OF_TIME, Query
+from rerm.oracles.backends.contract import Backend
+from rerm.oracles.programmes.admission import Admission
+from rerm.oracles.programmes.bounding import LOOSE, redundant_auxiliaries
+from rerm.oracles.programmes.programme import Programme, Rows, Session
+from rerm.oracles.programmes.tally import GAP, Tally
+from rerm.oracles.reading.conic_form import ConicForm
+from rerm.oracles.routes.declared import Checks
+from rerm.proofs.conic import Interval
+
+USUAL, FINE = 1e-9, 1e-12  # solver tolerances
+_LARGEST_WAVE = 256
+_REMEMBERED = 32
+
+
+@final
+@dataclass(frozen=True)
+class Compiled:
+    """Everything about a threat that the solver routes need, whatever the rows."""
+
+    checks: Checks
+    form: ConicForm
+    backends: tuple[type[Backend], ...]
+
+    @cached_property
+    def _auxiliary_reach(self) -> Floats:
+        features = self.checks.structure.declaration.features.count
+        if not self.form.auxiliaries:
+            return np.full(self.form.system.A.shape[1] - features, np.inf)
+        return np.where(redundant_auxiliaries(self.form.system, features), 0.0, np.inf)[features:]
+
+    def rows(self, X: Floats) -> Rows:
+        moves, reach = (
+            self.checks.structure.box.moves(X),
+            np.tile(self._auxiliary_reach, (len(X), 1)),
+        )
+        box = Interval(np.hstack([moves.lower, -reach]), np.hstack([moves.upper, reach]))
+        return Rows(X, self.form.right_side(X), box)
+
+    def admission(self, programme: Programme, rows: Rows, V: Floats) -> Admission:
+        return Admission(self.checks, self.form, programme, rows, V)
+
+
+@final
+class Search:
+    """The work on one query, over one block of rows after another."""
+
+    def __init__(self, compiled: Compiled, query: Query, tolerance: float = USUAL) -> None:
+        self._compiled, self._query, self._tolerance = compiled, query, tolerance
+        self._system, self._clock = compiled.form.system, query.clock
+        height, width = self._system.A.shape
+        self._points, self._duals = np.empty((0, width)), np.empty((0, height))
+        self.calls = 0
+
+    def run(self, rows: Rows, programme: Programme) -> Tally:
+        tally = Tally(self._system, rows, self._query)
+        # With no dual at all, the bound is that of the box around the set.
+        tally.offer_duals(np.arange(len(rows)), programme, np.zeros_like(tally.Y))
+        self._solve_together(tally, programme)
+        for row in tally.open_rows():
+            if not self._clock.is_spent():
+                self._solve_alone(tally, np.array([row]))
+        finished = np.ones(len(rows), dtype=bool)
+        finished[tally.open_rows()] = False
+        tally.reason[finished | tally.is_tight()] = ""
+        if self._clock.is_spent():
+            tally.reason[~finished] = OUT_OF_TIME
+        return tally
+
+    def _solve_together(self, tally: Tally, programme: Programme) -> None:
+        """Solve in growing waves, and after each let the other rows borrow what was found."""
+        waiting, wave, session = np.zeros(len(tally.rows), dtype=bool), 1, None
+        waiting[tally.open_rows()] = True
+        done = 0
+        while not self._clock.is_spent():
+            self._borrow(tally, programme, np.flatnonzero(waiting))
+            at = np.intersect1d(np.flatnonzero(waiting), tally.open_rows())
+            self._clock.advance(len(waiting) - len(at) - done)
+            done = len(waiting) - len(at)
+            if not len(at):
+                return
+            backend = self._compiled.backends[0]
+            session = session or programme.start(backend, tally.c, self._tolerance, self._clock)
+            waiting[:] = False
+            waiting[at[wave:]] = True
+            V, Y = self._solve(tally, at[:wave], session)
+            self._points = np.vstack([self._points, V])[-_REMEMBERED:]
+            self._duals = np.vstack([self._duals, Y])[-_REMEMBERED:]
+            wave = min(wave * (4 if self._query.tight else 2), _LARGEST_WAVE)
+
+    def _borrow(self, tally: Tally, programme: Programme, at: Indices) -> None:
+        """Try on each row the remembered solution whose dual suits it best.
+
+        x enters only the right-hand side and the box, so any row's dual bounds every row.
+        """
+        if not (len(at) and len(self._duals)):
+            return
+        rows = tally.rows[at]
+        box = rows.box & programme.enclosure & Interval(*np.array([[-1e100], [1e100]]))
+        with np.errstate(all="ignore"):
+            reduced = tally.c + self._duals @ self._system.A
+            guesses = box.lower @ np.maximum(reduced, 0).T + box.upper @ np.minimum(reduced, 0).T
+            guesses -= rows.b.middle() @ self._duals.T
+            best = np.nan_to_num(guesses, nan=-np.inf).argmax(axis=1)
+            V = np.clip(self._points[best], box.lower, box.upper)
+            least, most = guesses[np.arange(len(at)), best], V @ tally.c
+            hopeful = np.abs(most - least) <= GAP * (np.abs(V) @ np.abs(tally.c))
+        if not self._query.tight and self._query.threshold is not None:
+            below, above = tally.band()
+            hopeful |= (least > above[at]) | (most <= below[at])
+        if len(chosen := np.flatnonzero(hopeful)):
+            Y = self._duals[best[chosen]]
+            tally.offer_duals(at[chosen], programme, Y)
+            admission = self._compiled.admission(programme, rows[chosen], V[chosen])
+            tally.offer_points(at[chosen], admission.try_quickly(), Y)
+
+    def _solve_alone(self, tally: Tally, at: Indices) -> None:
+        """Give one row units and an enclosure of its own, and the solvers' finest tolerance."""
+        rows = tally.rows[at]
+        programme = Programme(self._system, rows, self._clock)
+        downhill = None if programme.enclosure.bounded().all() else tally.c
+        if downhill is not None:
+            programme = Programme(self._system, rows, self._clock, downhill=downhill)
+        for backend in self._compiled.backends:
+            if self._settles(tally, at, programme, backend):
+                return
+            if backend is self._compiled.backends[0]:
+                other = Programme(
+                    self._system, rows, self._clock, downhill=downhill, distrust_box=True
+                )
+                differs = (other.units < programme.units / 16).any()
+                if differs and self._settles(tally, at, other, backend):
+                    return
+                if np.isinf(tally.least[at]).all():
+                    self._venture(tally, at, programme)
+                    return
+
+    def _settles(
+        self, tally: Tally, at: Indices, programme: Programme, backend: type[Backend]
+    ) -> bool:
+        self._solve(tally, at, programme.start(backend, tally.c, FINE, self._clock))
+        return self._clock.is_spent() or not np.isin(at, tally.open_rows()).any()
+
+    def _venture(self, tally: Tally, at: Indices, programme: Programme) -> None:
+        """Look for a point below the threshold of a set with no bound, within growing boxes."""
+        tally.reason[at] = "no bound on the set was found in this direction"
+        needed = -tally.band()[0][at][0]
+        if not np.isfinite(needed):
+            return
+        rows, pull = tally.rows[at], np.abs(tally.c)
+        endless = ~programme.enclosure.bounded() & (pull > 0)
+        with np.errstate(all="ignore"):
+            step = np.maximum(2 * needed, np.abs(rows.X[0]) @ pull[: rows.X.shape[1]] / 16) / pull
+        for growth in (1, LOOSE, LOOSE**2, LOOSE**3):
+            if tally.most[at] <= -needed or self._clock.is_spent():
+                return
+            reach = np.where(endless, growth * np.where(step > 0, step, 1.0), np.inf)
+            near = replace(rows, box=rows.box & Interval(-reach, reach))
+            within = Programme(self._system, near, self._clock)
+            session = within.start(self._compiled.backends[0], tally.c, USUAL, self._clock)
+            V, Y, _ = session.solve(near, self._clock)
+            self.calls += 1
+            tally.offer_points(
+                at, self._compiled.admission(within, near, V).try_hard(self._clock), Y
+            )
+
+    def _solve(self, tally: Tally, at: Indices, session: Session) -> tuple[Floats, Floats]:
+        V, Y, outcomes = session.solve(tally.rows[at], self._clock)
+        at, programme = at[: len(V)], session.programme
+        self.calls += len(at)
+        tally.offer_duals(at, programme, Y)
+        admission = self._compiled.admission(programme, tally.rows[at], V)
+        tally.offer_points(at, admission.try_hard(self._clock), Y)
+        tally.reason[at] = [
+            f"{session.backend.name} ended with status {found.status!r}, and what it returned "
+            "did not close the gap when checked"
+            for found in outcomes
+        ]
+        return V, Y

@@ -1,0 +1,1 @@
+"""From a declaration in CVXPY to numbers."""

@@ -1,0 +1,149 @@
+"""Expressions that are linear in the move δ = z − x, in x, and in |δ| and δ² entry by entry."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import final
+
+import numpy as np
+from scipy import sparse
+
+from rerm.numerics.arrays import Floats, Indices, Mask, Sparse
+from rerm.numerics.rounding import SPARE, gamma, sum_error
+
+Term = tuple[Sparse, Callable[[Floats], Floats]]  # a matrix, times a function of the rows X
+
+
+class Kind(IntEnum):
+    """The blocks of columns in a form's matrix, each as wide as there are features."""
+
+    ROW = 0
+    MOVE = 1
+    SIZE = 2
+    SQUARE = 3
+
+
+@final
+@dataclass(frozen=True)
+class Form:
+    """matrix @ (x, δ, |δ|, δ²) + constant + Σ terms, flattened by rows from `shape`."""
+
+    shape: tuple[int, ...]
+    matrix: Sparse
+    constant: Floats
+    error: Floats  # how far `constant` may be from its exact value; 0 where nothing was rounded
+    terms: tuple[Term, ...] = ()
+
+    @classmethod
+    def of_numbers(cls, values: Floats, features: int, error: Floats | None = None) -> "Form":
+        empty = sparse.csr_array((values.size, len(Kind) * features))
+        flat = values.ravel()
+        return cls(values.shape, empty, flat, np.zeros_like(flat) if error is None else error)
+
+    @classmethod
+    def of_function(
+        cls, function: Callable[[Floats], Floats], shape: tuple[int, ...], features: int
+    ) -> "Form":
+        zero = cls.of_numbers(np.zeros(shape), features)
+        return replace(zero, terms=((sparse.eye_array(len(zero), format="csr"), function),))
+
+    def __len__(self) -> int:
+        return len(self.constant)
+
+    @property
+    def features(self) -> int:
+        return int(self.matrix.shape[1]) // len(Kind)
+
+    def entries(self) -> tuple[Indices, Indices, Indices, Floats]:
+        """Return the row, kind, feature and value of every nonzero in the matrix."""
+        rows = np.repeat(np.arange(len(self)), np.diff(self.matrix.indptr))
+        kept = self.matrix.data != 0
+        kinds, features = np.divmod(self.matrix.indices[kept], self.features)
+        return rows[kept], kinds, features, self.matrix.data[kept]
+
+    def varies(self) -> Mask:
+        """Say which entries are more than a constant."""
+        return np.asarray((np.diff(self.matrix.indptr) > 0) | self.has_terms())
+
+    def has_terms(self) -> Mask:
+        used = np.zeros(len(self), dtype=bool)
+        for matrix, _ in self.terms:
+            used |= np.diff(matrix.indptr) > 0
+        return used
+
+    def __add__(self, other: "Form") -> "Form":
+        shape = np.broadcast_shapes(self.shape, other.shape)
+        left, right = self.broadcast(shape), other.broadcast(shape)
+        total = left.constant + right.constant
+        lost = np.abs(sum_error(left.constant, right.constant, total))
+        error = np.where(np.isfinite(total), left.error + right.error + lost, 0.0)
+        return Form(shape, left.matrix + right.matrix, total, error, left.terms + right.terms)
+
+    def __neg__(self) -> "Form":
+        return self._through(lambda matrix: -matrix, self.shape, -self.constant, self.error)
+
+    def broadcast(self, shape: tuple[int, ...]) -> "Form":
+        if shape == self.shape:
+            return self
+        return self.take(np.broadcast_to(np.arange(len(self)).reshape(self.shape), shape))
+
+    def take(self, positions: Indices) -> "Form":
+        flat = positions.ravel()
+        return self._through(
+            lambda matrix: matrix[flat], positions.shape, self.constant[flat], self.error[flat]
+        )
+
+    def scaled(self, operation: np.ufunc, factors: Floats) -> "Form":
+        """Multiply or divide entry by entry, as `operation` says."""
+        form = self.broadcast(np.broadcast_shapes(self.shape, factors.shape))
+        flat = np.broadcast_to(factors, form.shape).ravel()
+
+        def scale(matrix: Sparse) -> Sparse:
+            result = matrix.copy()
+            result.data = operation(matrix.data, np.repeat(flat, np.diff(matrix.indptr)))
+            result.eliminate_zeros()
+            return result
+
+        constant = operation(form.constant, flat)
+        rounded = (np.abs(np.frexp(flat)[0]) != 0.5) & np.isfinite(constant)
+        error = np.abs(operation(form.error, flat)) + np.where(rounded, gamma(SPARE), 0) * np.abs(
+            np.where(rounded, constant, 0)
+        )
+        return form._through(scale, form.shape, constant, error)
+
+    def mapped(self, linear: Sparse, shape: tuple[int, ...]) -> "Form":
+        """Apply a linear map to the flattened entries."""
+        sizes = np.where(np.isfinite(self.constant), np.abs(self.constant), 0.0)
+        error = abs(linear) @ (self.error + gamma(len(self) + SPARE) * sizes)
+        return self._through(lambda matrix: linear @ matrix, shape, linear @ self.constant, error)
+
+    def fixed_part(self) -> "Form":
+        """Return the part that is known once x is."""
+        matrix = self.matrix.copy()
+        matrix.data[matrix.indices >= self.features] = 0.0
+        matrix.eliminate_zeros()
+        return replace(self, matrix=matrix)
+
+    def at(self, X: Floats) -> tuple[Floats, Floats]:
+        """Evaluate a form with no δ in it. Return values and their errors, each (rows, entries)."""
+        value, size = self.constant[None], np.zeros((1, len(self)))
+        parts = [(matrix, function(X)) for matrix, function in self.terms]
+        if self.matrix.nnz:
+            parts.append((self.matrix[:, : self.features], X))
+        for matrix, inputs in parts:
+            value, size = value + inputs @ matrix.T, size + np.abs(inputs) @ abs(matrix).T
+        if not parts:
+            return value, self.error[None]
+        longest = sum(int(np.diff(matrix.indptr).max()) for matrix, _ in parts)
+        error = self.error + gamma(longest + SPARE) * (size + np.abs(self.constant))
+        return value, np.where(np.isfinite(value), error, 0.0)
+
+    def _through(
+        self,
+        change: Callable[[Sparse], Sparse],
+        shape: tuple[int, ...],
+        constant: Floats,
+        error: Floats,
+    ) -> "Form":
+        terms = tuple((change(matrix), function) for matrix, function in self.terms)
+        return Form(shape, change(self.matrix), constant, error, terms)

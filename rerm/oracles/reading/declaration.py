@@ -1,0 +1,183 @@
+"""Calling a threat's functions, and checking what they return."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, final
+
+import cvxpy as cp
+import numpy as np
+
+from rerm.errors import DeclarationError, InputError, OutsideSetError
+from rerm.numerics.arrays import Floats
+from rerm.oracles.features import Features
+from rerm.oracles.reading.exact import make_exact, require_supported
+from rerm.oracles.reading.trees import Node, dense, is_fixed, rewrite, walk
+from rerm.oracles.sets.base import ConstraintSet, DeclaredSet, PerturbationSet, parts_of
+
+
+class NeedsNumbers(DeclarationError):
+    """The threat cannot be read for all rows at once, but may be with x as an array."""
+
+
+class NotConvex(DeclarationError):
+    """A constraint breaks CVXPY's rules for convexity."""
+
+
+class Placeholder(cp.Parameter):  # type: ignore[misc]
+    """Stands for x, or a part of it, and refuses to steer an `if`.
+
+    Any other CVXPY expression counts as true, so `if x[3]:` would take one branch for every row.
+    """
+
+    stands_for: Node = None
+
+    def __bool__(self) -> bool:
+        raise NeedsNumbers("it branches on x")
+
+    def __getitem__(self, key: Any) -> "Placeholder":
+        expression = super().__getitem__(key)
+        part = Placeholder(expression.shape, name=expression.name())
+        part.stands_for = expression
+        return part
+
+
+@final
+@dataclass(frozen=True)
+class Clause:
+    """One constraint, and where the user wrote it."""
+
+    constraint: Node
+    written: Node
+    source: PerturbationSet
+    position: int
+
+    def __str__(self) -> str:
+        if not isinstance(self.source, ConstraintSet):
+            return repr(self.source)
+        text = " ".join(str(self.written).split())
+        text = text if len(text) <= 90 else f"{text[:60]} ... {text[-25:]}"
+        return f"constraint {self.position} of {self.source!r} (`{text}`)"
+
+
+@final
+@dataclass(frozen=True)
+class Declaration:
+    """A threat's constraints on z. They hold x as a parameter, unless `row` was written in."""
+
+    features: Features
+    z: Node
+    x: Node
+    row: Floats | None
+    clauses: tuple[Clause, ...]
+    parameters: tuple[tuple[Node, Floats], ...]  # the user's own, with the values that were read
+
+    def is_stale(self) -> bool:
+        return any(
+            parameter.value is None or not np.array_equal(dense(parameter.value), value)
+            for parameter, value in self.parameters
+        )
+
+
+def declare(threat: PerturbationSet, features: Features, row: Floats | None = None) -> Declaration:
+    """Collect the constraints of `threat`, for a placeholder x or for the numbers in `row`."""
+    z, x = cp.Variable(features.count, name="z"), Placeholder(features.count, name="x")
+    clauses: list[Clause] = []
+    for part in parts_of(threat):
+        assert isinstance(part, DeclaredSet)
+        clauses += _clauses(part, z, _call(part, z, x if row is None else row.copy(), features))
+    parameters = {
+        parameter.id: (parameter, _value_of(parameter, clause))
+        for clause in clauses
+        for parameter in clause.written.parameters()
+        if not isinstance(parameter, Placeholder)
+    }
+    settled = tuple(_settle(clause, x, symbolic=row is None) for clause in clauses)
+    return Declaration(features, z, x, row, settled, tuple(parameters.values()))
+
+
+def _call(part: DeclaredSet, z: Node, x: Any, features: Features) -> list[Any]:
+    try:
+        with np.errstate(all="ignore"):
+            return list(_flatten(part._constraints(z, x, features)))
+    except Exception as error:
+        if isinstance(error, InputError) and not isinstance(part, ConstraintSet):
+            raise
+        kind = NeedsNumbers if isinstance(x, Placeholder) else DeclarationError
+        raise kind(f"{part!r} raised {type(error).__name__}: {error}") from error
+
+
+def _flatten(returned: object) -> Iterator[Any]:
+    if isinstance(returned, np.ndarray) and returned.dtype == bool:
+        yield bool(returned.all())
+    elif isinstance(returned, Iterable) and not isinstance(returned, str | Mapping | cp.Expression):
+        for item in returned:
+            yield from _flatten(item)
+    else:
+        yield bool(returned) if isinstance(returned, np.bool_) else returned
+
+
+def _clauses(part: DeclaredSet, z: Node, returned: list[Any]) -> list[Clause]:
+    for position, item in enumerate(returned):
+        if item is False:
+            raise OutsideSetError(f"Constraint {position} of {part!r} is False: the set is empty.")
+        if item is not True and not isinstance(item, cp.Constraint):
+            raise DeclarationError(
+                f"{part!r} returned {item!r:.80} where a constraint was expected. "
+                "Return a list of CVXPY constraints, such as [cp.norm(z - x, 2) <= 0.1]."
+            )
+    clauses = [Clause(c, c, part, position) for position, c in enumerate(returned) if c is not True]
+    on_z = any(variable is z for clause in clauses for variable in clause.written.variables())
+    if isinstance(part, ConstraintSet) and not on_z:
+        raise DeclarationError(
+            f"{part!r} returned no constraints on z, its first argument. "
+            "Return a list of CVXPY constraints, such as [cp.norm(z - x, 2) <= 0.1]."
+        )
+    return clauses
+
+
+def _value_of(parameter: Node, clause: Clause) -> Floats:
+    if parameter.value is None:
+        raise DeclarationError(
+            f"The parameter {parameter.name()} in {clause} has no value. Set its .value first."
+        )
+    return dense(parameter.value)
+
+
+def _settle(clause: Clause, x: Node, *, symbolic: bool) -> Clause:
+    """Write in the parameters' values and undo approximations; the result must be convex."""
+
+    def rule(node: Node) -> Node:
+        if isinstance(node, Placeholder):
+            return node if node is x else rewrite(node.stands_for, rule)
+        node = cp.Constant(dense(node.value)) if isinstance(node, cp.Parameter) else node
+        require_supported(node)
+        return make_exact(node)
+
+    try:
+        constraint = rewrite(clause.written, rule)
+    except DeclarationError as error:
+        raise DeclarationError(f"{_sentence(clause)} {error}") from None
+    if symbolic and any(_hides_parameter(node) for node in walk(constraint)):
+        raise NeedsNumbers(f"{_sentence(clause)} keeps a parameter outside its arguments.")
+    if not is_fixed(constraint) and not constraint.is_dcp():
+        raise (NeedsNumbers if symbolic else NotConvex)(
+            f"{_sentence(clause)} is not convex in z by CVXPY's rules (DCP). Write it as "
+            "convex <= concave or affine == affine, or declare the convex hull of the set."
+        )
+    return replace(clause, constraint=constraint)
+
+
+def _hides_parameter(node: Node) -> bool:
+    """Say whether a parameter sits in an attribute, such as a variable's bounds."""
+    if isinstance(node, cp.Variable):
+        return bool(node.parameters())
+    if isinstance(node, cp.Parameter | cp.Constant | cp.Constraint):
+        return False
+    return any(
+        isinstance(value, cp.Expression) and value.parameters() for value in node.get_data() or ()
+    )
+
+
+def _sentence(clause: Clause) -> str:
+    text = str(clause)
+    return text[0].upper() + text[1:]

@@ -1,0 +1,144 @@
+"""CVXPY expressions as NumPy functions of many rows at once.
+
+Nothing here sets a `value` on a CVXPY object, so the functions can be shared between threads.
+"""
+
+import functools
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import cvxpy as cp
+import numpy as np
+from cvxpy.atoms.affine.affine_atom import AffAtom
+from cvxpy.atoms.affine.binary_operators import DivExpression
+from cvxpy.atoms.affine.unary_operators import NegExpression
+from cvxpy.atoms.elementwise.elementwise import Elementwise
+from scipy import sparse, special
+
+from rerm.numerics.arrays import Floats
+from rerm.numerics.norms import norm
+from rerm.oracles.reading.trees import REARRANGING, Node, dense, is_number, sources
+
+# Values by the id of a variable or parameter. Each has a leading axis over rows, or of length 1.
+Values: TypeAlias = Mapping[int, Floats]
+Evaluator: TypeAlias = Callable[[Values], Floats]
+
+
+def evaluator(node: Node, *, sizes: bool = False) -> Evaluator:
+    """Turn an expression into a function whose result has a leading axis over rows.
+
+    With `sizes`, it adds up the absolute values of the terms instead, which is the scale that the
+    expression's rounding error is relative to.
+    """
+    if is_number(node):
+        value = dense(node.value).reshape((1, *node.shape))
+        value = np.abs(value) if sizes else value
+        return lambda values: value
+    if not node.args:
+        key = node.id
+        return (lambda values: np.abs(values[key])) if sizes else operator.itemgetter(key)
+    if sizes and not isinstance(node, AffAtom | cp.lambda_max):
+        plain = evaluator(node)
+        return lambda values: np.abs(plain(values))
+    if _is_fixed_product(node):
+        return _fixed_product(node, sizes)
+    args = [evaluator(arg, sizes=sizes) for arg in node.args]
+    operation = _size_operation(node) if sizes else _operation(node)
+    return lambda values: operation(*[arg(values) for arg in args])
+
+
+def _size_operation(node: Node) -> Callable[..., Floats]:
+    if isinstance(node, NegExpression):
+        return lambda size: size
+    if isinstance(node, cp.lambda_max):
+        return lambda size: np.asarray(size.sum(axis=-1).max(axis=-1))
+    return _operation(node)
+
+
+def _operation(node: Node) -> Callable[..., Floats]:
+    if isinstance(node, REARRANGING):
+        return _rearrangement(node)
+    if isinstance(
+        node, Elementwise | cp.AddExpression | NegExpression | cp.multiply | DivExpression
+    ):
+        return lambda *args: node.numeric([_pad(arg, node.ndim) for arg in args])
+    reduce = _reduction(node)
+    if reduce is not None:
+        return lambda first, *rest: _reduce(node, reduce, first) / _pad_or_one(rest, node.ndim)
+    return lambda *args: _row_by_row(node, args)
+
+
+def _pad(values: Floats, ndim: int) -> Floats:
+    """Line up the axes after the first as broadcasting would without it."""
+    return values.reshape((len(values), *[1] * (ndim + 1 - values.ndim), *values.shape[1:]))
+
+
+def _pad_or_one(divisors: tuple[Floats, ...], ndim: int) -> Floats | float:
+    return divisors[0].reshape((-1, *[1] * ndim)) if divisors else 1.0
+
+
+def _rearrangement(node: Node) -> Callable[..., Floats]:
+    taken = sources(node)
+
+    def rearrange(*args: Floats) -> Floats:
+        rows = max(map(len, args))
+        flat = [np.broadcast_to(arg.reshape(len(arg), -1), (rows, arg[0].size)) for arg in args]
+        return np.take(flat[0] if len(flat) == 1 else np.hstack(flat), taken, axis=1)
+
+    return rearrange
+
+
+def _reduction(node: Node) -> Callable[[Floats], Floats] | None:
+    if isinstance(node, cp.Pnorm) and node.p > 1:
+        return functools.partial(norm, p=float(node.p))
+    table: dict[type, Callable[[Floats], Any]] = {
+        cp.Sum: lambda a: a.sum(axis=-1),
+        cp.max: lambda a: a.max(axis=-1),
+        cp.min: lambda a: a.min(axis=-1),
+        cp.norm1: lambda a: norm(a, 1),
+        cp.norm_inf: lambda a: norm(a, np.inf),
+        cp.quad_over_lin: lambda a: np.square(a).sum(axis=-1),
+        cp.log_sum_exp: lambda a: special.logsumexp(a, axis=-1),
+    }
+    return table.get(type(node))
+
+
+def _reduce(node: Node, reduce: Callable[[Floats], Floats], values: Floats) -> Floats:
+    ndim = values.ndim - 1
+    axes = range(ndim) if node.axis is None else np.atleast_1d(node.axis) % max(ndim, 1)
+    moved = np.moveaxis(values, [axis + 1 for axis in axes], range(-len(axes), 0))
+    return reduce(moved.reshape(len(values), node.size, -1)).reshape((-1, *node.shape))
+
+
+def _is_fixed_product(node: Node) -> bool:
+    """Say whether a node multiplies a vector by a constant matrix or vector."""
+    if type(node) is not cp.MulExpression:
+        return False
+    return any(
+        is_number(matrix) and matrix.ndim in (1, 2) and vector.ndim == 1
+        for matrix, vector in (node.args, node.args[::-1])
+    )
+
+
+def _fixed_product(node: Node, sizes: bool) -> Evaluator:
+    left, right = node.args
+    value, vector = (left.value.T, right) if is_number(left) else (right.value, left)
+    matrix = (
+        sparse.csr_array(value, dtype=float, copy=True) if sparse.issparse(value) else dense(value)
+    )
+    matrix = abs(matrix) if sizes else matrix
+    inner = evaluator(vector, sizes=sizes)
+    return lambda values: np.asarray(inner(values) @ matrix).reshape((-1, *node.shape))
+
+
+def _row_by_row(node: Node, args: tuple[Floats, ...]) -> Floats:
+    results = np.full((max(map(len, args)), *node.shape), np.nan)
+    for row in range(len(results)):
+        here = [np.asarray(arg[row if len(arg) > 1 else 0]) for arg in args]
+        if all(np.isfinite(arg).all() for arg in here):
+            try:
+                results[row] = dense(node.numeric(here)).reshape(node.shape)
+            except np.linalg.LinAlgError:
+                continue  # outside the atom's domain, which NaN says too
+    return results

@@ -1,0 +1,94 @@
+"""Removing the places where CVXPY would quietly compile another set than the one declared."""
+
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from scipy import linalg, sparse
+
+from rerm.errors import DeclarationError
+from rerm.numerics.rounding import SPARE, UNIT, gamma
+from rerm.oracles.reading.trees import Node, dense, is_fixed, is_number
+
+_INTEGER = "Only convex sets are supported; relax it to the interval that holds its values."
+_APPROXIMATE = "CVXPY compiles an approximation of it, so a proof would be about another set."
+_HIDDEN = "It hides constraints of its own. Write them out, with auxiliary variables."
+_REFUSED = {
+    "FiniteSet": _INTEGER,
+    "SuppFuncAtom": _HIDDEN,
+    "PartialProblem": _HIDDEN,
+    "indicator": _HIDDEN,
+    "perspective": _HIDDEN,
+    "RelEntrConeQuad": _APPROXIMATE,
+    "OpRelEntrConeQuad": _APPROXIMATE,
+    "quantum_rel_entr": _APPROXIMATE,
+}
+
+
+def require_supported(node: Node) -> None:
+    """Refuse a node that cannot be compiled faithfully."""
+    name = type(node).__name__
+    if name in _REFUSED:
+        raise DeclarationError(f"uses {name}, which is not supported. {_REFUSED[name]}")
+    if getattr(node, "quad_approx", ()):
+        raise DeclarationError(f"uses {name} with quad_approx. {_APPROXIMATE} Leave it out.")
+    if node.args:
+        return
+    if node.is_complex():
+        raise DeclarationError("uses complex numbers. Write the real and imaginary parts out.")
+    if isinstance(node, cp.Variable) and (node.attributes["integer"] or node.attributes["boolean"]):
+        raise DeclarationError(f"uses an integer or boolean variable. {_INTEGER}")
+    if isinstance(node, cp.Constant):
+        stored = node.value.data if sparse.issparse(node.value) else node.value
+        if np.isnan(stored).any():
+            raise DeclarationError("holds NaN. Use a number, or inf for no limit.")
+
+
+def make_exact(node: Node) -> Node:
+    """Return the node, or an equivalent one that CVXPY compiles without approximating it."""
+    if isinstance(node, cp.QuadForm) and is_number(node.args[1]):
+        return _sum_of_squares(node)
+    if isinstance(node, cp.PowCone3D) and type(node) is not cp.PowCone3D:
+        return cp.PowCone3D(*node.args, node.alpha)
+    if isinstance(node, cp.Power) and type(node.p) is cp.Parameter:
+        return make_exact(cp.power(node.args[0], float(node.p.value)))
+    if getattr(node, "approx_error", 0) <= 2 * UNIT:
+        return node
+    if isinstance(node, cp.Pnorm):
+        return cp.pnorm(node.args[0], node.original_p, node.axis, node.keepdims, approx=False)
+    if isinstance(node, cp.Power):
+        return cp.power(node.args[0], float(node.p.value), approx=False)
+    if isinstance(node, cp.GeoMean) and len(node.p) == node.args[0].size:
+        return cp.geo_mean(node.args[0], node.p, approx=False)
+    raise DeclarationError(f"uses {type(node).__name__}. {_APPROXIMATE} Pass approx=False.")
+
+
+def _sum_of_squares(node: Node) -> Node:
+    """Factorise a quadratic form here, because CVXPY drops its small pivots."""
+    vector, matrix = node.args[0], dense(node.args[1].value)
+    if is_fixed(vector):
+        return node
+    sign = -1.0 if np.trace(matrix) < 0 else 1.0
+    matrix = sign * (matrix + matrix.T) / 2
+    used = np.flatnonzero(matrix.any(axis=0))
+    if not len(used):
+        return cp.Constant(0.0)
+    matrix, vector = matrix[np.ix_(used, used)], cp.vec(vector, order="F")[used]
+    diagonal = np.diag(matrix)
+    if (diagonal > 0).all() and np.count_nonzero(matrix) == len(used):
+        squares = cp.sum_squares(cp.multiply(np.sqrt(diagonal), vector))
+    else:
+        squares = cp.sum_squares(_factor(matrix) @ vector)
+    return squares if sign > 0 else -squares
+
+
+def _factor(matrix: Any) -> Any:
+    """Return R with RᵀR a hair below `matrix`, so that rounding can only enlarge the set."""
+    hair = 2 * len(matrix) * gamma(len(matrix) + SPARE) * np.diag(np.diag(matrix))
+    try:
+        return linalg.cholesky(matrix - hair)
+    except (linalg.LinAlgError, ValueError):
+        raise DeclarationError(
+            "has a quad_form whose matrix is singular or indefinite, so it cannot be factorised "
+            "without changing the set. Write cp.norm(L.T @ ...), with L @ L.T the matrix."
+        ) from None

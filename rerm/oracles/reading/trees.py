@@ -1,0 +1,77 @@
+"""Walking and rewriting CVXPY expression trees."""
+
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+import cvxpy as cp
+import numpy as np
+from cvxpy.atoms.affine.concatenate import Concatenate
+from cvxpy.atoms.affine.diag import diag_mat
+from cvxpy.atoms.affine.hstack import Hstack
+from cvxpy.atoms.affine.index import index, special_index
+from cvxpy.atoms.affine.promote import Promote
+from cvxpy.atoms.affine.vstack import Vstack
+from cvxpy.atoms.affine.wraps import Wrap
+from scipy import sparse
+
+from rerm.numerics.arrays import Floats, Indices
+
+Node: TypeAlias = Any  # a CVXPY expression or constraint
+
+# CVXPY numbers its objects from one unguarded counter, and two with one number get confused.
+CVXPY_LOCK = threading.RLock()
+
+# Atoms that only rearrange the entries of their arguments.
+REARRANGING = (
+    *(index, special_index, Promote, Hstack, Vstack, Concatenate, Wrap, diag_mat),
+    *(cp.reshape, cp.transpose, cp.broadcast_to, cp.upper_tri, cp.conj, cp.real),
+)
+
+
+def walk(node: Node) -> Iterator[Node]:
+    """Yield each distinct node of a tree once."""
+    seen, stack = set(), [node]
+    while stack:
+        node = stack.pop()
+        if id(node) not in seen:
+            seen.add(id(node))
+            yield node
+            stack.extend(node.args)
+
+
+def rewrite(node: Node, rule: Callable[[Node], Node]) -> Node:
+    """Apply `rule` to every node from the leaves up, copying only what changes."""
+    done: dict[int, Node] = {}
+
+    def visit(old: Node) -> Node:
+        if id(old) not in done:
+            args = [visit(arg) for arg in old.args]
+            same = all(new is arg for new, arg in zip(args, old.args, strict=True))
+            done[id(old)] = rule(old if same else old.copy(args))
+        return done[id(old)]
+
+    return visit(node)
+
+
+def is_fixed(node: Node) -> bool:
+    """Say whether a node is known once x is: it holds no variable."""
+    return not node.variables()
+
+
+def is_number(node: Node) -> bool:
+    return is_fixed(node) and not node.parameters()
+
+
+def dense(value: Any) -> Floats:
+    return np.array(value.toarray() if sparse.issparse(value) else value, dtype=float)
+
+
+def sources(node: Node) -> Indices:
+    """For a rearranging atom, where each entry comes from in its arguments laid end to end."""
+    starts = np.cumsum([0] + [arg.size for arg in node.args])
+    labels = [
+        np.arange(start, start + arg.size, dtype=float).reshape(arg.shape)
+        for start, arg in zip(starts, node.args, strict=False)
+    ]
+    return dense(node.numeric(labels)).astype(np.intp).reshape(node.shape)

@@ -1,0 +1,1 @@
+"""The ways to minimise a linear function over a set."""

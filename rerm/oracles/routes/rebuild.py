@@ -1,0 +1,76 @@
+"""The `rebuild` route: the threat is declared afresh for each row, with x as an array."""
+
+from collections.abc import Callable
+from typing import final
+
+import numpy as np
+
+from rerm.errors import InputError, OutsideSetError
+from rerm.numerics.arrays import Floats, Indices, Mask
+from rerm.oracles.answers import OUT_OF_TIME, Answer, Cut, Query, Regions, Route, no_reasons
+from rerm.oracles.table import Table
+
+
+@final
+class RebuildRegions(Regions):
+    """Hands each row to the route that its own declaration takes."""
+
+    def __init__(self, route_for: Callable[[Floats], Route], table: Table) -> None:
+        super().__init__(table)
+        self._route_for = route_for
+        self._built: dict[int, Regions] = {}
+
+    def minimize(self, query: Query) -> Answer:
+        count = len(self.table)
+        lower, upper, slack = np.full(count, -np.inf), np.full(count, np.inf), np.zeros(count)
+        reason, answers = no_reasons(count), []
+        for row in range(count):
+            if query.clock.is_spent():
+                reason[row:] = OUT_OF_TIME
+                break
+            answers.append(found := self._regions(row).minimize(query))
+            lower[row], upper[row] = found.lower[0], found.upper[0]
+            slack[row], reason[row] = found.slack[0], found.reason[0]
+
+        def points(rows: Indices) -> Floats:
+            Z = self.table.dense(rows)
+            for at in np.flatnonzero(rows < len(answers)):
+                Z[at] = answers[rows[at]].points(np.zeros(1, dtype=np.intp))[0]
+            return Z
+
+        return Answer(
+            *(lower, upper, slack, np.ones(count, dtype=bool), reason, points),
+            exact_points=all(found.exact_points for found in answers),
+            calls=sum(found.calls for found in answers),
+            proof=[found.proof for found in answers],
+        )
+
+    def contains(self, z: Floats) -> bool:
+        return self._regions(0).contains(z)
+
+    def project(self, z: Floats) -> Floats:
+        return self._regions(0).project(z)
+
+    def separate(self, z: Floats) -> Cut | None:
+        return self._regions(0).separate(z)
+
+    def unlimited(self) -> Mask:
+        free = np.ones((2, self.table.features.count), dtype=bool)
+        for row in range(len(self.table)):
+            if free.any():
+                free &= self._regions(row).unlimited()
+        return free
+
+    def _regions(self, row: int) -> Regions:
+        if row not in self._built:
+            lone, name = self.table.take(np.array([row])), self.table.describe(row)
+            try:
+                route = self._route_for(lone.dense(slice(None))[0])
+            except OutsideSetError as error:
+                raise OutsideSetError(
+                    f"{name} is outside its own perturbation set. {error}"
+                ) from None
+            except InputError as error:
+                raise type(error)(f"{name}: {error}") from error.__cause__
+            self._built[row] = route.around(lone)
+        return self._built[row]

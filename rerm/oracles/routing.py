@@ -1,0 +1,52 @@
+"""The one place where a threat's route is chosen."""
+
+from functools import partial
+
+from rerm.numerics.arrays import Floats
+from rerm.oracles.answers import Route
+from rerm.oracles.backends.choice import backends_for
+from rerm.oracles.backends.contract import Backend
+from rerm.oracles.features import Features
+from rerm.oracles.programmes.search import Compiled
+from rerm.oracles.reading.conic_form import compile_conic
+from rerm.oracles.reading.declaration import Declaration, NeedsNumbers, declare
+from rerm.oracles.reading.probes import require_same_meaning, require_usable
+from rerm.oracles.reading.recognition import recognise
+from rerm.oracles.reading.trees import CVXPY_LOCK
+from rerm.oracles.routes.closed_form import ClosedFormRegions
+from rerm.oracles.routes.conic import ConicRegions
+from rerm.oracles.routes.declared import Checks
+from rerm.oracles.routes.rebuild import RebuildRegions
+from rerm.oracles.routes.shift import ShiftRegions
+from rerm.oracles.sets.base import PerturbationSet
+
+
+def choose_route(
+    threat: PerturbationSet, features: Features, solver: type[Backend] | None
+) -> tuple[Route, Declaration | None]:
+    """Return the fastest route, and the declaration that it was compiled from if there is one."""
+
+    def route_for(row: Floats) -> Route:
+        with CVXPY_LOCK:
+            return _compile(declare(threat, features, row), solver)
+
+    with CVXPY_LOCK:
+        try:
+            declaration = declare(threat, features)
+            require_same_meaning(threat, declaration)
+            return _compile(declaration, solver), declaration
+        except NeedsNumbers as obstacle:
+            require_usable(threat, features, obstacle)
+    return Route("rebuild", partial(RebuildRegions, route_for)), None
+
+
+def _compile(declaration: Declaration, solver: type[Backend] | None) -> Route:
+    structure = recognise(declaration)
+    checks = Checks(structure)
+    if solver is None and structure.budgets is not None and len(structure.budgets) <= 1:
+        return Route("closed_form", partial(ClosedFormRegions, checks))
+    form = compile_conic(declaration, structure.rest)
+    compiled = Compiled(checks, form, backends_for(form.system.cones, solver))
+    if declaration.row is None and form.moves_with_x and structure.box.moves_with_x:
+        return Route("shift", partial(ShiftRegions, compiled))
+    return Route("conic", partial(ConicRegions, compiled))

@@ -1,0 +1,85 @@
+"""Perturbation sets in general, plain functions, and intersections."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias, final
+
+from rerm.errors import DeclarationError
+from rerm.oracles.features import Features
+
+
+class PerturbationSet(ABC):
+    """An immutable description of U(x), the inputs that an adversary may turn x into.
+
+    `a & b` allows what both allow. Either side may be a plain function.
+    """
+
+    def __and__(self, other: "Threat") -> "PerturbationSet":
+        return Intersection(parts_of(self) + parts_of(as_set(other)))
+
+    def __rand__(self, other: "Threat") -> "PerturbationSet":
+        return as_set(other) & self
+
+    def __bool__(self) -> bool:
+        # `a and b` would silently mean `b` alone, and `a or b` would mean `a` alone.
+        raise DeclarationError("A set is neither true nor false. Combine sets with &, not `and`.")
+
+
+class DeclaredSet(PerturbationSet):
+    """A set that is given by CVXPY constraints."""
+
+    @abstractmethod
+    def _constraints(self, z: Any, x: Any, features: Features) -> object:
+        """Return the constraints on the variable z, for x as a placeholder or as an array."""
+
+
+Threat: TypeAlias = PerturbationSet | Callable[[Any, Any], object]
+
+
+@final
+@dataclass(frozen=True, repr=False)
+class ConstraintSet(DeclaredSet):
+    """The points z that satisfy the CVXPY constraints which `declare(z, x)` returns.
+
+    Parameters
+    ----------
+    declare : callable
+        Takes a variable z and the row x, both of shape (n_features,). It may create variables of
+        its own: z is in the set if some values of them satisfy the constraints. It is called a
+        few times, with a placeholder and with trial numbers for x, so it must not keep state.
+    """
+
+    declare: Callable[[Any, Any], object]
+
+    def __post_init__(self) -> None:
+        if not callable(self.declare) or isinstance(self.declare, type):
+            raise DeclarationError(
+                "A threat must be a set, such as Ball(0.1, 2), or a function (z, x) that returns "
+                f"CVXPY constraints, not {self.declare!r:.80}."
+            )
+
+    def __repr__(self) -> str:
+        return f"ConstraintSet({getattr(self.declare, '__name__', None) or self.declare!s:.60})"
+
+    def _constraints(self, z: Any, x: Any, features: Features) -> object:
+        return self.declare(z, x)
+
+
+@final
+@dataclass(frozen=True, repr=False)
+class Intersection(PerturbationSet):
+    """What every one of `parts` allows."""
+
+    parts: tuple[PerturbationSet, ...]
+
+    def __repr__(self) -> str:
+        return " & ".join(map(repr, self.parts))
+
+
+def as_set(threat: Threat) -> PerturbationSet:
+    return threat if isinstance(threat, PerturbationSet) else ConstraintSet(threat)
+
+
+def parts_of(threat: PerturbationSet) -> tuple[PerturbationSet, ...]:
+    return threat.parts if isinstance(threat, Intersection) else (threat,)

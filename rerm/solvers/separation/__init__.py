@@ -1,0 +1,1 @@
+"""Robust separators, or the evidence that there is none: the realizable case."""

@@ -1,0 +1,124 @@
+"""The separation problem as the methods see it: propose a halfspace, hear the adversary."""
+
+from dataclasses import dataclass, replace
+from typing import final
+
+import numpy as np
+
+from rerm.certify.sample import Sample
+from rerm.clock import Clock
+from rerm.numerics.arrays import Floats
+from rerm.numerics.norms import norm
+from rerm.numerics.rounding import SPARE, gamma
+from rerm.oracles.answers import Answer, Query
+from rerm.solvers.moments import moments
+from rerm.solvers.separation.frame import Frame, Points
+from rerm.solvers.separation.results import Round, Witness
+
+
+@final
+@dataclass(frozen=True)
+class Trial:
+    """A halfspace against the adversary: CERT of the paper's Lemma 3.8, for every row at once."""
+
+    sample: Sample
+    answers: tuple[Answer, Answer]
+    coef: Floats
+    intercept: float
+    best_intercept: float  # the one that gives `coef` the widest margin
+    margin: float  # a lower bound on that margin
+
+    def share_robust(self) -> float:
+        negative, positive = (answer.lower for answer in self.answers)
+        passed = (negative > self.intercept).sum() + (positive > -self.intercept).sum()
+        return float(passed / len(self.sample.table))
+
+    def worst(self, count: int, below: float) -> Points:
+        """Return up to `count` of the worst points with a margin under `below`, worst first."""
+        negative, positive = (answer.upper for answer in self.answers)
+        margins = np.append(negative - self.intercept, positive + self.intercept)
+        chosen = np.argsort(margins, kind="stable")[:count]
+        chosen = chosen[margins[chosen] < below]
+        signs = np.where(chosen < len(negative), -1.0, 1.0)
+        rows, Z = np.empty_like(chosen), np.empty((len(chosen), len(self.coef)))
+        for sign, group, answer in zip((-1, 1), self.sample.groups, self.answers, strict=True):
+            at = chosen[signs == sign] - (sign > 0) * len(negative)
+            rows[signs == sign], Z[signs == sign] = group.rows[at], answer.points(at)
+        return Points(rows, Z, signs)
+
+
+@final
+@dataclass(frozen=True)
+class Step:
+    """What a method yields each round. The driver decides what it amounts to."""
+
+    round: Round
+    trial: Trial | None = None
+    witness: Witness | None = None
+
+
+@final
+class Problem:
+    """A sample of two classes.
+
+    Attributes
+    ----------
+    standard : Frame
+        Standardised features, in which a witness's bound is stated.
+    frame : Frame
+        The same, less the features that the adversary moves without limit. Both classes can, so
+        a separator gives those a weight of exactly 0, which no iteration would arrive at.
+    """
+
+    def __init__(self, sample: Sample, fit_intercept: bool, clock: Clock) -> None:
+        self.sample, self._fit_intercept, self._clock = sample, fit_intercept, clock
+        self.mean, self.deviation = moments(sample.table)
+        units = np.where(self.deviation > 0, self.deviation, np.abs(self.mean))
+        units[units == 0] = 1.0
+        self.standard = Frame(self.mean * fit_intercept, units, float(fit_intercept))
+        self._unlimited = np.logical_and(*(group.regions.unlimited() for group in sample.groups))
+        self.frame = self.with_units(units)
+
+    def with_units(self, units: Floats) -> Frame:
+        return replace(self.standard, units=np.where(self._unlimited.any(axis=0), np.inf, units))
+
+    def clean(self, rows: np.ndarray) -> Points:
+        return Points(rows, self.sample.table.dense(rows), 2.0 * self.sample.positions[rows] - 1)
+
+    def attack(self, coef: Floats, intercept: float, *, tight: bool) -> Trial:
+        negative, positive = (
+            group.regions.minimize(Query(sign * coef, -sign * intercept, tight, clock=self._clock))
+            for sign, group in zip((-1, 1), self.sample.groups, strict=True)
+        )
+        least = float(negative.lower.min()), float(positive.lower.min())
+        if self._fit_intercept and np.isfinite(least).all():
+            best, margin = least[0] / 2 - least[1] / 2, least[0] / 2 + least[1] / 2
+        else:
+            best, margin = intercept, min(least[0] - intercept, least[1] + intercept)
+        return Trial(self.sample, (negative, positive), coef, intercept, best, margin)
+
+    def witness(self, points: Points, weights: Floats) -> Witness:
+        """Bound every halfspace's margin by that of a convex combination of allowed points."""
+        points, weights = points[weights > 0], weights[weights > 0] / weights[weights > 0].sum()
+        points = self._cancel_unlimited(points, weights)
+        with np.errstate(all="ignore"):
+            vectors = self.standard.embed(points)
+            error = gamma(sum(vectors.shape) + SPARE) * (weights @ np.abs(vectors))
+            bound = float(norm(np.abs(weights @ vectors) + 2 * error))
+        return Witness(
+            rows=points.rows,
+            points=points.Z,
+            weights=weights,
+            margin_bound=np.inf if np.isnan(bound) else bound,
+        )
+
+    def _cancel_unlimited(self, points: Points, weights: Floats) -> Points:
+        """Move one point along each unlimited feature until the signed sum vanishes there."""
+        Z = points.Z.copy()
+        excess = (weights * points.signs) @ (Z - self.standard.centre)
+        for feature in np.flatnonzero(self._unlimited.any(axis=0) & (excess != 0)):
+            way = 1.0 if self._unlimited[1, feature] else -1.0
+            able = weights * (points.signs * way * excess[feature] < 0)
+            if able.any():
+                Z[able.argmax(), feature] += way * abs(excess[feature]) / able.max()
+        return replace(points, Z=Z)

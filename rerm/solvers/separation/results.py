@@ -1,0 +1,103 @@
+"""What `find_separator` returns."""
+
+from dataclasses import dataclass
+from typing import Literal, final
+
+from rerm.certify.certificate import Certificate
+from rerm.certify.model import LinearModel
+from rerm.numerics.arrays import Floats, Indices
+
+
+@final
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Witness:
+    """Allowed points that no halfspace can separate: their weighted, signed sum vanishes.
+
+    Attributes
+    ----------
+    rows : ndarray of shape (k,)
+        The row of X that each point is a perturbation of.
+    points : ndarray of shape (k, n_features)
+    weights : ndarray of shape (k,)
+        Positive, and adding up to 1. A point's sign is + for the second class and − for the first.
+    margin_bound : float
+        No halfspace has a larger ℓ2 margin on standardised features, the intercept being one more
+        weight. It is the length of the sum, with its rounding error.
+    """
+
+    rows: Indices
+    points: Floats
+    weights: Floats
+    margin_bound: float
+
+
+@final
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Round:
+    """One halfspace that a method tried, and the adversary's answer.
+
+    Attributes
+    ----------
+    coef : ndarray of shape (n_features,)
+    intercept : float
+    rows, points : ndarrays of shape (k,) and (k, n_features)
+        The adversarial points that became constraints, and the rows that they came from.
+    widening : bool
+        Whether a separator was already known, and `max_margin` was at work.
+    margin, margin_bound : float
+        The best worst-case margin that this direction is proven to have (−∞ if the oracle was not
+        asked), and the most that any halfspace can have. Both are on standardised features, or in
+        the units of X while `widening`.
+    ellipsoid : ndarray of shape (n_features + 1, n_features + 1), or None
+        For the ellipsoid method on up to 15 features: F such that the halfspaces still in question
+        before this round's cut are (coef, intercept) + F @ u with ‖u‖₂ <= 1.
+    """
+
+    coef: Floats
+    intercept: float
+    rows: Indices
+    points: Floats
+    widening: bool
+    margin: float
+    margin_bound: float
+    ellipsoid: Floats | None = None
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Solution:
+    """The outcome of `find_separator`.
+
+    Attributes
+    ----------
+    status : {"separated", "inseparable", "undecided"}
+    model : LinearModel or None
+        A separator; the best halfspace tried if undecided; None if inseparable.
+    certificate : Certificate or None
+        The verdicts on `model`. If separated, every row is robust.
+    margin : float or None
+        A proven lower bound on `model`'s worst-case margin over ‖coef‖₂, in the units of X.
+    witness : Witness or None
+        If inseparable, the evidence.
+    history : tuple of Round
+    """
+
+    status: Literal["separated", "inseparable", "undecided"]
+    model: LinearModel | None = None
+    certificate: Certificate | None = None
+    margin: float | None = None
+    witness: Witness | None = None
+    history: tuple[Round, ...]
+
+    def __repr__(self) -> str:
+        rounds = f"{len(self.history):,} round{'s' * (len(self.history) != 1)}"
+        return f"<Solution: {self.status} after {rounds}>"
+
+    def __str__(self) -> str:
+        headline = repr(self).removeprefix("<Solution: ").removesuffix(">")
+        if self.witness is not None:
+            return (
+                f"{headline}: by {len(self.witness.rows)} allowed points, no halfspace has a "
+                f"standardised margin above {self.witness.margin_bound:.2g}"
+            )
+        return f"{headline}, with a worst-case margin of {self.margin:.4g}\n{self.certificate}"
