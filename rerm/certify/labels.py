@@ -44,7 +44,7 @@ def positions_among(
                 f"y holds {label!r} in row {np.argmax(codes == code)}, but the model's classes "
                 f"are {abbreviate(known)}. {remedy}"
             )
-    return np.array([lookup[label] for label in seen.tolist()], dtype=np.intp)[codes]
+    return np.asarray(np.array([lookup[label] for label in seen.tolist()], dtype=np.intp)[codes])
 
 
 def two_classes(labels: NDArray[Any]) -> tuple[NDArray[Any], Indices]:

@@ -74,7 +74,7 @@ class LinearModel:
         return f"LinearModel({', '.join(shown)})"
 
     def decision_function(self, X: object) -> Floats:
-        """Return the scores: of shape (n_rows,) for one row of weights, else (n_rows, n_classes)."""
+        """Return scores of shape (n_rows,) for one row of weights, else (n_rows, n_classes)."""
         table = read_table(X)
         features_of(self).require_same(table.features, "the model")
         scores = table.values @ np.atleast_2d(self.coef).T + self.intercept

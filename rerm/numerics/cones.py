@@ -98,7 +98,7 @@ class SecondOrder(Cones):
     kind = "second-order"
 
     def centre(self) -> Floats:
-        return np.eye(1, self.size)[0]
+        return np.asarray(np.eye(1, self.size)[0])
 
     def in_dual(self, y: Floats) -> Mask:
         return y[..., 0] >= norm(y[..., 1:]) * (1 + gamma(self.size + SPARE)) + TINY

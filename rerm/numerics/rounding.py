@@ -2,9 +2,9 @@
 
 import math
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from rerm.numerics.arrays import Floats
 
@@ -16,9 +16,9 @@ TINY = float(np.finfo(float).tiny)
 SPARE = 24
 
 
-def gamma(roundings: float, precision: DTypeLike = np.float64) -> float:
+def gamma(roundings: float, precision: Any = np.float64) -> float:
     """Bound the relative error that this many roundings can pile up, in any order."""
-    total = roundings * float(np.finfo(np.dtype(precision)).eps) / 2
+    total = roundings * float(np.finfo(precision).eps) / 2
     return total / (1 - total) if total < 0.5 else math.inf
 
 

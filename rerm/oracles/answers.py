@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from rerm.clock import Clock
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.oracles.table import Table
+from rerm.proofs.conic import Interval
 
 Reasons: TypeAlias = NDArray[Any]  # strings, as objects
 
@@ -29,6 +30,9 @@ class Query:
         no minimum gets a point below it.
     tight
         Whether to close the gap even on rows that are clear of the threshold.
+    flat_above
+        The caller sees no difference between values above the threshold, so rows that are proven
+        to be there may stop, even if `tight`.
     blur, cushion
         How far the caller's true direction may be from `c`, entry by entry, and its true
         threshold from `threshold`. A row is clear of the threshold only beyond both.
@@ -40,6 +44,7 @@ class Query:
     blur: Floats | None = None
     cushion: float = 0.0
     clock: Clock = field(default_factory=Clock)
+    flat_above: bool = False
 
 
 @final
@@ -102,6 +107,10 @@ class Regions(ABC):
     @abstractmethod
     def unlimited(self) -> Mask:
         """Say which features every row is known to lower (row 0) or raise (row 1) at will."""
+
+    def corners(self) -> Interval | None:
+        """If every set is a box, return the lowest and the highest point of each."""
+        return None
 
     def weighted_sum(self, answer: Answer, weights: Floats) -> Floats:
         """Sum an answer's points a block at a time, skipping those with no weight."""

@@ -59,7 +59,7 @@ class _Walls:
             if (chosen := upward[limit.features] == limit.upward).any():
                 room, features = self.room_under(limit, X), limit.features[chosen]
                 step[:, features] = np.minimum(step[:, features], room[:, chosen])
-        return step
+        return np.asarray(step)
 
     def room(self, X: Floats, upward: Mask) -> Floats:
         """Return how far each feature may move its way, to within one rounding."""
@@ -94,7 +94,7 @@ def _is_edge(limit: Limit) -> Mask:
     rows, _, features, values = limit.room.entries()
     own = (features == limit.features[rows]) & (values == -limit.sign)
     counts = np.bincount(rows, minlength=len(limit.room))
-    return (
+    return np.asarray(
         (counts == 1)
         & (np.bincount(rows[own], minlength=len(counts)) == 1)
         & (~limit.room.has_terms())
@@ -145,7 +145,7 @@ class Box:
         walls = self.outer
         inside = np.full(len(X), (walls.steps >= 0).all())
         if (walls.edges < np.inf).any():
-            inside &= ((X >= -walls.edges[0]) & (X <= walls.edges[1])).all(axis=1)
+            inside &= ((-walls.edges[0] <= X) & (walls.edges[1] >= X)).all(axis=1)
         for limit in walls.varying:
             inside &= (walls.room_under(limit, X) >= 0).all(axis=1)
         return inside

@@ -66,7 +66,7 @@ class Budget:
                 return np.minimum(_shrink(sizes, force, costs, p), room)
 
         def overspent(log_price: float) -> float:
-            return float(min(norm(costs * shrunk(log_price), p), 2.0) - 1)
+            return min(float(norm(costs * shrunk(log_price), p)), 2.0) - 1
 
         if overspent(-700) <= 0:
             return shrunk(-700)

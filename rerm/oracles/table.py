@@ -94,7 +94,7 @@ def read_numbers(
 ) -> tuple[Floats, np.dtype[Any]]:
     """Return a float64 copy of an array of real numbers, and the precision that it came in."""
     if isinstance(given, np.ma.MaskedArray):
-        given = given.astype(float).filled(np.nan)
+        given = np.ma.filled(given.astype(float), np.nan)
     try:
         raw = np.asarray(given)
     except ValueError as error:

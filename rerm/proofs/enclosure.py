@@ -1,10 +1,10 @@
 """Intervals that are proven to hold every solution of a conic system."""
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from rerm.numerics.arrays import Floats, Indices, Sparse
-from rerm.numerics.cones import SPREAD
+from rerm.numerics.cones import SPREAD, Nonnegative, Zero
 from rerm.numerics.norms import norm
 from rerm.numerics.rounding import SPARE, TINY, add_down, add_up, gamma, times
 from rerm.proofs.conic import ConicSystem, Interval
@@ -15,6 +15,7 @@ def propagate(system: ConicSystem, b: Interval, v: Interval) -> Interval:
     entries = system.A.tocoo()
     rows, columns, values = entries.row, entries.col, entries.data
     positive = values > 0
+    v = v & _floors_of_absolute_values(system, b)
     for _ in range(len(v.lower) + 2):
         with np.errstate(all="ignore"):
             at_lower, at_upper = values * v.lower[columns], values * v.upper[columns]
@@ -34,8 +35,23 @@ def propagate(system: ConicSystem, b: Interval, v: Interval) -> Interval:
     return v
 
 
+def _floors_of_absolute_values(system: ConicSystem, b: Interval) -> Interval:
+    """Add up pairs of rows t >= e and t >= −e, which bound t when neither does by itself."""
+    first, width = system.cones.count(Zero), system.A.shape[1]
+    linear = system.A[first : first + system.cones.count(Nonnegative)]
+    below = sparse.csc_array(linear < 0)
+    starts = below.indptr[:-1][np.diff(below.indptr) == 2]
+    one, other = below.indices[starts], below.indices[starts + 1]
+    sums = linear[one] + linear[other]
+    alone = np.diff(sums.indptr) == 1
+    at, top = sums.indptr[:-1][alone], add_up(b.upper[first + one], b.upper[first + other])[alone]
+    lower = np.full(width, -np.inf)
+    np.fmax.at(lower, sums.indices[at], -_widen(top / -sums.data[at]))
+    return Interval(lower, np.full(width, np.inf))
+
+
 def _widen(upper: Floats) -> Floats:
-    return upper + gamma(SPARE) * np.abs(upper) + TINY * (upper != 0)
+    return np.asarray(upper + gamma(SPARE) * np.abs(upper) + TINY * (upper != 0))
 
 
 def _open_ends(v: Interval) -> int:
@@ -57,8 +73,8 @@ def _sums(system: ConicSystem, rows: Indices, terms: Floats) -> tuple[Floats, Fl
     return np.where(ends > 0, -np.inf, total), np.where(ends[rows] > endless, -np.inf, rest)
 
 
-def radius_bound(system: ConicSystem, b: Floats, y: Floats) -> float:
-    """Bound ‖v‖₂ over the system for every right-hand side within ±`b`; ∞ if `y` does not.
+def radius_bound(system: ConicSystem, b: Interval, y: Floats) -> float:
+    """Bound ‖v‖₂ over the system for every right-hand side in `b`; ∞ if `y` does not.
 
     With e the cone's centre and y₀ = y + e for a `y` in the dual cone, the slack s = b − Av has
     ‖s‖ <= κ⟨e, s⟩ <= κ(⟨y₀, b⟩ + ρ‖v‖), where ρ = ‖Aᵀy₀‖. With σ below the least singular value
@@ -68,7 +84,9 @@ def radius_bound(system: ConicSystem, b: Floats, y: Floats) -> float:
     with np.errstate(all="ignore"):
         residual = np.abs(combined @ system.A) + system.rounding * (np.abs(combined) @ system.sizes)
         grip = least_singular_value(system.A) / 2 - SPREAD * float(norm(residual))
-        size = float(norm(b) + SPREAD * times(np.abs(combined), b).sum())
+        terms = times(combined, np.where(combined > 0, b.upper, b.lower))
+        height = terms.sum() + system.rounding * np.abs(terms).sum()
+        size = float(norm(b.reach()) + SPREAD * np.maximum(height, 0.0))
     # Halving σ above pays for every rounding in these last few operations.
     return size / grip if grip > 0 and np.isfinite(size) else np.inf
 

@@ -51,20 +51,20 @@ class Admission:
         self._pull(np.zeros(1), _NUDGES, _SPARE_ROOM, balanced)
         if len(self._equalities.data) and not self.admitted.all():
             for row in np.flatnonzero(~self.admitted):
-                self._rebalance(row)
+                self._rebalance(int(row))
             balanced = self._balanced()
             self._pull(np.zeros(1), _NUDGES, _SPARE_ROOM, balanced)
         # Pulling towards x cannot mend a constraint that is tight at x too. A central point can.
         waiting = ~self.admitted & balanced
         while waiting.any() and not clock.is_spent():
-            row = np.flatnonzero(waiting)[:1]
+            first = np.flatnonzero(waiting)[:1]
             session = self._programme.start(Clarabel, np.zeros(self.V.shape[1]), 1e-10, clock)
-            centre = session.solve(self._rows[row], clock)[0]
+            centre = session.solve(self._rows[first], clock)[0]
             self._pull(centre, _NUDGES, _SPARE_ROOM, waiting)
             for share in _SHOVES:
                 for anchor in (centre, np.zeros(1)):
-                    self._pull(anchor, [share], 0.0, np.arange(len(waiting)) == row)
-            waiting[row] = False
+                    self._pull(anchor, [share], 0.0, np.arange(len(waiting)) == first)
+            waiting[first] = False
             waiting &= ~self.admitted
         return self
 

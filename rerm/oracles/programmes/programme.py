@@ -10,10 +10,9 @@ from rerm.clock import Clock
 from rerm.numerics.arrays import Floats, Indices
 from rerm.numerics.rounding import power_of_two
 from rerm.oracles.backends.contract import Backend, Outcome, Task
-from rerm.oracles.programmes.bounding import trap
-from rerm.oracles.programmes.scaling import column_units, row_factors
+from rerm.oracles.programmes.bounding import enclose
+from rerm.oracles.programmes.scaling import row_factors
 from rerm.proofs.conic import ConicSystem, Interval, dual_bound
-from rerm.proofs.enclosure import propagate
 
 _FAR = 2.0**30  # in units; stands in for an infinite side where other rows have a finite one
 
@@ -43,8 +42,6 @@ class Programme:
     downhill
         Enclose only the part with ⟨downhill, v⟩ <= 0. A minimiser lies there, since x itself
         does, and that part is often bounded when the set is not.
-    distrust_box
-        Take units from the cones, for when the box is far wider than the set.
     """
 
     def __init__(
@@ -54,29 +51,21 @@ class Programme:
         clock: Clock,
         *,
         downhill: Floats | None = None,
-        distrust_box: bool = False,
     ) -> None:
         self.system = system
         b, box = rows.b.hull(), rows.box.hull()
         enclosed, sides = (system, b) if downhill is None else _with_cut(system, b, downhill)
-        enclosure = propagate(enclosed, sides, box)
-        known = enclosure.reach()
-        if distrust_box:
-            open_box = np.where(box.reach() > 0, np.inf, 0.0)
-            known = propagate(enclosed, sides, Interval(-open_box, open_box)).reach()
-        self.units = column_units(system, b.reach(), known, enclosure.reach())
-        trapped = trap(enclosed, sides, enclosure, self.units, clock.remaining())
-        self.enclosure = enclosure if trapped is enclosure else propagate(enclosed, sides, trapped)
+        self.enclosure, self.units = enclose(enclosed, sides, box, clock.remaining())
         self._moving = self.enclosure.reach() > 0
         reduced, self._kept = system.restricted(self._moving)
         self._factors = row_factors(reduced, b.reach()[self._kept], self.units[self._moving])
         self._scaled = reduced.scaled(self._factors, self.units[self._moving])
-        self._has_sides = [np.isfinite(s).any(axis=0) for s in (rows.box.lower, rows.box.upper)]
+        self._has_sides = np.isfinite([rows.box.lower, rows.box.upper]).any(axis=1)
 
     def start(self, backend: type[Backend], c: Floats, tolerance: float, clock: Clock) -> "Session":
         scaled = (c * self.units)[self._moving]
         size = float(power_of_two(np.abs(scaled).max(initial=0.0)))
-        has_lower, has_upper = (has[self._moving] for has in self._has_sides)
+        has_lower, has_upper = np.asarray(self._has_sides)[:, self._moving]
         seconds = max(clock.remaining(), 1e-3)
         task = Task(self._scaled, scaled / size, has_lower, has_upper, tolerance, seconds)
         return Session(self, backend(task), size)
@@ -91,7 +80,7 @@ class Programme:
             touched = self.system.sizes @ ~self.enclosure.bounded() > 0
             relaxed = np.where(np.isinf(bound)[:, None] & np.isin(owners, owners[touched]), 0.0, Y)
             bound, Y = dual_bound(self.system, c, relaxed, rows.b, box), relaxed
-        return np.minimum(bound, 0.0), Y
+        return bound, Y
 
     def _to_solver(self, rows: Rows) -> tuple[Floats, Interval]:
         units = self.units[self._moving]

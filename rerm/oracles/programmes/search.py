@@ -114,9 +114,10 @@ class Search:
             V = np.clip(self._points[best], box.lower, box.upper)
             least, most = guesses[np.arange(len(at)), best], V @ tally.c
             hopeful = np.abs(most - least) <= GAP * (np.abs(V) @ np.abs(tally.c))
-        if not self._query.tight and self._query.threshold is not None:
+        if self._query.threshold is not None:
             below, above = tally.band()
-            hopeful |= (least > above[at]) | (most <= below[at])
+            hopeful |= (least > above[at]) & (self._query.flat_above or not self._query.tight)
+            hopeful |= (most <= below[at]) & (not self._query.tight)
         if len(chosen := np.flatnonzero(hopeful)):
             Y = self._duals[best[chosen]]
             tally.offer_duals(at[chosen], programme, Y)
@@ -130,19 +131,16 @@ class Search:
         downhill = None if programme.enclosure.bounded().all() else tally.c
         if downhill is not None:
             programme = Programme(self._system, rows, self._clock, downhill=downhill)
-        for backend in self._compiled.backends:
-            if self._settles(tally, at, programme, backend):
-                return
-            if backend is self._compiled.backends[0]:
-                other = Programme(
-                    self._system, rows, self._clock, downhill=downhill, distrust_box=True
-                )
-                differs = (other.units < programme.units / 16).any()
-                if differs and self._settles(tally, at, other, backend):
-                    return
-                if np.isinf(tally.least[at]).all():
-                    self._venture(tally, at, programme)
-                    return
+        first, *spares = self._compiled.backends
+        if self._settles(tally, at, programme, first):
+            return
+        if np.isinf(tally.least[at]).all():
+            self._venture(tally, at, programme)
+            return
+        for backend in spares:
+            # Another solver can be slow, and is not worth the last digits of a clear verdict.
+            if not (tally.is_clear() & tally.is_tight(200 * GAP))[at].all():
+                self._settles(tally, at, programme, backend)
 
     def _settles(
         self, tally: Tally, at: Indices, programme: Programme, backend: type[Backend]

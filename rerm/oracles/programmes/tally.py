@@ -54,6 +54,7 @@ class Tally:
         bound, Y = programme.lower_bound(self.c, Y, rows)
         reach = (rows.box & programme.enclosure).reach()[:, :features]
         self._exposure[at] = np.minimum(self._exposure[at], times(reach, self._blur).sum(axis=1))
+        bound = np.minimum(bound, 0.0)  # x itself has 0, and a downhill enclosure relies on that
         better = bound > self.least[at]
         self.least[at[better]], self.Y[at[better]] = bound[better], Y[better]
 
@@ -78,22 +79,29 @@ class Tally:
         """Return the values of ⟨c, δ⟩ between which a row is not clear of the threshold."""
         if (threshold := self._query.threshold) is None:
             return np.full(len(self.least), np.inf), np.full(len(self.least), -np.inf)
-        slack = np.nan_to_num(self.slack(), posinf=0.0) + self._query.cushion
         with np.errstate(all="ignore"):
-            return threshold - self._start[1] - slack, threshold - self._start[0] + slack
+            slack = self.slack() + self._query.cushion
+            # A point below the threshold is judged at that point, however large the set is.
+            near = np.abs(self.Z) @ self._blur + self._query.cushion
+            return threshold - self._start[1] - near, threshold - self._start[0] + slack
 
-    def is_tight(self) -> Mask:
+    def is_tight(self, gap: float = GAP) -> Mask:
         with np.errstate(all="ignore"):
             width = (self._start[1] - self._start[0]) + 4 * self._resolution
             return np.asarray(
-                self.most - self.least <= GAP * (np.abs(self.V) @ np.abs(self.c)) + width
+                self.most - self.least <= gap * (np.abs(self.V) @ np.abs(self.c)) + width
             )
 
-    def open_rows(self) -> Indices:
+    def is_clear(self) -> Mask:
         below, above = self.band()
-        clear = (self.most <= below) | (self.least > above)
-        stops_early = not self._query.tight and self._query.threshold is not None
-        return np.flatnonzero(~clear if stops_early else ~(clear & self.is_tight()))
+        return (self.most <= below) | (self.least > above)
+
+    def open_rows(self) -> Indices:
+        clear = self.is_clear()
+        if not self._query.tight and self._query.threshold is not None:
+            return np.flatnonzero(~clear)
+        spared = self._query.flat_above & (self.least > self.band()[1])
+        return np.flatnonzero(~(clear & self.is_tight() | spared))
 
     def _doubt(self, rows: Rows, V: Floats, prices: Floats) -> Floats:
         """Estimate what a point can have gained by meeting the constraints only to a tolerance."""

@@ -116,7 +116,7 @@ def _is_linear(node: Node) -> bool:
 
 
 def _with_norm(constraint: Node) -> Node:
-    """Write `sum_squares(e) <= r` with a norm, since CVXPY's own form is badly scaled far from 1."""
+    """Write `sum_squares(e) <= r` with a norm: CVXPY's own form is badly scaled far from 1."""
     if not isinstance(constraint, cp.constraints.Inequality):
         return constraint
     left, right = constraint.args
@@ -140,6 +140,7 @@ def _problem_data(variables: list[Node], constraints: list[Node]) -> tuple[Any, 
             weights = np.triu(label)  # mirrored entries share a column
             label[...] = weights + np.swapaxes(np.triu(label, 1), -1, -2)
         objective += cp.sum(cp.multiply(weights, variable))
+    constraints = constraints or [cp.sum(variables[0]) <= np.inf]  # CVXPY wants at least one
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # advice on the speed of a problem we never solve

@@ -6,6 +6,7 @@ product for the first and elementwise for the second. The array is what the user
 
 from collections.abc import Iterator
 
+import cvxpy as cp
 import numpy as np
 
 from rerm.errors import DeclarationError, InputError
@@ -64,10 +65,13 @@ def _fingerprint(declaration: Declaration, row: Floats) -> list[Floats]:
                 values[variable.id] = random.uniform(0.25, 0.75, (1, *variable.shape))
         if not is_fixed(constraint):
             with np.errstate(all="ignore"):
+                sides = [evaluator(arg)(values)[0] for arg in constraint.args]
                 # Python may swap the sides of an equality when one of them is an array.
-                results.append(sum(evaluator(arg)(values).sum() for arg in constraint.args))
+                swappable = isinstance(constraint, cp.constraints.Equality)
+                results += [sides[0] + sides[1], sides[0] * sides[1]] if swappable else sides
     return results
 
 
 def _agree(ours: Floats, theirs: Floats) -> bool:
-    return bool(np.isclose(ours, theirs, rtol=1e-9, atol=0, equal_nan=True))
+    same_shape = np.shape(ours) == np.shape(theirs)
+    return same_shape and np.allclose(ours, theirs, rtol=1e-9, atol=0, equal_nan=True)

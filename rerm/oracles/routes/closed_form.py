@@ -15,6 +15,7 @@ from rerm.oracles.budget import Budget, spend
 from rerm.oracles.routes.declared import Checks, DeclaredRegions
 from rerm.oracles.table import Table
 from rerm.proofs.budget import gain_bound
+from rerm.proofs.conic import Interval
 
 _HUGE = float(np.finfo(float).max)
 
@@ -75,6 +76,17 @@ class ClosedFormRegions(DeclaredRegions):
 
     def unlimited(self) -> Mask:
         return self._box.unlimited() & (True if self._budget is None else self._budget.weights == 0)
+
+    def corners(self) -> Interval | None:
+        if self._budget is not None:
+            return None
+        table = self.table
+        ends = np.empty((2, len(table), table.features.count))
+        for span in table.spans():
+            X = table.dense(span)
+            for end, way in zip(ends, (-np.inf, np.inf), strict=True):
+                end[span] = self._box.place(X, np.full((1, 1), way))
+        return Interval(*ends)
 
     def _cuts(self, z: Floats) -> Iterator[Cut]:
         if self._budget is not None:
@@ -146,7 +158,8 @@ class _Descent:
     def _moves(self, X: Floats) -> _Moves:
         room = self._box.outer.room(X, self._upward)
         sizes = np.minimum(room, self._free_limit)
-        gain, shrink, prices = sizes @ self._pull, None, np.zeros((1, 2))
+        gain, shrink = sizes @ self._pull, None
+        prices: Floats = np.zeros((1, 2))
         if self._budget is not None and len(self._order):
             inner, outer = self._budget.radii(X)
             caps = np.take(room, self._order, axis=1) * self._weights
@@ -205,4 +218,4 @@ class _Descent:
 def _fit(budget: Budget, amounts: Floats, radius: Floats) -> Floats:
     """Return the factor, at most 1, that takes each row within the radius beyond all rounding."""
     used = norm(amounts, budget.p) * (1 + gamma(2 * (len(budget.weights) + SPARE)))
-    return np.divide(radius, used, out=np.ones_like(used), where=used > radius)[:, None]
+    return np.asarray(np.divide(radius, used, out=np.ones_like(used), where=used > radius)[:, None])

@@ -37,12 +37,13 @@ class SolverRegions(DeclaredRegions):
             return False
         if not self._compiled.form.auxiliaries or np.array_equal(z, self._x):
             return True
-        return self._solved(self._nearest(z)).distance <= _NEAR
+        found = self._nearest(z)
+        return not found.least > _NEAR and self._solved(found).distance <= _UNSURE
 
     def project(self, z: Floats) -> Floats:
         if self.contains(z):
             return z
-        found = self._solved(nearest(self._programme, self._row, z - self._x, np.ones_like(z)))
+        found = self._solved(nearest(self._programme, self._row, z - self._x, np.ones_like(z), 2))
         admission = self._compiled.admission(self._programme, self._row, found.v[None])
         if not admission.try_hard(Clock()).admitted[0] and found.v[: len(z)].any():
             raise SolverError("No point near the projection could be checked to lie in the set.")
@@ -93,7 +94,8 @@ class SolverRegions(DeclaredRegions):
         return Programme(self._compiled.form.system, self._row, Clock())
 
     def _nearest(self, z: Floats) -> Nearest:
-        return nearest(self._programme, self._row, z - self._x, self._programme.units[: len(z)])
+        units = self._programme.units[: len(z)]
+        return nearest(self._programme, self._row, z - self._x, units, np.inf)
 
     @staticmethod
     def _solved(found: Nearest) -> Nearest:
@@ -116,8 +118,11 @@ class SolverRegions(DeclaredRegions):
             if len(waiting):
                 row = compiled.rows(X[waiting[:1]])
                 programme = Programme(compiled.form.system, row, Clock())
-                found = nearest(programme, row, np.zeros(X.shape[1]), programme.units[: X.shape[1]])
-                if found.distance > 100 * _NEAR:
+                found = nearest(
+                    programme, row, np.zeros(X.shape[1]), programme.units[: X.shape[1]], np.inf
+                )
+                provable = programme.enclosure.bounded().all()
+                if found.least > _NEAR or (found.distance > _UNSURE and not provable):
                     clauses = " and ".join(
                         str(c) for c in checks.structure.rest if checks.has_auxiliaries(c)
                     )

@@ -97,11 +97,11 @@ class DeclaredRegions(Regions):
         conditions, values = self._checks.conditions, self._checks.values
         for row in np.flatnonzero(~(in_box & conditions.holds(values(X, X), EQUALITY_TOLERANCE))):
             if not in_box[row]:
-                raise self._outside(start + row, self._box.explain(X[row]))
+                raise self._outside(start + int(row), self._box.explain(X[row]))
             x = X[row : row + 1]
             clause, excess = conditions.first_failure(values(x, x), EQUALITY_TOLERANCE)
             failure = "is not defined" if np.isnan(excess) else f"fails by {excess:.3g}"
-            raise self._outside(start + row, f"{clause} {failure} at z = x")
+            raise self._outside(start + int(row), f"{clause} {failure} at z = x")
 
     def _outside(self, row: int, cause: str) -> OutsideSetError:
         return OutsideSetError(

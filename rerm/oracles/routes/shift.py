@@ -42,7 +42,9 @@ class ShiftRegions(SolverRegions):
         threshold = (
             None if query.threshold is None else query.threshold - float((high + slack).max())
         )
-        shared = replace(query, threshold=threshold, tight=True, clock=query.clock.silent())
+        shared = replace(
+            query, threshold=threshold, tight=True, flat_above=False, clock=query.clock.silent()
+        )
         search = Search(self._compiled, shared, _TOLERANCE)
         tally = search.run(row, programme)
         query.clock.advance(len(table))

@@ -9,7 +9,7 @@ from rerm.errors import DeclarationError
 from rerm.oracles.features import Features
 
 
-class PerturbationSet(ABC):
+class PerturbationSet:
     """An immutable description of U(x), the inputs that an adversary may turn x into.
 
     `a & b` allows what both allow. Either side may be a plain function.
@@ -26,7 +26,7 @@ class PerturbationSet(ABC):
         raise DeclarationError("A set is neither true nor false. Combine sets with &, not `and`.")
 
 
-class DeclaredSet(PerturbationSet):
+class DeclaredSet(PerturbationSet, ABC):
     """A set that is given by CVXPY constraints."""
 
     @abstractmethod

@@ -7,8 +7,8 @@ from typing import final
 import numpy as np
 
 from rerm.numerics.arrays import Floats
-from rerm.numerics.hull import nearest_to_origin
 from rerm.numerics.norms import norm
+from rerm.numerics.simplex import minimise_on_simplex
 from rerm.solvers.separation.frame import Frame, Points
 from rerm.solvers.separation.problem import Problem, Step, Trial
 from rerm.solvers.separation.results import Round
@@ -63,7 +63,9 @@ class CuttingPlanes:
     def _fit(self, frame: Frame) -> tuple[Floats, float, float]:
         """Return the widest halfspace for the pool, and its least margin there."""
         vectors = frame.embed(self._pool)
-        self._weights, direction = nearest_to_origin(vectors)
+        # The dual of a hard-margin SVM: the point of the vectors' hull nearest to the origin.
+        self._weights, nearest = minimise_on_simplex(vectors, start=self._weights)
+        direction = nearest / (norm(nearest) or 1.0)
         return *frame.halfspace(direction), float((vectors @ direction).min())
 
     def _add(self, cuts: Points) -> None:
@@ -91,7 +93,9 @@ class CuttingPlanes:
         """Give each class half of the weight, so that an intercept cancels out of their sum."""
         positive = self._pool.signs > 0
         shares = np.where(positive, self._weights @ positive, self._weights @ ~positive)
-        return np.divide(self._weights, 2 * shares, out=np.zeros(len(shares)), where=shares > 0)
+        return np.asarray(
+            np.divide(self._weights, 2 * shares, out=np.zeros(len(shares)), where=shares > 0)
+        )
 
     def _raw_bound(self, frame: Frame) -> float:
         weights = self._balanced_weights() if frame.bias else self._weights

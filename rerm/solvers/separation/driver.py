@@ -167,7 +167,7 @@ class _Run:
             return "the time ran out. Raise time_limit"
         if self._is_spent():
             return f"max_iter={self._rounds} rounds were not enough. Raise max_iter or tol"
-        return "the method stalled, as it can on an unbounded set or at the limit of rounding. Raise tol"
+        return "the method stalled, on an unbounded set or at the limit of rounding. Raise tol"
 
     def _separator(self, trial: Trial) -> tuple[LinearModel, Certificate] | None:
         model, certificate = self._certify(trial.coef, trial.best_intercept)

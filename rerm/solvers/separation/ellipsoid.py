@@ -10,8 +10,8 @@ import numpy as np
 from rerm.errors import InputError
 from rerm.numerics.arrays import Floats
 from rerm.numerics.ellipsoid import Ellipsoid
-from rerm.numerics.hull import nearest_to_origin
 from rerm.numerics.norms import norm
+from rerm.numerics.simplex import minimise_on_simplex
 from rerm.solvers.separation.frame import Frame, Points
 from rerm.solvers.separation.problem import Problem, Step, Trial
 from rerm.solvers.separation.results import Round
@@ -47,7 +47,7 @@ class EllipsoidMethod:
     def separate(self) -> Iterator[Step]:
         problem, frame = self._problem, self._problem.frame
         ellipsoid = Ellipsoid(np.zeros(frame.size), np.ones(frame.size))
-        vectors, bound, due, count = frame.embed(self._pool), np.inf, frame.size, 0
+        vectors, bound, due, count = frame.embed(self._pool), np.inf, float(frame.size), 0
         while True:
             alive = _keep_in_ball(ellipsoid, frame.size)
             round_, trial, vectors, normal = self._try(ellipsoid, frame, vectors, 0.0, False)
@@ -56,7 +56,7 @@ class EllipsoidMethod:
             # witness. They often do much sooner.
             count, witness = count + 1, None
             if count >= due or not alive:
-                witness = problem.witness(self._pool, nearest_to_origin(vectors)[0])
+                witness = problem.witness(self._pool, minimise_on_simplex(vectors)[0])
                 bound, due = min(bound, witness.margin_bound), 1.3 * count
             yield Step(replace(round_, margin_bound=bound), trial, witness)
             if not alive:
@@ -100,7 +100,7 @@ class EllipsoidMethod:
             cuts: Points = trial.worst(frame.size, np.inf if widening else self._tol / 4)
             self._pool, vectors = self._pool + cuts, np.vstack([vectors, frame.embed(cuts)])
             found = len(cuts) > 0
-        worst = (vectors @ ellipsoid.centre).argmin(keepdims=True)[:found]
+        worst = np.array([np.argmin(vectors @ ellipsoid.centre)])[: int(found)]
         round_ = Round(
             coef=coef,
             intercept=intercept,

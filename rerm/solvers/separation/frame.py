@@ -49,7 +49,7 @@ class Frame:
         """Return vectors whose inner products with a halfspace's vector are the points' margins."""
         vectors = np.full((len(points), self.size), self.bias)
         vectors[:, : len(self.units)] = (points.Z - self.centre) / self.units
-        return vectors * points.signs[:, None]
+        return np.asarray(vectors * points.signs[:, None])
 
     def halfspace(self, vector: Floats) -> tuple[Floats, float]:
         coef = vector[: len(self.units)] / self.units

@@ -1,0 +1,1 @@
+"""Speed as ratios against the strongest baseline, measured in one run."""

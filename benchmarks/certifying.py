@@ -1,0 +1,79 @@
+"""Certification against the loop that one would write in CVXPY."""
+
+import warnings
+from functools import partial
+
+import cvxpy as cp
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+
+import rerm
+from benchmarks.data import balanced_ball, breast_cancer, clipped_box, mnist
+from benchmarks.harness import Job, best_time
+
+_SOLVERS = ("CLARABEL", "ECOS", "SCS", "HIGHS")
+
+
+def clipped_ball(z, x):
+    return [cp.norm(z - x, 2) <= 1, z >= 0, z <= 1]
+
+
+def clipped_box_with_budget(z, x):
+    return [cp.norm(z - x, 1) <= 5, cp.abs(z - x) <= 0.1, z >= 0, z <= 1]
+
+
+def smooth_ball(z, x):
+    return [cp.norm(z - x, 2) <= 1, cp.norm(cp.diff(z - x), 1) <= 5]
+
+
+def cvxpy_loop(model, X, y, threat, solver):
+    """Compile once with x and the direction as parameters, and solve for each row."""
+    z, x, c = cp.Variable(X.shape[1]), cp.Parameter(X.shape[1]), cp.Parameter(X.shape[1])
+    problem = cp.Problem(cp.Minimize(c @ z), threat(z, x))
+    margins = np.empty(len(X))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for row, sign in enumerate(y):
+            x.value, c.value = X[row], sign * model.coef_[0]
+            margins[row] = problem.solve(solver=solver) + sign * model.intercept_[0]
+    return margins
+
+
+def best_loop(model, X, y, threat):
+    """Race the solvers on a few rows of one class, so that only the winner needs a full run."""
+    times = {}
+    for solver in _SOLVERS:
+        try:
+            few, more = (
+                best_time(partial(cvxpy_loop, model, X[:rows], y[:rows], threat, solver))[0]
+                for rows in (1, 9)
+            )
+        except cp.SolverError:
+            continue
+        times[solver] = more - few
+    winner = min(times, key=times.get)
+    return f"CVXPY loop, {winner}", partial(cvxpy_loop, model, X, y, threat, winner)
+
+
+def job(name, X, y, threat, goal):
+    model = LogisticRegression(max_iter=1000).fit(X, y)
+    return Job(
+        name,
+        lambda: rerm.certify_model(model, X, y, threat),
+        lambda: dict([best_loop(model, X, y, threat)]),
+        goal,
+        # SCS, at CVXPY's tolerance, is the loosest baseline.
+        lambda ours, margins: (
+            not ours.unknown.any() and np.allclose(ours.lower, margins, atol=2e-3)
+        ),
+    )
+
+
+def jobs():
+    X, y = mnist(3, 8)
+    yield job("certify MNIST 3 v 8, clipped ℓ∞", X, y, clipped_box(0.05), 100)
+    yield job("certify MNIST 3 v 8, clipped ℓ2", X, y, clipped_ball, 100)
+    yield job("certify MNIST 3 v 8, clipped ℓ∞ with ℓ1", X, y, clipped_box_with_budget, 100)
+    yield job("certify MNIST 3 v 8, `shift` set", X, y, smooth_ball, 50)
+    X, y = breast_cancer(standardised=True)
+    yield job("certify breast cancer, `conic` set", X, y, balanced_ball(X), 2.5)
