@@ -17,5 +17,9 @@ class OutsideSetError(InputError):
     """A row does not lie in its own perturbation set."""
 
 
+class FormatError(InputError):
+    """A file is damaged, ambiguous, too large, or of a format version that is too new."""
+
+
 class SolverError(RermError):
     """A solver failed where there is no "unknown" to fall back on."""

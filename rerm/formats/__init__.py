@@ -1,0 +1,1 @@
+"""Data files, and other tools' model files."""
