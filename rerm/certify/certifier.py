@@ -48,9 +48,7 @@ def certify_model(
     """
     table = read_table(X)
     scores = read_model(model, table)
-    scores.features.require_same(table.features, "the model")
-    if table.features.names is None:
-        table = replace(table, features=scores.features)
+    table = table_for(scores, table)
     positions = positions_among(read_labels(y, len(table)), scores.classes, scores.weight_rows)
     with Clock(time_limit, progress, "Certifying", len(table) * (len(scores.coef) - 1)) as clock:
         route = route_of(threat, table.features, solver)
@@ -58,7 +56,13 @@ def certify_model(
         return judge(scores, sample, tight=tight, clock=clock)
 
 
-def read_model(model: Any, table: Table) -> Scores:
+def table_for(scores: Scores, table: Table) -> Table:
+    """Check that the rows have the model's features, and lend them its names if they have none."""
+    scores.features.require_same(table.features, "the model")
+    return replace(table, features=scores.features) if table.features.names is None else table
+
+
+def read_model(model: Any, table: Table, *, regressor: bool = False) -> Scores:
     if isinstance(model, tuple):
         if len(model) != 2:
             raise InputError(
@@ -69,4 +73,4 @@ def read_model(model: Any, table: Table) -> Scores:
         return Scores.of(model)
     from rerm.certify.scikit import read_estimator  # scikit-learn takes a second to import
 
-    return read_estimator(model, table.precision)
+    return read_estimator(model, table.precision, regressor=regressor)

@@ -5,8 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import GammaRegressor, PoissonRegressor, TweedieRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, NuSVC
@@ -22,7 +23,7 @@ _LINEAR = ("sklearn.linear_model.", "sklearn.svm.", "sklearn.discriminant_analys
 _BY_HAND = "If its scores are linear, pass LinearModel(coef, intercept, classes)."
 
 
-def read_estimator(model: Any, input_precision: np.dtype[Any]) -> Scores:
+def read_estimator(model: Any, input_precision: np.dtype[Any], *, regressor: bool) -> Scores:
     """Fold a fitted classifier and its scalers into scores of the X that goes in."""
     if not isinstance(model, BaseEstimator):
         raise InputError(
@@ -34,7 +35,7 @@ def read_estimator(model: Any, input_precision: np.dtype[Any]) -> Scores:
         raise InputError("The pipeline has no steps. It must end in a linear classifier.")
     for step in steps[:-1]:
         _require_scaler(step)
-    scores = Scores.of(_read_classifier(steps[-1]))
+    scores = Scores.of((_read_regressor if regressor else _read_classifier)(steps[-1]))
     for scaler in reversed(steps[:-1]):
         # A scaler computes in the precision of the rows that it is given.
         scores = replace(
@@ -97,6 +98,24 @@ def _read_classifier(step: Any) -> LinearModel:
     if np.ndim(step.predict(_blank_row(step))) != 1:
         raise InputError(f"This {name} predicts several labels a row. Certify each by itself.")
     return LinearModel(step.coef_, step.intercept_, step.classes_)
+
+
+def _read_regressor(step: Any) -> LinearModel:
+    name = type(step).__name__
+    if not isinstance(step, BaseEstimator) or not is_regressor(step):
+        raise InputError(f"model is a {name}, which is not a regressor. Pass a linear regressor.")
+    _require_fitted(step)
+    if not _is_stock(step, "predict", _LINEAR) or not hasattr(step, "coef_"):
+        raise InputError(f"model is a {name}, which is not known to be linear. {_BY_HAND}")
+    if isinstance(step, GammaRegressor | PoissonRegressor) or (
+        isinstance(step, TweedieRegressor)
+        and (step.link == "log" or (step.link == "auto" and step.power > 0))
+    ):
+        raise InputError(
+            f"This {name} has a log link, so its predictions are not linear. Pass "
+            "(model.coef_, model.intercept_), and take the exponential of the bounds."
+        )
+    return LinearModel(step.coef_, step.intercept_)
 
 
 def _blank_row(step: Any) -> Any:

@@ -1,6 +1,6 @@
 """A model's scores in the units of X, with what rounding may do to them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, final
 
@@ -50,6 +50,23 @@ class Scores:
             *(coef, intercept, np.abs(coef), np.abs(intercept), 0, precision),
             *(features_of(model), model.classes, rows),
         )
+
+    def outputs(self) -> list["Scores"]:
+        """Return each row of weights by itself, as a regressor's outputs are."""
+        if self.weight_rows == 1:
+            return [self]
+        arrays = {name: getattr(self, name) for name in _ARRAYS}
+        return [
+            replace(self, weight_rows=1, classes=None, **_after_zeros(arrays, row))
+            for row in range(self.weight_rows)
+        ]
+
+
+_ARRAYS = ("coef", "intercept", "coef_size", "intercept_size")
+
+
+def _after_zeros(arrays: dict[str, Floats], row: int) -> dict[str, Any]:
+    return {name: np.stack([np.zeros_like(rows[row]), rows[row]]) for name, rows in arrays.items()}
 
 
 def coarsest(*precisions: np.dtype[Any]) -> np.dtype[Any]:

@@ -1,0 +1,83 @@
+"""How far an adversary can push a regressor's output."""
+
+from dataclasses import dataclass
+from typing import Any, final
+
+import numpy as np
+
+from rerm.certify.certifier import read_model, table_for
+from rerm.certify.scores import Contest
+from rerm.clock import Clock
+from rerm.numerics.arrays import Floats, Mask
+from rerm.numerics.rounding import add_down
+from rerm.oracles.answers import Query, Regions
+from rerm.oracles.oracle import route_of
+from rerm.oracles.sets.base import Threat
+from rerm.oracles.table import read_table
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class PredictionBounds:
+    """What `prediction_bounds` found.
+
+    Attributes
+    ----------
+    lower, upper : ndarray of shape (n_rows,), or (n_rows, n_outputs) for several outputs
+        Every prediction on U(x) lies between them, the model's own rounding included. They are
+        infinite where there is no bound, or where none could be proven.
+    checked : boolean ndarray of shape (n_rows,)
+        The bounds rest on nobody's word.
+    """
+
+    lower: Floats
+    upper: Floats
+    checked: Mask
+
+
+def prediction_bounds(
+    model: Any,
+    X: Any,
+    threat: Threat,
+    *,
+    solver: str | None = None,
+    time_limit: float | None = None,
+    progress: bool | None = None,
+) -> PredictionBounds:
+    """Bound a linear regressor's output over U(x), for each row x.
+
+    Parameters
+    ----------
+    model : LinearModel, tuple (coef, intercept), or fitted scikit-learn linear regressor
+        It may be the last step of a pipeline of affine steps. Its link must be the identity.
+    X : array, DataFrame or sparse matrix of shape (n_rows, n_features)
+    threat : set, or function (z, x) -> CVXPY constraints
+        It acts on X as passed, before any scaler.
+    solver : {"clarabel", "ecos", "scs", "highs"}, optional
+        Naming one forces a solver route, even where there is a closed form.
+    time_limit : float, optional
+        Seconds. Rows that are not reached by then have infinite bounds.
+    progress : bool, optional
+        Whether to show a bar on standard error. By default, long jobs do on a terminal.
+    """
+    table = read_table(X)
+    scores = read_model(model, table, regressor=True)
+    table, outputs = table_for(scores, table), scores.outputs()
+    lower, upper = np.empty((2, len(table), len(outputs)))
+    checked = np.ones(len(table), dtype=bool)
+    with Clock(time_limit, progress, "Bounding", 2 * lower.size) as clock:
+        regions = route_of(threat, table.features, solver).around(table)
+        for column, output in enumerate(outputs):
+            lower[:, column], below = _least(regions, Contest(output, 1, 0), clock)
+            negated, above = _least(regions, Contest(output, 0, 1), clock)
+            upper[:, column] = 0.0 - negated
+            checked &= below & above
+    if len(outputs) == 1:
+        return PredictionBounds(lower[:, 0], upper[:, 0], checked)
+    return PredictionBounds(lower, upper, checked)
+
+
+def _least(regions: Regions, contest: Contest, clock: Clock) -> tuple[Floats, Mask]:
+    answer = regions.minimize(Query(contest.c, blur=contest.blur, clock=clock))
+    _, error = contest.errors(answer.slack)
+    return add_down(add_down(answer.lower, contest.offset), -error), answer.checked

@@ -1,0 +1,86 @@
+"""Choosing models by how they do under attack."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, final
+
+import numpy as np
+from sklearn.base import BaseEstimator, is_regressor
+from sklearn.utils.metadata_routing import MetadataRequest
+
+from rerm.certify.certifier import certify_model
+from rerm.certify.ranges import prediction_bounds
+from rerm.errors import InputError
+from rerm.numerics.arrays import Floats
+from rerm.oracles.sets.base import PerturbationSet, Threat, as_set
+from rerm.oracles.table import read_numbers
+
+
+def robust_scorer(threat: Threat) -> Callable[..., float]:
+    """Return a scikit-learn scorer of the worst case, for `scoring=`. Higher is better.
+
+    A classifier scores its certified accuracy, in which unknown rows count as wrong. A regressor
+    scores minus its mean squared error at the worse end of each prediction's range.
+
+    Parameters
+    ----------
+    threat : set, or function (z, x) -> CVXPY constraints
+
+    Returns
+    -------
+    callable (estimator, X, y, sample_weight=None) -> float
+        It pickles if the threat does.
+    """
+    return _RobustScorer(as_set(threat))
+
+
+@final
+@dataclass(frozen=True, repr=False)
+class _RobustScorer:
+    threat: PerturbationSet
+
+    def __repr__(self) -> str:
+        return f"robust_scorer({self.threat!r})"
+
+    def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+        if isinstance(estimator, BaseEstimator) and is_regressor(estimator):
+            return -_mean(self._squared_errors(estimator, X, y), sample_weight)
+        certificate = certify_model(estimator, X, y, self.threat, tight=False, progress=False)
+        return _mean(certificate.robust.astype(float), sample_weight)
+
+    def get_metadata_routing(self) -> Any:
+        """Ask for `sample_weight`, where scikit-learn's metadata routing is on."""
+        request = MetadataRequest(owner=repr(self))
+        request.score.add_request(param="sample_weight", alias=True)
+        return request
+
+    def _accept_sample_weight(self) -> bool:
+        # Searches with several metrics ask each of them this, without looking whether they can.
+        return True
+
+    def _squared_errors(self, estimator: Any, X: Any, y: Any) -> Floats:
+        bounds = prediction_bounds(estimator, X, self.threat, progress=False)
+        lower, upper = (side.reshape(len(side), -1) for side in (bounds.lower, bounds.upper))
+        targets, _ = read_numbers("y", y)
+        if targets.shape not in (lower.shape, bounds.lower.shape) or not np.isfinite(targets).all():
+            raise InputError(
+                f"y must be finite numbers of shape {bounds.lower.shape}, like the predictions, "
+                f"but has shape {targets.shape} or holds NaN or inf."
+            )
+        targets = targets.reshape(lower.shape)
+        with np.errstate(over="ignore"):
+            return np.asarray((np.maximum(targets - lower, upper - targets) ** 2).mean(axis=1))
+
+
+def _mean(values: Floats, sample_weight: Any) -> float:
+    if sample_weight is None:
+        return float(values.mean())
+    weights, _ = read_numbers("sample_weight", sample_weight)
+    usable = (np.isfinite(weights) & (weights >= 0)).all() and weights.any()
+    if weights.shape != values.shape or not usable:
+        raise InputError(
+            f"sample_weight must be {len(values)} finite numbers, one per row, "
+            "with none negative and not all zero."
+        )
+    # A row with no weight must not count, even if its error is infinite.
+    return float(np.average(values[weights > 0], weights=weights[weights > 0]))
