@@ -8,7 +8,7 @@ from importlib.metadata import version
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks import certifying, noise, separating
+from benchmarks import certifying, noise, separating, training
 from benchmarks.harness import measure
 
 _PACKAGES = "numpy scipy cvxpy clarabel ecos scs highspy scikit-learn numba rsome"
@@ -18,7 +18,7 @@ def main(words: list[str]) -> int:
     print("| job | rerm | fastest baseline | its time | ratio | goal | same answer |")
     print("|---|--:|---|--:|--:|--:|---|")
     disagreements = 0
-    for job in itertools.chain(certifying.jobs(), separating.jobs(), noise.jobs()):
+    for job in itertools.chain(certifying.jobs(), separating.jobs(), training.jobs(), noise.jobs()):
         if all(word in job.name for word in words):
             with threadpool_limits(1):
                 result = measure(job)

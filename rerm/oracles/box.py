@@ -53,12 +53,14 @@ class _Walls:
     def step(self, X: Floats, upward: Mask) -> Floats:
         """Return how far each feature may move its way, edges aside; one row if x is no matter."""
         step = np.where(upward, self.steps[1], self.steps[0])[None]
-        if self.varying:
-            step = np.repeat(step, len(X), axis=0)
         for limit in self.varying:
             if (chosen := upward[limit.features] == limit.upward).any():
-                room, features = self.room_under(limit, X), limit.features[chosen]
-                step[:, features] = np.minimum(step[:, features], room[:, chosen])
+                room = self.room_under(limit, X)
+                if not np.array_equal(limit.features, np.arange(len(upward))):
+                    room, given = np.full(X.shape, np.inf), room
+                    room[:, limit.features] = given
+                    chosen = upward == limit.upward
+                step = np.minimum(step, np.where(chosen, room, np.inf))
         return np.asarray(step)
 
     def room(self, X: Floats, upward: Mask) -> Floats:

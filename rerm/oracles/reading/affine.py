@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import cached_property
 from typing import final
 
 import numpy as np
@@ -126,17 +127,27 @@ class Form:
 
     def at(self, X: Floats) -> tuple[Floats, Floats]:
         """Evaluate a form with no δ in it. Return values and their errors, each (rows, entries)."""
-        value, size = self.constant[None], np.zeros((1, len(self)))
-        parts = [(matrix, function(X)) for matrix, function in self.terms]
-        if self.matrix.nnz:
-            parts.append((self.matrix[:, : self.features], X))
-        for matrix, inputs in parts:
-            value, size = value + inputs @ matrix.T, size + np.abs(inputs) @ abs(matrix).T
-        if not parts:
-            return value, self.error[None]
-        longest = sum(int(np.diff(matrix.indptr).max()) for matrix, _ in parts)
-        error = self.error + gamma(longest + SPARE) * (size + np.abs(self.constant))
-        return value, np.where(np.isfinite(value), error, 0.0)
+        if not self._products:
+            return self.constant[None], self.error[None]
+        value, size = self.constant, np.abs(self.constant)
+        for product in self._products:
+            term, term_size = product(X)
+            value, size = value + term, size + term_size
+        error = self.error + self._rounding * size
+        return value, error if np.isfinite(size).all() else np.where(np.isfinite(value), error, 0.0)
+
+    @cached_property
+    def _parts(self) -> list[Term]:
+        on_x = [(self.matrix[:, : self.features], lambda X: X)] if self.matrix.nnz else []
+        return [*self.terms, *on_x]
+
+    @cached_property
+    def _products(self) -> list[Callable[[Floats], tuple[Floats, Floats]]]:
+        return [_product(matrix, function) for matrix, function in self._parts]
+
+    @cached_property
+    def _rounding(self) -> float:
+        return gamma(sum(int(np.diff(matrix.indptr).max()) for matrix, _ in self._parts) + SPARE)
 
     def _through(
         self,
@@ -147,3 +158,20 @@ class Form:
     ) -> "Form":
         terms = tuple((change(matrix), function) for matrix, function in self.terms)
         return Form(shape, change(self.matrix), constant, error, terms)
+
+
+def _product(
+    matrix: Sparse, function: Callable[[Floats], Floats]
+) -> Callable[[Floats], tuple[Floats, Floats]]:
+    """Return a function for `function(X) @ matrix.T`, and for the sizes of that sum's terms."""
+    transposed, sizes = matrix.T, abs(matrix).T
+    is_selection = (np.diff(matrix.indptr) == 1).all()
+
+    def multiply(X: Floats) -> tuple[Floats, Floats]:
+        inputs = function(X)
+        if not is_selection:
+            return inputs @ transposed, np.abs(inputs) @ sizes
+        values = np.take(inputs, matrix.indices, axis=1) * matrix.data  # several times faster
+        return values, np.abs(values)
+
+    return multiply

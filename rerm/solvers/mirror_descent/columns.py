@@ -3,7 +3,7 @@
 import numpy as np
 
 from rerm.numerics.arrays import Floats
-from rerm.solvers.mirror_descent.compiler import compiled
+from rerm.solvers.compiler import compiled
 
 
 @compiled

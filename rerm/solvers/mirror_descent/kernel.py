@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from rerm.numerics.arrays import Floats, Indices
-from rerm.solvers.mirror_descent.compiler import compiled
+from rerm.solvers.compiler import compiled
 from rerm.solvers.mirror_descent.geometry import Geometry
 from rerm.solvers.mirror_descent.maps import mirror_step
 from rerm.solvers.mirror_descent.projection import vector_norm

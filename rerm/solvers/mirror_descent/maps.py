@@ -3,7 +3,7 @@
 import math
 
 from rerm.numerics.arrays import Floats
-from rerm.solvers.mirror_descent.compiler import compiled
+from rerm.solvers.compiler import compiled
 from rerm.solvers.mirror_descent.geometry import ENTROPY, POWER, Geometry
 from rerm.solvers.mirror_descent.projection import project_on_ball, vector_norm
 

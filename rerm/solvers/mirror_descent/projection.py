@@ -3,7 +3,7 @@
 import math
 
 from rerm.numerics.arrays import Floats
-from rerm.solvers.mirror_descent.compiler import compiled
+from rerm.solvers.compiler import compiled
 
 _TOLERANCE = 1e-9
 _MAX_NEWTON_STEPS = 100

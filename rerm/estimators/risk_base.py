@@ -1,0 +1,100 @@
+"""What `RobustClassifier` and `RobustRegressor` share."""
+
+import math
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.exceptions import ConvergenceWarning
+
+from rerm.clock import Clock
+from rerm.errors import InputError
+from rerm.estimators.base import LinearEstimator
+from rerm.numerics.arrays import Floats
+from rerm.numerics.options import require_choice, require_count, require_number, require_positive
+from rerm.numerics.randomness import Seed, make_generator
+from rerm.oracles.answers import Route
+from rerm.oracles.features import Features
+from rerm.oracles.oracle import route_of
+from rerm.oracles.sets.base import Threat
+from rerm.oracles.sets.standard import Ball
+from rerm.oracles.table import Table, read_numbers, read_table
+from rerm.solvers.risk.driver import METHODS, Fit, Limits, minimise_risk
+from rerm.solvers.risk.objective import Objective
+from rerm.solvers.risk.posing import Penalty
+
+
+class RiskMinimiser(LinearEstimator):
+    threat: Threat | None
+    alpha: float
+    standardize: bool
+    fit_intercept: bool
+    max_norm: float | None
+    method: str
+    tol: float
+    max_iter: int
+    random_state: Seed
+    solver: str | None
+    time_limit: float | None
+    progress: bool | None
+
+    def _penalty(self) -> Penalty:
+        alpha = require_number("alpha", self.alpha)
+        if alpha == 0 and self.max_norm is None:
+            raise InputError(
+                "With alpha=0 and no max_norm there may be no minimum, and no gap can be proven. "
+                "Give alpha a positive value, or set max_norm."
+            )
+        max_norm = (
+            math.inf if self.max_norm is None else require_positive("max_norm", self.max_norm)
+        )
+        return Penalty(alpha, max_norm, bool(self.standardize), bool(self.fit_intercept))
+
+    def _limits(self) -> Limits:
+        require_choice("method", self.method, METHODS)
+        clock = Clock(self.time_limit, self.progress, "Training")
+        return Limits(
+            require_positive("tol", self.tol), require_count("max_iter", self.max_iter), clock
+        )
+
+    def _read(
+        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, *, y_numeric: bool = False
+    ) -> tuple[Table, NDArray[Any], Floats]:
+        vars(self).pop("coef_", None)  # a failed fit must not leave the last one's model behind
+        rows, targets = self._validate_training_data(X, y, y_numeric=y_numeric)
+        table = read_table(rows)
+        if hasattr(X, "columns"):
+            table = replace(table, features=Features(table.features.count, tuple(X.columns)))
+        return table, targets, _read_weights(sample_weight, len(table))
+
+    def _route(self, table: Table) -> Route:
+        threat = Ball(0, math.inf) if self.threat is None else self.threat
+        return route_of(threat, table.features, self.solver)
+
+    def _minimise(self, objective: Objective, route: Route, limits: Limits) -> Fit:
+        with limits.clock:
+            random = make_generator(self.random_state)
+            fit = minimise_risk(objective, route.name, self.method, limits, random)
+        self.objective_, self.gap_, self.n_iter_ = fit.objective, fit.gap, fit.rounds
+        return fit
+
+    @staticmethod
+    def _warn_if_short(fit: Fit) -> None:
+        if fit.shortfall:
+            warnings.warn(fit.shortfall, ConvergenceWarning, stacklevel=3)
+
+
+def _read_weights(given: ArrayLike | None, rows: int) -> Floats:
+    weights, _ = read_numbers("sample_weight", 1.0 if given is None else given)
+    if weights.shape not in ((), (rows,)):
+        raise InputError(f"sample_weight must have shape ({rows},), not {weights.shape}.")
+    weights = np.full(rows, weights)
+    for row in np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))[:1]:
+        raise InputError(
+            f"sample_weight is {weights[row]} in row {row}. Weights must be finite and at least 0."
+        )
+    if not weights.any():
+        raise InputError("Every sample_weight is zero. Give at least one row a positive weight.")
+    return weights

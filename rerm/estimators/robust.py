@@ -1,0 +1,185 @@
+"""The scikit-learn face of robust empirical risk minimisation."""
+
+from collections.abc import Mapping
+from typing import Any, Self, final
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import special
+from sklearn.base import RegressorMixin
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.metaestimators import available_if
+
+from rerm.errors import InputError
+from rerm.estimators.base import LinearClassifier, as_input_errors, encode_labels
+from rerm.estimators.risk_base import RiskMinimiser
+from rerm.numerics.arrays import Floats, Sparse
+from rerm.numerics.options import require_choice
+from rerm.numerics.randomness import Seed
+from rerm.oracles.sets.base import Threat
+from rerm.oracles.table import read_numbers
+from rerm.solvers.risk.losses import LOSSES
+from rerm.solvers.risk.posing import pose_classification, pose_regression
+
+
+@final
+class RobustClassifier(LinearClassifier, RiskMinimiser):
+    """Minimises the mean loss of the worst-case margin + alpha/2 ‖w‖².
+
+    Parameters
+    ----------
+    threat : set, function (z, x) -> CVXPY constraints, or None
+        It acts on X as passed to `fit`. None is ordinary empirical risk minimisation.
+    loss : {"hinge", "squared_hinge", "logistic"}
+        With several classes the hinges act on the least margin against a rival, and the logistic
+        loss is log(1 + Σ exp(−margin)), an upper bound on the worst-case softmax loss.
+    alpha : float
+        The strength of the penalty. The intercept is not penalised.
+    standardize : bool
+        Penalise the weights of standardised features. The threat, `coef_` and `intercept_` stay
+        in the units of X.
+    fit_intercept : bool
+    max_norm : float, optional
+        Keep the penalised weights within this ℓ2 norm. It or a positive `alpha` is required.
+    class_weight : dict or "balanced", optional
+    method : {"auto", "cutting_plane", "projected_gradient"}
+    tol : float
+        Stop at `gap_ <= tol * objective_`.
+    max_iter : int
+        The most rounds; each evaluates the objective once.
+    random_state : int, Generator, RandomState or None
+        Orders the rows for coordinate ascent.
+    solver, time_limit, progress
+        As in `certify_model`.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (1, n_features), or (n_classes, n_features) for more than two classes
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+    classes_ : ndarray of shape (n_classes,)
+    objective_ : float
+        The objective of this model, from the oracle's lower bounds on the margins.
+    gap_ : float
+        A proven bound on how far `objective_` is above the minimum.
+    n_iter_ : int
+    """
+
+    def __init__(
+        self,
+        threat: Threat | None = None,
+        *,
+        loss: str = "hinge",
+        alpha: float = 0.01,
+        standardize: bool = False,
+        fit_intercept: bool = True,
+        max_norm: float | None = None,
+        class_weight: Mapping[Any, float] | str | None = None,
+        method: str = "auto",
+        tol: float = 1e-3,
+        max_iter: int = 10_000,
+        random_state: Seed = 0,
+        solver: str | None = None,
+        time_limit: float | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        self.threat, self.loss, self.class_weight = threat, loss, class_weight
+        self.alpha, self.max_norm = alpha, max_norm
+        self.standardize, self.fit_intercept = standardize, fit_intercept
+        self.method, self.tol, self.max_iter = method, tol, max_iter
+        self.random_state, self.solver = random_state, solver
+        self.time_limit, self.progress = time_limit, progress
+
+    def fit(
+        self, X: ArrayLike | Sparse, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Train on X of shape (n_rows, n_features). A row with weight 0 is left out."""
+        loss = LOSSES[require_choice("loss", self.loss, LOSSES)]
+        penalty, limits = self._penalty(), self._limits()
+        table, labels, weights = self._read(X, y, sample_weight)
+        classes, _ = encode_labels(labels[weights > 0])
+        class_weights = self._class_weights(classes, labels[weights > 0], weights[weights > 0])
+        route, positions = self._route(table), np.searchsorted(classes, labels)
+        objective = pose_classification(
+            table, positions, weights, class_weights, route, loss, penalty
+        )
+        fit = self._minimise(objective, route, limits)
+        self.classes_, self.coef_, self.intercept_ = classes, fit.coef, fit.intercept
+        self._warn_if_short(fit)
+        return self
+
+    @available_if(lambda self: self.loss == "logistic")  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: ArrayLike | Sparse) -> Floats:
+        """Return the softmax of the scores at X, of shape (n_rows, n_classes)."""
+        scores = self._scores(X)
+        if scores.shape[1] == 1:
+            scores = np.column_stack([np.zeros(len(scores)), scores])
+        return np.asarray(special.softmax(scores, axis=1))
+
+    def _class_weights(
+        self, classes: NDArray[Any], labels: NDArray[Any], weights: Floats
+    ) -> Floats:
+        given = self.class_weight
+        if isinstance(given, str):
+            require_choice("class_weight", given, ["balanced"])
+        with as_input_errors():
+            found = compute_class_weight(given, classes=classes, y=labels, sample_weight=weights)
+        if not (np.isfinite(found) & (found > 0)).all():
+            raise InputError(
+                f"class_weight must be positive and finite for every class, not {given!r}. "
+                "To leave a class out, drop its rows."
+            )
+        return np.asarray(found)
+
+
+@final
+class RobustRegressor(RegressorMixin, RiskMinimiser):  # type: ignore[misc]
+    """Minimises the mean squared error at the worse end of the prediction's range + alpha/2 ‖w‖².
+
+    The parameters, `objective_`, `gap_` and `n_iter_` are those of `RobustClassifier`.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,)
+    intercept_ : float
+    """
+
+    def __init__(
+        self,
+        threat: Threat | None = None,
+        *,
+        alpha: float = 0.01,
+        standardize: bool = False,
+        fit_intercept: bool = True,
+        max_norm: float | None = None,
+        method: str = "auto",
+        tol: float = 1e-3,
+        max_iter: int = 10_000,
+        random_state: Seed = 0,
+        solver: str | None = None,
+        time_limit: float | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        self.threat, self.alpha, self.max_norm = threat, alpha, max_norm
+        self.standardize, self.fit_intercept = standardize, fit_intercept
+        self.method, self.tol, self.max_iter = method, tol, max_iter
+        self.random_state, self.solver = random_state, solver
+        self.time_limit, self.progress = time_limit, progress
+
+    def fit(
+        self, X: ArrayLike | Sparse, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Train on X of shape (n_rows, n_features). A row with weight 0 is left out."""
+        penalty, limits = self._penalty(), self._limits()
+        table, targets, weights = self._read(X, y, sample_weight, y_numeric=True)
+        route = self._route(table)
+        objective, level = pose_regression(
+            table, read_numbers("y", targets)[0], weights, route, penalty
+        )
+        fit = self._minimise(objective, route, limits)
+        self.coef_, self.intercept_ = fit.coef[0], float(fit.intercept[0] + level)
+        self._warn_if_short(fit)
+        return self
+
+    def predict(self, X: ArrayLike | Sparse) -> Floats:
+        """Return the predictions at X, of shape (n_rows,)."""
+        return self._scores(X)

@@ -1,0 +1,1 @@
+"""Robust empirical risk minimisation, for classes that overlap and for regression."""

@@ -1,0 +1,146 @@
+"""Three ways to find the worst points of one class's rows, all with one interface."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import final
+
+import numpy as np
+
+from rerm.clock import Clock
+from rerm.numerics.arrays import Floats, Indices
+from rerm.oracles.answers import Query, Regions
+from rerm.proofs.conic import Interval
+
+_IDLE_PLAYS = 5  # of the real adversary, before a remembered point that is never worst is dropped
+
+
+@final
+@dataclass(frozen=True)
+class Play:
+    """The minima of ⟨c, z⟩ for several directions c, as arrays of shape (rows, directions).
+
+    `upper` is attained by allowed points, and `sums(weights)` adds those up for each direction.
+    """
+
+    lower: Floats
+    upper: Floats
+    sums: Callable[[Floats], Floats]
+
+
+class Adversary(ABC):
+    @abstractmethod
+    def play(self, directions: Floats, thresholds: Floats, flat_above: bool) -> Play:
+        """Minimise along each row of `directions`. The other arguments are as in `Query`."""
+
+
+@final
+class Corners(Adversary):
+    """For boxes: the worst point is a corner, so all minima are two matrix products."""
+
+    def __init__(self, corners: Interval) -> None:
+        self.corners = corners
+
+    def play(self, directions: Floats, thresholds: Floats, flat_above: bool) -> Play:
+        low, high = self.corners.lower, self.corners.upper
+        least = low @ np.maximum(directions, 0).T + high @ np.minimum(directions, 0).T
+        return Play(
+            least,
+            least,
+            lambda weights: np.where(directions >= 0, weights.T @ low, weights.T @ high),
+        )
+
+
+@final
+class Memory(Adversary):
+    """Plays only points that the oracle has played before: a cheap stand-in for a dear oracle.
+
+    Its minima are too high, so they give valid cuts but not the objective.
+    """
+
+    def __init__(self, regions: Regions, directions: int) -> None:
+        self._table = regions.table
+        self._shelves = [_Shelf(self._table.features.count) for _ in range(directions)]
+
+    def remember(self, direction: int, rows: Indices, points: Floats) -> None:
+        self._shelves[direction].add(rows, points)
+
+    def play(self, directions: Floats, thresholds: Floats, flat_above: bool) -> Play:
+        X = self._table.values
+        least = np.asarray(X @ directions.T)
+        chosen = [
+            shelf.improve(c, values)
+            for shelf, c, values in zip(self._shelves, directions, least.T, strict=True)
+        ]
+
+        def sums(weights: Floats) -> Floats:
+            weights, totals = weights.copy(), np.zeros(directions.shape)
+            for shelf, at, shares, total in zip(
+                self._shelves, chosen, weights.T, totals, strict=True
+            ):
+                total += shelf.use(at, shares[shelf.rows[at]])
+                shares[shelf.rows[at]] = 0.0
+            return np.asarray(totals + weights.T @ X)
+
+        return Play(least, least, sums)
+
+
+@final
+class _Shelf:
+    """The points remembered against one rival."""
+
+    def __init__(self, features: int) -> None:
+        self.rows: Indices = np.empty(0, dtype=np.intp)
+        self._points, self._idle = np.empty((0, features)), np.empty(0, dtype=int)
+
+    def add(self, rows: Indices, points: Floats) -> None:
+        kept = self._idle < _IDLE_PLAYS
+        self.rows, self._points = (
+            np.append(self.rows[kept], rows),
+            np.vstack([self._points[kept], points]),
+        )
+        self._idle = np.append(self._idle[kept] + 1, np.zeros(len(rows), dtype=int))
+
+    def improve(self, c: Floats, least: Floats) -> Indices:
+        """Lower `least` in place, and return one point for each row that attains it."""
+        values = self._points @ c
+        np.minimum.at(least, self.rows, values)
+        best = np.full(len(least), -1)
+        attaining = np.flatnonzero(values == least[self.rows])
+        best[self.rows[attaining]] = attaining
+        return best[best >= 0]
+
+    def use(self, at: Indices, weights: Floats) -> Floats:
+        at, weights = at[weights > 0], weights[weights > 0]
+        self._idle[at] = 0
+        return np.asarray(weights @ self._points[at])
+
+
+@final
+class OracleAdversary(Adversary):
+    """Asks the set's own oracle, so its lower bounds are proven."""
+
+    def __init__(self, regions: Regions, clock: Clock, memory: Memory | None = None) -> None:
+        self._regions, self._clock, self._memory = regions, clock, memory
+
+    def play(self, directions: Floats, thresholds: Floats, flat_above: bool) -> Play:
+        answers = [
+            self._regions.minimize(
+                Query(c, float(threshold), clock=self._clock, flat_above=flat_above)
+            )
+            for c, threshold in zip(directions, thresholds, strict=True)
+        ]
+
+        def total(direction: int, weights: Floats) -> Floats:
+            if self._memory is None:
+                return self._regions.weighted_sum(answers[direction], weights)
+            rows = np.flatnonzero(weights)
+            points = answers[direction].points(rows)
+            self._memory.remember(direction, rows, points)
+            return np.asarray(weights[rows] @ points)
+
+        return Play(
+            np.column_stack([answer.lower for answer in answers]),
+            np.column_stack([answer.upper for answer in answers]),
+            lambda weights: np.array([total(*pair) for pair in enumerate(weights.T)]),
+        )

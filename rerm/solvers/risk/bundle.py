@@ -1,0 +1,103 @@
+"""The cuts so far. Their maximum lies below the risk, so minimising it proves a lower bound."""
+
+import math
+from typing import final
+
+import numpy as np
+
+from rerm.numerics.arrays import Floats
+from rerm.numerics.norms import norm
+from rerm.numerics.rounding import SPARE, gamma
+from rerm.numerics.simplex import minimise_on_simplex
+from rerm.solvers.risk.objective import Evaluation, Minorant, Objective
+
+_IDLE_SOLVES = 50  # that a cut may stay slack before it is dropped
+_NORM_SEARCHES = 12
+
+
+@final
+class Bundle:
+    """All that a fit knows: its cuts, the bound that they prove, and the best model."""
+
+    def __init__(self, objective: Objective, first: Evaluation) -> None:
+        self._objective, self.best, self.bound = objective, first, 0.0
+        # No loss is negative, which is the first cut.
+        self._slopes: Floats = np.zeros((1, *first.theta.shape))
+        self._heights, self._weights, self._idle = np.zeros(1), np.ones(1), np.zeros(1, dtype=int)
+        self._curvature = objective.alpha
+        self._roundings = sum(len(block.shares) for block in objective.blocks) + SPARE
+        self.add(first.cut)
+
+    @property
+    def gap(self) -> float:
+        return max(self.best.objective - self.bound, 0.0)
+
+    def offer(self, found: Evaluation) -> bool:
+        """Take in an evaluation by the real adversary. Say whether it is the best so far."""
+        self.add(found.cut)
+        better = found.objective < self.best.objective
+        self.best = found if better else self.best
+        return better
+
+    def add(self, cut: Minorant) -> None:
+        if np.isfinite(cut.height) and np.isfinite(cut.slope).all():
+            kept = self._idle < _IDLE_SOLVES
+            self._slopes = np.concatenate([self._slopes[kept], cut.slope[None]])
+            self._heights = np.append(self._heights[kept], cut.height)
+            self._weights, self._idle = (
+                np.append(self._weights[kept], 0.0),
+                np.append(self._idle[kept], 0),
+            )
+
+    def minimise(self, near: Floats) -> Floats:
+        """Raise `bound`, and return the θ that minimises the cuts plus the penalty."""
+        objective, value = self._objective, self.best.objective
+        if not 0 < value < math.inf:
+            return near
+        limit = objective.intercept_limit(value)
+        # `max_norm` acts as extra curvature, as much as brings the weights to its edge.
+        least = max(objective.alpha, 1e-3 * max(self.gap, 1e-12 * value) / objective.max_norm**2)
+        low, high = least, math.inf
+        curvature = (
+            max(self._curvature, least) if self._curvature else value / objective.max_norm**2
+        )
+        for _ in range(_NORM_SEARCHES):
+            theta = self._solve(curvature, value / limit**2, near[:, -1])
+            ratio = float(norm(theta[:, :-1].ravel())) / objective.max_norm
+            if abs(ratio - 1) < 0.1 * self.gap / value or (ratio < 1 and curvature <= least):
+                break
+            low, high = (curvature, high) if ratio > 1 else (low, curvature)
+            guess = max(curvature * ratio**2, least)
+            curvature = (
+                guess if low < guess < high or guess == least == low else math.sqrt(low * high)
+            )
+        self._curvature = curvature
+        self._idle = np.where(self._weights > 0, 0, self._idle + 1)
+        self.bound = max(self.bound, self._proven_bound(limit))
+        return objective.project(theta)
+
+    def _solve(self, curvature: float, stiffness: float, anchor: Floats) -> Floats:
+        """Solve the master's dual. A weak spring ties the intercepts to `anchor`, which is free."""
+        roots = np.sqrt(np.append(np.full(self._slopes.shape[2] - 1, curvature), stiffness))
+        points = (self._slopes / roots).reshape(len(self._slopes), -1)
+        gains = self._heights + self._slopes[:, :, -1] @ anchor
+        self._weights, mixture = minimise_on_simplex(points, gains, self._weights)
+        theta = -mixture.reshape(self._slopes.shape[1:]) / roots
+        theta[:, -1] += anchor
+        return np.asarray(theta)
+
+    def _proven_bound(self, limit: float) -> float:
+        """Minimise the weighted mean of the cuts plus the penalty. Any weights give a bound."""
+        objective, weights = self._objective, self._weights
+        rounding = gamma(self._roundings + len(weights))
+        used = np.flatnonzero(weights)
+        slopes, weights, heights = self._slopes[used], weights[used], self._heights[used]
+        slope = np.abs(np.tensordot(weights, slopes, 1)) + rounding * np.tensordot(
+            weights, np.abs(slopes), 1
+        )
+        pull = float(norm(slope[:, :-1].ravel()))
+        length = min(pull / objective.alpha if objective.alpha else math.inf, objective.max_norm)
+        lowest = objective.alpha / 2 * length * length - pull * length - slope[:, -1].sum() * limit
+        return float(
+            weights @ heights - rounding * (weights @ np.abs(heights)) + lowest * (1 + rounding)
+        )

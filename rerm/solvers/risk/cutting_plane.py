@@ -1,0 +1,71 @@
+"""Cutting planes on the risk: one averaged cut a round, from the oracle alone."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from rerm.numerics.arrays import Floats
+from rerm.solvers.risk.adversaries import Adversary
+from rerm.solvers.risk.bundle import Bundle
+from rerm.solvers.risk.objective import Objective
+
+_REHEARSALS = 300  # the most rounds against remembered points for each against the oracle
+
+
+def cutting_planes(
+    objective: Objective, bundle: Bundle, adversaries: Sequence[Adversary]
+) -> Iterator[None]:
+    yield from _between(
+        objective, bundle, adversaries, lambda: bundle.minimise(bundle.best.theta), 0.1
+    )
+
+
+def rehearsed_cutting_planes(
+    objective: Objective,
+    bundle: Bundle,
+    adversaries: Sequence[Adversary],
+    memories: Sequence[Adversary],
+) -> Iterator[None]:
+    """Before each pass of the oracle, get all that its past points have to teach."""
+
+    def rehearse() -> Floats:
+        best, stride = objective.evaluate(bundle.best.theta, memories), _Stride(0.1)
+        for _ in range(_REHEARSALS):
+            target = bundle.minimise(best.theta)
+            if best.objective - bundle.bound <= bundle.gap / 8:
+                break
+            found = objective.evaluate(stride.towards(best.theta, target), memories)
+            bundle.add(found.cut)
+            best = found if stride.adapt(found.objective < best.objective) else best
+        return best.theta
+
+    yield from _between(objective, bundle, adversaries, rehearse, 1.0)
+
+
+def _between(
+    objective: Objective,
+    bundle: Bundle,
+    adversaries: Sequence[Adversary],
+    propose: Callable[[], Floats],
+    share: float,
+) -> Iterator[None]:
+    """Ask between the best model and the proposed one, which by itself would swing wildly."""
+    stride = _Stride(share)
+    while True:
+        theta = stride.towards(bundle.best.theta, propose())
+        stride.adapt(bundle.offer(objective.evaluate(theta, adversaries)))
+        yield
+
+
+class _Stride:
+    """The share of the way to go: more after a success, and less after a failure."""
+
+    def __init__(self, share: float) -> None:
+        self._share, self._least = share, share / 4
+
+    def towards(self, start: Floats, target: Floats) -> Floats:
+        return start + self._share * (target - start)
+
+    def adapt(self, succeeded: bool) -> bool:
+        self._share = (
+            min(self._share * 1.3, 1.0) if succeeded else max(self._share / 1.3, self._least)
+        )
+        return succeeded

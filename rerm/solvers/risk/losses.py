@@ -1,0 +1,93 @@
+"""Convex losses of a row's worst-case margins, one margin for each rival."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import final
+
+import numpy as np
+from scipy import special
+
+from rerm.numerics.arrays import Floats
+
+
+class Loss(ABC):
+    """A loss that falls as margins rise. Arrays have shape (rows, rivals).
+
+    For the slopes β at any margins, loss(m) >= height(β) − ⟨β, m⟩ for all m. Every proof of a gap
+    is a sum of these.
+    """
+
+    kink: float | None = None  # the loss is 0 once every margin is above this
+
+    @abstractmethod
+    def value(self, margins: Floats) -> Floats: ...
+
+    @abstractmethod
+    def slopes(self, margins: Floats) -> Floats: ...
+
+    @abstractmethod
+    def height(self, slopes: Floats) -> Floats: ...
+
+
+@final
+class Hinge(Loss):
+    kink = 1.0
+
+    def value(self, margins: Floats) -> Floats:
+        return np.asarray(np.maximum(1 - margins.min(axis=1), 0.0))
+
+    def slopes(self, margins: Floats) -> Floats:
+        return _on_least(margins, 1.0 * (self.value(margins) > 0))
+
+    def height(self, slopes: Floats) -> Floats:
+        return np.asarray(slopes.sum(axis=1))
+
+
+@final
+@dataclass(frozen=True)
+class Squared(Loss):
+    """The squared hinge for `kink` 1.
+
+    For 0 it is the squared error at the worse end of a prediction's range, the two margins being
+    lowest − target and target − highest.
+    """
+
+    kink: float
+
+    def value(self, margins: Floats) -> Floats:
+        return self._shortfall(margins) ** 2
+
+    def slopes(self, margins: Floats) -> Floats:
+        return _on_least(margins, 2 * self._shortfall(margins))
+
+    def height(self, slopes: Floats) -> Floats:
+        total = slopes.sum(axis=1)
+        return np.asarray(total * (self.kink - total / 4))
+
+    def _shortfall(self, margins: Floats) -> Floats:
+        return np.asarray(np.maximum(self.kink - margins.min(axis=1), 0.0))
+
+
+@final
+class Logistic(Loss):
+    """log(1 + Σ exp(−m_k))."""
+
+    def value(self, margins: Floats) -> Floats:
+        return np.asarray(np.logaddexp.reduce(-margins, axis=1, initial=0.0))
+
+    def slopes(self, margins: Floats) -> Floats:
+        return np.exp(-margins - self.value(margins)[:, None])
+
+    def height(self, slopes: Floats) -> Floats:
+        rest = np.maximum(1 - slopes.sum(axis=1), 0.0)
+        return np.asarray(special.entr(slopes).sum(axis=1) + special.entr(rest))
+
+
+def _on_least(margins: Floats, slopes: Floats) -> Floats:
+    return np.where(
+        np.arange(margins.shape[1]) == margins.argmin(axis=1)[:, None], slopes[:, None], 0.0
+    )
+
+
+LOSSES: dict[str, Loss] = {"hinge": Hinge(), "squared_hinge": Squared(1.0), "logistic": Logistic()}
+SQUARED_ERROR = Squared(0.0)

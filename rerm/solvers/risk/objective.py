@@ -1,0 +1,129 @@
+"""The robust risk with its penalty, and the linear functions that lie below it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import final
+
+import numpy as np
+
+from rerm.numerics.arrays import Floats
+from rerm.numerics.norms import norm
+from rerm.oracles.answers import Regions
+from rerm.solvers.moments import moments
+from rerm.solvers.risk.adversaries import Adversary
+from rerm.solvers.risk.losses import Loss
+
+
+@final
+@dataclass(frozen=True)
+class Block:
+    """Rows whose margins are the same mixes of the model's outputs, plus constants.
+
+    A class against a rival mixes +1 and −1. Two classes share one output, as does a regression.
+    """
+
+    regions: Regions
+    shares: Floats  # (rows,), adding up to 1 over all blocks
+    mixes: Floats  # (rivals, outputs)
+    constants: Floats  # (rows, rivals)
+
+
+@final
+@dataclass(frozen=True)
+class Minorant:
+    """risk(θ) >= height + ⟨slope, θ⟩ for every θ: an averaged cut."""
+
+    height: float
+    slope: Floats
+
+
+@final
+@dataclass(frozen=True)
+class Evaluation:
+    """θ with its objective, by the adversary's lower bounds on the margins, and a cut there."""
+
+    theta: Floats
+    objective: float
+    cut: Minorant
+
+
+@final
+@dataclass(frozen=True)
+class Objective:
+    """The mean loss + alpha/2 ‖W‖², over ‖W‖ <= max_norm, as a function of θ = [W | b].
+
+    θ has a row for each output, and acts on (z − centre) / units, so W is what is penalised. An
+    infinite unit holds a weight at 0.
+    """
+
+    blocks: tuple[Block, ...]
+    loss: Loss
+    alpha: float
+    max_norm: float
+    fit_intercept: bool
+    centre: Floats
+    units: Floats
+
+    def origin(self) -> Floats:
+        return np.zeros((self.blocks[0].mixes.shape[1], len(self.units) + 1))
+
+    def in_raw_units(self, theta: Floats) -> tuple[Floats, Floats]:
+        coef = theta[:, :-1] / self.units
+        return coef, theta[:, -1] - coef @ self.centre
+
+    def project(self, theta: Floats) -> Floats:
+        """Return the nearest θ within `max_norm`, beyond any doubt from rounding."""
+        length, limit = float(norm(theta[:, :-1].ravel())), self.max_norm * (1 - 1e-12)
+        if length <= limit:
+            return theta
+        return np.column_stack([theta[:, :-1] * (limit / length), theta[:, -1]])
+
+    def evaluate(self, theta: Floats, adversaries: Sequence[Adversary]) -> Evaluation:
+        coef, intercept = self.in_raw_units(theta)
+        risk, height, slope = 0.0, 0.0, np.zeros_like(theta)
+        for block, adversary in zip(self.blocks, adversaries, strict=True):
+            offsets = block.mixes @ intercept + block.constants
+            thresholds = (self.loss.kink or 0.0) - offsets.min(axis=0)
+            play = adversary.play(block.mixes @ coef, thresholds, self.loss.kink is not None)
+            with np.errstate(all="ignore"):
+                risk += float(block.shares @ self.loss.value(play.lower + offsets))
+                slopes = np.nan_to_num(self.loss.slopes(play.upper + offsets), posinf=0.0)
+            part = self.cut(block, slopes, play.sums(block.shares[:, None] * slopes))
+            height, slope = height + part.height, slope + part.slope
+        value = risk + self.alpha / 2 * float(norm(theta[:, :-1].ravel())) ** 2
+        return Evaluation(theta, np.inf if np.isnan(value) else value, Minorant(height, slope))
+
+    def cut(self, block: Block, slopes: Floats, sums: Floats) -> Minorant:
+        """Return a block's minorant, from any slopes and the sums of allowed points under them."""
+        weights = block.shares[:, None] * slopes
+        totals = weights.sum(axis=0)[:, None]
+        height = block.shares @ self.loss.height(slopes) - (weights * block.constants).sum()
+        moved = (sums - totals * self.centre) / self.units
+        return Minorant(
+            float(height), -block.mixes.T @ np.hstack([moved, totals * self.fit_intercept])
+        )
+
+    def weight_limit(self, value: float) -> float:
+        """Bound ‖W‖ wherever the objective is at most `value`."""
+        return min(self.max_norm, float(np.sqrt(2 * value / self.alpha)) if self.alpha else np.inf)
+
+    def intercept_limit(self, value: float) -> float:
+        """Bound |b| at some minimiser, given that the minimum is at most `value`.
+
+        By Jensen's inequality a block's mean margin cannot be far below 0. With each mix comes its
+        opposite, so that holds b from both sides; for several outputs, their differences.
+        """
+        limit = 0.0
+        for block, distance in zip(self.blocks, self._distances, strict=True):
+            share = block.shares.sum()
+            shortfall = max(value / share, np.sqrt(value / share))
+            constant = (block.shares @ np.abs(block.constants).max(axis=1)) / share
+            limit = max(limit, shortfall + 1.5 * self.weight_limit(value) * distance + constant)
+        return float(limit)
+
+    @cached_property
+    def _distances(self) -> list[float]:
+        """How far each block's mean row is from the centre."""
+        means = (moments(block.regions.table, block.shares)[0] for block in self.blocks)
+        return [float(norm((mean - self.centre) / self.units)) for mean in means]
