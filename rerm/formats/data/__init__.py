@@ -1,0 +1,1 @@
+"""Data files: CSV and TSV, NPZ and LIBSVM."""

@@ -1,0 +1,67 @@
+"""NPZ archives of rows, labels and feature names."""
+
+from typing import Any, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rerm.errors import FormatError
+from rerm.files import read_npz
+from rerm.formats.data.columns import Columns
+from rerm.formats.data.spelling import quote, tidy
+from rerm.numerics.arrays import Floats
+from rerm.oracles.features import abbreviate
+
+
+@final
+class Archive:
+    """Named arrays, each checked as it is taken."""
+
+    def __init__(self, path: str) -> None:
+        self.path, self._arrays = path, read_npz(path)
+        self._names = Columns(path, len(self._arrays), tuple(self._arrays))
+
+    def find(self, *names: str) -> str | None:
+        """Return the first of these arrays that is there, whatever its letter case."""
+        found = (self._names.named(name) for name in names)
+        return next((self._names.name(j) for j in found if j is not None), None)
+
+    def require(self, role: str, *names: str) -> str:
+        if (name := self.find(*names)) is None:
+            raise FormatError(
+                f"{self.path} has no array {quote(names[0])} for the {role}; it has "
+                f"{abbreviate(list(self._arrays))}. Save it with numpy.savez(path, X=X, y=y), or "
+                "name the labels' array with --label."
+            )
+        return name
+
+    def matrix(self, name: str) -> Floats:
+        """Return rows of numbers. Floats keep their precision, which verdicts allow for."""
+        values = self._arrays[name]
+        if values.dtype.kind not in "biuf" or values.ndim != 2 or not values.size:
+            raise self._fault(name, "numbers of shape (rows, features), with at least one of each")
+        narrow = values.dtype.kind == "f" and values.dtype.itemsize < 8
+        with np.errstate(over="ignore"):
+            return values.astype(values.dtype.newbyteorder("=") if narrow else float, copy=False)
+
+    def cells(self, name: str, length: int) -> list[str]:
+        """Return one value for each of `length` things, spelt as in a text file."""
+        values: NDArray[Any] = self._arrays[name]
+        if values.dtype.kind not in "biufUS" or values.shape not in ((length,), (length, 1)):
+            raise self._fault(name, f"numbers or text of shape ({length},)")
+        return [
+            value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+            for value in values.ravel().tolist()
+        ]
+
+    def columns(self, count: int) -> Columns:
+        name = self.find("feature_names")
+        names = None if name is None else tuple(map(tidy, self.cells(name, count)))
+        return Columns(self.path, count, names)
+
+    def _fault(self, name: str, wanted: str) -> FormatError:
+        values = self._arrays[name]
+        return FormatError(
+            f"{self.path}: {quote(name)} holds {values.dtype} of shape {values.shape}. "
+            f"Save it as {wanted}."
+        )

@@ -1,0 +1,97 @@
+"""LIBSVM files: a label, then `index:value` for each feature that is not zero."""
+
+import math
+import re
+from array import array
+from pathlib import Path
+
+import numpy as np
+from scipy import sparse
+
+from rerm.errors import FormatError
+from rerm.formats.data.dataset import Hints, Origin
+from rerm.formats.data.spelling import quote
+from rerm.formats.data.text import Text
+from rerm.numerics.arrays import Sparse
+
+MOST_FEATURES = 2**25
+
+_ROW = re.compile(r"[^\s:,;]+(\s+(qid|[0-9]+):[^\s:;]*)+")
+
+
+def is_libsvm(text: Text) -> bool:
+    if {".csv", ".tsv"} & set(Path(text.path.lower()).suffixes[-2:]):
+        return False
+    rows = [row for line in text.opening(20) if len((row := _without_comment(line)).split()) > 1]
+    return bool(rows) and 2 * sum(_ROW.fullmatch(row) is not None for row in rows) >= len(rows)
+
+
+def read_libsvm(text: Text, hints: Hints, width: int | None) -> tuple[Sparse, list[str], Origin]:
+    """Return the rows and their labels. `width` is the model's, since zeros are not written."""
+    first = 0 if hints.zero_based else 1
+    indices, values, ends = array("i"), array("d"), array("q", [0])
+    labels, lines = [], []
+    for number, line in enumerate(text.lines(), text.skipped + 1):
+        try:
+            if tokens := _without_comment(line).split():
+                entries = _read_entries(tokens, first, width)
+                indices.extend(entries)
+                values.extend(entries.values())
+                ends.append(len(indices))
+                labels.append(tokens[0])
+                lines.append(number)
+            elif "indices are zero-based" in line and first:  # as scikit-learn says it
+                raise FormatError("it says that indices start at 0. Pass --zero-based.")
+        except FormatError as error:
+            raise FormatError(f"{text.path}, line {number}: {error}") from None
+    shape = (len(labels), width or int(np.max(indices, initial=0)) + 1)
+    rows = sparse.csr_array((np.array(values), np.array(indices), np.array(ends, np.int32)), shape)
+    rows.sort_indices()
+    return rows, labels, Origin(text.path, np.array(lines))
+
+
+def _without_comment(line: str) -> str:
+    return line.partition("#")[0].strip()
+
+
+def _read_entries(tokens: list[str], first: int, width: int | None) -> dict[int, float]:
+    if ":" in tokens[0] or "," in tokens[0]:
+        raise FormatError(f"it starts with {quote(tokens[0])}. Start each row with one label.")
+    entries: dict[int, float] = {}
+    for token in tokens[1:]:
+        if token.startswith("qid:"):
+            continue
+        index, value = _read_pair(token)
+        if not 0 <= index - first < (width or MOST_FEATURES):
+            raise FormatError(_out_of_range(index, first, width))
+        if index - first in entries:
+            raise FormatError(f"index {index} appears twice. Give each feature one value.")
+        entries[index - first] = value
+    return entries
+
+
+def _read_pair(token: str) -> tuple[int, float]:
+    index, _, value = token.partition(":")
+    try:
+        if index.isdigit() and "_" not in value and math.isfinite(number := float(value)):
+            return int(index), number
+    except ValueError:
+        pass
+    raise FormatError(
+        f"{quote(token)} is not an index and a finite number, such as 3:0.5. "
+        "Correct it, and check that the file is not cut short."
+    )
+
+
+def _out_of_range(index: int, first: int, width: int | None) -> str:
+    if index < first:
+        return (
+            "it has index 0, but LIBSVM counts from 1. Pass --zero-based for this file, and for "
+            "every other from the same source."
+        )
+    if width is None:
+        return f"index {index} is past the limit of {MOST_FEATURES:,} features. Renumber them."
+    return (
+        f"it has index {index}, but the model's features are {first} to {width - 1 + first}. "
+        "Pass the features that it was fitted on."
+    )
