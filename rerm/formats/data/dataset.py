@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from rerm.numerics.arrays import Floats, Indices, Sparse
+from rerm.oracles.features import Features
 
 
 @final
@@ -55,8 +56,17 @@ class Dataset:
         return len(self.y)
 
     @property
+    def features(self) -> Features:
+        return Features(self.values.shape[1], self.names)
+
+    @property
     def X(self) -> Any:
         """The rows as the library takes them: in a DataFrame if they have names and are dense."""
         if self.names is None or hasattr(self.values, "tocsr"):
             return self.values
         return pd.DataFrame(self.values, columns=list(self.names), copy=False)
+
+
+def attack_column(feature: Hashable) -> str:
+    """Name an attack's value of a feature, apart from any other column that a file may have."""
+    return f"z_{feature}"

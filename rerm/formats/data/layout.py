@@ -57,8 +57,7 @@ def find_layout(text: Text, hints: Hints) -> Layout:
     delimiter = _given_delimiter(hints.delimiter) or _find_delimiter(text, opening)
     sample = _sample(text, opening, delimiter)
     if not sample:
-        next(records(text, text.lines(), delimiter), None)  # raises if a quote is to blame
-        raise FormatError(f"{text.path} has no rows. Check the export, and any --skip-lines.")
+        raise _no_rows(text, delimiter, "has no rows")
     width = _usual_width(sample)
     titles = _count_titles(sample, width)
     top, rows = sample[titles], [row for row in sample[titles + 1 :] if len(row.cells) == width]
@@ -68,8 +67,7 @@ def find_layout(text: Text, hints: Hints) -> Layout:
     if titles and not has_header:
         raise _stray_line(text, sample[0], top, width)
     if has_header and len(sample) == titles + 1:
-        next((row for row in records(text, text.lines(), delimiter) if row.line > top.line), None)
-        raise FormatError(f"{text.path} has a header on line {top.line}, but no rows below it.")
+        raise _no_rows(text, delimiter, f"has a header on line {top.line}, but no rows below it")
     columns = zip(_fit(top, width), *(row.cells for row in rows), strict=True)
     return Layout(
         delimiter=delimiter,
@@ -79,6 +77,12 @@ def find_layout(text: Text, hints: Hints) -> Layout:
         padding=tuple(j for j, cells in enumerate(columns) if not any(map(tidy, cells))),
         notes=(f"Skipped the text above the header on line {top.line}.",) * bool(titles),
     )
+
+
+def _no_rows(text: Text, delimiter: str, fault: str) -> FormatError:
+    for _ in records(text, text.lines(), delimiter):
+        pass  # raises if a quotation mark has hidden them
+    return FormatError(f"{text.path} {fault}. Check the export, and any --skip-lines.")
 
 
 def _given_delimiter(given: str | None) -> str | None:
@@ -161,30 +165,42 @@ def _over_numbers(top: Record, rows: list[Record]) -> list[str]:
 
 def _is_header(text: Text, top: Record, rows: list[Record], hints: Hints) -> bool:
     """Decide only where it is plain: a wrong guess would drop a row, or invent one."""
-    label = fold(hints.label or "")
-    if (
-        label not in ("", "first", "last")
-        and not is_number(label)
-        and label in map(fold, top.cells)
-    ):
-        return True
     cells = _over_numbers(top, rows) or top.cells
     numbers = [tidy(cell) for cell in cells if is_number(cell)]
-    words = [cell for cell in cells if not is_number(cell) and not is_missing(cell)]
-    if words and not numbers:
+    words = [cell for cell in cells if _is_word(cell)]
+    like_a_row = _recurs(top, rows)
+    if _names_label(top, hints.label) and not like_a_row:
         return True
-    counting = [[str(start + j) for j in range(len(numbers))] for start in (0, 1)]
-    if not words and (len(numbers) < 2 or numbers not in counting):
+    if words and not numbers and not (like_a_row and len(words) == 1):
+        return True
+    if _counts_up(numbers):
+        sign = "its numbers count up, as default column names do"
+    elif words and rows:
+        column = top.cells.index(words[0])
+        sign = f"it has {quote(words[0])} in column {column} (counting from 0), above numbers"
+    else:
         return False
-    if not rows and numbers not in counting:
-        return False
-    sign = (
-        f"it has {quote(words[0])} in column {top.cells.index(words[0])} (counting from 0), "
-        "among numbers"
-        if words
-        else "its numbers count up, as default column names do"
-    )
     raise FormatError(
         f"{text.path}, line {top.line} could be a header or a row: {sign}. "
         "Say which with --header or --no-header."
     )
+
+
+def _is_word(cell: str) -> bool:
+    return not is_number(cell) and not is_missing(cell)
+
+
+def _names_label(top: Record, label: str | None) -> bool:
+    is_name = label is not None and _is_word(label) and fold(label) not in ("first", "last")
+    return is_name and fold(label or "") in map(fold, top.cells)
+
+
+def _recurs(top: Record, rows: list[Record]) -> bool:
+    """Say whether a word of `top` comes again further down its column, as a label would."""
+    columns = zip(top.cells, *(row.cells for row in rows), strict=False)
+    return any(_is_word(cell) and cell in below for cell, *below in columns)
+
+
+def _counts_up(numbers: list[str]) -> bool:
+    counting = [[str(start + j) for j in range(len(numbers))] for start in (0, 1)]
+    return len(numbers) > 1 and numbers in counting

@@ -4,12 +4,15 @@ import re
 import unicodedata
 
 _INVISIBLE = dict.fromkeys(map(ord, "\0\ufeff\u200b\u200e\u200f\u2060\x1a"))
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _MISSING = re.compile(r"|nan|n/?a|<na>|null|\?|#(n/a|div/0!|value!|ref!|num!|name\?|null!)", re.I)
 
 
 def tidy(text: str) -> str:
-    """Remove what a reader cannot see: padding, and the way that accents are stored."""
-    return unicodedata.normalize("NFC", text.translate(_INVISIBLE)).strip()
+    """Remove what a reader cannot see: padding, colour codes, and how accents are stored."""
+    if text.isascii() and text.isprintable():
+        return text.strip()
+    return unicodedata.normalize("NFC", _COLOUR.sub("", text).translate(_INVISIBLE)).strip()
 
 
 def fold(text: str) -> str:
