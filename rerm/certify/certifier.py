@@ -3,14 +3,17 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from rerm.certify.certificate import Certificate
 from rerm.certify.labels import positions_among, read_labels
-from rerm.certify.model import LinearModel
+from rerm.certify.model import LinearModel, coarsest
 from rerm.certify.sample import Sample, index_of
 from rerm.certify.scores import Scores
 from rerm.certify.verdicts import judge
 from rerm.clock import Clock
 from rerm.errors import InputError
+from rerm.numerics.arrays import Indices
 from rerm.oracles.oracle import route_of
 from rerm.oracles.sets.base import Threat
 from rerm.oracles.table import Table, read_table
@@ -32,7 +35,7 @@ def certify_model(
     Parameters
     ----------
     model : LinearModel, tuple (coef, intercept), or fitted scikit-learn linear classifier
-        It may be the last step of a pipeline of `StandardScaler`s.
+        It may be the last step of a pipeline of affine steps, or the best model of a search.
     X : array, DataFrame or sparse matrix of shape (n_rows, n_features)
     y : array of shape (n_rows,)
     threat : set, or function (z, x) -> CVXPY constraints
@@ -46,20 +49,30 @@ def certify_model(
     progress : bool, optional
         Whether to show a bar on standard error. By default, long jobs do on a terminal.
     """
-    table = read_table(X)
-    scores = read_model(model, table)
-    table = table_for(scores, table)
-    positions = positions_among(read_labels(y, len(table)), scores.classes, scores.weight_rows)
+    scores, table = read_model_and_rows(model, X)
+    positions = read_positions(y, scores, table)
     with Clock(time_limit, progress, "Certifying", len(table) * (len(scores.coef) - 1)) as clock:
         route = route_of(threat, table.features, solver)
         sample = Sample.gather(table, positions, route, index_of(X))
         return judge(scores, sample, tight=tight, clock=clock)
 
 
-def table_for(scores: Scores, table: Table) -> Table:
+def read_model_and_rows(model: Any, X: Any, *, regressor: bool = False) -> tuple[Scores, Table]:
     """Check that the rows have the model's features, and lend them its names if they have none."""
+    table = read_table(X)
+    # A ColumnTransformer hands on a float32 column as it is, even from among float64 ones.
+    kinds = {getattr(kind, "numpy_dtype", kind) for kind in getattr(X, "dtypes", ())}
+    narrow = [np.dtype(kind) for kind in (np.float16, np.float32) if np.dtype(kind) in kinds]
+    table = replace(table, precision=coarsest(table.precision, *narrow))
+    scores = read_model(model, table, regressor=regressor)
     scores.features.require_same(table.features, "the model")
-    return replace(table, features=scores.features) if table.features.names is None else table
+    if table.features.names is None:
+        table = replace(table, features=scores.features)
+    return scores, table
+
+
+def read_positions(y: Any, scores: Scores, table: Table) -> Indices:
+    return positions_among(read_labels(y, len(table)), scores.classes, scores.weight_rows)
 
 
 def read_model(model: Any, table: Table, *, regressor: bool = False) -> Scores:
@@ -69,8 +82,8 @@ def read_model(model: Any, table: Table, *, regressor: bool = False) -> Scores:
                 f"A model as a tuple must be (coef, intercept), not {len(model)} items."
             )
         model = LinearModel(*model)
-    if isinstance(model, LinearModel):
-        return Scores.of(model)
-    from rerm.certify.scikit import read_estimator  # scikit-learn takes a second to import
+    if not isinstance(model, LinearModel):
+        from rerm.certify.scikit import read_estimator  # scikit-learn takes a second to import
 
-    return read_estimator(model, table.precision, regressor=regressor)
+        model = read_estimator(model, regressor=regressor)
+    return Scores.of(model, table.precision)

@@ -1,5 +1,7 @@
 """Linear classifiers as plain numbers."""
 
+import copy
+import os
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, final
@@ -8,10 +10,35 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
+from rerm.certify.model_file import write_model
 from rerm.errors import InputError
 from rerm.numerics.arrays import Floats
 from rerm.oracles.features import Features, abbreviate
 from rerm.oracles.table import read_numbers, read_table
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class Rounding:
+    """What a model that was folded from several steps remembers of their arithmetic.
+
+    Attributes
+    ----------
+    coef_size, intercept_size : of shapes (rows, n_features) and (rows,)
+        The sums of the absolute values of the terms that the steps really add up.
+    roundings
+        How many more there are than in one inner product, in the steps or in folding them.
+    precision
+        The coarsest arithmetic of any step.
+    follows_input
+        Whether a step computes in the precision of the rows that it is given.
+    """
+
+    coef_size: Floats
+    intercept_size: Floats
+    roundings: int
+    precision: np.dtype[Any]
+    follows_input: bool
 
 
 @final
@@ -35,6 +62,7 @@ class LinearModel:
     intercept: Floats | float
     classes: NDArray[Any] | None
     feature_names: tuple[Hashable, ...] | None
+    _rounding: Rounding | None = None
 
     def __init__(
         self,
@@ -88,6 +116,30 @@ class LinearModel:
             return np.asarray(classes[(scores > 0).astype(np.intp)])
         winners = scores.argmax(axis=1)
         return np.asarray(winners if self.classes is None else self.classes[winners])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as JSON, whole or not at all. `load_model` reads back the same numbers."""
+        write_model(self, rounding_of(self).precision, self._rounding, path)
+
+
+def with_rounding(model: LinearModel, rounding: Rounding) -> LinearModel:
+    """Return the same model, to be certified with this allowance for rounding."""
+    marked = copy.copy(model)
+    vars(marked).update(_rounding=rounding)
+    return marked
+
+
+def rounding_of(model: LinearModel) -> Rounding:
+    """Return what a model remembers of its steps, or else the terms of one inner product."""
+    if model._rounding is not None:
+        return model._rounding
+    coef, intercept = np.atleast_2d(model.coef), np.atleast_1d(model.intercept)
+    sizes = np.abs(coef, dtype=float), np.abs(intercept, dtype=float)
+    return Rounding(*sizes, 0, coarsest(coef.dtype, intercept.dtype), False)
+
+
+def coarsest(*precisions: np.dtype[Any]) -> np.dtype[Any]:
+    return min(precisions, key=lambda precision: precision.itemsize)
 
 
 def features_of(model: LinearModel) -> Features:

@@ -5,7 +5,7 @@ from typing import Any, final
 
 import numpy as np
 
-from rerm.certify.certifier import read_model, table_for
+from rerm.certify.certifier import read_model_and_rows
 from rerm.certify.scores import Contest
 from rerm.clock import Clock
 from rerm.numerics.arrays import Floats, Mask
@@ -13,7 +13,6 @@ from rerm.numerics.rounding import add_down
 from rerm.oracles.answers import Query, Regions
 from rerm.oracles.oracle import route_of
 from rerm.oracles.sets.base import Threat
-from rerm.oracles.table import read_table
 
 
 @final
@@ -60,9 +59,8 @@ def prediction_bounds(
     progress : bool, optional
         Whether to show a bar on standard error. By default, long jobs do on a terminal.
     """
-    table = read_table(X)
-    scores = read_model(model, table, regressor=True)
-    table, outputs = table_for(scores, table), scores.outputs()
+    scores, table = read_model_and_rows(model, X, regressor=True)
+    outputs = scores.outputs()
     lower, upper = np.empty((2, len(table), len(outputs)))
     checked = np.ones(len(table), dtype=bool)
     with Clock(time_limit, progress, "Bounding", 2 * lower.size) as clock:

@@ -1,145 +1,176 @@
-"""Reading scikit-learn's linear classifiers, bare or behind `StandardScaler`."""
+"""Reading scikit-learn's linear models, bare or at the end of a pipeline of affine steps."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+import warnings
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, is_classifier, is_regressor
-from sklearn.exceptions import NotFittedError
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.cross_decomposition import PLSRegression
+from sklearn.feature_selection import RFE
 from sklearn.linear_model import GammaRegressor, PoissonRegressor, TweedieRegressor
-from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC, NuSVC
-from sklearn.utils.validation import check_is_fitted
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
+from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier, OutputCodeClassifier
+from sklearn.naive_bayes import ComplementNB, MultinomialNB
+from sklearn.svm import SVC, SVR, NuSVC, NuSVR
 
+from rerm.certify.affine import Affine, chain, product, shift, side_by_side
+from rerm.certify.agreement import require_same_labels, require_same_scores, trial_rows
 from rerm.certify.model import LinearModel
-from rerm.certify.scores import Scores, coarsest
+from rerm.certify.stock import BY_HAND, comes_from, require_fitted, steps_of
+from rerm.certify.transformers import stages_of
 from rerm.errors import InputError
-from rerm.numerics.rounding import SPARE
-from rerm.oracles.features import Features
 
 _LINEAR = ("sklearn.linear_model.", "sklearn.svm.", "sklearn.discriminant_analysis", "rerm.")
-_BY_HAND = "If its scores are linear, pass LinearModel(coef, intercept, classes)."
+_VOTES = (
+    "votes one against one, so the highest score need not win. Use LinearSVC or "
+    "OneVsRestClassifier, or certify each pair of classes."
+)
+_NOT_THE_HIGHEST_SCORE = (
+    (
+        (TunedThresholdClassifierCV, FixedThresholdClassifier),
+        "predicts by a threshold of its own. Move the threshold into the intercept of a "
+        "LinearModel, and certify that.",
+    ),
+    (
+        CalibratedClassifierCV,
+        "predicts by calibrated probabilities, which need not agree with the linear scores. "
+        "Certify a classifier that is not calibrated.",
+    ),
+    (OneVsOneClassifier, _VOTES),
+    (OutputCodeClassifier, "predicts the nearest code word. Use OneVsRestClassifier."),
+)
 
 
-def read_estimator(model: Any, input_precision: np.dtype[Any], *, regressor: bool) -> Scores:
-    """Fold a fitted classifier and its scalers into scores of the X that goes in."""
+def read_estimator(model: Any, *, regressor: bool | None = False) -> LinearModel:
+    """Fold a fitted model into one of the X that goes in, and check it against the original.
+
+    With `regressor=None` it may be a classifier or a regressor.
+    """
     if not isinstance(model, BaseEstimator):
         raise InputError(
-            "model must be a fitted scikit-learn linear classifier, a LinearModel or a tuple "
-            f"(coef, intercept), not {type(model).__name__}."
+            "model must be a fitted scikit-learn linear model, a LinearModel or a tuple "
+            f"(coef, intercept), not {type(model).__name__}. Read a file with load_model."
         )
-    steps = list(_steps(model))
-    if not steps:
-        raise InputError("The pipeline has no steps. It must end in a linear classifier.")
-    for step in steps[:-1]:
-        _require_scaler(step)
-    scores = Scores.of((_read_regressor if regressor else _read_classifier)(steps[-1]))
-    for scaler in reversed(steps[:-1]):
-        # A scaler computes in the precision of the rows that it is given.
-        scores = replace(
-            _fold(scores, scaler), precision=coarsest(scores.precision, input_precision)
-        )
-    if not (np.isfinite(scores.coef).all() and np.isfinite(scores.intercept).all()):
-        raise InputError("The scaler's mean_ or scale_ is NaN, or overflows the weights. Refit it.")
-    names = getattr(steps[0], "feature_names_in_", None)
-    features = Features(scores.features.count, None if names is None else tuple(names))
-    return replace(scores, features=features)
-
-
-def _steps(model: Any) -> Iterator[Any]:
-    if isinstance(model, Pipeline) and _is_stock(model, "predict", ("sklearn.pipeline",)):
-        for _, step in model.steps:
-            yield from _steps(step)
-    elif model is not None and not isinstance(model, str):  # "passthrough"
-        yield model
-
-
-def _is_stock(step: Any, method: str, modules: tuple[str, ...]) -> bool:
-    """Say whether a method is the library's own. A subclass's could compute anything."""
-    owner = next((kind for kind in type(step).__mro__ if method in vars(kind)), None)
-    return owner is not None and owner.__module__.startswith(modules) and method not in vars(step)
-
-
-def _require_fitted(step: Any) -> None:
     try:
-        check_is_fitted(step)
-    except (NotFittedError, TypeError):
-        raise InputError(
-            f"The model's {type(step).__name__} is not fitted. Call fit first."
-        ) from None
-
-
-def _require_scaler(step: Any) -> None:
-    # scikit-learn wraps `transform` anew only in a subclass that overrides it.
-    if not (isinstance(step, StandardScaler) and _is_stock(step, "transform", ("sklearn.",))):
-        raise InputError(
-            f"The pipeline's step {type(step).__name__} is not supported: only StandardScaler may "
-            "come before the classifier."
+        steps = _steps(model)
+        regressor = _predicts_numbers(steps[-1]) if regressor is None else regressor
+        folded = _fold(steps, regressor).as_model(
+            None if regressor else steps[-1].classes_, _feature_names(model, steps[0])
         )
-    _require_fitted(step)
-
-
-def _read_classifier(step: Any) -> LinearModel:
-    name = type(step).__name__
-    if not isinstance(step, BaseEstimator) or not is_classifier(step):
-        raise InputError(f"model is a {name}, which is not a classifier. Pass a linear classifier.")
-    _require_fitted(step)
-    stock = all(_is_stock(step, method, _LINEAR) for method in ("predict", "decision_function"))
-    if not stock or not hasattr(step, "coef_"):
-        raise InputError(f"model is a {name}, which is not known to be linear. {_BY_HAND}")
-    if isinstance(step, SVC | NuSVC) and len(step.classes_) > 2:
+        _require_agreement(model, folded, regressor)
+    except InputError:
+        raise
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(
-            f"A {name} with several classes votes one against one, so the highest score need not "
-            "win. Use LinearSVC, or certify each pair of classes."
+            f"This {type(model).__name__} does not work as a fitted model should: {error!s:.300}. "
+            "Fit it again, with this version of scikit-learn."
+        ) from error
+    return folded
+
+
+def _steps(model: Any) -> list[Any]:
+    steps = list(steps_of(model))
+    if not steps:
+        raise InputError("The pipeline has no steps. It must end in a linear model.")
+    if isinstance(steps[-1], RFE):  # it selects, and then predicts with a model of its own
+        require_fitted(steps[-1])
+        steps += _steps(steps[-1].estimator_)
+    return steps
+
+
+def _feature_names(model: Any, first: Any) -> Any:
+    return getattr(first, "feature_names_in_", getattr(model, "feature_names_in_", None))
+
+
+def _predicts_numbers(step: Any) -> bool:
+    return isinstance(step, BaseEstimator) and bool(is_regressor(step))
+
+
+def _fold(steps: list[Any], regressor: bool) -> Affine:
+    last = steps[-1]
+    kind, is_kind = ("regressor", is_regressor) if regressor else ("classifier", is_classifier)
+    if not isinstance(last, BaseEstimator) or not is_kind(last):
+        raise InputError(
+            f"model is a {type(last).__name__}, which is not a {kind}. Pass a linear {kind}."
         )
-    # A ridge classifier fitted to a matrix of labels looks like one with several classes.
-    if np.ndim(step.predict(_blank_row(step))) != 1:
-        raise InputError(f"This {name} predicts several labels a row. Certify each by itself.")
-    return LinearModel(step.coef_, step.intercept_, step.classes_)
+    for kinds, cause in _NOT_THE_HIGHEST_SCORE:
+        if isinstance(last, kinds):
+            raise InputError(f"A {type(last).__name__} {cause}")
+    stages = stages_of(steps[:-1])
+    require_fitted(last)
+    return chain(stages + _scoring_stages(last))
 
 
-def _read_regressor(step: Any) -> LinearModel:
+def _scoring_stages(step: Any) -> list[Affine]:
     name = type(step).__name__
-    if not isinstance(step, BaseEstimator) or not is_regressor(step):
-        raise InputError(f"model is a {name}, which is not a regressor. Pass a linear regressor.")
-    _require_fitted(step)
-    if not _is_stock(step, "predict", _LINEAR) or not hasattr(step, "coef_"):
-        raise InputError(f"model is a {name}, which is not known to be linear. {_BY_HAND}")
-    if isinstance(step, GammaRegressor | PoissonRegressor) or (
-        isinstance(step, TweedieRegressor)
-        and (step.link == "log" or (step.link == "auto" and step.power > 0))
-    ):
+    if isinstance(step, OneVsRestClassifier):
+        return [_one_against_the_rest(step)]
+    if isinstance(step, SVC | NuSVC | SVR | NuSVR):
+        return _support_vectors(step)
+    if isinstance(step, MultinomialNB | ComplementNB):
+        priors = step.class_log_prior_ if isinstance(step, MultinomialNB) else 0.0
+        return [product(step.feature_log_prob_, priors)]
+    if isinstance(step, PLSRegression):
+        return [shift(-step._x_mean), product(step.coef_, step.intercept_)]
+    if _has_log_link(step):
         raise InputError(
             f"This {name} has a log link, so its predictions are not linear. Pass "
             "(model.coef_, model.intercept_), and take the exponential of the bounds."
         )
-    return LinearModel(step.coef_, step.intercept_)
+    if not comes_from(step, "predict", _LINEAR) or not hasattr(step, "coef_"):
+        raise InputError(f"model is a {name}, which is not known to be linear. {BY_HAND}")
+    return [product(step.coef_, step.intercept_)]
 
 
-def _blank_row(step: Any) -> Any:
-    import pandas as pd
-
-    names = getattr(step, "feature_names_in_", None)
-    row = np.zeros((1, np.shape(step.coef_)[-1]))
-    return row if names is None else pd.DataFrame(row, columns=names)
+def _has_log_link(step: Any) -> bool:
+    if isinstance(step, TweedieRegressor):
+        return bool(step.link == "log" or (step.link == "auto" and step.power > 0))
+    return isinstance(step, GammaRegressor | PoissonRegressor)
 
 
-def _fold(scores: Scores, scaler: Any) -> Scores:
-    """Return the scores of (z − mean) / scale as scores of z."""
-    count = scores.features.count
-    mean = np.asarray(scaler.mean_ if scaler.with_mean else np.zeros(count), dtype=float)
-    scale = np.asarray(scaler.scale_ if scaler.with_std else np.ones(count), dtype=float)
-    if mean.shape != (count,) or scale.shape != (count,):
-        raise InputError(f"The scaler was not fitted to the classifier's {count} features.")
-    with np.errstate(all="ignore"):
-        coef, coef_size = scores.coef / scale, scores.coef_size / np.abs(scale)
-        return replace(
-            scores,
-            coef=coef,
-            coef_size=coef_size,
-            intercept=scores.intercept - coef @ mean,
-            intercept_size=scores.intercept_size + coef_size @ np.abs(mean),
-            roundings=scores.roundings + count + SPARE,
+def _support_vectors(step: Any) -> list[Affine]:
+    """The scores are summed over the support vectors, whose terms can dwarf those of `coef_`."""
+    name = type(step).__name__
+    if step.kernel != "linear":
+        raise InputError(f"{name}(kernel={step.kernel!r:.40}) is not linear. Use kernel='linear'.")
+    if len(getattr(step, "classes_", ())) > 2:
+        raise InputError(f"A {name} with several classes {_VOTES}")
+    if not len(step.support_):
+        return [product(np.zeros(step.n_features_in_), step.intercept_)]
+    return [product(step.support_vectors_), product(step.dual_coef_, step.intercept_)]
+
+
+def _one_against_the_rest(step: Any) -> Affine:
+    if step.multilabel_:
+        raise InputError(
+            "This OneVsRestClassifier predicts several labels a row. Certify each of its "
+            "estimators_ by itself."
         )
+    if not all(hasattr(inner, "decision_function") for inner in step.estimators_):
+        raise InputError(
+            f"This OneVsRestClassifier compares the outputs of {type(step.estimator).__name__}, "
+            "which are not linear scores. Use a classifier that has a decision_function."
+        )
+    return side_by_side([_fold(_steps(inner), False) for inner in step.estimators_])
+
+
+def _require_agreement(model: Any, folded: LinearModel, regressor: bool) -> None:
+    rows, owner = trial_rows(folded), f"This {type(model).__name__}"
+
+    def answer(method: str) -> Any:
+        # Each call gets a copy, which a step with copy=False may overwrite.
+        names = folded.feature_names
+        given = rows.copy() if names is None else pd.DataFrame(rows.copy(), columns=list(names))
+        with warnings.catch_warnings(action="ignore"):
+            return np.asarray(getattr(model, method)(given))
+
+    if regressor:
+        require_same_scores(folded, rows, answer("predict"), owner)
+        return
+    require_same_labels(folded, rows, answer("predict"), owner)
+    if hasattr(model, "decision_function"):
+        require_same_scores(folded, rows, answer("decision_function"), owner)
+    else:
+        require_same_scores(folded, rows, answer("predict_log_proba"), owner, shifted=True)

@@ -1,5 +1,6 @@
 """A model's scores in the units of X, with what rounding may do to them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, final
@@ -7,7 +8,7 @@ from typing import Any, final
 import numpy as np
 from numpy.typing import NDArray
 
-from rerm.certify.model import LinearModel, features_of
+from rerm.certify.model import LinearModel, coarsest, features_of, rounding_of
 from rerm.numerics.arrays import Floats
 from rerm.numerics.rounding import SPARE, TINY, add_up, exact_dot, gamma, round_up
 from rerm.oracles.features import Features
@@ -39,38 +40,50 @@ class Scores:
     weight_rows: int
 
     @classmethod
-    def of(cls, model: LinearModel) -> "Scores":
+    def of(cls, model: LinearModel, input_precision: Any = np.float64) -> "Scores":
+        """Return a model's scores, for rows that come in `input_precision`."""
+        rounding = rounding_of(model)
         coef, intercept = np.atleast_2d(model.coef), np.atleast_1d(model.intercept)
-        precision = coarsest(coef.dtype, intercept.dtype)
-        rows = len(coef)
-        if rows == 1:
-            coef, intercept = np.vstack([np.zeros_like(coef), coef]), np.append(0.0, intercept)
-        coef, intercept = coef.astype(float), intercept.astype(float)
+        arrays = (coef, intercept, rounding.coef_size, rounding.intercept_size)
+        precision = rounding.precision
+        if rounding.follows_input:
+            precision = coarsest(precision, np.dtype(input_precision))
         return cls(
-            *(coef, intercept, np.abs(coef), np.abs(intercept), 0, precision),
-            *(features_of(model), model.classes, rows),
+            **(_after_zeros(arrays, 0) if len(coef) == 1 else _named(arrays)),
+            roundings=rounding.roundings,
+            precision=precision,
+            features=features_of(model),
+            classes=model.classes,
+            weight_rows=len(coef),
         )
 
     def outputs(self) -> list["Scores"]:
         """Return each row of weights by itself, as a regressor's outputs are."""
         if self.weight_rows == 1:
             return [self]
-        arrays = {name: getattr(self, name) for name in _ARRAYS}
         return [
-            replace(self, weight_rows=1, classes=None, **_after_zeros(arrays, row))
+            replace(self, weight_rows=1, classes=None, **_after_zeros(self._arrays(), row))
             for row in range(self.weight_rows)
         ]
 
+    def between(self, own: int, rival: int, extra_features: int = 0) -> "Scores":
+        """Keep two classes, `own` second, and add features that have no weight."""
+        coef, intercept, coef_size, intercept_size = (a[[rival, own]] for a in self._arrays())
+        coef, coef_size = (np.pad(a, ((0, 0), (0, extra_features))) for a in (coef, coef_size))
+        arrays = _named((coef, intercept, coef_size, intercept_size))
+        return replace(self, features=Features(coef.shape[1]), classes=None, **arrays)
 
-_ARRAYS = ("coef", "intercept", "coef_size", "intercept_size")
+    def _arrays(self) -> tuple[Floats, ...]:
+        return self.coef, self.intercept, self.coef_size, self.intercept_size
 
 
-def _after_zeros(arrays: dict[str, Floats], row: int) -> dict[str, Any]:
-    return {name: np.stack([np.zeros_like(rows[row]), rows[row]]) for name, rows in arrays.items()}
+def _named(arrays: Iterable[Floats]) -> dict[str, Any]:
+    names = ("coef", "intercept", "coef_size", "intercept_size")
+    return {name: array.astype(float) for name, array in zip(names, arrays, strict=True)}
 
 
-def coarsest(*precisions: np.dtype[Any]) -> np.dtype[Any]:
-    return min(precisions, key=lambda precision: precision.itemsize)
+def _after_zeros(arrays: Iterable[Floats], row: int) -> dict[str, Any]:
+    return _named(np.stack([np.zeros_like(array[row]), array[row]]) for array in arrays)
 
 
 @final
