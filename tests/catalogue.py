@@ -1,5 +1,9 @@
-"""Convex sets on six features in [0, 1], each with a plain CVXPY spelling to check it against."""
+"""Sets on six features, each with a plain spelling to check it against.
 
+A convex set is spelt in CVXPY. Any other is spelt as points whose convex hull is the set's.
+"""
+
+import itertools
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,6 +12,7 @@ import cvxpy as cp
 import numpy as np
 
 import rerm
+from tests.black_boxes import KINDS, polytope
 
 FEATURES = 6
 SOLVERS = ("clarabel", "ecos", "scs", "highs")
@@ -229,6 +234,89 @@ EVERY_SET = CLOSED_FORM + [
 ]  # fmt: skip
 
 EVERY_PAIRING = [(entry, solver) for entry in EVERY_SET for solver in entry.solvers]
+
+
+@dataclass(frozen=True)
+class Adversary:
+    """A set around whole rows. `tol` is a distance, and `members` is set if `corners` is all."""
+
+    name: str
+    route: str
+    threat: object
+    corners: Callable
+    members: bool = True
+    tol: float = 1e-7
+
+    def __repr__(self):
+        return self.name
+
+
+STEPS = np.array([*itertools.product((-1.0, 0.0, 1.0), repeat=FEATURES)])
+SHORT = STEPS[np.abs(STEPS).sum(axis=1) <= 1]
+WHOLE_ROWS = np.array([[2.0, 0, 1, 1, 0, 0], [0, 3, 1, 0, 0, 1], [5, 1, 2, 0, 1, 0]])
+_SIMPLEX = polytope(FEATURES)
+_VERTICES = np.unique([_SIMPLEX.best(c) for c in STEPS], axis=0)
+
+
+def two_changes(z, x):
+    changed = cp.Variable(6, boolean=True)
+    return [cp.abs(z - x) <= changed, cp.sum(changed) <= 2]
+
+
+def counted_by_numpy(z, x):
+    return [z - x == cp.Variable(6, integer=True), cp.norm1(z - x) <= 1.5 + 0 * np.floor(x[0])]
+
+
+def categories(x):
+    Z = x + STEPS[np.abs(STEPS).sum(axis=1) <= 3]
+    return Z[(Z >= 0).all(axis=1) & (Z[:, 3:].sum(axis=1) == 1)]
+
+
+def neighbours(x):
+    return np.array([x, x[::-1], np.roll(x, 1)])
+
+
+def shifted(x):
+    padded = np.pad(x.reshape(2, 3), 1)
+    return np.array([padded[i : i + 2, j : j + 3].ravel() for i in range(3) for j in range(3)])
+
+
+EVERY_ADVERSARY = [
+    Adversary("counts", "integer", rerm.Ball(1.5, 1) & rerm.Integer(range(6)), lambda x: x + SHORT),
+    Adversary(
+        "categories",
+        "integer",
+        rerm.Ball(3.5, 1) & rerm.Ball(1, np.inf) & rerm.Bounds(0)
+        & rerm.Integer([0, 1, 2]) & rerm.OneHot([3, 4, 5]),
+        categories,
+    ),
+    Adversary(
+        "two changes", "integer", two_changes,
+        lambda x: x + STEPS[np.abs(STEPS).sum(axis=1) <= 2], members=False,
+    ),
+    Adversary("counts by NumPy", "rebuild", counted_by_numpy, lambda x: x + SHORT),
+    Adversary("points", "points", rerm.PointSet(neighbours), neighbours),
+    Adversary("images", "points", rerm.ImageTransforms((2, 3), max_shift=1), shifted),
+    Adversary(
+        "then", "points", rerm.PointSet(neighbours).then(rerm.Ball(0.5, 1)),
+        lambda x: np.vstack([point + SHORT / 2 for point in neighbours(x)]), members=False,
+    ),
+    Adversary(
+        "union", "union", rerm.Ball(1, 1) | rerm.Ball(0.25, np.inf),
+        lambda x: x + np.vstack([SHORT, STEPS / 4]), members=False,
+    ),
+    *(
+        Adversary(kind, "callback", view, lambda x: x + _VERTICES, members=False, tol=tol)
+        for kind in KINDS
+        for view in [_SIMPLEX.view(kind)]
+        for tol in [getattr(view, "tol", 1e-7)]
+    ),
+]  # fmt: skip
+
+
+def hull_distance(corners, target):
+    shares = cp.Variable(len(corners), nonneg=True)
+    return plain_solve(cp.norm(shares @ corners - target), [cp.sum(shares) == 1])
 
 
 def some_rows(seed=0, count=5):

@@ -34,6 +34,7 @@ class _Ledger:
         count = len(sample.table)
         self._lower, self._upper, self._clean = (np.full(count, np.inf) for _ in range(3))
         self._safe, self._checked = np.ones(count, dtype=bool), np.ones(count, dtype=bool)
+        self._proven, self._admitted = np.ones(count, dtype=bool), np.ones(count, dtype=bool)
         self._reason, self._source = no_reasons(count), np.full(count, _ITSELF)
         self._answers: list[tuple[Group, Answer]] = []
 
@@ -41,7 +42,7 @@ class _Ledger:
         rows, table = group.rows, group.regions.table
         clean = np.concatenate([contest.upper_at(table.dense(span)) for span in table.spans()])
         self._clean[rows] = np.minimum(self._clean[rows], clean)
-        self._improve(rows, clean, _ITSELF)
+        self._improve(rows, clean, _ITSELF, np.ones(len(rows), dtype=bool))
         if not contest.is_finite:
             self._lower[rows], self._safe[rows] = -np.inf, False
             self._reason[rows] = "the difference between two classes' weights overflows"
@@ -56,11 +57,13 @@ class _Ledger:
         suspects = np.flatnonzero(~safe & (answer.reason != OUT_OF_TIME) | (upper <= 0))
         for span in table.spans(len(suspects)):
             upper[suspects[span]] = _checked_upper(contest, answer, suspects[span])
-        self._improve(rows, upper, len(self._answers))
+        self._improve(rows, upper, len(self._answers), answer.checked_points())
         self._answers.append((group, answer))
         self._lower[rows] = np.minimum(self._lower[rows], lower)
         self._safe[rows] &= safe
         self._checked[rows] &= answer.checked
+        proven = add_down(add_down(answer.checked_lower(), contest.offset), -folding)
+        self._proven[rows] &= proven > evaluation
         open_ = ~safe & (upper > 0)
         self._reason[rows[open_]] = self._explain(
             answer.reason[open_], lower[open_], evaluation[open_]
@@ -68,10 +71,12 @@ class _Ledger:
 
     def certificate(self) -> Certificate:
         attacked = self._upper <= 0
+        # A misclassified row is attacked by x itself, whoever vouches for its worst point.
+        seen = self._admitted | (self._clean <= 0)
         return Certificate(
             robust=self._safe & ~attacked,
             attacked=attacked,
-            checked=self._checked,
+            checked=np.select([attacked, self._safe], [seen, self._proven], self._checked),
             lower=np.minimum(self._lower, self._upper),
             upper=self._upper,
             reason=np.where(attacked, "", self._reason),
@@ -82,9 +87,10 @@ class _Ledger:
             _build_points=self._points,
         )
 
-    def _improve(self, rows: Indices, upper: Floats, source: int) -> None:
+    def _improve(self, rows: Indices, upper: Floats, source: int, admitted: Mask) -> None:
         better: Mask = upper < self._upper[rows]
         self._upper[rows[better]], self._source[rows[better]] = upper[better], source
+        self._admitted[rows[better]] = admitted[better]
 
     def _explain(self, given: Reasons, lower: Floats, evaluation: Floats) -> Reasons:
         precision = self._scores.precision

@@ -22,6 +22,14 @@ class Ellipsoid:
         """Return the greatest ⟨direction, ·⟩ on the ellipsoid."""
         return float(direction @ self.centre + norm(direction @ self.factor))
 
+    def flatten(self, thinness: float) -> None:
+        """Hold at exactly 0 each coordinate that is within `thinness` of it on the whole ellipsoid.
+
+        The centre would otherwise never land in a set that lies in such a coordinate plane.
+        """
+        thin = np.abs(self.centre) + np.abs(self.factor).sum(axis=1) < thinness
+        self.centre[thin], self.factor[thin] = 0.0, 0.0
+
     def cut(self, direction: Floats, level: float) -> bool:
         """Shrink to the least ellipsoid around the part with ⟨direction, ·⟩ >= level.
 

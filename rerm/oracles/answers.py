@@ -46,6 +46,17 @@ class Query:
     clock: Clock = field(default_factory=Clock)
     flat_above: bool = False
 
+    def band(self, low: Floats, high: Floats, slack: Floats) -> tuple[Floats, Floats]:
+        """Return the values of ⟨c, z − x⟩ between which a row is not clear of the threshold.
+
+        `low` and `high` bound ⟨c, x⟩. With no threshold, every value is clear.
+        """
+        if self.threshold is None:
+            return np.full(len(low), np.inf), np.full(len(low), -np.inf)
+        with np.errstate(all="ignore"):
+            room = slack + self.cushion
+            return self.threshold - high - room, self.threshold - low + room
+
 
 @final
 @dataclass(frozen=True)
@@ -56,6 +67,8 @@ class Answer:
     ----------
     slack
         How much lower the minimum can be for a direction within the query's `blur` of c.
+    checked
+        Whether both bounds rest on nobody's word.
     reason
         Why a row's bounds are apart, or "".
     points
@@ -63,7 +76,10 @@ class Answer:
     exact_points
         Whether they lie in it with no tolerance, so that their own value bounds the minimum.
     calls
-        How many times the route's minimiser ran.
+        How many times the route's minimiser, or the user's oracle, ran.
+    proven, admitted
+        What is left of an answer that is not `checked`: a weaker lower bound that is, and which
+        points were. Read them through `checked_lower` and `checked_points`.
     """
 
     lower: Floats
@@ -75,6 +91,16 @@ class Answer:
     exact_points: bool
     calls: int
     proof: object
+    proven: Floats | None = None
+    admitted: Mask | None = None
+
+    def checked_lower(self) -> Floats:
+        """Return the lower bounds that rest on nobody's word; −∞ where there is none."""
+        return np.where(self.checked, self.lower, -np.inf) if self.proven is None else self.proven
+
+    def checked_points(self) -> Mask:
+        """Say which points were checked here to lie in the set."""
+        return self.checked if self.admitted is None else self.admitted
 
 
 @final

@@ -30,6 +30,8 @@ class Minimum:
         Whether the bounds were checked here, and rest on nobody's word.
     reason : ndarray of str, of shape (n_rows,)
         Why a row's bounds are apart, or "".
+    oracle_calls : int
+        Solver calls, or on the `callback` route calls of the user's function.
     proof : object
         The multipliers behind `lower`. Their layout depends on the route, and may change.
     """
@@ -38,6 +40,7 @@ class Minimum:
         self._regions, self._answer = regions, answer
         self.lower, self.upper, self.checked = answer.lower, answer.upper, answer.checked
         self.reason, self.proof = answer.reason, answer.proof
+        self.oracle_calls = answer.calls
 
     @cached_property
     def points(self) -> Floats:
@@ -75,7 +78,11 @@ class Oracle:
 
     @property
     def route(self) -> str:
-        """How it minimises: "closed_form", "shift", "conic" or "rebuild"."""
+        """How it minimises.
+
+        One of "closed_form", "shift", "conic", "rebuild", "integer", "points", "union" and
+        "callback".
+        """
         return self._route().name
 
     def minimize(self, c: ArrayLike, X: object, *, threshold: float | None = None) -> Minimum:
@@ -103,13 +110,13 @@ class Oracle:
         return self._around(x).contains(read_vector("z", z, self._features))
 
     def project(self, x: ArrayLike, z: ArrayLike) -> Floats:
-        """Return the point of U(x) that is nearest to z in the ℓ2 norm."""
+        """Return the point of U(x)'s convex hull that is nearest to z in the ℓ2 norm."""
         return self._around(x).project(read_vector("z", z, self._features))
 
     def separate(self, x: ArrayLike, z: ArrayLike) -> Cut | None:
         """Return a proven cut between z and U(x).
 
-        Return None if z is inside, or outside by so little that rounding hides every cut.
+        Return None if z is in the convex hull, or so near it that rounding hides every cut.
         """
         return self._around(x).separate(read_vector("z", z, self._features))
 
@@ -117,8 +124,8 @@ class Oracle:
         return self._route().around(lone_row(read_vector("x", x, self._features), self._features))
 
     def _route(self) -> Route:
-        route, declaration = self._compiled
-        if declaration is not None and declaration.is_stale():
+        route, declarations = self._compiled
+        if any(declaration.is_stale() for declaration in declarations):
             route, _ = self._compiled = choose_route(self._threat, self._features, self._backend)
         return route
 

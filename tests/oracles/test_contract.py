@@ -9,10 +9,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import rerm
 from tests.catalogue import (
+    EVERY_ADVERSARY,
     EVERY_PAIRING,
     EVERY_SET,
     FEATURES,
     SOLVERS,
+    WHOLE_ROWS,
+    hull_distance,
     plain_distance,
     plain_minimum,
     some_rows,
@@ -21,6 +24,7 @@ from tests.catalogue import (
 X = some_rows()
 DIRECTION = np.array([1.3, -0.7, 0.0, 2.1, -1.9, 0.4])
 every_set = pytest.mark.parametrize("entry", EVERY_SET, ids=repr)
+every_adversary = pytest.mark.parametrize("entry", EVERY_ADVERSARY, ids=repr)
 
 
 @cache
@@ -129,3 +133,44 @@ def test_no_row_with_a_margin_beyond_a_millionth_is_unknown(entry):
         for margin in (1e-6, -1e-6):
             found = rerm.certify_model((w, margin - least), [x], [1], entry.threat)
             assert (found.robust if margin > 0 else found.attacked).all(), found.reason
+
+
+@every_adversary
+def test_any_adversary_brackets_its_minimum_with_a_member(entry):
+    oracle, rows = rerm.compile_oracle(entry.threat, FEATURES), WHOLE_ROWS[:2]
+    found, tol = oracle.minimize(DIRECTION, rows), entry.tol * np.linalg.norm(DIRECTION)
+    expected = np.array([(entry.corners(x) @ DIRECTION).min() for x in rows])
+    assert oracle.route == entry.route
+    assert np.all(found.lower <= expected + 1e-13)
+    assert_allclose([found.lower, found.upper, found.points @ DIRECTION], [expected] * 3, atol=tol)
+    assert_allclose(found.weighted_sum([2, -1]), [2, -1] @ found.points, atol=1e-12)
+    assert oracle.contains(rows[0], found.points[0])
+    for x, point in zip(rows, found.points, strict=True):
+        assert not entry.members or (entry.corners(x) == point).all(axis=1).any()
+        assert hull_distance(entry.corners(x), point) <= entry.tol
+    flat = oracle.minimize(np.zeros(FEATURES), rows)
+    assert_allclose([flat.lower, flat.upper], 0, atol=1e-300)
+
+
+@every_adversary
+def test_any_adversary_puts_each_row_on_its_side_of_a_threshold(entry):
+    expected = np.array([(entry.corners(x) @ DIRECTION).min() for x in WHOLE_ROWS])
+    oracle = rerm.compile_oracle(entry.threat, FEATURES)
+    for threshold in np.median(expected) + np.array([-1e-3, 1e-3]):
+        found = oracle.minimize(DIRECTION, WHOLE_ROWS, threshold=threshold)
+        assert_array_equal(found.lower > threshold, expected > threshold)
+        assert_array_equal(found.upper <= threshold, expected <= threshold)
+
+
+@every_adversary
+def test_any_adversary_projects_on_its_hull_and_cuts_it_off(entry):
+    oracle, x = rerm.compile_oracle(entry.threat, FEATURES), WHOLE_ROWS[0]
+    corners, z = entry.corners(x), x + np.random.default_rng(1).normal(size=FEATURES)
+    nearest, cut = oracle.project(x, z), oracle.separate(x, z)
+    assert np.linalg.norm(nearest - z) == pytest.approx(
+        hull_distance(corners, z), abs=2 * entry.tol
+    )
+    assert hull_distance(corners, nearest) <= entry.tol
+    assert cut.normal @ z > cut.offset >= (corners @ cut.normal).max() - 1e-13
+    assert not oracle.contains(x, z)
+    assert oracle.separate(x, corners.mean(axis=0)) is None

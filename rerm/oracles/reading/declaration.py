@@ -8,11 +8,13 @@ import cvxpy as cp
 import numpy as np
 
 from rerm.errors import DeclarationError, InputError, OutsideSetError
-from rerm.numerics.arrays import Floats
+from rerm.numerics.arrays import Floats, Mask
 from rerm.oracles.features import Features
 from rerm.oracles.reading.exact import make_exact, require_supported
+from rerm.oracles.reading.integers import Relaxer
 from rerm.oracles.reading.trees import Node, dense, is_fixed, rewrite, walk
 from rerm.oracles.sets.base import ConstraintSet, DeclaredSet, PerturbationSet, parts_of
+from rerm.oracles.sets.discrete import DiscreteSet
 
 
 class NeedsNumbers(DeclarationError):
@@ -62,7 +64,11 @@ class Clause:
 @final
 @dataclass(frozen=True)
 class Declaration:
-    """A threat's constraints on z. They hold x as a parameter, unless `row` was written in."""
+    """A threat's constraints on z. They hold x as a parameter, unless `row` was written in.
+
+    The clauses are convex. The set is the part of theirs on which the `whole` features, and the
+    `integers` among the entries of each auxiliary variable, are whole numbers.
+    """
 
     features: Features
     z: Node
@@ -70,6 +76,12 @@ class Declaration:
     row: Floats | None
     clauses: tuple[Clause, ...]
     parameters: tuple[tuple[Node, Floats], ...]  # the user's own, with the values that were read
+    whole: Mask
+    integers: dict[int, Mask]
+
+    @property
+    def is_convex(self) -> bool:
+        return not (self.whole.any() or self.integers)
 
     def is_stale(self) -> bool:
         return any(
@@ -91,8 +103,17 @@ def declare(threat: PerturbationSet, features: Features, row: Floats | None = No
         for parameter in clause.written.parameters()
         if not isinstance(parameter, Placeholder)
     }
-    settled = tuple(_settle(clause, x, symbolic=row is None) for clause in clauses)
-    return Declaration(features, z, x, row, settled, tuple(parameters.values()))
+    relaxer = Relaxer(z, [clause.written for clause in clauses])
+    settled = tuple(
+        _settle(replace(clause, constraint=relaxed), x, symbolic=row is None)
+        for clause in clauses
+        for relaxed in relaxer.relax(clause.written)
+    )
+    for part in parts_of(threat):
+        if isinstance(part, DiscreteSet):
+            relaxer.whole[part._whole(features)] = True
+    read = tuple(parameters.values())
+    return Declaration(features, z, x, row, settled, read, relaxer.whole, relaxer.integers)
 
 
 def _call(part: DeclaredSet, z: Node, x: Any, features: Features) -> list[Any]:
@@ -154,7 +175,7 @@ def _settle(clause: Clause, x: Node, *, symbolic: bool) -> Clause:
         return make_exact(node)
 
     try:
-        constraint = rewrite(clause.written, rule)
+        constraint = rewrite(clause.constraint, rule)
     except DeclarationError as error:
         raise DeclarationError(f"{_sentence(clause)} {error}") from None
     if symbolic and any(_hides_parameter(node) for node in walk(constraint)):

@@ -10,11 +10,9 @@ from rerm.errors import DeclarationError
 from rerm.numerics.rounding import SPARE, UNIT, gamma
 from rerm.oracles.reading.trees import Node, dense, is_fixed, is_number
 
-_INTEGER = "Only convex sets are supported; relax it to the interval that holds its values."
 _APPROXIMATE = "CVXPY compiles an approximation of it, so a proof would be about another set."
 _HIDDEN = "It hides constraints of its own. Write them out, with auxiliary variables."
 _REFUSED = {
-    "FiniteSet": _INTEGER,
     "SuppFuncAtom": _HIDDEN,
     "PartialProblem": _HIDDEN,
     "indicator": _HIDDEN,
@@ -36,8 +34,6 @@ def require_supported(node: Node) -> None:
         return
     if node.is_complex():
         raise DeclarationError("uses complex numbers. Write the real and imaginary parts out.")
-    if isinstance(node, cp.Variable) and (node.attributes["integer"] or node.attributes["boolean"]):
-        raise DeclarationError(f"uses an integer or boolean variable. {_INTEGER}")
     if isinstance(node, cp.Constant):
         stored = node.value.data if sparse.issparse(node.value) else node.value
         if np.isnan(stored).any():

@@ -57,7 +57,7 @@ def _fingerprint(declaration: Declaration, row: Floats) -> list[Floats]:
     """Evaluate the sides of every constraint at one arbitrary point."""
     values = {declaration.x.id: row[None]}
     random = np.random.default_rng(1)
-    results = []
+    results = [declaration.whole.astype(float)]
     for clause in declaration.clauses:
         constraint = clause.constraint
         for variable in constraint.variables():

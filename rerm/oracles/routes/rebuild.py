@@ -23,7 +23,8 @@ class RebuildRegions(Regions):
     def minimize(self, query: Query) -> Answer:
         count = len(self.table)
         lower, upper, slack = np.full(count, -np.inf), np.full(count, np.inf), np.zeros(count)
-        reason, answers = no_reasons(count), []
+        reason, answers, proven = no_reasons(count), [], lower.copy()
+        checked = np.ones(count, dtype=bool)
         for row in range(count):
             if query.clock.is_spent():
                 reason[row:] = OUT_OF_TIME
@@ -31,6 +32,7 @@ class RebuildRegions(Regions):
             answers.append(found := self._regions(row).minimize(query))
             lower[row], upper[row] = found.lower[0], found.upper[0]
             slack[row], reason[row] = found.slack[0], found.reason[0]
+            checked[row], proven[row] = found.checked[0], found.checked_lower()[0]
 
         def points(rows: Indices) -> Floats:
             Z = self.table.dense(rows)
@@ -39,10 +41,12 @@ class RebuildRegions(Regions):
             return Z
 
         return Answer(
-            *(lower, upper, slack, np.ones(count, dtype=bool), reason, points),
+            *(lower, upper, slack, checked, reason, points),
             exact_points=all(found.exact_points for found in answers),
             calls=sum(found.calls for found in answers),
             proof=[found.proof for found in answers],
+            proven=proven,
+            admitted=np.ones(count, dtype=bool),
         )
 
     def contains(self, z: Floats) -> bool:

@@ -12,7 +12,8 @@ from rerm.oracles.features import Features
 class PerturbationSet:
     """An immutable description of U(x), the inputs that an adversary may turn x into.
 
-    `a & b` allows what both allow. Either side may be a plain function.
+    `a & b` allows what both allow, and `a | b` what either does. Either side may be a plain
+    function.
     """
 
     def __and__(self, other: "Threat") -> "PerturbationSet":
@@ -21,9 +22,21 @@ class PerturbationSet:
     def __rand__(self, other: "Threat") -> "PerturbationSet":
         return as_set(other) & self
 
+    def __or__(self, other: "Threat") -> "PerturbationSet":
+        return Union(options_of(self) + options_of(as_set(other)))
+
+    def __ror__(self, other: "Threat") -> "PerturbationSet":
+        return as_set(other) | self
+
+    def then(self, other: "Threat") -> "PerturbationSet":
+        """Allow a point of this set, which must be finite, and then a move by `other` from it."""
+        return Then(self, as_set(other))
+
     def __bool__(self) -> bool:
         # `a and b` would silently mean `b` alone, and `a or b` would mean `a` alone.
-        raise DeclarationError("A set is neither true nor false. Combine sets with &, not `and`.")
+        raise DeclarationError(
+            "A set is neither true nor false. Combine sets with &, not `and`, and |, not `or`."
+        )
 
 
 class DeclaredSet(PerturbationSet, ABC):
@@ -60,7 +73,7 @@ class ConstraintSet(DeclaredSet):
             )
 
     def __repr__(self) -> str:
-        return f"ConstraintSet({getattr(self.declare, '__name__', None) or self.declare!s:.60})"
+        return f"ConstraintSet({name_of(self.declare)})"
 
     def _constraints(self, z: Any, x: Any, features: Features) -> object:
         return self.declare(z, x)
@@ -74,7 +87,30 @@ class Intersection(PerturbationSet):
     parts: tuple[PerturbationSet, ...]
 
     def __repr__(self) -> str:
-        return " & ".join(map(repr, self.parts))
+        return " & ".join(map(_operand, self.parts))
+
+
+@final
+@dataclass(frozen=True, repr=False)
+class Union(PerturbationSet):
+    """What any one of `options` allows."""
+
+    options: tuple[PerturbationSet, ...]
+
+    def __repr__(self) -> str:
+        return " | ".join(map(repr, self.options))
+
+
+@final
+@dataclass(frozen=True, repr=False)
+class Then(PerturbationSet):
+    """What `second` allows around any point of `first`."""
+
+    first: PerturbationSet
+    second: PerturbationSet
+
+    def __repr__(self) -> str:
+        return f"{_operand(self.first)}.then({self.second!r})"
 
 
 def as_set(threat: Threat) -> PerturbationSet:
@@ -83,3 +119,20 @@ def as_set(threat: Threat) -> PerturbationSet:
 
 def parts_of(threat: PerturbationSet) -> tuple[PerturbationSet, ...]:
     return threat.parts if isinstance(threat, Intersection) else (threat,)
+
+
+def options_of(threat: PerturbationSet) -> tuple[PerturbationSet, ...]:
+    return threat.options if isinstance(threat, Union) else (threat,)
+
+
+def name_of(function: object) -> str:
+    return f"{getattr(function, '__name__', None) or function!s:.60}"
+
+
+def require_function(owner: str, signature: str, given: object) -> None:
+    if not callable(given):
+        raise DeclarationError(f"{owner} takes a function {signature}, not {given!r:.60}.")
+
+
+def _operand(threat: PerturbationSet) -> str:
+    return f"({threat!r})" if isinstance(threat, Union | Intersection) else repr(threat)

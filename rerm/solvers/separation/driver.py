@@ -114,7 +114,10 @@ class _Run:
                 return self._solution("separated", *found)
             if step.witness is not None and step.witness.margin_bound <= self._tol:
                 return Solution(
-                    status="inseparable", witness=step.witness, history=(*self._history,)
+                    status="inseparable",
+                    witness=step.witness,
+                    history=(*self._history,),
+                    oracle_calls=self._problem.calls,
                 )
             if trial is not None and (best is None or trial.share_robust() >= best.share_robust()):
                 best = trial
@@ -177,7 +180,9 @@ class _Run:
         sample, length = self._problem.sample, float(norm(coef)) or 1.0
         names = sample.table.features.names
         model = LinearModel(coef / length, intercept / length, self._classes, feature_names=names)
-        return model, judge(Scores.of(model), sample, tight=True, clock=Clock())
+        certificate = judge(Scores.of(model), sample, tight=True, clock=Clock())
+        self._problem.calls += certificate.oracle_calls
+        return model, certificate
 
     def _solution(
         self,
@@ -191,4 +196,5 @@ class _Run:
             certificate=certificate,
             margin=float(certificate.lower.min() / (norm(model.coef) or 1.0)),
             history=tuple(self._history),
+            oracle_calls=self._problem.calls,
         )

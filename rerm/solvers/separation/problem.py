@@ -68,6 +68,8 @@ class Problem:
     frame : Frame
         The same, less the features that the adversary moves without limit. Both classes can, so
         a separator gives those a weight of exactly 0, which no iteration would arrive at.
+    calls : int
+        The oracle calls so far.
     """
 
     def __init__(self, sample: Sample, fit_intercept: bool, clock: Clock) -> None:
@@ -78,6 +80,7 @@ class Problem:
         self.standard = Frame(self.mean * fit_intercept, units, float(fit_intercept))
         self._unlimited = np.logical_and(*(group.regions.unlimited() for group in sample.groups))
         self.frame = self.with_units(units)
+        self.calls = 0
 
     def with_units(self, units: Floats) -> Frame:
         return replace(self.standard, units=np.where(self._unlimited.any(axis=0), np.inf, units))
@@ -90,6 +93,7 @@ class Problem:
             group.regions.minimize(Query(sign * coef, -sign * intercept, tight, clock=self._clock))
             for sign, group in zip((-1, 1), self.sample.groups, strict=True)
         )
+        self.calls += negative.calls + positive.calls
         least = float(negative.lower.min()), float(positive.lower.min())
         if self._fit_intercept and np.isfinite(least).all():
             best, margin = least[0] / 2 - least[1] / 2, least[0] / 2 + least[1] / 2
@@ -100,7 +104,7 @@ class Problem:
     def witness(self, points: Points, weights: Floats) -> Witness:
         """Bound every halfspace's margin by that of a convex combination of allowed points."""
         points, weights = points[weights > 0], weights[weights > 0] / weights[weights > 0].sum()
-        points = self._cancel_unlimited(points, weights)
+        points, weights = self._cancel_unlimited(points, weights)
         with np.errstate(all="ignore"):
             vectors = self.standard.embed(points)
             error = gamma(sum(vectors.shape) + SPARE) * (weights @ np.abs(vectors))
@@ -112,13 +116,20 @@ class Problem:
             margin_bound=np.inf if np.isnan(bound) else bound,
         )
 
-    def _cancel_unlimited(self, points: Points, weights: Floats) -> Points:
-        """Move one point along each unlimited feature until the signed sum vanishes there."""
-        Z = points.Z.copy()
-        excess = (weights * points.signs) @ (Z - self.standard.centre)
+    def _cancel_unlimited(self, points: Points, weights: Floats) -> tuple[Points, Floats]:
+        """Move some weight along each unlimited feature until the signed sum vanishes there.
+
+        The step is whole, since the feature may have to be. The share that takes it is not.
+        """
+        weights = weights.copy()
+        excess = (weights * points.signs) @ (points.Z - self.standard.centre)
         for feature in np.flatnonzero(self._unlimited.any(axis=0) & (excess != 0)):
             way = 1.0 if self._unlimited[1, feature] else -1.0
             able = weights * (points.signs * way * excess[feature] < 0)
             if able.any():
-                Z[able.argmax(), feature] += way * abs(excess[feature]) / able.max()
-        return replace(points, Z=Z)
+                step = np.floor(abs(excess[feature]) / able.max()) + 1
+                moved, share = points[able.argmax(keepdims=True)], abs(excess[feature]) / step
+                moved.Z[0, feature] += way * step
+                weights[able.argmax()] -= share
+                points, weights = points + moved, np.append(weights, share)
+        return points[weights > 0], weights[weights > 0]

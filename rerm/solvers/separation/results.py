@@ -80,6 +80,8 @@ class Solution:
     witness : Witness or None
         If inseparable, the evidence.
     history : tuple of Round
+    oracle_calls : int
+        All that the search and its certificates made, counted as in `Certificate`.
     """
 
     status: Literal["separated", "inseparable", "undecided"]
@@ -88,6 +90,7 @@ class Solution:
     margin: float | None = None
     witness: Witness | None = None
     history: tuple[Round, ...]
+    oracle_calls: int = 0
 
     def __repr__(self) -> str:
         rounds = f"{len(self.history):,} round{'s' * (len(self.history) != 1)}"

@@ -1,0 +1,105 @@
+"""HiGHS on mixed-integer linear programmes. Its bound cannot be checked, so it is marked down."""
+
+from dataclasses import dataclass
+from typing import final
+
+import numpy as np
+
+from rerm.numerics.arrays import Floats, Mask
+from rerm.numerics.cones import Nonnegative, Zero
+from rerm.numerics.rounding import power_of_two, times
+from rerm.proofs.conic import ConicSystem, Interval
+
+_TOLERANCE = 1e-9  # on feasibility, integrality and reduced costs, after scaling
+_GUARD = 10 * _TOLERANCE
+_LARGEST_COST = 2.0**10  # HiGHS prunes by absolute differences, so costs should not be small
+_WIDEST = 2.0**30  # an integer with a wider range than this is relaxed: 1e-9 of it is a whole step
+_OPTIONS = {
+    "output_flag": False,
+    "mip_rel_gap": 0.0,
+    "mip_abs_gap": _GUARD,
+    "mip_feasibility_tolerance": _TOLERANCE,
+    "primal_feasibility_tolerance": _TOLERANCE,
+    "dual_feasibility_tolerance": _TOLERANCE,
+    "small_matrix_value": 1e-12,
+    "mip_heuristic_run_feasibility_jump": False,  # it takes longer than a small solve does
+}
+
+
+@final
+@dataclass(frozen=True)
+class MixedOutcome:
+    """An unchecked point, if one was found, and a `bound` that has had `guard` taken off."""
+
+    v: Floats | None
+    bound: float
+    guard: float
+    status: str
+
+    @property
+    def infeasible(self) -> bool:
+        return self.status == "Infeasible"
+
+
+@final
+class Milp:
+    """The linear rows of a system, with some columns whole. It is not shared between threads."""
+
+    def __init__(self, system: ConicSystem, whole: Mask, units: Floats) -> None:
+        import highspy
+
+        equalities = system.cones.count(Zero)
+        self._A = system.A[: equalities + system.cones.count(Nonnegative)]
+        height = self._A.shape[0]
+        self._rows = np.repeat(np.arange(height), np.diff(self._A.indptr))
+        self._is_equality = np.arange(height) < equalities
+        self._whole, self._units = whole, units
+        self._solver = highspy.Highs()
+        for name, value in _OPTIONS.items():
+            self._solver.setOptionValue(name, value)
+
+    def solve(self, c: Floats, b: Interval, box: Interval, seconds: float) -> MixedOutcome:
+        """Minimise ⟨c, v⟩ within the box, for the loosest right-hand side in `b`."""
+        reach, bounded = box.reach(), box.bounded()
+        whole = self._whole & ~(bounded & (reach > _WIDEST))
+        units = np.where(whole, 1.0, np.where(bounded, power_of_two(reach), self._units))
+        cost = np.where(reach > 0, c * units, 0.0)
+        size = float(power_of_two(np.abs(cost).max())) / _LARGEST_COST
+        self._load(cost / size, b, box, units, whole)
+        self._solver.setOptionValue("time_limit", max(seconds, 1e-3))
+        self._solver.run()
+        status = self._solver.modelStatusToString(self._solver.getModelStatus())
+        found, info = self._solver.getSolution(), self._solver.getInfo()
+        scaled = np.array(found.col_value)
+        if not (found.value_valid and np.isfinite(scaled).all()):
+            return MixedOutcome(None, -np.inf, 0.0, status)
+        v = np.where(np.abs(scaled) > _GUARD, scaled * units, 0.0)
+        # A reduced cost within the tolerance of 0 may hide that much gain over a column's range.
+        span = np.where(bounded, reach, np.abs(v) + units)
+        guard = _GUARD * float(np.abs(c) @ span + size * ((span / units).sum() + 100))
+        bound = -np.inf
+        if whole.any() and status in ("Optimal", "Time limit reached"):
+            bound = min(info.mip_dual_bound, info.objective_function_value) * size - guard
+        v = np.where(self._whole, np.rint(v), v)
+        return MixedOutcome(v, float(np.fmax(bound, -np.inf)), guard, status)
+
+    def _load(self, cost: Floats, b: Interval, box: Interval, units: Floats, whole: Mask) -> None:
+        A, rows, height = self._A, self._rows, len(self._is_equality)
+        reach = (box.reach() / units)[A.indices]
+        values = np.where(reach > 0, A.data * units[A.indices], 0.0)
+        largest = np.zeros(height)
+        np.maximum.at(largest, rows, np.abs(values))
+        factors = 1 / power_of_two(largest)
+        values *= factors[rows]
+        # HiGHS would drop a tiny entry, which can shrink the set. Dropping it here widens the row.
+        tiny = np.abs(values) < _TOLERANCE
+        leeway = np.bincount(rows[tiny], times(np.abs(values), reach)[tiny], height)
+        lower = np.where(self._is_equality, b.lower[:height] * factors - leeway, -np.inf)
+        upper = b.upper[:height] * factors + leeway
+        starts = np.searchsorted(rows[~tiny], np.arange(height)).astype(np.int32)
+        row_wise, minimise = 2, 1
+        self._solver.passModel(
+            *(len(cost), height, int((~tiny).sum()), row_wise, minimise, 0.0),
+            *(cost, box.lower / units, box.upper / units, lower, upper),
+            *(starts, A.indices[~tiny].astype(np.int32), values[~tiny], whole.astype(np.int32)),
+        )

@@ -1,0 +1,93 @@
+"""Projection on the convex hull of a set, and separation from it, by minimising alone."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import final
+
+import numpy as np
+
+from rerm.errors import SolverError
+from rerm.numerics.arrays import Floats
+from rerm.numerics.norms import norm
+from rerm.numerics.rounding import SPARE, gamma
+from rerm.numerics.simplex import minimise_on_simplex
+from rerm.oracles.answers import Cut, Query, Regions
+
+_SETTLED = 1e-11  # of the size of the problem; a new point that gains less is only rounding
+_UNSURE = 1e-5  # and a distance that is in more doubt than this is not known
+
+
+@final
+@dataclass(frozen=True)
+class _Approach:
+    """A point of the hull at `distance` from z, and a cut that is `depth` short of z."""
+
+    point: Floats
+    distance: float
+    cut: Cut | None
+    depth: float
+    size: float
+
+
+class HullRegions(Regions):
+    """Regions whose `project` and `separate` speak of the convex hull."""
+
+    def accuracy(self) -> float:
+        """Return the distance that `minimize` may be off by, besides a solver's tolerance."""
+        return 0.0
+
+    def project(self, z: Floats) -> Floats:
+        if self._is_plainly_inside(z):
+            return z
+        *_, last = self._approach(z)
+        self._require_settled(last)
+        return last.point
+
+    def separate(self, z: Floats) -> Cut | None:
+        if self._is_plainly_inside(z):
+            return None
+        for last in self._approach(z):
+            if last.depth > 0.9 * last.distance:
+                break
+        if last.cut is None:
+            self._require_settled(last)
+        return last.cut
+
+    def _is_plainly_inside(self, z: Floats) -> bool:
+        return self.contains(z)
+
+    def _approach(self, z: Floats) -> Iterator[_Approach]:
+        """Wolfe's method: add the point of the set that lies farthest towards z, and mix anew."""
+        x = self.table.dense(slice(0, 1))[0]
+        weights: Floats = np.ones(1)
+        points, offset = x[None], x - z
+        cut, depth, size = None, 0.0, float(norm(offset))
+        for _ in range(200 + 50 * len(z)):
+            nearest, distance = weights @ points, float(norm(offset))
+            noise = _SETTLED * size + gamma(SPARE) * float(norm(z)) + self.accuracy() / 4
+            if distance <= noise:
+                yield _Approach(nearest, 0.0, cut, depth, size)
+                return
+            normal = -offset / distance
+            # The threshold makes an unbounded set give a finite point well beyond z.
+            answer = self.minimize(Query(-normal, -float(normal @ z) - 2 * size))
+            if (gap := float(normal @ z + answer.lower[0])) > depth:
+                cut, depth = Cut(normal, -float(answer.lower[0])), gap
+            yield _Approach(nearest, distance, cut, depth, size)
+            point = answer.points(np.zeros(1, dtype=np.intp))
+            if normal @ (point[0] - nearest) <= noise:
+                return
+            size = max(size, float(norm(point[0] - x)))
+            points = np.vstack([points[weights > 0], point])
+            start = np.append(weights[weights > 0], 0.0)
+            weights, offset = minimise_on_simplex(points - z, start=start)
+            if not weights[-1]:
+                return
+
+    def _require_settled(self, last: _Approach) -> None:
+        if last.distance - last.depth > _UNSURE * last.size + 2 * self.accuracy():
+            raise SolverError(
+                f"z is between {last.depth:.3g} and {last.distance:.3g} from the set's convex "
+                "hull, and the minima over this set are not exact enough to say more. That is so "
+                "for flat black boxes, and for integers under a curved constraint."
+            )

@@ -1,0 +1,1 @@
+"""The steps of the `integer` route that follow the convex relaxation."""

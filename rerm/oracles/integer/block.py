@@ -1,0 +1,76 @@
+"""Some rows of an integer set, made ready for the solvers."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import final
+
+import numpy as np
+
+from rerm.clock import Clock
+from rerm.errors import SolverError
+from rerm.numerics.arrays import Floats, Indices
+from rerm.oracles.backends.clarabel import Clarabel
+from rerm.oracles.backends.milp import Milp, MixedOutcome
+from rerm.oracles.integer.lattice import Lattice
+from rerm.oracles.programmes.admission import Admission
+from rerm.oracles.programmes.programme import Programme, Rows
+from rerm.oracles.reading.membership import EQUALITY_TOLERANCE
+from rerm.proofs.conic import Interval
+
+
+@final
+class Block:
+    """`rows` have boxes that take in what the constraints imply, with whole ends where due."""
+
+    def __init__(self, lattice: Lattice, X: Floats, clock: Clock) -> None:
+        self._lattice, rows = lattice, lattice.rows(X)
+        self._programme = Programme(lattice.system, rows, clock)
+        self.rows = replace(rows, box=lattice.tighten(rows.box & self._programme.enclosure))
+
+    @cached_property
+    def milp(self) -> Milp:
+        return Milp(self._lattice.system, self._lattice.columns, self._programme.units)
+
+    def complete(self, at: Indices, v: Floats, c: Floats, clock: Clock) -> Floats | None:
+        """Keep the whole entries of v, and return the best checked point that goes with them."""
+        lattice, row = self._lattice, self.rows[at]
+        row = replace(row, box=lattice.pinned(row.box, v))
+        V, admission = self._solve(row, c, clock)
+        Z, admitted = lattice.admit(row.X, V)
+        if admitted[0]:
+            return Z
+        admission.try_hard(clock)
+        whole = admission.admitted[0] and lattice.holds(row.X, admission.Z, admission.V)[0]
+        return admission.Z if whole else None
+
+    def find_auxiliaries(self, row: int, z: Floats) -> MixedOutcome:
+        """Look for auxiliary values with which z meets the linear constraints."""
+        return self.milp.solve(
+            np.zeros(len(self._lattice.columns)), self.rows.b[row], self._at(row, z), np.inf
+        )
+
+    def contains(self, z: Floats) -> bool:
+        """Say whether some auxiliary values admit z for the first row. z must be in its box."""
+        lattice, found, row = self._lattice, self.find_auxiliaries(0, z), self.rows[np.array([0])]
+        if found.infeasible or (found.v is not None and lattice.is_linear):
+            return not found.infeasible
+        if found.v is not None:
+            row = replace(row, box=lattice.pinned(self._at(0, z), found.v[None]))
+            V, _ = self._solve(row, np.zeros(len(found.v)), Clock())
+            if lattice.holds(row.X, z[None], V, 10 * EQUALITY_TOLERANCE)[0]:
+                return True
+        raise SolverError(
+            "Whether z is in the set depends on integer variables under a curved constraint, "
+            "which a MILP cannot express. Write that constraint on z and x alone."
+        )
+
+    def _at(self, row: int, z: Floats) -> Interval:
+        box, move = self.rows.box[row, len(z) :], z - self.rows.X[row]
+        return Interval(np.append(move, box.lower), np.append(move, box.upper))
+
+    def _solve(self, row: Rows, c: Floats, clock: Clock) -> tuple[Floats, Admission]:
+        lattice = self._lattice
+        programme = Programme(lattice.system, row, clock)
+        V, _, _ = programme.start(Clarabel, c, 1e-10, clock).solve(row, clock)
+        V = np.clip(V, row.box.lower, row.box.upper)
+        return V, Admission(lattice.checks, lattice.form, programme, row, V)

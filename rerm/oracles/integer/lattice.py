@@ -1,0 +1,115 @@
+"""A declaration with whole-number variables: its conic data, and the test of membership."""
+
+from functools import cached_property
+from typing import final
+
+import numpy as np
+
+from rerm.numerics.arrays import Floats, Mask
+from rerm.numerics.cones import Nonnegative, Zero
+from rerm.numerics.rounding import gamma
+from rerm.oracles.programmes.programme import Rows
+from rerm.oracles.reading.conic_form import ConicForm
+from rerm.oracles.reading.membership import Membership
+from rerm.oracles.routes.declared import Checks
+from rerm.proofs.conic import Interval
+
+# Shares of the way to x for the real variables, each with the room that inequalities must leave.
+# Room is preferred, so that the user's own check passes too, but a count may meet its limit.
+_ATTEMPTS = (
+    *((share, -gamma(8)) for share in (0.0, 1e-13, 1e-10)),
+    *((share, 0.0) for share in (1e-13, 0.0, 1e-10, 1e-8)),
+)
+_GRID = 2.0**10  # a value within rounding of a multiple of 1 / _GRID was meant to be that
+
+
+@final
+class Lattice:
+    """The relaxation's system over v = (δ, auxiliaries), and the `columns` that must be whole.
+
+    Attributes
+    ----------
+    is_linear
+        Whether a MILP can express the set.
+    is_exact
+        Whether its members meet the equalities with no tolerance.
+    """
+
+    def __init__(self, checks: Checks, form: ConicForm) -> None:
+        self.checks, self.form, self.system = checks, form, form.system
+        declaration = checks.structure.declaration
+        self.whole, self.has_integer_auxiliaries = declaration.whole, bool(declaration.integers)
+        self.columns = np.zeros(self.system.A.shape[1], dtype=bool)
+        self.columns[: len(self.whole)] = self.whole
+        for key, entries in declaration.integers.items():
+            at = np.asarray(form.auxiliaries[key])[entries]
+            self.columns[at[at >= 0]] = True
+        self.is_linear = all(isinstance(part, Zero | Nonnegative) for part, _ in self.system.cones)
+        equalities = self.system.A[: self.system.cones.count(Zero)]
+        self.is_exact = bool(
+            self.columns[equalities.indices].all() and is_whole(equalities.data).all()
+        )
+
+    def rows(self, X: Floats) -> Rows:
+        # An auxiliary variable that the relaxation could do without may matter once it is whole.
+        moves = self.checks.structure.box.moves(X)
+        free = np.full((len(X), len(self.columns) - X.shape[1]), np.inf)
+        box = Interval(np.hstack([moves.lower, -free]), np.hstack([moves.upper, free]))
+        return Rows(X, self.form.right_side(X), box)
+
+    def tighten(self, box: Interval) -> Interval:
+        """Move the ends of the whole columns inwards to whole numbers."""
+        return Interval(
+            np.where(self.columns, np.ceil(box.lower), box.lower),
+            np.where(self.columns, np.floor(box.upper), box.upper),
+        )
+
+    def pinned(self, box: Interval, V: Floats) -> Interval:
+        """Hold the whole columns at their values in `V`."""
+        return Interval(np.where(self.columns, V, box.lower), np.where(self.columns, V, box.upper))
+
+    def admit(self, X: Floats, V: Floats) -> tuple[Floats, Mask]:
+        """Return points at about the moves `V`, and which were checked to be in the set."""
+        Z, admitted = X.copy(), np.zeros(len(X), dtype=bool)
+        waiting = np.flatnonzero(is_whole(V[:, self.columns]).all(axis=1))
+        for share, allowance in _ATTEMPTS:
+            if not len(waiting):
+                break
+            nudged = V[waiting] * np.where(self.columns, 1.0, 1 - share)
+            points, passed = self._place(X[waiting], nudged)
+            passed &= self.holds(X[waiting], points, nudged, allowance)
+            Z[waiting[passed]], admitted[waiting[passed]] = points[passed], True
+            waiting = waiting[~passed]
+        return Z, admitted
+
+    def holds(self, X: Floats, Z: Floats, V: Floats, allowance: float = 0.0) -> Mask:
+        """Check all but the box, with the auxiliary values in `V`."""
+        values = {**self.checks.values(X, Z), **self.form.auxiliary_values(V)}
+        whole = is_whole(Z[:, self.whole]).all(axis=1) & is_whole(V[:, self.columns]).all(axis=1)
+        return np.asarray(whole & self.checks.everything.holds(values, allowance))
+
+    def _place(self, X: Floats, V: Floats) -> tuple[Floats, Mask]:
+        """Return the points that the moves lead to, and which of them keep to the box."""
+        box, moves = self.checks.structure.box, V[:, : X.shape[1]]
+        with np.errstate(all="ignore"):
+            inner = box.place(X, moves)
+            neat = np.rint(inner * _GRID) / _GRID
+            near = np.abs(neat - inner) <= 1e-12 * np.abs(moves)
+            tidy = np.where(near & (box.place(X, neat - X) == neat), neat, inner)
+            Z = np.where(self.whole, X + moves, tidy)
+            passed = np.asarray(np.isfinite(Z).all(axis=1))
+        # A limit such as 0.5 |x| is often whole, and rounding it inwards would lose that value.
+        if len(beyond := np.flatnonzero((inner != Z)[:, self.whole].any(axis=1))):
+            within = (box.outer.place(X[beyond], moves[beyond]) == Z[beyond])[:, self.whole]
+            as_written = self._box_clauses.holds(self.checks.values(X[beyond], Z[beyond]))
+            passed[beyond] &= within.all(axis=1) & as_written
+        return Z, passed
+
+    @cached_property
+    def _box_clauses(self) -> Membership:
+        clauses = self.checks.structure.declaration.clauses
+        return Membership([c for c in clauses if not self.checks.has_auxiliaries(c)])
+
+
+def is_whole(values: Floats) -> Mask:
+    return np.asarray(values == np.rint(values))

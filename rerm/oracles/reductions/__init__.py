@@ -1,0 +1,1 @@
+"""Minimising over a set that is known only through a function of the user's."""

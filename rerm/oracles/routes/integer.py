@@ -1,0 +1,119 @@
+"""The `integer` route: the convex relaxation first, then MILPs for the rows that it leaves open."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import final
+
+import numpy as np
+
+from rerm.clock import Clock
+from rerm.errors import OutsideSetError
+from rerm.numerics.arrays import Floats, Indices, Mask
+from rerm.oracles.answers import Answer, Cut, Query, Regions, Route
+from rerm.oracles.hull import HullRegions
+from rerm.oracles.integer.block import Block
+from rerm.oracles.integer.lattice import Lattice, is_whole
+from rerm.oracles.integer.ledger import Ledger
+from rerm.oracles.integer.search import IntegerSearch
+from rerm.oracles.reading.membership import EQUALITY_TOLERANCE
+from rerm.oracles.table import Table
+
+_CELLS = 2**17
+_MOST_ROWS = 512  # in a block; every MILP's move is tried on all of them
+
+
+@final
+@dataclass(frozen=True)
+class RelaxationProof:
+    """The relaxation's regions and answer, for the same rows. Only its `lower` is checked."""
+
+    regions: Regions
+    answer: Answer
+
+
+@final
+class IntegerRegions(HullRegions):
+    def __init__(self, relaxation: Route, lattice: Lattice, table: Table) -> None:
+        super().__init__(table)
+        self._lattice = lattice
+        rows = min(max(_CELLS // sum(lattice.system.A.shape), 1), _MOST_ROWS)
+        self._spans = list(table.spans(cells=rows * table.features.count))
+        self._blocks: dict[int, Block] = {}
+        for span in self._spans:
+            self._require_whole(span)
+        self._relaxed = relaxation.around(table)
+        for span in self._spans if lattice.has_integer_auxiliaries else ():
+            self._require_witnesses(span)
+
+    def minimize(self, query: Query) -> Answer:
+        relaxed = self._relaxed.minimize(replace(query, clock=query.clock.silent()))
+        search, parts = IntegerSearch(self._lattice, query), []
+        for span in self._spans:
+            ledger = Ledger(self._lattice, query, self.table.dense(span), relaxed, span)
+            block = partial(self._block, span, query.clock)
+            search.run(ledger, partial(_points_from, relaxed, span.start), block)
+            parts.append((ledger.lower, ledger.upper, ledger.reason, ledger.Z))
+            query.clock.advance(span.stop - span.start)
+        lower, upper, reason, Z = map(np.concatenate, zip(*parts, strict=True))
+        return Answer(
+            *(np.minimum(lower, upper), upper, relaxed.slack, lower <= relaxed.lower, reason),
+            points=Z.__getitem__,
+            exact_points=self._lattice.is_exact,
+            calls=relaxed.calls + search.calls,
+            proof=RelaxationProof(self._relaxed, relaxed),
+            proven=np.minimum(relaxed.lower, upper),
+            admitted=np.ones(len(lower), dtype=bool),
+        )
+
+    def contains(self, z: Floats) -> bool:
+        if not (is_whole(z[self._lattice.whole]).all() and self._relaxed.contains(z)):
+            return False
+        if not self._lattice.has_integer_auxiliaries or (z == self.table.dense(slice(0, 1))).all():
+            return True
+        return self._block(self._spans[0], Clock()).contains(z)
+
+    def separate(self, z: Floats) -> Cut | None:
+        # The relaxation holds the hull, and its cuts are checked.
+        return self._relaxed.separate(z) or super().separate(z)
+
+    def unlimited(self) -> Mask:
+        return self._relaxed.unlimited()
+
+    def _block(self, span: slice, clock: Clock) -> Block:
+        if span.start not in self._blocks:
+            self._blocks[span.start] = Block(self._lattice, self.table.dense(span), clock)
+        return self._blocks[span.start]
+
+    def _require_whole(self, span: slice) -> None:
+        X = self.table.dense(span)
+        for row, feature in np.argwhere(~is_whole(X) & self._lattice.whole)[:1]:
+            raise OutsideSetError(
+                f"{self.table.describe(span.start + row)} is outside its own perturbation set: "
+                f"{self.table.features.describe(feature)} is {float(X[row, feature])!r}, but it "
+                "must be whole. Pass X before any scaling, or declare the feature as real."
+            )
+
+    def _require_witnesses(self, span: slice) -> None:
+        """Check that each row has whole values of the auxiliary variables that admit it."""
+        lattice, X = self._lattice, self.table.dense(span)
+        v: Floats = np.zeros(len(lattice.columns))
+        waiting = np.arange(len(X))
+        while len(waiting):
+            waiting = waiting[~lattice.holds(X[waiting], X[waiting], v[None], EQUALITY_TOLERANCE)]
+            for row in waiting[:1]:
+                found = self._block(span, Clock()).find_auxiliaries(row, X[row])
+                if found.infeasible:
+                    checks = lattice.checks
+                    clauses = {
+                        str(c): c for c in checks.structure.rest if checks.has_auxiliaries(c)
+                    }
+                    raise OutsideSetError(
+                        f"{self.table.describe(span.start + row)} is outside its own perturbation "
+                        f"set: no whole values of the variables satisfy {' and '.join(clauses)} "
+                        "at z = x. Widen the set, or check the units of X."
+                    )
+                v, waiting = (v if found.v is None else found.v), waiting[1:]
+
+
+def _points_from(answer: Answer, start: int, rows: Indices) -> Floats:
+    return answer.points(start + rows)
