@@ -26,7 +26,7 @@ def test_columns_are_matched_by_name_and_the_rest_are_noted(read):
 def test_the_exact_name_wins_over_another_case(read):
     model = LinearModel([1, 2], feature_names=["t", "T"])
     assert_array_equal(read("T,t,y\n1.5,2.5,1\n", model, label="y").values, [[2.5, 1.5]])
-    with pytest.raises(InputError, match="serves another feature"):
+    with pytest.raises(InputError, match=r"no column for the model's features \['t'\]"):
         read("T,u,y\n1.5,2.5,1\n", model, label="y")
 
 

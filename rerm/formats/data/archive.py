@@ -36,10 +36,16 @@ class Archive:
         return name
 
     def matrix(self, name: str) -> Floats:
-        """Return rows of numbers. Floats keep their precision, which verdicts allow for."""
         values = self._arrays[name]
-        if values.dtype.kind not in "biuf" or values.ndim != 2 or not values.size:
+        if values.ndim != 2 or not values.size:
             raise self._fault(name, "numbers of shape (rows, features), with at least one of each")
+        return self.numbers(name, values.shape)
+
+    def numbers(self, name: str, shape: tuple[int, ...]) -> Floats:
+        """Return an array of this shape. Floats keep their precision, which verdicts allow for."""
+        values = self._arrays[name]
+        if values.dtype.kind not in "biuf" or values.shape != shape:
+            raise self._fault(name, f"numbers of shape {shape}")
         narrow = values.dtype.kind == "f" and values.dtype.itemsize < 8
         with np.errstate(over="ignore"):
             return values.astype(values.dtype.newbyteorder("=") if narrow else float, copy=False)

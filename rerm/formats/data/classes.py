@@ -93,7 +93,7 @@ class Labels:
         """Return the classes of a model that does not name them."""
         if (rows := len(np.atleast_2d(model.coef))) > 1:
             return list(range(rows))
-        return [-1 if -1 in map(_number, self._counts) else 0, 1]
+        return [-1 if Decimal(-1) in map(_number, self._counts) else 0, 1]
 
     def _noted(self, meanings: dict[str, Any]) -> dict[str, Any]:
         respelt = [

@@ -7,8 +7,8 @@ import numpy as np
 from rerm.certify.model import LinearModel, features_of
 from rerm.errors import FormatError, InputError
 from rerm.formats.data.archive import Archive
+from rerm.formats.data.choice import choose_features, choose_label, require_no_id
 from rerm.formats.data.classes import Labels
-from rerm.formats.data.columns import choose_features, choose_label, require_no_id
 from rerm.formats.data.dataset import Dataset, Hints, Origin
 from rerm.formats.data.libsvm import is_libsvm, read_libsvm
 from rerm.formats.data.numbers import is_number

@@ -174,5 +174,7 @@ class _Parser:
                 f"--skip-lines {row.line - 1}."
             )
         remedy = "Fill it in" if is_missing(cell) else "Write it as a plain number"
+        if self._gaps:
+            return f"{problem}. {remedy}, or leave the cell empty."
         flag = f"--ignore {self._sheet.columns.key(column)}"
         return f"{problem}. {remedy}, or leave the column out with {flag}."

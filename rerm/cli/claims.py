@@ -1,0 +1,110 @@
+"""`rerm claims`: confirm or refute what another tool says of each row."""
+
+from collections import Counter
+
+import numpy as np
+
+import rerm
+from rerm.certify.claims import ClaimVerdicts
+from rerm.certify.model import LinearModel
+from rerm.cli.commands import ClaimsFlags
+from rerm.cli.groups import given
+from rerm.cli.inputs import describe_data, hints_of, open_data
+from rerm.cli.paths import require_outputs
+from rerm.cli.report import Report
+from rerm.cli.rows import require_room, write_rows
+from rerm.cli.threats import ball_of, open_threat, require_p, require_threat, scale_of
+from rerm.errors import InputError
+from rerm.formats.data.claims import Claims, read_claims
+from rerm.formats.data.dataset import Dataset
+
+_OUTCOMES = ("confirmed", "refuted", "unknown")
+
+
+def run(flags: ClaimsFlags) -> Report:
+    inputs = [flags.model, flags.data, flags.claims, flags.sets.threat]
+    require_outputs({"--rows": flags.table.rows}, inputs)
+    report, model = Report(), rerm.load_model(flags.model, allow_pickle=flags.allow_pickle)
+    with open_data(flags.data, flags.reading, model, report) as data:
+        require_room(flags.table, data)
+        claims = read_claims(flags.claims, data, hints_of(flags.reading))
+        describe_data(data, report)
+        check = _check_verdicts if claims.radii is None else _check_radii
+        found = check(model, data, claims, flags, report)
+    outcomes = np.select([getattr(found, name) for name in _OUTCOMES], _OUTCOMES, "")
+    results = {"outcome": outcomes, "checked": found.checked, "reason": found.reason}
+    points = found.counterexamples
+    write_rows(flags.table, data, results, lambda: points, ~np.isnan(points[:, 0]))
+    _describe_outcomes(found, claims, report)
+    _judge(found, flags, report)
+    report.add("rows_file", flags.table.rows)
+    return report
+
+
+def _check_verdicts(
+    model: LinearModel, data: Dataset, claims: Claims, flags: ClaimsFlags, report: Report
+) -> ClaimVerdicts:
+    require_threat(flags.radius, flags.sets)
+    points = claims.adversarial
+    if flags.float32 and points is not None:
+        points = points.astype(np.float32)
+    ball = ball_of(flags.radius, flags.norm, data.features)
+    with open_threat(ball, flags.sets, data.features) as threat:
+        report.add("kind", "verdicts", "")
+        report.add("threat", repr(threat))
+        return rerm.verify_claims(
+            model,
+            data.X,
+            data.y,
+            threat,
+            robust=claims.robust,
+            adversarial=points,
+            **given(flags.job),
+        )
+
+
+def _check_radii(
+    model: LinearModel, data: Dataset, claims: Claims, flags: ClaimsFlags, report: Report
+) -> ClaimVerdicts:
+    if claims.robust is not None or claims.adversarial is not None:
+        raise InputError(
+            f"{flags.claims} holds both radii and verdicts or attacks, which are claims about "
+            "different sets. Put them in separate files."
+        )
+    if flags.radius is not None:
+        raise InputError(f"{flags.claims} gives each row its own radius. Leave out --radius.")
+    p, scale = require_p(flags.norm, "A claimed radius"), scale_of(flags.norm, data.features)
+    with open_threat(None, flags.sets, data.features) as within:
+        report.add("kind", "radii", "")
+        report.add("p", p)
+        report.add("within", None if within is None else repr(within))
+        return rerm.verify_radii(
+            model, data.X, data.y, claims.radii, p, scale=scale, within=within, **given(flags.job)
+        )
+
+
+def _describe_outcomes(found: ClaimVerdicts, claims: Claims, report: Report) -> None:
+    unclaimed = ~(found.confirmed | found.refuted | found.unknown)
+    counts = {name: int(getattr(found, name).sum()) for name in _OUTCOMES}
+    report.add_counts({**counts, "unclaimed": int(unclaimed.sum())}, len(unclaimed))
+    reasons = Counter(filter(None, found.reason)).most_common()
+    report.add_lines("reasons", [f"{count:,}: {reason}" for reason, count in reasons], 5)
+    rows = np.flatnonzero(found.refuted).tolist()
+    first = f"the first is {claims.origin.describe(rows[0])}" if rows else ""
+    report.add("refuted_rows", rows, first)
+    if claims.attacked is not None and (bare := int((claims.attacked & unclaimed).sum())):
+        report.notes.append(f"{bare:,} verdicts of 'attacked' have no point, so were not checked.")
+
+
+def _judge(found: ClaimVerdicts, flags: ClaimsFlags, report: Report) -> None:
+    """A claim that could not be settled may be false, so it passes only if the user says so."""
+    unchecked = int((found.confirmed & ~found.checked).sum())
+    report.add("confirmed_unchecked", unchecked, None if unchecked else "")
+    doubts = []
+    if found.unknown.any() and not flags.allow_unknown:
+        doubts.append("Some claims were left open. To pass all the same, add --allow-unknown.")
+    if unchecked and not flags.allow_unchecked:
+        doubts.append("Some confirmations have no proof. To accept them, add --allow-unchecked.")
+    report.passed = not (doubts or found.refuted.any())
+    if not found.refuted.any():
+        report.notes += doubts

@@ -1,0 +1,70 @@
+"""A command's result, as a table for people or as JSON for programs."""
+
+import json
+import math
+from dataclasses import dataclass, field
+from typing import Any, final
+
+_FORMAT_VERSION = 1
+
+
+@final
+@dataclass
+class Report:
+    """The table and the JSON object are filled in together, so that they say the same."""
+
+    passed: bool = True
+    notes: list[str] = field(default_factory=list)
+    _values: dict[str, Any] = field(default_factory=dict)
+    _table: list[tuple[str, str]] = field(default_factory=list)
+
+    def add(self, key: str, value: Any, shown: str | None = None) -> None:
+        """Record a value. The table leaves out None, and has `shown` in its place if given."""
+        self._values[key] = value
+        if shown or (shown is None and value is not None):
+            self._table.append((key.replace("_", " "), shown or _plain(value)))
+
+    def add_counts(self, counts: dict[str, int], total: int) -> None:
+        for key, count in counts.items():
+            self.add(key, count, f"{count:>{len(f'{total:,}')},}  {percent(count / total):>6}")
+
+    def add_share(self, key: str, share: float) -> None:
+        self.add(key, share, percent(share))
+
+    def add_lines(self, key: str, lines: list[str], most: int = 10) -> None:
+        rest = [f"and {len(lines) - most:,} more"] * (len(lines) > most)
+        self.add(key, lines, lines[0] if lines else "")
+        self._table += [("", line) for line in lines[1:most] + rest]
+
+    def as_lines(self) -> list[str]:
+        width = max(len(label) for label, _ in self._table)
+        return [f"{label:<{width}}  {text}" for label, text in self._table]
+
+    def as_json(self, command: str) -> str:
+        head = {"format_version": _FORMAT_VERSION, "command": command, "passed": self.passed}
+        document = {**head, **self._values, "notes": self.notes}
+        return json.dumps(_strict(document), indent=2, allow_nan=False)
+
+
+def percent(share: float) -> str:
+    """Write a share so that it reads as all or none only if it is."""
+    return f"{min(max(share, 0.001), 0.999) if 0 < share < 1 else share:.1%}"
+
+
+def _plain(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no infinity and no NaN. The first is kept as text, since it is an answer."""
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(float(value))
+    return value

@@ -1,0 +1,134 @@
+"""`rerm train`: the three kinds of training, each followed by a certificate of its own rows."""
+
+import inspect
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import rerm
+from rerm.certify.model import LinearModel
+from rerm.cli.certify import describe_verdicts
+from rerm.cli.commands import TrainFlags
+from rerm.cli.flags import Learner
+from rerm.cli.groups import given
+from rerm.cli.inputs import describe_data, open_data
+from rerm.cli.paths import require_outputs
+from rerm.cli.report import Report
+from rerm.cli.rows import write_points
+from rerm.cli.threats import ball_of, open_threat, require_threat
+from rerm.errors import InputError
+from rerm.formats.data.dataset import Dataset
+from rerm.formats.data.spelling import quote
+
+
+def run(flags: TrainFlags) -> Report:
+    require_threat(flags.radius, flags.sets)
+    outputs = {"--output": flags.output, "--witness": flags.witness}
+    require_outputs(outputs, [flags.data, flags.sets.threat])
+    if flags.witness is not None and flags.learner is not Learner.SEPARATOR:
+        raise InputError("--witness needs --learner separator. Add that, or leave it out.")
+    report = Report()
+    with open_data(flags.data, flags.reading, None, report) as data:
+        describe_data(data, report)
+        _describe_classes(data, report)
+        ball = ball_of(flags.radius, flags.norm, data.features)
+        with open_threat(ball, flags.sets, data.features) as threat:
+            report.add("threat", repr(threat))
+            report.add("learner", flags.learner.value)
+            model = _LEARNERS[flags.learner](data, threat, flags, report)
+    if model is not None:
+        model.save(flags.output)
+    report.passed = model is not None
+    report.add("model_file", flags.output if report.passed else None)
+    return report
+
+
+def _describe_classes(data: Dataset, report: Report) -> None:
+    labels = data.y.tolist()
+    counts = sorted(Counter(labels).items())
+    shown = [f"{quote(label)} ({count:,})" for label, count in counts[:10]]
+    classes = [{"label": label, "rows": count} for label, count in counts]
+    report.add("classes", classes, ", ".join(shown + ["..."] * (len(counts) > 10)))
+    if len(counts) > max(len(data) / 2, 20):
+        raise InputError(
+            f"{data.origin.path} has {len(counts):,} different labels in {len(data):,} rows, "
+            "which looks like an id or a measurement rather than classes. Check --label."
+        )
+    for label in [label for label, count in counts if count == 1][:3]:
+        place = data.origin.describe(labels.index(label))
+        report.notes.append(f"The class {quote(label)} has only one row: {place}.")
+
+
+def _options_for(learner: Callable[..., Any], flags: TrainFlags, **more: Any) -> dict[str, Any]:
+    """Return the options that were given. One that would have no effect is refused."""
+    options, known = {**given(flags.training), **more}, inspect.signature(learner).parameters
+    for name in options:
+        if name not in known:
+            flag = "--seed" if name == "random_state" else "--" + name.replace("_", "-")
+            raise InputError(
+                f"{flag} does not apply to --learner {flags.learner}. "
+                "Leave it out, or see `rerm train --help` for the learner that takes it."
+            )
+    return options
+
+
+def _minimise_risk(data: Dataset, threat: Any, flags: TrainFlags, report: Report) -> LinearModel:
+    options = _options_for(rerm.RobustClassifier, flags, **given(flags.job))
+    fitted = rerm.RobustClassifier(threat, **options).fit(data.X, data.y)
+    report.add("iterations", int(fitted.n_iter_))
+    report.add("objective", float(fitted.objective_))
+    report.add("gap", float(fitted.gap_))
+    report.add("converged", bool(fitted.gap_ <= fitted.tol * fitted.objective_))
+    return _certified(fitted, data, threat, flags, report)
+
+
+def _tolerate_noise(data: Dataset, ball: Any, flags: TrainFlags, report: Report) -> LinearModel:
+    if given(flags.sets) or flags.norm.scale:
+        raise InputError(
+            "--learner noise-tolerant defends a plain ball. Give only --radius and --p, "
+            "or use --learner erm for other threats."
+        )
+    limits = {name: value for name, value in given(flags.job).items() if name != "progress"}
+    options = {"random_state": 0, **_options_for(rerm.NoiseTolerantClassifier, flags, **limits)}
+    fitted = rerm.NoiseTolerantClassifier(ball.radius, ball.p, **options).fit(data.X, data.y)
+    report.add("iterations", int(fitted.n_iter_))
+    report.add("noise_rate", float(fitted.noise_rate_))
+    return _certified(fitted, data, ball, flags, report)
+
+
+def _certified(
+    fitted: Any, data: Dataset, threat: Any, flags: TrainFlags, report: Report
+) -> LinearModel:
+    model = LinearModel(fitted.coef_, fitted.intercept_, fitted.classes_, feature_names=data.names)
+    certificate = rerm.certify_model(model, data.X, data.y, threat, tight=False, **given(flags.job))
+    describe_verdicts(certificate, report)
+    return model
+
+
+def _separate(data: Dataset, threat: Any, flags: TrainFlags, report: Report) -> LinearModel | None:
+    options = _options_for(rerm.find_separator, flags, **given(flags.job))
+    solution = rerm.find_separator(data.X, data.y, threat, **options)
+    witness = solution.witness
+    report.add("status", solution.status)
+    report.add("iterations", len(solution.history))
+    report.add("margin", solution.margin)
+    report.add("margin_bound", None if witness is None else witness.margin_bound)
+    report.add("witness_points", None if witness is None else len(witness.rows))
+    report.add("witness_file", None if witness is None else flags.witness)
+    if witness is not None and flags.witness is not None:
+        write_points(flags.witness, data, witness.rows, {"weight": witness.weights}, witness.points)
+    if solution.certificate is not None:
+        describe_verdicts(solution.certificate, report)
+    if solution.status == "separated":
+        return solution.model
+    report.notes.append(
+        f"{flags.output} was not written. For classes that overlap, use --learner erm."
+    )
+    return None
+
+
+_LEARNERS = {
+    Learner.ERM: _minimise_risk,
+    Learner.SEPARATOR: _separate,
+    Learner.NOISE_TOLERANT: _tolerate_noise,
+}
