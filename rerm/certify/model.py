@@ -118,7 +118,7 @@ class LinearModel:
         return np.asarray(winners if self.classes is None else self.classes[winners])
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model as JSON, whole or not at all. `load_model` reads back the same numbers."""
+        """Write the model as JSON, whole or not at all. `load_model` reads it back exactly."""
         write_model(self, rounding_of(self).precision, self._rounding, path)
 
 

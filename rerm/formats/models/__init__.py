@@ -1,0 +1,1 @@
+"""Model files: our own JSON, ONNX, LIBLINEAR, and pickles on request."""

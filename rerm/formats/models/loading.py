@@ -1,0 +1,132 @@
+"""Telling model files apart, and handing each to its reader."""
+
+import codecs
+import io
+import os
+from pathlib import Path
+
+from rerm.certify.model import LinearModel
+from rerm.certify.model_file import MOST_BYTES
+from rerm.errors import FormatError, InputError
+from rerm.formats.models.liblinear import read_liblinear
+from rerm.formats.models.native import read_json
+
+# A pickle, and what joblib compresses one with: zlib, gzip, bzip2, xz, lzma and lz4.
+_PICKLED = (
+    *(b"\x80", b"x\x01", b"x^", b"x\x9c", b"x\xda", b"\x1f\x8b"),
+    *(b"BZh", b"\xfd7zXZ", b"]\x00\x00", b'\x04"M\x18'),
+)
+_PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib")
+
+
+def load_model(path: str | os.PathLike[str], *, allow_pickle: bool = False) -> LinearModel:
+    """Read a linear model from a file of at most 512 MiB. Its content tells its format.
+
+    Parameters
+    ----------
+    path : str or path
+        JSON from `LinearModel.save`, an ONNX graph, a LIBLINEAR model, or a pickle or joblib file.
+    allow_pickle : bool
+        Whether to load a pickle or joblib file. That runs any code in it, so it must be trusted.
+
+    Returns
+    -------
+    LinearModel
+        With any scalers folded in, and a record of the original's arithmetic for the certifier.
+
+    Raises
+    ------
+    FormatError
+        If the file is damaged, too large, too new, or holds no model that is known to be linear.
+    """
+    content = _read_bytes(path)
+    try:
+        return _read(content, Path(path).suffix.lower(), allow_pickle)
+    except InputError as error:
+        raise FormatError(f"Cannot load {path}. {error}") from error.__cause__
+
+
+def _read_bytes(path: str | os.PathLike[str]) -> bytes:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"path must be the name of a file, not {type(path).__name__}.")
+    try:
+        with open(path, "rb") as file:
+            # A pipe has no size to ask for, so the limit also applies to what is read.
+            size = os.fstat(file.fileno()).st_size
+            content = b"" if size > MOST_BYTES else file.read((size or MOST_BYTES) + 1)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from error
+    if max(size, len(content)) > MOST_BYTES:
+        raise FormatError(
+            f"{path} is over the limit of {MOST_BYTES >> 20} MiB for a model file. "
+            "Pass its weights as LinearModel(coef, intercept, classes)."
+        )
+    return content
+
+
+def _read(content: bytes, suffix: str, allow_pickle: bool) -> LinearModel:
+    start = content[:4096].decode(_encoding(content), errors="ignore").lstrip()
+    if content.startswith(_PICKLED):
+        return _read_pickle(content, allow_pickle)
+    if content.startswith(b"\x08"):
+        return _read_onnx(content)
+    if start.startswith("{"):
+        return read_json(_text(content))
+    if start.startswith("solver_type"):
+        return read_liblinear(_text(content))
+    if not content.strip():
+        raise FormatError("It is empty. Check that it was saved and copied in full.")
+    if start.startswith("svm_type"):
+        raise FormatError("It is a LIBSVM model, which is not read. Train with LIBLINEAR instead.")
+    if suffix in _PICKLE_SUFFIXES:  # the oldest protocols have no mark
+        return _read_pickle(content, allow_pickle)
+    if suffix == ".onnx":
+        return _read_onnx(content)
+    raise FormatError(
+        f"It starts with {start[:20]!r}, so it is not JSON from LinearModel.save, an ONNX graph, "
+        "a LIBLINEAR model or a pickle. Check that this is the model's file."
+    )
+
+
+def _encoding(content: bytes) -> str:
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return "utf-16" if is_wide else "utf-8-sig"
+
+
+def _text(content: bytes) -> str:
+    try:
+        return content.decode(_encoding(content))
+    except UnicodeDecodeError as error:
+        raise FormatError(
+            f"Byte {error.start} is not valid {error.encoding}. Save it as UTF-8, in full."
+        ) from None
+
+
+def _read_onnx(content: bytes) -> LinearModel:
+    try:
+        from rerm.formats.models.onnx_file import read_onnx
+    except ImportError as error:
+        raise FormatError("Reading ONNX needs an extra: pip install 'rerm[onnx]'.") from error
+    return read_onnx(content)
+
+
+def _read_pickle(content: bytes, allow_pickle: bool) -> LinearModel:
+    if allow_pickle is not True:
+        raise FormatError(
+            "It looks like a pickle or joblib file, and loading one runs any code in it. If you "
+            "trust it, pass allow_pickle=True (--allow-pickle on the command line)."
+        )
+    import joblib
+
+    from rerm.certify.scikit import read_estimator
+
+    try:
+        model = joblib.load(io.BytesIO(content))
+    except Exception as error:  # unpickling runs other people's code, which may raise anything
+        raise FormatError(
+            f"Unpickling it failed with {error!r:.200}. Check that it is whole, and that the "
+            "packages that wrote it are installed."
+        ) from error
+    if isinstance(model, tuple) and len(model) == 2:
+        return LinearModel(*model)
+    return model if isinstance(model, LinearModel) else read_estimator(model, regressor=None)

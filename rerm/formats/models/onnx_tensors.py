@@ -1,0 +1,212 @@
+"""ONNX's standard operators, as far as they keep a graph linear."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from scipy import sparse
+
+from rerm.certify.affine import product, scaling, shift, side_by_side
+from rerm.formats.models.onnx_values import Columns, Labels, Unsupported, require_small
+
+Attributes: TypeAlias = dict[str, Any]
+Operator: TypeAlias = Callable[..., Any]  # (attributes, *inputs) -> an output, or a tuple of them
+
+
+def columns(value: Any) -> Columns:
+    if not isinstance(value, Columns):
+        raise Unsupported("takes a constant or a label where the rows should be")
+    return value
+
+
+def constant(value: Any, kinds: str = "f") -> NDArray[Any]:
+    if not isinstance(value, np.ndarray) or value.dtype.kind not in kinds:
+        raise Unsupported("takes something else where it needs constant numbers")
+    return value
+
+
+def per_column(value: Any, rows: Columns) -> NDArray[Any]:
+    """Spread a constant over a row, as broadcasting does. One that differs by row cannot be."""
+    try:
+        return np.broadcast_to(constant(value), (1, *rows.shape)).ravel()
+    except ValueError:
+        raise Unsupported(f"broadcasts a constant of shape {value.shape} across rows") from None
+
+
+def gather(attributes: Attributes, data: Any, indices: Any) -> Any:
+    if isinstance(indices, Labels) and isinstance(data, np.ndarray) and data.ndim == 1:
+        return replace(indices, classes=data[indices.classes])
+    _require_column_axis(attributes.get("axis", 0))
+    if constant(indices, "i").ndim > 1:
+        raise Unsupported("gathers by a matrix of positions")
+    picked = columns(data).pick(indices.ravel())
+    return picked if indices.ndim else replace(picked, shape=())
+
+
+def _require_column_axis(axis: int) -> None:
+    if axis not in (1, -1):
+        raise Unsupported("works across rows")
+
+
+def _negated(rows: Columns) -> Columns:
+    return rows.then(scaling(np.full(rows.map.outputs, -1.0)))
+
+
+def _add(_: Attributes, left: Any, right: Any) -> Columns:
+    rows, other = (left, right) if isinstance(left, Columns) else (right, left)
+    if not isinstance(other, Columns):
+        return columns(rows).then(shift(per_column(other, rows)))
+    if rows.shape != other.shape or other.squash:
+        raise Unsupported("adds tensors of different shapes or kinds")
+    same = sparse.eye_array(rows.map.outputs)
+    return _concatenate({"axis": 1}, rows, other).then(product(sparse.hstack([same, same])))
+
+
+def _subtract(attributes: Attributes, left: Any, right: Any) -> Columns:
+    if not isinstance(right, Columns):
+        return _add(attributes, left, np.asarray(-constant(right)))
+    if right.squash == "sigmoid" and (per_column(left, right) == 1).all():
+        # 1 − sigmoid(s) = sigmoid(−s)
+        return replace(_negated(replace(right, squash=None)), squash="sigmoid")
+    return _add(attributes, left, _negated(right))
+
+
+def _multiply(_: Attributes, left: Any, right: Any) -> Columns:
+    rows, factors = (left, right) if isinstance(left, Columns) else (right, left)
+    return columns(rows).then(scaling(per_column(factors, rows)))
+
+
+def _divide(_: Attributes, rows: Any, divisors: Any) -> Columns:
+    return columns(rows).then(scaling(per_column(divisors, rows), divide=True))
+
+
+def _matmul(_: Attributes, rows: Any, weights: Any) -> Columns:
+    if constant(weights).ndim not in (1, 2) or len(weights) != columns(rows).width:
+        raise Unsupported(f"multiplies {rows.width} columns by weights of shape {weights.shape}")
+    return replace(columns(rows).then(product(weights.T)), shape=weights.shape[1:])
+
+
+def _gemm(attributes: Attributes, rows: Any, weights: Any, offsets: Any = None) -> Columns:
+    if attributes.get("transA"):
+        raise Unsupported("works across rows")
+    weights = constant(weights).T if attributes.get("transB") else constant(weights)
+    result = _matmul(attributes, rows, weights)
+    alpha, beta = attributes.get("alpha", 1.0), attributes.get("beta", 1.0)
+    offsets = np.zeros(result.width) if offsets is None else per_column(offsets, result)
+    if alpha == beta == 1:
+        return columns(rows).then(product(weights.T, offsets))
+    scaled = replace(shift(beta * offsets.astype(float)), folding=1)
+    return result.then(scaling(np.full(result.width, alpha)), scaled)
+
+
+def _concatenate(attributes: Attributes, *parts: Any) -> Columns:
+    _require_column_axis(attributes["axis"])
+    require_small(sum(columns(p).width for p in parts), sum(p.map.matrix_size.size for p in parts))
+    if {part.squash for part in parts} not in ({None}, {"sigmoid"}):
+        raise Unsupported("joins probabilities with other columns")
+    return replace(Columns.of(side_by_side([part.map for part in parts])), squash=parts[0].squash)
+
+
+def _slice(attributes: Attributes, rows: Any, *given: Any) -> Columns:
+    names = ("starts", "ends", "axes", "steps")
+    found = {n: constant(v, "i") for n, v in zip(names, given, strict=False) if v is not None}
+    options = {"axes": [0], "steps": [1], **attributes, **found}
+    starts, ends, axes, steps = (options[name] for name in names)
+    if len(starts) != 1 or steps[0] < 1:
+        raise Unsupported("slices more than the columns, or backwards")
+    _require_column_axis(axes[0])
+    return columns(rows).pick(np.arange(rows.width)[starts[0] : ends[0] : steps[0]])
+
+
+def _reshape(attributes: Attributes, value: Any, shape: Any) -> Any:
+    if isinstance(value, Labels):
+        return value
+    first, *rest = constant(shape, "i").tolist()
+    size = columns(value).map.outputs
+    if rest == [-1] and first != -1:
+        rest = [size]
+    # A first axis of 1 holds the rows of a graph that takes them one at a time.
+    if first not in (-1, 0, 1) or min(rest, default=1) < 1 or math.prod(rest) != size:
+        raise Unsupported(f"mixes rows, by making shape {shape.tolist()} of {size} columns")
+    return replace(value, shape=tuple(rest))
+
+
+def _flatten(attributes: Attributes, value: Any) -> Any:
+    if attributes.get("axis", 1) != 1:
+        raise Unsupported("works across rows")
+    return (
+        value if isinstance(value, Labels) else replace(columns(value), shape=(value.map.outputs,))
+    )
+
+
+def _squeeze(attributes: Attributes, value: Any, axes: Any = None) -> Any:
+    if isinstance(value, Labels):
+        return value
+    axes = attributes.get("axes", [1]) if axes is None else constant(axes, "i").tolist()
+    if columns(value).width != 1 or axes not in ([1], [-1]):
+        raise Unsupported("drops an axis other than a lone column")
+    return replace(value, shape=())
+
+
+def _cast(attributes: Attributes, value: Any) -> Any:
+    kind = onnx.helper.tensor_dtype_to_np_dtype(attributes["to"])
+    if isinstance(value, Labels):
+        return replace(value, classes=value.classes.astype(str if kind.kind == "O" else kind))
+    if kind not in (np.float16, np.float32, np.float64):
+        raise Unsupported(f"rounds to {kind}")
+    if isinstance(value, np.ndarray):
+        return value.astype(kind)
+    if kind == np.float64 or (value.squash and kind.itemsize >= value.map.precision.itemsize):
+        return value
+    return value.then(scaling(np.ones(value.map.outputs, dtype=kind)))
+
+
+def _argmax(attributes: Attributes, rows: Any) -> Labels:
+    _require_column_axis(attributes.get("axis", 0))
+    if columns(rows).width < 2:
+        raise Unsupported("chooses among one score")
+    return Labels(rows, np.arange(rows.width))
+
+
+def _softmax(attributes: Attributes, rows: Any) -> Columns:
+    _require_column_axis(attributes.get("axis", -1))
+    return _argmax({"axis": 1}, rows).scores.squashed("softmax")
+
+
+def _constant(attributes: Attributes) -> NDArray[Any]:
+    ((name, value),) = attributes.items()
+    return np.asarray(value, dtype=np.float32 if "float" in name else None)
+
+
+def _transpose(attributes: Attributes, value: Any) -> NDArray[Any]:
+    return constant(value).transpose(attributes.get("perm"))
+
+
+OPERATORS: dict[str, Operator] = {
+    "Add": _add,
+    "ArgMax": _argmax,
+    "Cast": _cast,
+    "Concat": _concatenate,
+    "Constant": _constant,
+    "Div": _divide,
+    "Flatten": _flatten,
+    "Gather": gather,
+    "Gemm": _gemm,
+    "Identity": lambda _, value: value,
+    "LogSoftmax": _softmax,
+    "MatMul": _matmul,
+    "Mul": _multiply,
+    "Neg": lambda _, rows: _negated(columns(rows)),
+    "Reshape": _reshape,
+    "Sigmoid": lambda _, rows: columns(rows).squashed("sigmoid"),
+    "Slice": _slice,
+    "Softmax": _softmax,
+    "Sqrt": lambda _, value: np.asarray(np.sqrt(constant(value))),
+    "Squeeze": _squeeze,
+    "Sub": _subtract,
+    "Transpose": _transpose,
+}
