@@ -1,0 +1,181 @@
+"""Confirming or refuting what another tool says of a model, row by row."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, final
+
+import numpy as np
+
+from rerm.certify.attacks import Ruling, check_attack, rests_on_an_oracle
+from rerm.certify.certificate import Certificate
+from rerm.certify.certifier import read_model_and_rows, read_positions
+from rerm.certify.claimed import read_attacks, read_flags, read_radii
+from rerm.certify.radii import certified_radius
+from rerm.certify.sample import Sample
+from rerm.certify.verdicts import judge
+from rerm.clock import Clock
+from rerm.errors import InputError
+from rerm.numerics.arrays import Floats, Mask
+from rerm.oracles.answers import OUT_OF_TIME, Reasons, no_reasons
+from rerm.oracles.oracle import route_of
+from rerm.oracles.sets.base import Threat, as_set
+from rerm.oracles.sets.standard import Values
+from rerm.oracles.table import read_table
+
+_VERDICTS = ("confirmed", "refuted", "unknown")
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ClaimVerdicts:
+    """What became of each row's claim. A row with no claim is in none of the three verdicts.
+
+    Attributes
+    ----------
+    confirmed, refuted, unknown : boolean ndarray of shape (n_rows,)
+    counterexamples : ndarray of shape (n_rows, n_features)
+        Checked, misclassified points of the set: those that refute a claim of robustness or of a
+        radius, and confirmed attacks, moved inside if need be. The other rows are NaN.
+    reason : ndarray of str, of shape (n_rows,)
+        Why a claim is refuted or unknown; "" for the others.
+    checked : boolean ndarray of shape (n_rows,)
+        The verdict rests on nobody's word.
+    """
+
+    confirmed: Mask
+    refuted: Mask
+    unknown: Mask
+    counterexamples: Floats
+    reason: Reasons
+    checked: Mask
+
+    def __repr__(self) -> str:
+        counts = (f"{getattr(self, name).sum():,} {name}" for name in _VERDICTS)
+        return f"<ClaimVerdicts: {', '.join(counts)}>"
+
+    def __str__(self) -> str:
+        claims = self.confirmed | self.refuted | self.unknown
+        lines = [f"{len(claims):,} rows, {claims.sum():,} with a claim"]
+        for name in _VERDICTS:
+            rows = getattr(self, name)
+            lines.append(f"  {name:<10}{rows.sum():>{len(f'{len(claims):,}')},}")
+            causes = Counter(filter(None, self.reason[rows])).most_common(3)
+            lines += [f"    {count:,}: {reason}" for reason, count in causes]
+        if unchecked := (~self.checked & (self.confirmed | self.refuted)).sum():
+            lines.append(f"  {unchecked:,} of these verdicts are unchecked")
+        return "\n".join(lines)
+
+
+def verify_claims(
+    model: Any,
+    X: Any,
+    y: Any,
+    threat: Threat,
+    *,
+    robust: Any = None,
+    adversarial: Any = None,
+    solver: str | None = None,
+    time_limit: float | None = None,
+    progress: bool | None = None,
+) -> ClaimVerdicts:
+    """Check claims that rows are robust, or that points attack them.
+
+    Parameters
+    ----------
+    model, X, y, threat
+        As for `certify_model`.
+    robust : boolean array of shape (n_rows,), optional
+        True claims that a row is robust. False claims nothing: a tool may just have given up.
+    adversarial : array of shape (n_rows, n_features), optional
+        The attack on each row that is not claimed robust, or a row of NaN for none. Pass it in
+        the precision that it was computed in: a point that misses the set only by that
+        precision's rounding is moved inside, and confirmed if it still attacks.
+    solver, time_limit, progress
+        As for `certify_model`.
+    """
+    if robust is None and adversarial is None:
+        raise InputError("There are no claims to verify. Pass robust=, adversarial= or both.")
+    scores, table = read_model_and_rows(model, X)
+    positions = read_positions(y, scores, table)
+    safe = np.zeros(len(table), dtype=bool) if robust is None else read_flags(robust, len(table))
+    Z, precision = read_attacks(adversarial, table)
+    attacks = np.flatnonzero(~safe & ~np.isnan(Z[:, 0]))
+    steps = len(table) * (len(scores.coef) - 1) + len(attacks)
+    with Clock(time_limit, progress, "Verifying claims", steps) as clock:
+        route = route_of(threat, table.features, solver)
+        ours = judge(scores, Sample.gather(table, positions, route), tight=False, clock=clock)
+        found = _against(ours, safe, Z.shape)
+        for row in attacks:
+            ruling = Ruling("unknown", OUT_OF_TIME)
+            if not clock.is_spent():
+                lone = table.take(np.array([row]))
+                ruling = check_attack(scores, route, lone, positions[row], Z[row], precision)
+            if ruling.verdict != "refuted" and ours.robust[row] and ours.checked[row]:
+                # Membership has a tolerance, for equalities and auxiliaries. A proof has none.
+                ruling = Ruling("refuted", "the row is proven to be robust")
+            getattr(found, ruling.verdict)[row], found.reason[row] = True, ruling.reason
+            found.counterexamples[row] = np.nan if ruling.point is None else ruling.point
+            found.checked[row] = not rests_on_an_oracle(as_set(threat))
+            clock.advance()
+    return found
+
+
+def _against(ours: Certificate, safe: Mask, shape: tuple[int, ...]) -> ClaimVerdicts:
+    """Compare claims of robustness with our own verdicts."""
+    points, refuted = np.full(shape, np.nan), safe & ours.attacked
+    if refuted.any():
+        points[refuted] = ours.adversarial[refuted]
+    reason = np.where(safe, ours.reason, "")
+    reason[refuted] = "a point of the set is misclassified"
+    return ClaimVerdicts(
+        confirmed=safe & ours.robust,
+        refuted=refuted,
+        unknown=safe & ours.unknown,
+        counterexamples=points,
+        reason=reason,
+        checked=ours.checked | ~safe,
+    )
+
+
+def verify_radii(
+    model: Any,
+    X: Any,
+    y: Any,
+    radii: Any,
+    p: float | str,
+    *,
+    scale: Values | None = None,
+    within: Threat | None = None,
+    solver: str | None = None,
+    time_limit: float | None = None,
+    progress: bool | None = None,
+) -> ClaimVerdicts:
+    """Check claims that no misclassified point is nearer to a row than its radius.
+
+    A radius that equals the true one to within rounding can be neither proven nor refuted.
+
+    Parameters
+    ----------
+    model, X, y
+        As for `certify_model`.
+    radii : float, or array of shape (n_rows,)
+        At least 0, and possibly inf. NaN claims nothing.
+    p, scale, within, solver, time_limit, progress
+        As for `certified_radius`.
+    """
+    claimed = read_radii(radii, len(read_table(X)))
+    options: dict[str, Any] = {"solver": solver, "time_limit": time_limit, "progress": progress}
+    ours = certified_radius(model, X, y, p, scale=scale, within=within, **options)
+    confirmed, refuted = claimed <= ours.lower, claimed > ours.upper
+    unknown = ~(confirmed | refuted | np.isnan(claimed))
+    reason = no_reasons(len(claimed))
+    reason[refuted] = "a misclassified point is nearer than the claimed radius"
+    reason[unknown] = "the claimed radius is between the bounds on the true one"
+    return ClaimVerdicts(
+        confirmed=confirmed,
+        refuted=refuted,
+        unknown=unknown,
+        counterexamples=np.where(refuted[:, None], ours.points, np.nan),
+        reason=reason,
+        checked=ours.checked,
+    )

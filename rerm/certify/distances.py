@@ -1,0 +1,72 @@
+"""ℓp distances from the rows, and the nearest misclassified points found so far."""
+
+from dataclasses import dataclass
+from typing import Any, final
+
+import numpy as np
+
+from rerm.certify.certificate import Certificate
+from rerm.numerics.arrays import Floats, Indices
+from rerm.numerics.norms import dual_exponent, norm
+from rerm.numerics.options import require_exponent
+from rerm.numerics.rounding import SPARE, TINY, gamma
+from rerm.oracles.features import Features
+from rerm.oracles.sets.values import PerFeature
+from rerm.oracles.table import Table
+
+
+@final
+@dataclass(frozen=True)
+class Metric:
+    """The distance ‖(z − x) / scale‖_p. A feature of scale 0 is infinitely far from moving."""
+
+    p: float
+    scale: Floats
+
+    @classmethod
+    def read(cls, p: object, scale: Any, features: Features) -> "Metric":
+        units = PerFeature.read("scale", 1.0 if scale is None else scale, nonnegative=True)
+        return cls(require_exponent(p), units.resolve("scale", features))
+
+    def between(self, X: Floats, Z: Floats) -> tuple[Floats, Floats]:
+        """Return lower and upper bounds on the distances between two sets of rows."""
+        moved, share = X != Z, gamma(X.shape[1] + SPARE)
+        with np.errstate(all="ignore"):
+            length = norm(np.where(moved, (Z - X) / self.scale, 0.0), self.p)
+            underflow = TINY * X.shape[1] * moved.any(axis=1)
+            return np.maximum(length * (1 - share) - underflow, 0), length * (1 + share) + underflow
+
+    def steepness(self, c: Floats) -> float:
+        """Return the most that ⟨c, z⟩ can fall in one unit of distance."""
+        with np.errstate(all="ignore"):
+            return float(norm(c * self.scale, dual_exponent(self.p)))
+
+
+@final
+class Bracket:
+    """Bounds on each row's radius: the least over the rivals, and the parts of a set, so far."""
+
+    def __init__(self, table: Table, metric: Metric) -> None:
+        self.table, self.metric = table, metric
+        self.lower, self.upper = np.full((2, len(table)), np.inf)
+        self.points = table.dense(np.arange(len(table)))
+        self.checked = np.ones(len(table), dtype=bool)
+
+    def limit(self, rows: Indices, lower: Floats | float) -> None:
+        """Record that one rival, in one part of the set, is proven to be no nearer than this."""
+        np.minimum.at(self.lower, rows, lower)
+
+    def offer(self, rows: Indices, Z: Floats) -> None:
+        """Keep those of these checked, misclassified points that are the nearest yet."""
+        for span in self.table.spans(len(rows)):
+            at, points = rows[span], Z[span]
+            distance = self.metric.between(self.table.dense(at), points)[1]
+            nearer = distance < self.upper[at]
+            self.upper[at[nearer]], self.points[at[nearer]] = distance[nearer], points[nearer]
+
+    def absorb(self, rows: Indices, found: Certificate) -> None:
+        """Take in the attacks of a certificate for these rows, and whose word it rests on."""
+        self.checked[rows] &= found.checked | found.unknown
+        if found.attacked.any():
+            points = found.adversarial[found.attacked, : self.table.features.count]
+            self.offer(rows[found.attacked], points)

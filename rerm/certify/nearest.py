@@ -1,0 +1,157 @@
+"""Bounding the distance to a misclassified point, in each kind of set."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import final
+
+import numpy as np
+
+from rerm.certify.attacks import rests_on_an_oracle
+from rerm.certify.certificate import Certificate
+from rerm.certify.crossing import Crossing
+from rerm.certify.distances import Bracket, Metric
+from rerm.certify.neighbourhoods import Neighbourhoods
+from rerm.certify.sample import Sample
+from rerm.certify.scores import Contest, Scores
+from rerm.certify.verdicts import judge
+from rerm.clock import Clock
+from rerm.numerics.arrays import Floats, Indices
+from rerm.oracles.oracle import route_of
+from rerm.oracles.sets.algebra import simplify
+from rerm.oracles.sets.base import DeclaredSet, PerturbationSet, Union, parts_of
+from rerm.oracles.sets.finite import ListedSet
+from rerm.oracles.sets.standard import Ball, Bounds, Frozen
+from rerm.oracles.table import Table
+
+_CELLS = 2**21  # of the rows that are searched together
+_BISECTIONS = 50
+
+
+@final
+class NearestSearch:
+    """Fills a `Bracket` for labelled rows, one part of a union at a time."""
+
+    def __init__(
+        self,
+        scores: Scores,
+        table: Table,
+        positions: Indices,
+        metric: Metric,
+        solver: str | None,
+        clock: Clock,
+    ) -> None:
+        self._scores, self._table, self._positions = scores, table, positions
+        self._metric, self._solver, self._clock = metric, solver, clock
+        self.bracket = Bracket(table, metric)
+        margins, slopes = self._margins(table, positions)
+        wrong = np.flatnonzero((margins <= 0).any(axis=1))
+        self.bracket.lower[wrong] = self.bracket.upper[wrong] = 0.0
+        reach = np.where(np.isfinite(margins), np.minimum(margins / slopes, 1e308), np.inf)
+        self._likeliest = reach.argmin(axis=1)
+
+    def search(self, within: PerturbationSet) -> None:
+        within = simplify(within)
+        parts = parts_of(within)
+        if isinstance(within, Union):
+            for option in within.options:
+                self.search(option)
+        elif isinstance(within, ListedSet):
+            self._listed(within)
+        elif len(declared := tuple(p for p in parts if isinstance(p, DeclaredSet))) == len(parts):
+            frozen = np.flatnonzero(self._metric.scale == 0)
+            whole = self._judge(within & Frozen(frozen) if len(frozen) else within, self._solver)
+            self._declared(declared, self._open_after(whole))
+        else:
+            self._opaque(within)
+
+    def _margins(self, table: Table, positions: Indices) -> tuple[Floats, Floats]:
+        """Bound each row's margin over each rival from above, and say how fast it can fall."""
+        classes = len(self._scores.coef)
+        margins, slopes = np.full((len(table), classes), np.inf), np.ones((len(table), classes))
+        for own, rival, rows in _contests(positions, np.arange(len(table)), classes):
+            contest = Contest(self._scores, own, rival)
+            slopes[rows, rival] = self._metric.steepness(contest.c)
+            for span in table.spans(len(rows)):
+                margins[rows[span], rival] = contest.upper_at(table.dense(rows[span]))
+        return margins, slopes
+
+    def _judge(self, threat: PerturbationSet, solver: str | None) -> Certificate:
+        route = route_of(threat, self._table.features, solver)
+        sample = Sample.gather(self._table, self._positions, route)
+        return judge(self._scores, sample, tight=False, clock=self._clock.silent())
+
+    def _open_after(self, whole: Certificate) -> Indices:
+        """Take in the verdicts on a whole set, and return the rows that still need a search."""
+        self.bracket.absorb(np.arange(len(self._table)), whole)
+        return np.flatnonzero(~whole.robust & (self.bracket.upper > 0))
+
+    def _declared(self, parts: tuple[DeclaredSet, ...], rows: Indices) -> None:
+        near = Neighbourhoods(parts, self._metric, self._table.features, self._solver)
+        classes = len(self._scores.coef)
+        self._clock.advance((len(self._table) - len(rows)) * (classes - 1))
+        # Once the likeliest rival has been searched, most of the others take one look.
+        for first in (True, False):
+            for own, rival, members in _contests(self._positions, rows, classes):
+                pair = self._scores.between(own, rival, extra_features=1)
+                chosen = members[(self._likeliest[members] == rival) == first]
+                for span in self._table.spans(len(chosen), _CELLS):
+                    crossing = Crossing(near, pair, self.bracket, chosen[span], self._clock)
+                    if not first:
+                        crossing.skip_if_farther()
+                    crossing.run()
+                    self._clock.advance(len(chosen[span]))
+
+    def _listed(self, within: ListedSet) -> None:
+        table = self._table
+        within._require_fit(table.features)
+        alone = route_of(Ball(0, np.inf), table.features, None)
+        for span in table.spans():
+            Z, owners = within._list(table.take(np.arange(span.start, span.stop)))
+            owners = owners + span.start
+            listed = replace(table, values=Z, numbers=owners)
+            sample = Sample.gather(listed, self._positions[owners], alone)
+            found = judge(self._scores, sample, tight=False, clock=self._clock.silent())
+            distance = self._metric.between(table.dense(owners), Z)[0]
+            self.bracket.limit(owners[~found.robust], distance[~found.robust])
+            for at in np.flatnonzero(found.attacked)[:, None]:
+                self.bracket.offer(owners[at], Z[at])
+            self._clock.advance((span.stop - span.start) * (len(self._scores.coef) - 1))
+
+    def _opaque(self, within: PerturbationSet) -> None:
+        """Handle a set that cannot be intersected with a ball. Its radius is at least space's."""
+        rows = self._open_after(self._judge(within, self._solver))
+        free = NearestSearch(
+            self._scores, self._table, self._positions, self._metric, None, self._clock
+        )
+        free.search(Bounds())
+        self.bracket.limit(rows, free.bracket.lower[rows])
+        route = route_of(within, self._table.features, self._solver)
+        for row in rows[:, None]:
+            if self._clock.is_spent():
+                return
+            regions = route.around(self._table.take(row))
+            for Z in (free.bracket.points[row], self._first_wrong(row, self.bracket.points[row])):
+                if self._is_wrong(row, Z) and regions.contains(Z[0]):
+                    self.bracket.offer(row, Z)
+                    self.bracket.checked[row] &= not rests_on_an_oracle(within)
+
+    def _first_wrong(self, row: Indices, far: Floats) -> Floats:
+        """Return the point where the way from a row to a misclassified point turns wrong."""
+        near = self._table.dense(row)
+        for _ in range(_BISECTIONS):
+            middle = near + (far - near) / 2
+            near, far = (near, middle) if self._is_wrong(row, middle) else (middle, far)
+        return far
+
+    def _is_wrong(self, row: Indices, Z: Floats) -> bool:
+        margins, _ = self._margins(replace(self._table, values=Z), self._positions[row])
+        return bool((margins <= 0).any())
+
+
+def _contests(
+    positions: Indices, rows: Indices, classes: int
+) -> Iterator[tuple[int, int, Indices]]:
+    """Yield each class among the rows with each of its rivals, and the rows of that class."""
+    for own in np.unique(positions[rows]).tolist():
+        members = rows[positions[rows] == own]
+        yield from ((own, rival, members) for rival in range(classes) if rival != own)

@@ -1,0 +1,83 @@
+"""How far each row is from the nearest point that the model gets wrong."""
+
+from dataclasses import dataclass
+from typing import Any, final
+
+import numpy as np
+
+from rerm.certify.certifier import read_model_and_rows, read_positions
+from rerm.certify.distances import Metric
+from rerm.certify.nearest import NearestSearch
+from rerm.clock import Clock
+from rerm.numerics.arrays import Floats, Mask
+from rerm.oracles.sets.base import Threat, as_set
+from rerm.oracles.sets.standard import Bounds, Values
+
+
+@final
+@dataclass(frozen=True, eq=False, repr=False)
+class Radii:
+    """What `certified_radius` found. Both bounds are 0 for a misclassified row.
+
+    Attributes
+    ----------
+    lower : ndarray of shape (n_rows,)
+        Every point that is nearer than this is proven to be classified correctly, beyond the
+        model's rounding. It is inf if every point of the set is.
+    upper : ndarray of shape (n_rows,)
+        At least the distance to the row's point. It is inf if none was found.
+    points : ndarray of shape (n_rows, n_features)
+        Points that were checked to lie in the set and to be misclassified; x where there is none.
+    checked : boolean ndarray of shape (n_rows,)
+        The bounds rest on nobody's word.
+    """
+
+    lower: Floats
+    upper: Floats
+    points: Floats
+    checked: Mask
+
+    def __repr__(self) -> str:
+        median = np.quantile(self.lower, 0.5, method="lower")
+        return f"<Radii of {len(self.lower):,} rows: the median is at least {median:.6g}>"
+
+
+def certified_radius(
+    model: Any,
+    X: Any,
+    y: Any,
+    p: float | str,
+    *,
+    scale: Values | None = None,
+    within: Threat | None = None,
+    solver: str | None = None,
+    time_limit: float | None = None,
+    progress: bool | None = None,
+) -> Radii:
+    """Bound each row's distance ‖(z − x) / scale‖_p to the nearest misclassified point z.
+
+    Parameters
+    ----------
+    model, X, y
+        As for `certify_model`.
+    p : float in [1, inf], or "inf"
+    scale : float, array of shape (n_features,), Series or dict, optional
+        The unit in which each feature's move is counted. A zero freezes its feature.
+    within : set, or function (z, x) -> CVXPY constraints, optional
+        Only its points count. By default, all do.
+    solver : {"clarabel", "ecos", "scs", "highs"}, optional
+        Naming one forces a solver route, even where there is a closed form.
+    time_limit : float, optional
+        Seconds. Rows that are not finished by then keep true but wider bounds.
+    progress : bool, optional
+        Whether to show a bar on standard error. By default, long jobs do on a terminal.
+    """
+    scores, table = read_model_and_rows(model, X)
+    positions, metric = read_positions(y, scores, table), Metric.read(p, scale, table.features)
+    steps = len(table) * (len(scores.coef) - 1)
+    # Infinite and undefined proposals are expected, and the search passes over them.
+    with Clock(time_limit, progress, "Finding radii", steps) as clock, np.errstate(all="ignore"):
+        search = NearestSearch(scores, table, positions, metric, solver, clock)
+        search.search(Bounds() if within is None else as_set(within))
+    found = search.bracket
+    return Radii(np.minimum(found.lower, found.upper), found.upper, found.points, found.checked)
