@@ -14,7 +14,7 @@ import typer
 
 from rerm.cli.groups import fill, parameters_of
 from rerm.cli.report import Report
-from rerm.errors import RermError
+from rerm.errors import FormatError, RermError
 from rerm.formats.data.spelling import printable
 
 
@@ -60,7 +60,9 @@ def _attempt(job: Callable[[], Report]) -> Report:
             report = job()
     except RermError as error:
         notes = [f"Note: {note}" for note in getattr(error, "__notes__", ())]
-        _write(sys.stderr, [*notes, *f"Error: {_in_flags(str(error))}".split("\n")])
+        # A message about a file quotes its columns, whatever they are called.
+        message = str(error) if isinstance(error, FormatError) else _in_flags(str(error))
+        _write(sys.stderr, [*notes, *f"Error: {message}".split("\n")])
         raise typer.Exit(Exit.BAD_INPUT) from None
     except MemoryError:
         _write(sys.stderr, ["Error: out of memory. Split the rows over several files."])

@@ -137,6 +137,8 @@ def test_options_settle_what_is_doubtful(read):
     assert read(numbered, label="last", header=False).y.tolist() == [2, 0, 1]
     assert_array_equal(read("1,2\n" + BODY, label="last", skip_lines=1).values, ROWS)
     assert_array_equal(read(CLEAN.replace(",", ":"), label="last", delimiter=":").values, ROWS)
+    sparse_first = "1.5,u,,,\n2.5,v,a,b,c\n3.5,u,a,b,c\n"
+    assert len(read(sparse_first, label="1", ignore=("2,3,4",), header=False)) == 3
     latin = CLEAN.replace("bad", "böse").encode("cp1252")
     assert read(latin, label="last", encoding="cp1252").y[1] == "böse"
 
@@ -144,8 +146,9 @@ def test_options_settle_what_is_doubtful(read):
 @pytest.mark.parametrize(
     ("cell", "point", "comma"), [("1.234", 1.234, 1234), ("1,234", 1234, 1.234)]
 )
-def test_a_mark_that_may_group_thousands_is_not_guessed(cell, point, comma, read):
-    content = f"a;y\n12;u\n{cell};v\n"
+@pytest.mark.parametrize("delimiter", ";\t")
+def test_a_mark_that_may_group_thousands_is_not_guessed(cell, point, comma, delimiter, read):
+    content = f"a;y\n12;u\n{cell};v\n".replace(";", delimiter)
     with pytest.raises(FormatError, match=r"line 3, column 'a'.*--decimal"):
         read(content, label="y")
     assert read(content, label="y", decimal=".").values[1, 0] == point

@@ -59,7 +59,8 @@ def find_layout(text: Text, hints: Hints) -> Layout:
     if not sample:
         raise _no_rows(text, delimiter, "has no rows")
     width = _usual_width(sample)
-    titles = _count_titles(sample, width)
+    starts_with_a_row = hints.header is False and len(sample[0].cells) == width
+    titles = 0 if starts_with_a_row else _count_titles(sample, width)
     top, rows = sample[titles], [row for row in sample[titles + 1 :] if len(row.cells) == width]
     if titles and (hints.header is False or any(map(is_number, _over_numbers(top, rows)))):
         raise _stray_line(text, sample[0], top, width)
@@ -147,9 +148,10 @@ def _count_titles(sample: list[Record], width: int) -> int:
 def _stray_line(text: Text, stray: Record, top: Record, width: int) -> FormatError:
     size = len(stray.cells)
     fault = f"has {size} cell{'s' * (size != 1)}" if size != width else "is mostly empty"
+    remedy = "Correct it" if size != width else "Pass --no-header if it is a row"
     return FormatError(
         f"{text.path}, line {stray.line}: it {fault}, but the rows from line {top.line} on have "
-        f"{width} cells. Correct it or, if it is not data, pass --skip-lines {top.line - 1}."
+        f"{width} cells. {remedy} or, if it is not data, pass --skip-lines {top.line - 1}."
     )
 
 

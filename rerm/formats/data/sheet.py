@@ -147,8 +147,8 @@ class _Parser:
                     continue
                 if len(marks := marks_allowed(cell)) == 1:
                     return marks[0]
-                # Semicolons are the sign of a country where a point may group thousands.
-                if marks and ("," in cell or self._sheet.layout.delimiter == ";"):
+                # Where a point groups thousands, spreadsheets separate by semicolons or tabs.
+                if marks and ("," in cell or self._sheet.layout.delimiter in ";\t"):
                     doubt = doubt or self._ambiguity(row, j)
         if doubt:
             raise doubt
