@@ -39,7 +39,8 @@ class Sample:
             first_of_class = error
         else:
             return cls(table, positions, groups, route.name, index)
-        route.around(table)  # raises for the first such row of X
+        in_order = np.argsort(np.arange(len(table)) if table.numbers is None else table.numbers)
+        route.around(table.take(in_order))  # raises for the first such row of X
         raise first_of_class
 
 

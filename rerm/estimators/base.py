@@ -33,6 +33,7 @@ class LinearEstimator(BaseEstimator):  # type: ignore[misc]
 
     coef_: Floats
     intercept_: Any
+    _names_bad_cells = False  # whether `fit` finds NaN and inf itself, to say where they are
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -57,6 +58,7 @@ class LinearEstimator(BaseEstimator):  # type: ignore[misc]
                 dtype=np.float64,
                 order="C",
                 y_numeric=y_numeric,
+                ensure_all_finite=not self._names_bad_cells,
             )
         return X, labels
 

@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,6 @@ from rerm.numerics.arrays import Floats
 from rerm.numerics.options import require_choice, require_count, require_number, require_positive
 from rerm.numerics.randomness import Seed, make_generator
 from rerm.oracles.answers import Route
-from rerm.oracles.features import Features
 from rerm.oracles.oracle import route_of
 from rerm.oracles.sets.base import Threat
 from rerm.oracles.sets.standard import Ball
@@ -39,6 +37,7 @@ class RiskMinimiser(LinearEstimator):
     solver: str | None
     time_limit: float | None
     progress: bool | None
+    _names_bad_cells = True
 
     def _penalty(self) -> Penalty:
         alpha = require_number("alpha", self.alpha)
@@ -64,9 +63,7 @@ class RiskMinimiser(LinearEstimator):
     ) -> tuple[Table, NDArray[Any], Floats]:
         vars(self).pop("coef_", None)  # a failed fit must not leave the last one's model behind
         rows, targets = self._validate_training_data(X, y, y_numeric=y_numeric)
-        table = read_table(rows)
-        if hasattr(X, "columns"):
-            table = replace(table, features=Features(table.features.count, tuple(X.columns)))
+        table = read_table(rows, getattr(X, "columns", None))
         return table, targets, _read_weights(sample_weight, len(table))
 
     def _route(self, table: Table) -> Route:

@@ -161,6 +161,7 @@ class Exponential(Cones):
 
     def tighten(self, lower: Floats, upper: Floats) -> None:
         lower[:, 1:] = np.maximum(lower[:, 1:], 0.0)
+        upper[upper[:, 2] <= 0, 1] = 0.0
         # exp(t) >= 1 + t gives s[0] + s[1] <= s[2].
         upper[:, 0] = np.minimum(upper[:, 0], np.nextafter(upper[:, 2] - lower[:, 1], np.inf))
 
@@ -187,7 +188,8 @@ class Power(Cones):
 
     def tighten(self, lower: Floats, upper: Floats) -> None:
         lower[:, :2] = np.maximum(lower[:, :2], 0.0)
-        _clamp(lower[:, 2], upper[:, 2], np.maximum(upper[:, 0], upper[:, 1]))
+        limit = np.where((upper[:, :2] > 0).all(axis=1), upper[:, :2].max(axis=1), 0.0)
+        _clamp(lower[:, 2], upper[:, 2], limit)
 
 
 def _clamp(lower: Floats, upper: Floats, limit: Floats) -> None:

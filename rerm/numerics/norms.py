@@ -14,6 +14,10 @@ def dual_exponent(p: float) -> float:
 
 def norm(values: Floats, p: float = 2) -> Floats:
     """Return the ℓp norm along the last axis, to within `length + 8` roundings."""
+    if p == 2:
+        squares = np.einsum("...i,...i->...", values, values)
+        if ((squares > 1e-250) & (squares < 1e250)).all():
+            return np.asarray(np.sqrt(squares))
     sizes = np.abs(values)
     if p == 1:
         return np.asarray(sizes.sum(axis=-1))

@@ -4,32 +4,34 @@ From one round to the next its answer barely changes, and no general solver can 
 last one while staying accurate when the optimum is near zero. This active-set method does both.
 """
 
+import math
 from typing import final
 
 import numpy as np
 from scipy import linalg
 
 from rerm.numerics.arrays import Floats
-from rerm.numerics.norms import norm
 
 _DEPENDENT = 1e-13  # a column this close to the span of the others is in it
 _NOISE = 2e-15
 
 
 def minimise_on_simplex(
-    points: Floats, gains: Floats | None = None, start: Floats | None = None
+    points: Floats, gains: Floats | None = None, start: Floats | None = None, slack: float = 0.0
 ) -> tuple[Floats, Floats]:
     """Minimise ½‖λ @ points‖² − ⟨gains, λ⟩ over λ >= 0, Σλ = 1. Return λ and λ @ points.
 
     With no gains this is Wolfe's method for the nearest point of a convex hull. The second result
-    is accurate relative to its own length, which multiplying out would not be.
+    is accurate relative to its own length, which multiplying out would not be. It stops once
+    the objective is within `slack` times that length squared of its minimum.
     """
     used = points.any(axis=0)
     size = float(np.abs(points).max()) or 1.0
     gains = np.zeros(len(points)) if gains is None else gains / size / size
+    start = np.zeros(len(points)) if start is None else start
     active = _ActiveSet(points[:, used] / size, gains, start)
     for _ in range(20 * sum(points.shape)):
-        if not active.improve():
+        if not active.improve(slack):
             break
     weights, mixture = np.zeros(len(points)), np.zeros(points.shape[1])
     weights[active.members], mixture[used] = active.weights, size * active.mixture
@@ -40,19 +42,22 @@ def minimise_on_simplex(
 class _ActiveSet:
     """Affinely independent points, with a QR factorisation of them as columns over a row of 1s."""
 
-    def __init__(self, points: Floats, gains: Floats, start: Floats | None) -> None:
+    def __init__(self, points: Floats, gains: Floats, start: Floats) -> None:
         self._points, self._gains = points, gains
         self._lengths = np.sqrt(np.einsum("ij,ij->i", points, points))
         self._refused = np.zeros(len(points), dtype=bool)
-        if start is None or not self._factorise(np.flatnonzero(start > 0), start[start > 0]):
+        if not start.any() or not self._factorise(np.flatnonzero(start), start[start > 0]):
             self._factorise(np.argmin(self._lengths**2 / 2 - gains, keepdims=True), np.ones(1))
         self._settle()
 
-    def improve(self) -> bool:
+    def improve(self, slack: float) -> bool:
         """Bring in the point that lowers the objective fastest, if any does."""
         slopes = self._points @ self.mixture - self._gains
-        noise = _NOISE * (self._lengths * norm(self.mixture) + np.abs(self._gains))
-        level = self.weights @ (slopes - noise)[self.members]
+        squared = self.mixture @ self.mixture
+        if squared < _NOISE**2 and not self._gains.any():
+            return False  # the origin is in the hull
+        noise = _NOISE * (self._lengths * math.sqrt(squared) + np.abs(self._gains))
+        level = self.weights @ (slopes - noise)[self.members] - slack * squared
         slopes[self.members] = slopes[self._refused] = np.inf
         newcomer = int(np.argmin(slopes + noise))
         if not slopes[newcomer] + noise[newcomer] < level:
@@ -67,9 +72,13 @@ class _ActiveSet:
         columns = np.vstack([self._points[members].T, np.ones(len(members))])
         self._q, self._r = linalg.qr(columns, mode="economic", check_finite=False)
         self.members, self.weights = members, weights / weights.sum()
-        return 0 < len(members) <= len(columns) and bool(
+        return len(members) <= len(columns) and bool(
             (np.abs(np.diag(self._r)) > _DEPENDENT / 10 * np.hypot(self._lengths[members], 1)).all()
         )
+
+    def _solve(self, vector: Floats, *, transposed: bool = False) -> Floats:
+        # On small problems, `solve_triangular` spends ten times as long checking as solving.
+        return np.asarray(linalg.lapack.dtrtrs(self._r, vector, trans=int(transposed))[0])
 
     def _split(self, vector: Floats) -> tuple[Floats, Floats]:
         """Return a vector's coordinates in Q, and the rest of it. Twice is enough (Kahan)."""
@@ -79,11 +88,11 @@ class _ActiveSet:
         return inside + again, rest - self._q @ again
 
     def _insert(self, newcomer: int) -> None:
-        column, weight = np.append(self._points[newcomer], 1.0), 0.0
+        column, weight = np.concatenate([self._points[newcomer], [1.0]]), 0.0
         inside, rest = self._split(column)
-        while (length := float(norm(rest))) <= _DEPENDENT * np.hypot(self._lengths[newcomer], 1):
+        while (length := math.sqrt(rest @ rest)) <= _DEPENDENT * np.hypot(self._lengths[newcomer], 1):
             # It is a combination of the members, so it can take the place of one at no cost.
-            shares = linalg.solve_triangular(self._r, inside, check_finite=False)
+            shares = self._solve(inside)
             leaving, step = self._first_to_vanish(-shares)
             self.weights, weight = np.maximum(self.weights - step * shares, 0.0), weight + step
             self._remove(leaving)
@@ -94,8 +103,8 @@ class _ActiveSet:
         r[:count, :count], r[:count, count], r[count, count] = self._r, inside, length
         self._q, self._r = q, r
         self.members, self.weights = (
-            np.append(self.members, newcomer),
-            np.append(self.weights, weight),
+            np.concatenate([self.members, [newcomer]]),
+            np.concatenate([self.weights, [weight]]),
         )
 
     def _remove(self, position: int) -> None:
@@ -104,10 +113,8 @@ class _ActiveSet:
             self._q, self._r, position, which="col", overwrite_qr=True, check_finite=False
         )
         self._q, self._r = q[:, :count], r[:count]
-        self.members, self.weights = (
-            np.delete(self.members, position),
-            np.delete(self.weights, position),
-        )
+        kept = np.arange(count + 1) != position
+        self.members, self.weights = self.members[kept], self.weights[kept]
 
     def _first_to_vanish(self, change: Floats) -> tuple[int, float]:
         steps = np.divide(self.weights, -change, out=np.full(len(change), np.inf), where=change < 0)
@@ -121,9 +128,9 @@ class _ActiveSet:
             ones, rest = self._split(last)
             pull = self._gains[self.members] - self._gains[self.members].max()
             if pull.any():
-                pull = linalg.solve_triangular(self._r, pull, trans="T", check_finite=False)
+                pull = self._solve(pull, transposed=True)
             multiplier = (1 - ones @ pull) / (ones @ ones)
-            best = linalg.solve_triangular(self._r, pull + multiplier * ones, check_finite=False)
+            best = self._solve(pull + multiplier * ones)
             if (best >= 0).all():
                 self.weights, self.mixture = best, (self._q @ pull - multiplier * rest)[:-1]
                 return

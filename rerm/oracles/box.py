@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import final
 
 import numpy as np
@@ -118,6 +119,11 @@ class Box:
     def moves_with_x(self) -> bool:
         """Whether the box is the same around every x."""
         return not self.outer.varying and bool((self.outer.edges == np.inf).all())
+
+    @cached_property
+    def is_finite(self) -> bool:
+        """Whether a constant step or edge limits every feature both ways."""
+        return bool(np.isfinite(np.minimum(self.outer.steps, self.outer.edges)).all())
 
     def unlimited(self) -> Mask:
         """Say which features may fall (row 0) or rise (row 1) without limit, for every x."""

@@ -47,9 +47,9 @@ class Table:
         return "x" if self.numbers is None else f"Row {self.numbers[row]}"
 
 
-def read_table(X: object) -> Table:
+def read_table(X: object, names: Any = None) -> Table:
     """Check an array, DataFrame or sparse matrix of shape (rows, features), and copy it."""
-    names = getattr(X, "columns", None)
+    names = getattr(X, "columns", names)
     labels = None if names is None else tuple(names)
     if sparse.issparse(X):
         values, precision = _read_sparse(X)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse.linalg import lsqr
 
 from rerm.clock import Clock
-from rerm.numerics.arrays import Floats, Mask
+from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.numerics.cones import Zero
 from rerm.numerics.rounding import gamma
 from rerm.oracles.backends.clarabel import Clarabel
@@ -18,6 +18,7 @@ from rerm.oracles.routes.declared import Checks
 # Shares of the way from the solver's point to an anchor inside the set.
 _NUDGES = (1e-13, 1e-11, 1e-10, 1e-9, 1e-8, 1e-7)
 _SHOVES = (0.0, 1e-13, 1e-9, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 0.5)
+_TEETH = 1024
 # Room to spare, so that the user's own check passes whatever order it adds things up in.
 _SPARE_ROOM = -gamma(8)
 
@@ -51,7 +52,7 @@ class Admission:
         self._pull(np.zeros(1), _NUDGES, _SPARE_ROOM, balanced)
         if len(self._equalities.data) and not self.admitted.all():
             for row in np.flatnonzero(~self.admitted):
-                self._rebalance(int(row))
+                self._meet(np.arange(self._equalities.shape[0]), int(row), self._proposed[row])
             balanced = self._balanced()
             self._pull(np.zeros(1), _NUDGES, _SPARE_ROOM, balanced)
         # Pulling towards x cannot mend a constraint that is tight at x too. A central point can.
@@ -61,12 +62,40 @@ class Admission:
             session = self._programme.start(Clarabel, np.zeros(self.V.shape[1]), 1e-10, clock)
             centre = session.solve(self._rows[first], clock)[0]
             self._pull(centre, _NUDGES, _SPARE_ROOM, waiting)
-            for share in _SHOVES:
-                for anchor in (centre, np.zeros(1)):
-                    self._pull(anchor, [share], 0.0, np.arange(len(waiting)) == first)
+            self._persist(int(first[0]), centre[0])
             waiting[first] = False
             waiting &= ~self.admitted
         return self
+
+    def _persist(self, row: int, centre: Floats) -> None:
+        """Admit a point as it evaluates, with no room to spare, since the set may have none."""
+        only = np.arange(len(self.admitted)) == row
+        for share in _SHOVES:
+            if share == _SHOVES[3] and not self.admitted[row]:
+                self._comb(row, centre)
+            for anchor in (centre, np.zeros(1)):
+                self._pull(anchor, [share], 0.0, only)
+
+    def _comb(self, row: int, centre: Floats) -> None:
+        """Handle inequalities that add up to an equality, which only lucky rounding satisfies."""
+        system, b = self._programme.system, self._rows.b[row].middle()
+        ends = np.stack([self._proposed[row], centre])
+        with np.errstate(all="ignore"):
+            tight = np.abs(b - ends @ system.A.T) <= 1e-7 * (system.sizes @ self._programme.units)
+        if not len(flat := np.flatnonzero(tight.all(axis=0))):
+            return
+        ends[0] += 1e-8 * (ends[1] - ends[0])
+        for end in ends:
+            self._meet(flat, row, end)
+        V = ends[0] + np.linspace(0, 1e-8, _TEETH)[:, None] * (ends[1] - ends[0])
+        # Moves on a common grid cancel exactly, if it is coarse enough for x + δ not to round.
+        grids = np.outer(2.0 ** -(48 + np.arange(_TEETH) % 16), self._programme.units)
+        V = (np.rint(V / grids) + np.random.default_rng(0).integers(0, 2, V.shape)) * grids
+        copies = self._rows[np.full(_TEETH, row)]
+        trial = Admission(self._checks, self._form, self._programme, copies, V)
+        trial._pull(np.zeros(1), [0.0], 0.0, trial._balanced())
+        for lucky in np.flatnonzero(trial.admitted)[:1]:
+            self.Z[row], self.V[row], self.admitted[row] = trial.Z[lucky], trial.V[lucky], True
 
     def _pull(self, anchor: Floats, shares: Sequence[float], allowance: float, among: Mask) -> None:
         for share in shares:
@@ -90,10 +119,10 @@ class Admission:
                 ((reached >= b.lower - allowed) & (reached <= b.upper + allowed)).all(1)
             )
 
-    def _rebalance(self, row: int) -> None:
-        """Meet the equalities by least squares, moving most the variables with most room."""
-        A, v, box = self._equalities, self._proposed[row], self._box[row]
-        b = self._rows.b[row].middle()[: A.shape[0]]
+    def _meet(self, constraints: Indices, row: int, v: Floats) -> None:
+        """Make constraints hold with equality, in place, moving most the variables with most room."""
+        A, box = self._programme.system.A[constraints], self._box[row]
+        b = self._rows.b[row].middle()[constraints]
         with np.errstate(all="ignore"):
             for _ in range(2):
                 room = np.clip(np.minimum(v - box.lower, box.upper - v), 0, self._programme.units)

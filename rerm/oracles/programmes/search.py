@@ -178,9 +178,10 @@ class Search:
         tally.offer_duals(at, programme, Y)
         admission = self._compiled.admission(programme, tally.rows[at], V)
         tally.offer_points(at, admission.try_hard(self._clock), Y)
-        tally.reason[at] = [
-            f"{session.backend.name} ended with status {found.status!r}, and what it returned "
-            "did not close the gap when checked"
-            for found in outcomes
-        ]
+        if session.backend.name == self._compiled.backends[0].name:
+            tally.reason[at] = [
+                f"{session.backend.name} ended with status {found.status!r}, and "
+                + ("its dual proves too little" if admitted else "no point near its own is in the set")
+                for found, admitted in zip(outcomes, admission.admitted, strict=True)
+            ]
         return V, Y

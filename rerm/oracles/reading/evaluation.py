@@ -31,7 +31,8 @@ def evaluator(node: Node, *, sizes: bool = False) -> Evaluator:
     With `sizes`, it adds up the absolute values of the terms instead, which is the scale that the
     expression's rounding error is relative to.
     """
-    if is_number(node):
+    # The user's parameters are left only where they hide, as in a variable's bounds.
+    if is_number(node) or (isinstance(node, cp.Parameter) and node.value is not None):
         value = dense(node.value).reshape((1, *node.shape))
         value = np.abs(value) if sizes else value
         return lambda values: value

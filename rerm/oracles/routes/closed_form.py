@@ -122,6 +122,7 @@ class _Descent:
         self._order, self._rates = chosen[ranking], rates[ranking]
         self._weights = weights[self._order]
         self._free_limit = np.where(~self._budgeted & (query.c != 0), np.inf, 0.0)
+        self._all_room_is_usable = budget is None and box.is_finite
 
     def bounds(self, X: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         """Return lower and upper bounds, their slack and their prices."""
@@ -157,7 +158,7 @@ class _Descent:
 
     def _moves(self, X: Floats) -> _Moves:
         room = self._box.outer.room(X, self._upward)
-        sizes = np.minimum(room, self._free_limit)
+        sizes = room if self._all_room_is_usable else np.minimum(room, self._free_limit)
         gain, shrink = sizes @ self._pull, None
         prices: Floats = np.zeros((1, 2))
         if self._budget is not None and len(self._order):

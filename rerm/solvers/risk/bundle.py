@@ -12,6 +12,7 @@ from rerm.numerics.simplex import minimise_on_simplex
 from rerm.solvers.risk.objective import Evaluation, Minorant, Objective
 
 _IDLE_SOLVES = 50  # that a cut may stay slack before it is dropped
+_SLACK = 0.02  # of the gap, that the master may leave
 _NORM_SEARCHES = 12
 
 
@@ -55,14 +56,17 @@ class Bundle:
         if not 0 < value < math.inf:
             return near
         limit = objective.intercept_limit(value)
+        gap = max(self.gap, 1e-13 * value)
+        # What is left of the slope in b costs the bound about stiffness · limit².
+        stiffness = gap / 8 / limit / limit
         # `max_norm` acts as extra curvature, as much as brings the weights to its edge.
-        least = max(objective.alpha, 1e-3 * max(self.gap, 1e-12 * value) / objective.max_norm**2)
+        least = max(objective.alpha, 1e-3 * gap / objective.max_norm**2)
         low, high = least, math.inf
         curvature = (
             max(self._curvature, least) if self._curvature else value / objective.max_norm**2
         )
         for _ in range(_NORM_SEARCHES):
-            theta = self._solve(curvature, value / limit**2, near[:, -1])
+            theta = self._solve(curvature, stiffness, near[:, -1])
             ratio = float(norm(theta[:, :-1].ravel())) / objective.max_norm
             if abs(ratio - 1) < 0.1 * self.gap / value or (ratio < 1 and curvature <= least):
                 break
@@ -81,7 +85,8 @@ class Bundle:
         roots = np.sqrt(np.append(np.full(self._slopes.shape[2] - 1, curvature), stiffness))
         points = (self._slopes / roots).reshape(len(self._slopes), -1)
         gains = self._heights + self._slopes[:, :, -1] @ anchor
-        self._weights, mixture = minimise_on_simplex(points, gains, self._weights)
+        slack = _SLACK * self.gap / self.best.objective
+        self._weights, mixture = minimise_on_simplex(points, gains, self._weights, slack)
         theta = -mixture.reshape(self._slopes.shape[1:]) / roots
         theta[:, -1] += anchor
         return np.asarray(theta)
@@ -90,11 +95,9 @@ class Bundle:
         """Minimise the weighted mean of the cuts plus the penalty. Any weights give a bound."""
         objective, weights = self._objective, self._weights
         rounding = gamma(self._roundings + len(weights))
-        used = np.flatnonzero(weights)
-        slopes, weights, heights = self._slopes[used], weights[used], self._heights[used]
-        slope = np.abs(np.tensordot(weights, slopes, 1)) + rounding * np.tensordot(
-            weights, np.abs(slopes), 1
-        )
+        slopes, heights = self._slopes.reshape(len(weights), -1), self._heights
+        slope = np.abs(weights @ slopes) + rounding * (weights @ np.abs(slopes))
+        slope = slope.reshape(self._slopes.shape[1:])
         pull = float(norm(slope[:, :-1].ravel()))
         length = min(pull / objective.alpha if objective.alpha else math.inf, objective.max_norm)
         lowest = objective.alpha / 2 * length * length - pull * length - slope[:, -1].sum() * limit

@@ -7,7 +7,7 @@ from rerm.solvers.risk.adversaries import Adversary
 from rerm.solvers.risk.bundle import Bundle
 from rerm.solvers.risk.objective import Objective
 
-_REHEARSALS = 300  # the most rounds against remembered points for each against the oracle
+_REHEARSALS = 100  # the most rounds against remembered points for each against the oracle
 
 
 def cutting_planes(
@@ -27,10 +27,10 @@ def rehearsed_cutting_planes(
     """Before each pass of the oracle, get all that its past points have to teach."""
 
     def rehearse() -> Floats:
-        best, stride = objective.evaluate(bundle.best.theta, memories), _Stride(0.1)
+        best, stride = objective.evaluate(bundle.best.theta, memories), _Stride(0.8)
         for _ in range(_REHEARSALS):
             target = bundle.minimise(best.theta)
-            if best.objective - bundle.bound <= bundle.gap / 8:
+            if best.objective - bundle.bound <= bundle.gap / 4:
                 break
             found = objective.evaluate(stride.towards(best.theta, target), memories)
             bundle.add(found.cut)
@@ -59,7 +59,7 @@ class _Stride:
     """The share of the way to go: more after a success, and less after a failure."""
 
     def __init__(self, share: float) -> None:
-        self._share, self._least = share, share / 4
+        self._share, self._least = share, share / 3
 
     def towards(self, start: Floats, target: Floats) -> Floats:
         return start + self._share * (target - start)

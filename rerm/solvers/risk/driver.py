@@ -17,7 +17,8 @@ from rerm.solvers.risk.objective import Objective
 
 METHODS = ("auto", "cutting_plane", "projected_gradient")
 _MOST_CELLS = 2**26
-_NEGLIGIBLE = 1e-20  # of the objective at 0: a gap this small is rounding, whatever `tol` asks
+_PATIENCE = 400  # rounds, before a gap that has not moved in half of them counts as stuck
+_NEGLIGIBLE = 1e-12  # of the objective at 0: a gap this small is rounding, whatever `tol` asks
 
 
 @final
@@ -53,13 +54,17 @@ def minimise_risk(
     def is_close(value: float, share: float = 1.0) -> bool:
         return value - bundle.bound <= share * limits.tol * value + floor
 
-    rounds = 0
+    gaps: list[float] = []
     for _ in _rounds(objective, bundle, route, method, clock.silent(), random):
-        rounds += 1
-        clock.advance(note=f"round {rounds:,}, gap {bundle.gap / (bundle.best.objective or 1):.1e}")
+        gaps.append(bundle.gap)
+        clock.advance(note=f"round {len(gaps):,}, gap {bundle.gap / (bundle.best.objective or 1):.1e}")
+        stalled = len(gaps) > _PATIENCE and gaps[-1] > 0.999 * gaps[len(gaps) // 2]
         # Stop a little early, so that the oracle's own rounding does not reopen the gap.
-        if is_close(bundle.best.objective, 0.99) or rounds >= limits.rounds or clock.is_spent():
+        if is_close(bundle.best.objective, 0.99) or stalled:
             break
+        if len(gaps) >= limits.rounds or clock.is_spent():
+            break
+    rounds = len(gaps)
     value = bundle.best.objective
     if route == "closed_form":  # the methods may have used its corners instead
         value = objective.evaluate(bundle.best.theta, judges).objective

@@ -84,9 +84,9 @@ class Logistic(Loss):
 
 
 def _on_least(margins: Floats, slopes: Floats) -> Floats:
-    return np.where(
-        np.arange(margins.shape[1]) == margins.argmin(axis=1)[:, None], slopes[:, None], 0.0
-    )
+    if margins.shape[1] == 1:
+        return slopes[:, None]
+    return (np.arange(margins.shape[1]) == margins.argmin(axis=1)[:, None]) * slopes[:, None]
 
 
 LOSSES: dict[str, Loss] = {"hinge": Hinge(), "squared_hinge": Squared(1.0), "logistic": Logistic()}

@@ -88,7 +88,8 @@ class Objective:
             play = adversary.play(block.mixes @ coef, thresholds, self.loss.kink is not None)
             with np.errstate(all="ignore"):
                 risk += float(block.shares @ self.loss.value(play.lower + offsets))
-                slopes = np.nan_to_num(self.loss.slopes(play.upper + offsets), posinf=0.0)
+                slopes = self.loss.slopes(play.upper + offsets)
+            slopes[~np.isfinite(slopes)] = 0.0
             part = self.cut(block, slopes, play.sums(block.shares[:, None] * slopes))
             height, slope = height + part.height, slope + part.slope
         value = risk + self.alpha / 2 * float(norm(theta[:, :-1].ravel())) ** 2
@@ -114,16 +115,17 @@ class Objective:
         By Jensen's inequality a block's mean margin cannot be far below 0. With each mix comes its
         opposite, so that holds b from both sides; for several outputs, their differences.
         """
-        limit = 0.0
-        for block, distance in zip(self.blocks, self._distances, strict=True):
-            share = block.shares.sum()
-            shortfall = max(value / share, np.sqrt(value / share))
-            constant = (block.shares @ np.abs(block.constants).max(axis=1)) / share
-            limit = max(limit, shortfall + 1.5 * self.weight_limit(value) * distance + constant)
-        return float(limit)
+        shares, distances, constants = self._summaries
+        shortfalls = np.maximum(value / shares, np.sqrt(value / shares))
+        # A mix has length 1 or √2.
+        return float((shortfalls + 1.5 * self.weight_limit(value) * distances + constants).max())
 
     @cached_property
-    def _distances(self) -> list[float]:
-        """How far each block's mean row is from the centre."""
-        means = (moments(block.regions.table, block.shares)[0] for block in self.blocks)
-        return [float(norm((mean - self.centre) / self.units)) for mean in means]
+    def _summaries(self) -> Floats:
+        """Each block's share, how far its mean row is from the centre, and its mean constant."""
+        summaries = []
+        for block in self.blocks:
+            share, mean = block.shares.sum(), moments(block.regions.table, block.shares)[0]
+            constant = block.shares @ np.abs(block.constants).max(axis=1) / share
+            summaries.append((share, norm((mean - self.centre) / self.units), constant))
+        return np.array(summaries).T

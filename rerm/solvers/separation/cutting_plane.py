@@ -13,8 +13,9 @@ from rerm.solvers.separation.frame import Frame, Points
 from rerm.solvers.separation.problem import Problem, Step, Trial
 from rerm.solvers.separation.results import Round
 
-_CUTS = 50  # added in a round
+_CUTS = 40  # added in a round
 _IDLE_ROUNDS = 2  # that a cut may stay slack before it is dropped
+_SLACK = 0.6  # of the master's margin; until a separator is found, a part of it will do
 _HEADROOM = 1e4
 
 
@@ -24,8 +25,10 @@ class CuttingPlanes:
 
     def __init__(self, problem: Problem, tol: float) -> None:
         self._problem = problem
-        self._pool = problem.clean(np.array([group.rows[0] for group in problem.sample.groups]))
-        self._idle, self._weights = np.zeros(2, dtype=int), np.full(2, 0.5)
+        # Every row is in its own set, so a spread of them makes the first cuts at no cost.
+        spreads = [group.rows[:: 1 + 2 * len(group.rows) // _CUTS] for group in problem.sample.groups]
+        self._pool = problem.clean(np.concatenate(spreads))
+        self._idle, self._weights = np.zeros(len(self._pool), dtype=int), np.zeros(len(self._pool))
 
     def usual_rounds(self) -> int:
         return 2000
@@ -36,7 +39,7 @@ class CuttingPlanes:
         reach = problem.deviation.copy()
         while True:
             frame = problem.with_units(np.where(reach > 0, reach, problem.standard.units))
-            coef, intercept, level = self._fit(frame)
+            coef, intercept, level = self._fit(frame, _SLACK)
             witness = problem.witness(self._pool, self._weights)
             trial = problem.attack(coef, intercept, tight=False)
             cuts = trial.worst(_CUTS, level / 2)
@@ -52,7 +55,7 @@ class CuttingPlanes:
         trial = start
         while True:
             frame = self._raw_frame(trial.coef)
-            coef, intercept, level = self._fit(frame)
+            coef, intercept, level = self._fit(frame, 0.0)
             trial = self._problem.attack(coef, intercept, tight=True)
             cuts = trial.worst(_CUTS, level * (1 - 1e-10))
             yield Step(_round(trial, cuts, True, float(norm(coef)), self._raw_bound(frame)), trial)
@@ -60,11 +63,11 @@ class CuttingPlanes:
                 return
             self._add(cuts)
 
-    def _fit(self, frame: Frame) -> tuple[Floats, float, float]:
+    def _fit(self, frame: Frame, slack: float) -> tuple[Floats, float, float]:
         """Return the widest halfspace for the pool, and its least margin there."""
         vectors = frame.embed(self._pool)
         # The dual of a hard-margin SVM: the point of the vectors' hull nearest to the origin.
-        self._weights, nearest = minimise_on_simplex(vectors, start=self._weights)
+        self._weights, nearest = minimise_on_simplex(vectors, None, self._weights, slack)
         direction = nearest / (norm(nearest) or 1.0)
         return *frame.halfspace(direction), float((vectors @ direction).min())
 
