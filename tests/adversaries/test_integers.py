@@ -95,6 +95,27 @@ def test_no_milp_is_solved_for_rows_that_the_relaxation_settles(monkeypatch):
     assert_array_equal([found.robust, found.attacked, found.checked], [[1, 0], [0, 1], [1, 1]])
 
 
+def test_rows_with_different_limits_share_milps():
+    random = np.random.default_rng(3)
+    X, w = GRID[random.choice(len(GRID), 300)], random.normal(size=6)
+    limit, allowed = LIMITS["weighted"]
+    found = rerm.compile_oracle(rerm.Integer(range(6)) & rerm.Bounds(0, 4) & limit, 6).minimize(
+        w, X
+    )
+    moves = np.array([*itertools.product(range(-3, 4), repeat=6)])
+    moves = moves[allowed(moves, None)]
+    least = [w @ x + (moves[(np.abs(x + moves - 2) <= 2).all(axis=1)] @ w).min() for x in X]
+    assert_allclose([found.lower, found.upper], [least] * 2, atol=1e-6, rtol=0)
+    assert found.oracle_calls < len(np.unique(X, axis=0)) / 3
+
+
+def test_a_count_with_a_wide_range_keeps_its_small_weight():
+    threat = rerm.Ball(1.5, 1, scale=[1, 2e6]) & rerm.Integer([0, 1])
+    found = rerm.compile_oracle(threat, 2).minimize([1, 1e-7], [[0, 0]])
+    assert -1.1 - 2e-7 < found.lower[0] <= -1.1
+    assert_array_equal(found.points, [[-1, -1e6]])
+
+
 @pytest.mark.parametrize("size", [1e-6, 1.0, 1e8])
 def test_mixed_features_on_any_scale_are_never_falsely_robust(size):
     """One count and one real feature share a budget, so the best split can be enumerated."""

@@ -12,7 +12,8 @@ from rerm.proofs.conic import ConicSystem, Interval
 
 _TOLERANCE = 1e-9  # on feasibility, integrality and reduced costs, after scaling
 _GUARD = 10 * _TOLERANCE
-_LARGEST_COST = 2.0**10  # HiGHS prunes by absolute differences, so costs should not be small
+# HiGHS's tolerances are absolute, so costs should be large, and more so if a count ranges widely.
+_LARGEST_COST = (2.0**10, 2.0**18)
 _WIDEST = 2.0**30  # an integer with a wider range than this is relaxed: 1e-9 of it is a whole step
 _OPTIONS = {
     "output_flag": False,
@@ -64,8 +65,11 @@ class Milp:
         whole = self._whole & ~(bounded & (reach > _WIDEST))
         units = np.where(whole, 1.0, np.where(bounded, power_of_two(reach), self._units))
         cost = np.where(reach > 0, c * units, 0.0)
-        size = float(power_of_two(np.abs(cost).max())) / _LARGEST_COST
-        self._load(cost / size, b, box, units, whole)
+        largest = np.clip(reach[whole & bounded].sum(), *_LARGEST_COST)
+        size = float(power_of_two(np.abs(cost).max() / largest))
+        # After a refusal HiGHS would solve whatever model it held before.
+        if not (np.isfinite(cost).all() and self._load(cost / size, b, box, units, whole)):
+            return MixedOutcome(None, -np.inf, 0.0, "Refused")
         self._solver.setOptionValue("time_limit", max(seconds, 1e-3))
         self._solver.run()
         status = self._solver.modelStatusToString(self._solver.getModelStatus())
@@ -83,7 +87,7 @@ class Milp:
         v = np.where(self._whole, np.rint(v), v)
         return MixedOutcome(v, float(np.fmax(bound, -np.inf)), guard, status)
 
-    def _load(self, cost: Floats, b: Interval, box: Interval, units: Floats, whole: Mask) -> None:
+    def _load(self, cost: Floats, b: Interval, box: Interval, units: Floats, whole: Mask) -> bool:
         A, rows, height = self._A, self._rows, len(self._is_equality)
         reach = (box.reach() / units)[A.indices]
         values = np.where(reach > 0, A.data * units[A.indices], 0.0)
@@ -98,8 +102,9 @@ class Milp:
         upper = b.upper[:height] * factors + leeway
         starts = np.searchsorted(rows[~tiny], np.arange(height)).astype(np.int32)
         row_wise, minimise = 2, 1
-        self._solver.passModel(
+        status = self._solver.passModel(
             *(len(cost), height, int((~tiny).sum()), row_wise, minimise, 0.0),
             *(cost, box.lower / units, box.upper / units, lower, upper),
             *(starts, A.indices[~tiny].astype(np.int32), values[~tiny], whole.astype(np.int32)),
         )
+        return bool(status.name != "kError")

@@ -15,6 +15,7 @@ from rerm.oracles.integer.ledger import Ledger
 from rerm.proofs.conic import Interval
 
 _REMEMBERED = 32
+_WORTH_SHARING = 3  # rows
 _GREEDY_FEATURES = 64
 _CURVED = (
     "a MILP cannot express this set's curved constraints, and neither the relaxation nor rounding "
@@ -31,6 +32,7 @@ class IntegerSearch:
         self._c = np.append(query.c, np.zeros(len(lattice.columns) - len(query.c)))
         self._moves: list[Floats] = []
         self._solved: dict[bytes, MixedOutcome] = {}
+        self._shared: dict[bytes, MixedOutcome] = {}  # those that the present block has been given
         self.calls = 0
 
     def run(
@@ -60,28 +62,51 @@ class IntegerSearch:
         bounded = self._try_corners(ledger, block) | np.isfinite(ledger.lower)
         for v in self._moves:
             self._lend(ledger, block, v)
-        if len(at := np.intersect1d(ledger.open_rows(), np.flatnonzero(bounded))) > 2:
-            # One MILP over the loosest of the rows' limits bounds them all.
-            rows = block.rows[at]
-            found = self._milp(block, rows.b.hull(), rows.box.hull())
-            ledger.offer_bound(at, found.bound, found.guard)
-            self._lend(ledger, block, found.v)
-        waiting = ledger.open_rows()
+        self._shared.clear()
+        # A row with no minimum needs only one point below the threshold.
+        waiting = np.setdiff1d(ledger.open_rows(), np.flatnonzero(~bounded & ledger.sides()[0]))
         while len(waiting) and not self._clock.is_spent():
-            row, box = waiting[0], block.rows.box[waiting[0]]
-            # Where the relaxation has no minimum, a MILP is asked for a point and nothing more.
-            found = self._milp(
-                block, block.rows.b[row], box if bounded[row] else _near(box, V[row])
-            )
+            row = int(waiting[0])
             if bounded[row]:
-                ledger.offer_bound(waiting[:1], found.bound, found.guard)
-                ledger.reason[row] = (
-                    f"the MILP ended with status {found.status!r}, and its tolerances left a gap"
-                )
-            if found.v is not None and ledger.offer_moves(waiting[:1], found.v)[0]:
-                self._complete(ledger, block, waiting[:1], found.v)
-            self._lend(ledger, block, found.v)
+                self._share(ledger, block, row, bounded)
+            if row in ledger.open_rows():
+                self._solve_alone(ledger, block, row, None if bounded[row] else V[row])
             waiting = np.intersect1d(waiting[1:], ledger.open_rows())
+
+    def _share(self, ledger: Ledger, block: Block, row: int, bounded: Mask) -> None:
+        """Solve over boxes that hold other rows' as well, since one bound then serves them all.
+
+        The box starts as the loosest, and takes on the row's own limits as solutions break them.
+        """
+        rows = block.rows
+        b, own, box = rows.b[row], rows.box[row], rows.box[bounded].hull()
+        while row in (at := ledger.open_rows()) and not self._clock.is_spent():
+            if (key := _key(b, box)) not in self._shared:
+                at = at[bounded[at] & _within(rows.b[at], b) & _within(rows.box[at], box)]
+                if len(at) < _WORTH_SHARING:
+                    return
+                self._shared[key] = found = self._milp(block, b, box)
+                ledger.offer_bound(at, found.bound, found.guard)
+                self._lend(ledger, block, found.v)
+            if (v := self._shared[key].v) is None:
+                return
+            lower = np.where(v < own.lower, own.lower, box.lower)
+            box = Interval(lower, np.where(v > own.upper, own.upper, box.upper))
+            if _key(b, box) == key:
+                return
+
+    def _solve_alone(self, ledger: Ledger, block: Block, row: int, far: Floats | None) -> None:
+        """If the relaxation has no minimum but a point `far` away, ask only for a point."""
+        at, box = np.array([row]), block.rows.box[row]
+        found = self._milp(block, block.rows.b[row], box if far is None else _near(box, far))
+        if far is None:
+            ledger.offer_bound(at, found.bound, found.guard)
+            ledger.reason[row] = (
+                f"the MILP ended with status {found.status!r}, and its tolerances left a gap"
+            )
+        if found.v is not None and ledger.offer_moves(at, found.v)[0]:
+            self._complete(ledger, block, at, found.v)
+        self._lend(ledger, block, found.v)
 
     def _try_corners(self, ledger: Ledger, block: Block) -> Mask:
         """Use the best corner of each box, which is the answer if nothing else binds.
@@ -142,8 +167,7 @@ class IntegerSearch:
             ledger.offer_points(at, Z)
 
     def _milp(self, block: Block, b: Interval, box: Interval) -> MixedOutcome:
-        key = np.concatenate([b.lower, b.upper, box.lower, box.upper]).tobytes()
-        if key not in self._solved:
+        if (key := _key(b, box)) not in self._solved:
             if len(self._solved) > 8 * _REMEMBERED:
                 self._solved.clear()
             self.calls += 1
@@ -155,3 +179,11 @@ def _near(box: Interval, v: Floats) -> Interval:
     """Close the open ends of a box, some way beyond the relaxation's point."""
     reach = np.where(box.bounded(), np.inf, np.ceil(4 * np.abs(v).max() + 4))
     return box & Interval(-reach, reach)
+
+
+def _within(rows: Interval, outer: Interval) -> Mask:
+    return np.asarray(((rows.lower >= outer.lower) & (rows.upper <= outer.upper)).all(axis=1))
+
+
+def _key(b: Interval, box: Interval) -> bytes:
+    return np.concatenate([b.lower, b.upper, box.lower, box.upper]).tobytes()

@@ -51,7 +51,8 @@ class IntegerRegions(HullRegions):
         for span in self._spans:
             ledger = Ledger(self._lattice, query, self.table.dense(span), relaxed, span)
             block = partial(self._block, span, query.clock)
-            search.run(ledger, partial(_points_from, relaxed, span.start), block)
+            with np.errstate(all="ignore"):  # an overflow fails every check, and so proves nothing
+                search.run(ledger, partial(_points_from, relaxed, span.start), block)
             parts.append((ledger.lower, ledger.upper, ledger.reason, ledger.Z))
             query.clock.advance(span.stop - span.start)
         lower, upper, reason, Z = map(np.concatenate, zip(*parts, strict=True))
