@@ -91,3 +91,7 @@ class HullRegions(Regions):
                 "hull, and the minima over this set are not exact enough to say more. That is so "
                 "for flat black boxes, and for integers under a curved constraint."
             )
+
+
+def accuracy_of(regions: Regions) -> float:
+    return regions.accuracy() if isinstance(regions, HullRegions) else 0.0

@@ -131,3 +131,13 @@ def test_sets_are_immutable_and_pickle():
         assert pickle.loads(pickle.dumps(threat)) == threat
         with pytest.raises(AttributeError):
             threat.tol = 1
+
+
+@pytest.mark.parametrize("size", [1e308, 1.7e308])
+@pytest.mark.parametrize(
+    "threat",
+    [rerm.Ball(1.5, 1) & rerm.Integer([0, 1]), POINTS, ball(2).view("separation")],
+    ids=repr,
+)
+def test_an_overflow_is_never_robust(threat, size):
+    assert not rerm.certify_model(([size, -size], -1), [[2, 2]], [1], threat).robust[0]

@@ -76,6 +76,15 @@ def test_only_a_misclassified_row_is_checked_and_calls_are_counted(kind):
     assert kind == "support" or counts[1] < counts[0]
 
 
+@every_kind
+def test_stopping_early_decides_every_row_that_is_clear_of_a_tie(kind):
+    shape, random = polytope(3), np.random.default_rng(4)
+    w, X = random.normal(size=3), 0.3 * random.normal(size=(20, 3))
+    found = rerm.compile_oracle(shape.view(kind), 3).minimize(w, X, threshold=0)
+    assert_array_equal(found.lower > 0, shape.minimum(w, X) > 0)
+    assert_array_equal(found.upper <= 0, shape.minimum(w, X) <= 0)
+
+
 def frozen_ball(as_cut):
     def separate(x, z):
         move = z - x

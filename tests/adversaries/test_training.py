@@ -4,6 +4,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from sklearn.datasets import load_digits
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split
 
 import rerm
@@ -48,7 +49,23 @@ def test_find_separator_agrees_with_the_declared_hull(name, method):
     moves = witness.points - X[witness.rows]
     assert np.linalg.norm(moves, hull.p, axis=1).max() <= 2 + 2e-4 * (name == "evaluation") + 1e-12
     assert np.abs((witness.weights * y[witness.rows]) @ witness.points).max() < 1e-5
-    assert name in KINDS or name == "union" or name == "then" or (moves % 1 == 0).all()
+    assert name in (*KINDS, "union", "then") or (moves % 1 == 0).all()
+
+
+@every_adversary
+def test_the_widest_margin_is_found_to_the_oracles_accuracy(name):
+    threat, hull = pair(name, 1)
+    widest = rerm.find_separator(X, y, hull, max_margin=True).margin
+    found = rerm.find_separator(X, y, threat, max_margin=True, max_iter=50)
+    assert found.margin == pytest.approx(widest, abs=2e-4)
+
+
+def test_widening_stops_at_a_gap_that_no_round_can_close():
+    threat = rerm.Ball(1.2, 2) & rerm.Integer([0, 1])
+    with pytest.warns(ConvergenceWarning, match="no more exact"):
+        found = rerm.find_separator(X, y, threat, max_margin=True)
+    assert found.status == "separated"
+    assert len(found.history) < 50
 
 
 def test_theorem_3_5_end_to_end_counts_its_calls():

@@ -30,10 +30,10 @@ class ByEvaluation(Reduction):
 
     def minimize(self, goal: Goal) -> Finding:
         uphill = -goal.direction
-        if goal.stop_above and goal.above < -4 * self._noise:
-            level = min(-goal.above - 4 * self._noise, 2 * self.radius)
-            if self._clears(uphill, level):
-                return Finding(-level - self._noise, self.x)
+        # One call settles a row that is above the threshold by more than tol.
+        level = min(-goal.above - self.tol - self._noise, 2 * self.radius)
+        if goal.stop_above and level > 0 and self._clears(uphill, level):
+            return Finding(-level - self._noise, self.x)
         low, high = self._support(uphill, self._noise)
         least, most = -high - self._noise, min(-low + self._noise, 0.0)
         if goal.is_met(least, 0.0, self.tol / 64, 0.0):

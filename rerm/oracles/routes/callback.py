@@ -37,7 +37,8 @@ class CallbackRegions(HullRegions):
         self._rows = [_reduce(threat, table, row) for row in range(len(table))]
 
     def minimize(self, query: Query) -> Answer:
-        X, length = self.table.dense(slice(None)), float(norm(query.c))
+        with np.errstate(over="ignore"):
+            X, length = self.table.dense(slice(None)), float(norm(query.c))
         start = values_at(X, query.c)
         found = self._findings(query, length, *query.band(*start, self._slack(query, X)))
         Z, direction = np.array([row.point for row in found]), query.c / (length or 1.0)
@@ -89,6 +90,8 @@ class CallbackRegions(HullRegions):
         for row, low, high in zip(self._rows, below.tolist(), above.tolist(), strict=True):
             if not length:
                 found.append(Finding(0.0, row.x))
+            elif np.isinf(length):
+                found.append(Finding(-np.inf, row.x, reason="the value overflows"))
             elif query.clock.is_spent():
                 found.append(Finding(-np.inf, row.x, reason=OUT_OF_TIME))
             else:

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rerm.numerics.arrays import Floats, Indices
-from rerm.oracles.answers import Answer, Regions
-from rerm.oracles.hull import HullRegions
+from rerm.oracles.answers import Answer
 from rerm.oracles.table import Table
 
 
@@ -46,7 +45,3 @@ def least_by_row(answers: Sequence[Answer], owners: Indices, table: Table, proof
         proven=proven,
         admitted=admitted[best],
     )
-
-
-def accuracy_of(regions: Regions) -> float:
-    return regions.accuracy() if isinstance(regions, HullRegions) else 0.0

@@ -8,9 +8,9 @@ import numpy as np
 from rerm.errors import OutsideSetError
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.oracles.answers import OUT_OF_TIME, Answer, Query, Regions, Route, no_reasons
-from rerm.oracles.hull import HullRegions
+from rerm.oracles.hull import HullRegions, accuracy_of
 from rerm.oracles.programmes.tally import values_at
-from rerm.oracles.routes.merging import accuracy_of, least_by_row
+from rerm.oracles.routes.merging import least_by_row
 from rerm.oracles.sets.finite import ListedSet
 from rerm.oracles.table import Table
 

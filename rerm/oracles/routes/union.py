@@ -9,8 +9,8 @@ import numpy as np
 from rerm.errors import OutsideSetError
 from rerm.numerics.arrays import Floats, Mask
 from rerm.oracles.answers import Answer, Query, Regions, Route
-from rerm.oracles.hull import HullRegions
-from rerm.oracles.routes.merging import accuracy_of, least_by_row
+from rerm.oracles.hull import HullRegions, accuracy_of
+from rerm.oracles.routes.merging import least_by_row
 from rerm.oracles.table import Table
 
 

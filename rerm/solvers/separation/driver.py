@@ -25,6 +25,7 @@ from rerm.solvers.separation.results import Round, Solution
 
 Method = CuttingPlanes | EllipsoidMethod
 _METHODS: dict[str, type[Method]] = {"cutting_plane": CuttingPlanes, "ellipsoid": EllipsoidMethod}
+_INEXACT = 1e-4  # of the margin
 
 
 def find_separator(
@@ -139,7 +140,13 @@ class _Run:
             if step.trial is not None and step.round.margin > widest:
                 best, widest = step.trial, step.round.margin
             bound = min(bound, step.round.margin_bound)
-            if bound <= widest * (1 + self._tol):
+            if bound <= widest * (1 + self._tol) + self._problem.accuracy:
+                break
+            if _is_as_wide_as_can_be_told(step, bound / (1 + self._tol)):
+                self.shortfall = (
+                    f"The separator's margin is {widest:.6g}, and the widest may be up to "
+                    f"{bound:.6g}: the minima over this threat are no more exact. Raise tol."
+                )
                 break
         else:
             self.shortfall = (
@@ -198,3 +205,12 @@ class _Run:
             history=tuple(self._history),
             oracle_calls=self._problem.calls,
         )
+
+
+def _is_as_wide_as_can_be_told(step: Step, bound: float) -> bool:
+    """Say whether only the gap in the oracle's own answer keeps a margin from the bound."""
+    if step.trial is None:
+        return False
+    doubt = step.trial.doubt() / (float(norm(step.trial.coef)) or 1.0)
+    # The gap of a solver that works is worth more rounds, since it differs from one to the next.
+    return doubt > _INEXACT * bound and step.round.margin + doubt >= bound

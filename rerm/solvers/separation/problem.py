@@ -11,6 +11,7 @@ from rerm.numerics.arrays import Floats
 from rerm.numerics.norms import norm
 from rerm.numerics.rounding import SPARE, gamma
 from rerm.oracles.answers import Answer, Query
+from rerm.oracles.hull import accuracy_of
 from rerm.solvers.moments import moments
 from rerm.solvers.separation.frame import Frame, Points
 from rerm.solvers.separation.results import Round, Witness
@@ -32,6 +33,11 @@ class Trial:
         negative, positive = (answer.lower for answer in self.answers)
         passed = (negative > self.intercept).sum() + (positive > -self.intercept).sum()
         return float(passed / len(self.sample.table))
+
+    def doubt(self) -> float:
+        """Return how much wider than `margin` the margin may be, for all that the oracle knows."""
+        with np.errstate(invalid="ignore"):
+            return float(max(a.upper.min() - a.lower.min() for a in self.answers))
 
     def worst(self, count: int, below: float) -> Points:
         """Return up to `count` of the worst points with a margin under `below`, worst first."""
@@ -68,6 +74,8 @@ class Problem:
     frame : Frame
         The same, less the features that the adversary moves without limit. Both classes can, so
         a separator gives those a weight of exactly 0, which no iteration would arrive at.
+    accuracy : float
+        The distance that a black box's minima are stated to be accurate to; 0 for other sets.
     calls : int
         The oracle calls so far.
     """
@@ -80,6 +88,7 @@ class Problem:
         self.standard = Frame(self.mean * fit_intercept, units, float(fit_intercept))
         self._unlimited = np.logical_and(*(group.regions.unlimited() for group in sample.groups))
         self.frame = self.with_units(units)
+        self.accuracy = max(accuracy_of(group.regions) for group in sample.groups)
         self.calls = 0
 
     def with_units(self, units: Floats) -> Frame:
