@@ -1,13 +1,10 @@
 """`rerm verify`: recheck a certificate, and that it is about what the user thinks it is."""
 
-from contextlib import ExitStack
-
 import rerm
-from rerm.certify.model import features_of
+from rerm.certify.verification import Verification
 from rerm.cli.commands import VerifyFlags
 from rerm.cli.groups import given
-from rerm.cli.inputs import open_data
-from rerm.cli.report import Report
+from rerm.cli.report import Report, percent
 from rerm.cli.threats import ball_of, open_threat
 from rerm.errors import InputError
 
@@ -15,28 +12,49 @@ from rerm.errors import InputError
 def run(flags: VerifyFlags) -> Report:
     if flags.data is None and given(flags.reading):
         raise InputError("Flags such as --label describe a data file. Name it with --data.")
-    report, features = Report(), None
-    subjects: dict[str, object] = {}
-    model = None
+    report = Report()
+    model = X = y = features = None
+    # The readers import pandas, which a bare check does without.
     if flags.model is not None:
+        from rerm.certify.model import features_of
+
         model = rerm.load_model(flags.model, allow_pickle=flags.allow_pickle)
-        subjects["model"], features = model, features_of(model)
-    with ExitStack() as stack:
-        X = y = None
-        if flags.data is not None:
-            data = stack.enter_context(open_data(flags.data, flags.reading, model, report))
+        features = features_of(model)
+    if flags.data is not None:
+        from rerm.cli.inputs import open_data
+
+        with open_data(flags.data, flags.reading, model, report) as data:
             X, y, features = data.X, data.y, data.features
-        ball = ball_of(flags.radius, flags.norm, features)
-        threat = stack.enter_context(open_threat(ball, flags.sets, features))
+    with open_threat(ball_of(flags.radius, flags.norm, features), flags.sets, features) as threat:
+        options = {"exact": flags.exact, "allow_unchecked": flags.allow_unchecked}
         result = rerm.verify_certificate(
-            flags.certificate,
-            model=model,
-            X=X,
-            y=y,
-            threat=threat,
-            exact=flags.exact,
-            allow_unchecked=flags.allow_unchecked,
+            flags.certificate, model=model, X=X, y=y, threat=threat, **options
         )
-    report.passed = bool(result.valid)
-    report.add("valid", report.passed)
+    subjects = {"model": model, "data": X, "threat": threat}
+    _describe(
+        result,
+        [name for name, subject in subjects.items() if subject is not None],
+        flags.exact,
+        report,
+    )
     return report
+
+
+def _describe(result: Verification, compared: list[str], exact: bool, report: Report) -> None:
+    report.passed = result.valid
+    report.add("valid", result.valid)
+    report.add("rows", result.rows)
+    # An invalid file's own figure is withheld, so that no script takes it for a proven one.
+    share = result.robust_accuracy if result.valid else None
+    report.add("robust_accuracy", share, "" if share is None else percent(share))
+    caveat = "" if "threat" in compared else " (the file's own word; pass a threat to check it)"
+    report.add("stated_threat", result.threat, result.threat + caveat)
+    report.add("compared", compared, ", ".join(compared) or "nothing but the file itself")
+    report.add("exact", exact)
+    for key, rows in {
+        "unchecked_rows": result.unchecked,
+        "not_exact_rows": result.not_exact,
+    }.items():
+        listed = ", ".join([*map(str, rows[:10]), *["..."] * (len(rows) > 10)])
+        report.add(key, rows.tolist(), listed and f"{len(rows):,}: {listed}")
+    report.add_lines("failures", list(result.failures))
