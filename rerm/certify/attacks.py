@@ -6,7 +6,7 @@ from typing import Any, Literal, final
 
 import numpy as np
 
-from rerm.certify.scores import Contest, Scores
+from rerm.certify.scores import Scores
 from rerm.errors import SolverError
 from rerm.numerics.arrays import Floats
 from rerm.numerics.norms import norm
@@ -17,6 +17,7 @@ from rerm.oracles.sets.algebra import simplify
 from rerm.oracles.sets.base import PerturbationSet, Then, Union
 from rerm.oracles.sets.black_box import BlackBoxSet
 from rerm.oracles.table import Table
+from rerm.proofs.margins import Contest
 
 # The roundings that an honest attack may have gone through, each relative to |x| + |z|: enough
 # to normalise a gradient, scale it, add it to x and store the sum.

@@ -1,5 +1,6 @@
 """The verdicts on a model, row by row."""
 
+import os
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,8 +10,10 @@ from typing import Any, final
 import numpy as np
 import pandas as pd
 
+from rerm.certify.saving import Evidence
 from rerm.numerics.arrays import Floats, Mask
 from rerm.oracles.answers import Reasons
+from rerm.proofs.document import Document, write_document
 
 
 @final
@@ -35,7 +38,8 @@ class Certificate:
     route : str
         How the threat was compiled.
     oracle_calls : int
-        Solver calls, or one for each direction that a closed form was evaluated in.
+        Calls of a solver or of the user's own oracle, or one for each direction that a closed form
+        was evaluated in.
     """
 
     robust: Mask
@@ -49,6 +53,7 @@ class Certificate:
     oracle_calls: int
     _index: Any = field(default=None)
     _build_points: Callable[[], Floats]
+    _evidence: Evidence | Document
 
     def __post_init__(self) -> None:
         for array in (
@@ -87,9 +92,18 @@ class Certificate:
         columns = {name: getattr(self, name) for name in ("lower", "upper", "checked", "reason")}
         return pd.DataFrame({"verdict": verdict, **columns}, index=self._index)
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model, rows, set and proofs to one file, which `verify_certificate` rechecks."""
+        write_document(self._document(), path)
+
+    def _document(self) -> Document:
+        evidence = self._evidence
+        return evidence if isinstance(evidence, Document) else evidence.document(self)
+
     def __getstate__(self) -> dict[str, Any]:
-        # The builder holds compiled CVXPY objects, which must not travel. The points do instead.
-        return {**vars(self), "adversarial": self.adversarial, "_build_points": None}
+        # Compiled CVXPY objects must not travel, so what they would build goes instead.
+        built = {"adversarial": self.adversarial, "_evidence": self._document()}
+        return {**vars(self), **built, "_build_points": None}
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{count} {name}" for name, count in self._counts().items())

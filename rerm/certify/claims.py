@@ -8,9 +8,9 @@ import numpy as np
 
 from rerm.certify.attacks import Ruling, check_attack, rests_on_an_oracle
 from rerm.certify.certificate import Certificate
-from rerm.certify.certifier import read_model_and_rows, read_positions
 from rerm.certify.claimed import read_attacks, read_flags, read_radii
 from rerm.certify.radii import certified_radius
+from rerm.certify.reading import read_model_and_rows, read_positions
 from rerm.certify.sample import Sample
 from rerm.certify.verdicts import judge
 from rerm.clock import Clock

@@ -11,9 +11,10 @@ import numpy as np
 from rerm.certify.certificate import Certificate
 from rerm.certify.distances import Bracket
 from rerm.certify.neighbourhoods import Neighbourhoods
-from rerm.certify.scores import Contest, Scores
+from rerm.certify.scores import Scores
 from rerm.clock import Clock
 from rerm.numerics.arrays import Floats, Indices
+from rerm.proofs.margins import Contest
 
 _MOST_ROUNDS = 80
 _FARTHEST = 1e300

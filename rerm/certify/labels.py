@@ -19,8 +19,12 @@ def read_labels(y: Any, rows: int) -> NDArray[Any]:
             f"y must have shape ({rows},), one label per row of X, not {labels.shape}."
         )
     labels = labels.ravel()
-    if (missing := pd.isna(labels) | np.ma.getmaskarray(y).ravel()).any():
+    masked = np.ma.getmaskarray(y).ravel() if isinstance(y, np.ma.MaskedArray) else False
+    if (missing := pd.isna(labels) | masked).any():
         raise InputError(f"y has no label in row {missing.argmax()}. Fill it in or drop the row.")
+    for row, label in enumerate(labels if labels.dtype == object else ()):
+        if not np.isscalar(label):
+            raise InputError(f"y holds {label!r:.60} in row {row}. Use text, numbers or booleans.")
     if labels.dtype == object and len(set(map(type, labels))) == 1:
         labels = np.array(labels.tolist())
     return labels

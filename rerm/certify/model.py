@@ -55,7 +55,7 @@ class LinearModel:
     classes : sequence, optional
         The labels. Without it, one row takes ±1, 0/1 or booleans, and K rows take 0..K−1.
     feature_names : sequence of length n_features, optional
-        By default, the labels of `coef` if it is a Series or DataFrame with text labels.
+        By default, the labels of `coef` if it is a Series or DataFrame.
     """
 
     coef: Floats
@@ -160,7 +160,8 @@ def _finite(name: str, given: Any) -> Floats:
 
 def _labels_of(coef: Any) -> tuple[Hashable, ...] | None:
     labels = tuple(coef.keys()) if hasattr(coef, "iloc") else ()
-    return labels if any(isinstance(label, str) for label in labels) else None
+    # The default labels 0, 1, 2, ... say no more than the positions do.
+    return None if labels == tuple(range(len(labels))) else labels
 
 
 def _read_classes(given: Any, rows: int) -> NDArray[Any]:

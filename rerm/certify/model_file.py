@@ -29,8 +29,8 @@ def write_model(
     fields = {
         "format": FORMAT,
         "version": VERSION,
-        "classes": _labels("class", model.classes),
-        "feature_names": _labels("feature name", model.feature_names),
+        "classes": plain_labels("class", model.classes),
+        "feature_names": plain_labels("feature name", model.feature_names),
         "precision": precision.name,
         "intercept": intercept.tolist(),
         "coef": coef.tolist(),
@@ -59,7 +59,7 @@ def is_label(value: object) -> bool:
     return isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))
 
 
-def _labels(kind: str, labels: Iterable[Any] | None) -> list[Any] | None:
+def plain_labels(kind: str, labels: Iterable[Any] | None) -> list[Any] | None:
     if labels is None:
         return None
     plain = [

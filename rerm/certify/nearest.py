@@ -12,7 +12,7 @@ from rerm.certify.crossing import Crossing
 from rerm.certify.distances import Bracket, Metric
 from rerm.certify.neighbourhoods import Neighbourhoods
 from rerm.certify.sample import Sample
-from rerm.certify.scores import Contest, Scores
+from rerm.certify.scores import Scores
 from rerm.certify.verdicts import judge
 from rerm.clock import Clock
 from rerm.numerics.arrays import Floats, Indices
@@ -22,6 +22,7 @@ from rerm.oracles.sets.base import DeclaredSet, PerturbationSet, Union, parts_of
 from rerm.oracles.sets.finite import ListedSet
 from rerm.oracles.sets.standard import Ball, Bounds, Frozen
 from rerm.oracles.table import Table
+from rerm.proofs.margins import Contest
 
 _CELLS = 2**21  # of the rows that are searched together
 _BISECTIONS = 50

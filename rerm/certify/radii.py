@@ -5,9 +5,9 @@ from typing import Any, final
 
 import numpy as np
 
-from rerm.certify.certifier import read_model_and_rows, read_positions
 from rerm.certify.distances import Metric
 from rerm.certify.nearest import NearestSearch
+from rerm.certify.reading import read_model_and_rows, read_positions
 from rerm.clock import Clock
 from rerm.numerics.arrays import Floats, Mask
 from rerm.oracles.sets.base import Threat, as_set

@@ -5,14 +5,14 @@ from typing import Any, final
 
 import numpy as np
 
-from rerm.certify.certifier import read_model_and_rows
-from rerm.certify.scores import Contest
+from rerm.certify.reading import read_model_and_rows
 from rerm.clock import Clock
 from rerm.numerics.arrays import Floats, Mask
 from rerm.numerics.rounding import add_down
 from rerm.oracles.answers import Query, Regions
 from rerm.oracles.oracle import route_of
 from rerm.oracles.sets.base import Threat
+from rerm.proofs.margins import Contest
 
 
 @final

@@ -27,7 +27,7 @@ class Sample:
     table: Table
     positions: Indices  # of each row's class
     groups: tuple[Group, ...]
-    route: str
+    route: Route
     index: Any = None  # a DataFrame's row labels
 
     @classmethod
@@ -38,7 +38,7 @@ class Sample:
         except OutsideSetError as error:
             first_of_class = error
         else:
-            return cls(table, positions, groups, route.name, index)
+            return cls(table, positions, groups, route, index)
         in_order = np.argsort(np.arange(len(table)) if table.numbers is None else table.numbers)
         route.around(table.take(in_order))  # raises for the first such row of X
         raise first_of_class

@@ -6,11 +6,13 @@ import numpy as np
 
 from rerm.certify.certificate import Certificate
 from rerm.certify.sample import Group, Sample
-from rerm.certify.scores import Contest, Scores
+from rerm.certify.saving import Evidence
+from rerm.certify.scores import Scores
 from rerm.clock import Clock
 from rerm.numerics.arrays import Floats, Indices, Mask
-from rerm.numerics.rounding import add_down, add_up
+from rerm.numerics.rounding import add_up
 from rerm.oracles.answers import OUT_OF_TIME, Answer, Query, Reasons, no_reasons
+from rerm.proofs.margins import Contest
 
 _ITSELF = -1
 
@@ -21,7 +23,7 @@ def judge(scores: Scores, sample: Sample, *, tight: bool, clock: Clock) -> Certi
     for group in sample.groups:
         for rival in range(len(scores.coef)):
             if rival != group.position:
-                ledger.play(group, Contest(scores, group.position, rival), tight, clock)
+                ledger.play(group, rival, tight, clock)
     return ledger.certificate()
 
 
@@ -37,9 +39,11 @@ class _Ledger:
         self._proven, self._admitted = np.ones(count, dtype=bool), np.ones(count, dtype=bool)
         self._reason, self._source = no_reasons(count), np.full(count, _ITSELF)
         self._answers: list[tuple[Group, Answer]] = []
+        self._by_contest: dict[tuple[int, int], Answer] = {}
 
-    def play(self, group: Group, contest: Contest, tight: bool, clock: Clock) -> None:
+    def play(self, group: Group, rival: int, tight: bool, clock: Clock) -> None:
         rows, table = group.rows, group.regions.table
+        contest = Contest(self._scores, group.position, rival)
         clean = np.concatenate([contest.upper_at(table.dense(span)) for span in table.spans()])
         self._clean[rows] = np.minimum(self._clean[rows], clean)
         self._improve(rows, clean, _ITSELF, np.ones(len(rows), dtype=bool))
@@ -49,11 +53,11 @@ class _Ledger:
             return
         query = Query(contest.c, -contest.offset, tight, contest.blur, contest.cushion, clock)
         answer = group.regions.minimize(query)
-        folding, evaluation = contest.errors(answer.slack)
-        lower = add_down(add_down(answer.lower, contest.offset), -folding)
+        self._by_contest[group.position, rival] = answer
+        lower, evaluation = contest.lower_from(answer.lower, answer.slack)
         # NaN fails this comparison, so a broken solve proves nothing.
         safe = lower > evaluation
-        upper = add_up(add_up(answer.upper, contest.offset), folding)
+        upper = add_up(add_up(answer.upper, contest.offset), contest.errors(answer.slack)[0])
         suspects = np.flatnonzero(~safe & (answer.reason != OUT_OF_TIME) | (upper <= 0))
         for span in table.spans(len(suspects)):
             upper[suspects[span]] = _checked_upper(contest, answer, suspects[span])
@@ -62,8 +66,9 @@ class _Ledger:
         self._lower[rows] = np.minimum(self._lower[rows], lower)
         self._safe[rows] &= safe
         self._checked[rows] &= answer.checked
-        proven = add_down(add_down(answer.checked_lower(), contest.offset), -folding)
-        self._proven[rows] &= proven > evaluation
+        self._proven[rows] &= (
+            contest.lower_from(answer.checked_lower(), answer.slack)[0] > evaluation
+        )
         open_ = ~safe & (upper > 0)
         self._reason[rows[open_]] = self._explain(
             answer.reason[open_], lower[open_], evaluation[open_]
@@ -81,10 +86,11 @@ class _Ledger:
             upper=self._upper,
             reason=np.where(attacked, "", self._reason),
             clean_accuracy=float(np.mean(self._clean > 0)),
-            route=self._sample.route,
+            route=self._sample.route.name,
             oracle_calls=sum(answer.calls for _, answer in self._answers),
             _index=self._sample.index,
             _build_points=self._points,
+            _evidence=Evidence(self._scores, self._sample, self._by_contest),
         )
 
     def _improve(self, rows: Indices, upper: Floats, source: int, admitted: Mask) -> None:

@@ -11,8 +11,8 @@ from rerm.errors import InputError
 from rerm.estimators.base import LinearClassifier, encode_labels
 from rerm.numerics.arrays import Floats, Sparse
 from rerm.numerics.options import require_count
-from rerm.solvers.mirror_descent.learner import learn
 from rerm.numerics.randomness import Seed, make_generator
+from rerm.solvers.mirror_descent.learner import learn
 from rerm.solvers.mirror_descent.stream import Stream
 from rerm.solvers.mirror_descent.task import Task, require_noise_rate
 

@@ -1,12 +1,11 @@
 """Convex cones, with what a rigorous dual bound needs to know about each."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import ClassVar, final
 
 import numpy as np
+from scipy import special
 
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.numerics.norms import norm
@@ -42,6 +41,10 @@ class Cones(ABC):
     def tighten(self, lower: Floats, upper: Floats) -> None:
         """Shrink intervals of shape (count, size) in place, keeping all of the cone in them."""
 
+    @abstractmethod
+    def holds(self, s: Floats, tolerance: Floats) -> Mask:
+        """Say which vectors are within about `tolerance`, one number each, of the cone."""
+
     def lift(self, y: Floats) -> Floats:
         """Move finite vectors a little way into the dual cone; zero, which is in it, otherwise."""
         lifted = y.copy()
@@ -68,6 +71,9 @@ class Zero(Cones):
     def in_dual(self, y: Floats) -> Mask:
         return np.ones(y.shape[:-1], dtype=bool)
 
+    def holds(self, s: Floats, tolerance: Floats) -> Mask:
+        return np.abs(s[..., 0]) <= tolerance
+
     def tighten(self, lower: Floats, upper: Floats) -> None:
         lower[...] = upper[...] = 0.0
 
@@ -83,6 +89,9 @@ class Nonnegative(Cones):
 
     def in_dual(self, y: Floats) -> Mask:
         return y[..., 0] >= 0
+
+    def holds(self, s: Floats, tolerance: Floats) -> Mask:
+        return s[..., 0] >= -tolerance
 
     def tighten(self, lower: Floats, upper: Floats) -> None:
         np.maximum(lower, 0.0, out=lower)
@@ -102,6 +111,9 @@ class SecondOrder(Cones):
 
     def in_dual(self, y: Floats) -> Mask:
         return y[..., 0] >= norm(y[..., 1:]) * (1 + gamma(self.size + SPARE)) + TINY
+
+    def holds(self, s: Floats, tolerance: Floats) -> Mask:
+        return s[..., 0] + tolerance >= norm(s[..., 1:])
 
     def tighten(self, lower: Floats, upper: Floats) -> None:
         _clamp(lower[:, 1:], upper[:, 1:], upper[:, :1])
@@ -134,6 +146,9 @@ class Semidefinite(Cones):
         doubt = gamma(8 * self.order**2 + SPARE) * norm(y) + TINY
         return np.asarray(np.linalg.eigvalsh(matrices)[..., 0] >= doubt)
 
+    def holds(self, s: Floats, tolerance: Floats) -> Mask:
+        return self.in_dual(s + tolerance[..., None] * self.centre()) | ~s.any(axis=-1)
+
     def tighten(self, lower: Floats, upper: Floats) -> None:
         rows, columns = self.entries()
         diagonal = rows == columns
@@ -158,6 +173,10 @@ class Exponential(Cones):
             terms = np.stack([np.log(w), -np.log(-u), -v / u, np.ones_like(u)])
             inside = terms.sum(axis=0) > gamma(SPARE) * np.abs(terms).sum(axis=0)
         return np.asarray(inside | ((u == 0) & (v >= 0) & (w >= 0)))
+
+    def holds(self, s: Floats, tolerance: Floats) -> Mask:
+        u, v, w = np.moveaxis(s + tolerance[..., None] * self.centre(), -1, 0)
+        return np.asarray(u + special.rel_entr(v, w) <= 0)
 
     def tighten(self, lower: Floats, upper: Floats) -> None:
         lower[:, 1:] = np.maximum(lower[:, 1:], 0.0)
@@ -186,6 +205,11 @@ class Power(Cones):
             inside = room > gamma(SPARE) * (1 + np.abs(logs).sum(axis=0))
         return np.asarray((inside | (w == 0)) & (u >= 0) & (v >= 0))
 
+    def holds(self, s: Floats, tolerance: Floats) -> Mask:
+        u, v, w = np.moveaxis(s + tolerance[..., None] * self.centre(), -1, 0)
+        with np.errstate(invalid="ignore"):
+            return np.asarray(u**self.alpha * v ** (1 - self.alpha) >= np.abs(w))
+
     def tighten(self, lower: Floats, upper: Floats) -> None:
         lower[:, :2] = np.maximum(lower[:, :2], 0.0)
         limit = np.where((upper[:, :2] > 0).all(axis=1), upper[:, :2].max(axis=1), 0.0)
@@ -195,57 +219,3 @@ class Power(Cones):
 def _clamp(lower: Floats, upper: Floats, limit: Floats) -> None:
     np.maximum(lower, -limit, out=lower)
     np.minimum(upper, limit, out=upper)
-
-
-@final
-@dataclass(frozen=True)
-class Product:
-    """A product of cones, in the order of the classes above."""
-
-    parts: tuple[Cones, ...]
-
-    def __iter__(self) -> Iterator[tuple[Cones, slice]]:
-        start = 0
-        for part in self.parts:
-            stop = start + part.count * part.size
-            if part.count:
-                yield part, slice(start, stop)
-            start = stop
-
-    def count(self, kind: type[Cones]) -> int:
-        return sum(part.count for part in self.parts if isinstance(part, kind))
-
-    def sizes(self, kind: type[Cones]) -> list[int]:
-        """Return the size of each single cone of one kind."""
-        return [
-            part.size for part in self.parts if isinstance(part, kind) for _ in range(part.count)
-        ]
-
-    @cached_property
-    def owners(self) -> Indices:
-        """For each row, the number of the single cone that it belongs to."""
-        sizes = np.repeat([p.size for p in self.parts], [p.count for p in self.parts])
-        return np.repeat(np.arange(len(sizes)), sizes)
-
-    def with_linear(self, equalities: int, inequalities: int) -> "Product":
-        """Return the product with other numbers of linear rows."""
-        curved = [part for part in self.parts if not isinstance(part, Zero | Nonnegative)]
-        return Product((Zero(equalities), Nonnegative(inequalities), *curved))
-
-    def centre(self) -> Floats:
-        return np.concatenate([np.tile(part.centre(), part.count) for part in self.parts])
-
-    def lift(self, y: Floats) -> Floats:
-        """Return vectors near the rows of `y` that are certainly in the dual cone."""
-        lifted = np.where(np.abs(y) < 1e300, y, 0.0)
-        for part, rows in self:
-            block = lifted[:, rows].reshape(len(y), part.count, part.size)
-            lifted[:, rows] = part.lift(block).reshape(len(y), -1)
-        return lifted
-
-    def tighten(self, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
-        """Return smaller intervals that still hold the part of the cone within these."""
-        lower, upper = lower.copy(), upper.copy()
-        for part, rows in self:
-            part.tighten(lower[rows].reshape(-1, part.size), upper[rows].reshape(-1, part.size))
-        return lower, upper

@@ -90,7 +90,9 @@ class _ActiveSet:
     def _insert(self, newcomer: int) -> None:
         column, weight = np.concatenate([self._points[newcomer], [1.0]]), 0.0
         inside, rest = self._split(column)
-        while (length := math.sqrt(rest @ rest)) <= _DEPENDENT * np.hypot(self._lengths[newcomer], 1):
+        while (length := math.sqrt(rest @ rest)) <= _DEPENDENT * np.hypot(
+            self._lengths[newcomer], 1
+        ):
             # It is a combination of the members, so it can take the place of one at no cost.
             shares = self._solve(inside)
             leaving, step = self._first_to_vanish(-shares)

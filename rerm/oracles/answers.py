@@ -1,8 +1,8 @@
 """The one operation that every route offers, and what it returns."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, final
 
 import numpy as np
@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 
 from rerm.clock import Clock
 from rerm.numerics.arrays import Floats, Indices, Mask
+from rerm.oracles.export import Export
 from rerm.oracles.table import Table
 from rerm.proofs.conic import Interval
+from rerm.proofs.pieces import Piece
 
 Reasons: TypeAlias = NDArray[Any]  # strings, as objects
 
@@ -134,6 +136,11 @@ class Regions(ABC):
     def unlimited(self) -> Mask:
         """Say which features every row is known to lower (row 0) or raise (row 1) at will."""
 
+    def pieces(self, answers: Sequence[Answer | None]) -> list[Export]:
+        """Describe the sets, with the proofs in one answer for each rival; None for no proof."""
+        nothing = Piece.of_points(np.arange(len(self.table)), None, self.table.features.count)
+        return [Export(replace(nothing, is_opaque=True))]
+
     def corners(self) -> Interval | None:
         """If every set is a box, return the lowest and the highest point of each."""
         return None
@@ -154,6 +161,8 @@ class Route:
 
     name: str
     around: Callable[[Table], Regions]
+    threat: str = ""  # as it prints
+    solver: str | None = None  # if the user named one
 
 
 def no_reasons(rows: int) -> Reasons:

@@ -12,7 +12,9 @@ from rerm.numerics.rounding import SPARE, add_short, add_up, gamma
 from rerm.oracles.features import Features
 from rerm.oracles.reading.affine import Form
 from rerm.oracles.reading.declaration import Clause
+from rerm.oracles.table import Table
 from rerm.proofs.conic import Interval
+from rerm.proofs.pieces import Piece
 
 
 @final
@@ -139,6 +141,13 @@ class Box:
             for way in self._ways()
         )
         return Interval(-down, up)
+
+    def piece(self, table: Table) -> Piece:
+        """Return the outer limits around a table's rows, for a certificate."""
+        X = table.dense(slice(None if self.outer.varying else 1))
+        steps = np.stack(np.broadcast_arrays(*(self.outer.step(X, way) for way in self._ways())))
+        whole = np.zeros(self._features.count, dtype=bool)
+        return Piece(np.arange(len(table)), None, np.maximum(steps, 0.0), self.outer.edges, whole)
 
     def place(self, X: Floats, moves: Floats) -> Floats:
         """Return X + moves, cut short so that every limit holds exactly."""

@@ -1,6 +1,7 @@
 """The oracles that a threat compiles to."""
 
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
 from functools import cached_property
 from typing import final
 
@@ -154,4 +155,6 @@ def compile_oracle(
 
 def route_of(threat: Threat, features: Features, solver: str | None) -> Route:
     """Compile a threat for one job, during which its parameters keep their present values."""
-    return Oracle(threat, features, solver)._route()
+    oracle = Oracle(threat, features, solver)
+    named = None if oracle._backend is None else oracle._backend.name
+    return replace(oracle._route(), threat=repr(oracle._threat), solver=named)

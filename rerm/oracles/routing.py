@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from rerm.errors import DeclarationError
 from rerm.numerics.arrays import Floats
 from rerm.oracles.answers import Route
 from rerm.oracles.backends.choice import backends_for
@@ -10,7 +11,8 @@ from rerm.oracles.features import Features
 from rerm.oracles.integer.lattice import Lattice
 from rerm.oracles.programmes.search import Compiled
 from rerm.oracles.reading.conic_form import compile_conic
-from rerm.oracles.reading.declaration import Declaration, NeedsNumbers, declare
+from rerm.oracles.reading.declaration import Declaration, declare
+from rerm.oracles.reading.placeholder import NeedsNumbers
 from rerm.oracles.reading.probes import require_same_meaning, require_usable
 from rerm.oracles.reading.recognition import recognise
 from rerm.oracles.reading.trees import CVXPY_LOCK
@@ -65,6 +67,11 @@ def _declared(
             return _compile(declaration, solver), (declaration,)
         except NeedsNumbers as obstacle:
             require_usable(threat, features, obstacle)
+        except RecursionError:
+            raise DeclarationError(
+                f"{threat!r} nests expressions too deeply. Combine many terms in one call, as in "
+                "cp.max(cp.hstack(terms))."
+            ) from None
     return Route("rebuild", partial(RebuildRegions, route_for)), ()
 
 

@@ -26,3 +26,16 @@ def gain_bound(rates: Floats, caps: Floats, radius: Floats, p: float, prices: Fl
         # fmax turns the 0 × ∞ of a fully paid feature with no cap into 0.
         remainder = np.fmax((rates - paid) * caps, 0.0).sum(axis=1)
         return np.asarray(remainder + radius * norm(paid, dual_exponent(p)))
+
+
+def exposure(
+    room: Floats, blur: Floats, budget: tuple[Floats, float, Floats] | None = None
+) -> Floats:
+    """Bound ⟨blur, |δ|⟩ over the moves within `room`, and within a budget (weights, p, radius)."""
+    room = np.minimum(room, np.finfo(float).max)  # so that a blur of 0 cancels it
+    if budget is None:
+        return np.asarray(room @ blur)
+    weights, p, radius = budget
+    paid = (weights > 0) & room.any(axis=0)
+    by_budget = radius * norm(blur[paid] / weights[paid], dual_exponent(p))
+    return np.asarray(room @ np.where(paid, 0.0, blur) + np.fmin(room @ (blur * paid), by_budget))

@@ -8,7 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from rerm.numerics.arrays import Floats, Mask, Sparse
-from rerm.numerics.cones import Nonnegative, Product, Zero
+from rerm.numerics.cones import Nonnegative, Zero
+from rerm.numerics.product import Product
 from rerm.numerics.rounding import SPARE, TINY, gamma, times
 
 

@@ -1,13 +1,18 @@
 """Intervals that are proven to hold every solution of a conic system."""
 
+from dataclasses import dataclass
+from typing import final
+
 import numpy as np
 from scipy import linalg, sparse
 
-from rerm.numerics.arrays import Floats, Indices, Sparse
+from rerm.numerics.arrays import Floats, Indices, Mask, Sparse
 from rerm.numerics.cones import SPREAD, Nonnegative, Zero
 from rerm.numerics.norms import norm
 from rerm.numerics.rounding import SPARE, TINY, add_down, add_up, gamma, times
 from rerm.proofs.conic import ConicSystem, Interval
+
+MOST_COLUMNS = 8000  # of a trap, which needs a dense Cholesky factorisation of this order
 
 
 def propagate(system: ConicSystem, b: Interval, v: Interval) -> Interval:
@@ -35,16 +40,19 @@ def propagate(system: ConicSystem, b: Interval, v: Interval) -> Interval:
     return v
 
 
-def _floors_of_absolute_values(system: ConicSystem, b: Interval) -> Interval:
-    """Add up pairs of rows t >= e and t >= −e, which bound t when neither does by itself."""
-    first, width = system.cones.count(Zero), system.A.shape[1]
-    linear = system.A[first : first + system.cones.count(Nonnegative)]
-    below = sparse.csc_array(linear < 0)
+def mirrored_rows(system: ConicSystem) -> tuple[Indices, Indices]:
+    """Find pairs of rows like t >= e and t >= −e, whose sum bounds t when neither does."""
+    first = system.cones.count(Zero)
+    below = sparse.csc_array(system.A[first : first + system.cones.count(Nonnegative)] < 0)
     starts = below.indptr[:-1][np.diff(below.indptr) == 2]
-    one, other = below.indices[starts], below.indices[starts + 1]
-    sums = linear[one] + linear[other]
+    return first + below.indices[starts], first + below.indices[starts + 1]
+
+
+def _floors_of_absolute_values(system: ConicSystem, b: Interval) -> Interval:
+    (one, other), width = mirrored_rows(system), system.A.shape[1]
+    sums = system.A[one] + system.A[other]
     alone = np.diff(sums.indptr) == 1
-    at, top = sums.indptr[:-1][alone], add_up(b.upper[first + one], b.upper[first + other])[alone]
+    at, top = sums.indptr[:-1][alone], add_up(b.upper[one], b.upper[other])[alone]
     lower = np.full(width, -np.inf)
     np.fmax.at(lower, sums.indices[at], -_widen(top / -sums.data[at]))
     return Interval(lower, np.full(width, np.inf))
@@ -71,6 +79,60 @@ def _sums(system: ConicSystem, rows: Indices, terms: Floats) -> tuple[Floats, Fl
     alone = np.bincount(rows[finite != 0], minlength=height)[rows] == (finite != 0)
     rest = np.where(alone, 0.0, total[rows] - finite)
     return np.where(ends > 0, -np.inf, total), np.where(ends[rows] > endless, -np.inf, rest)
+
+
+def downhill_part(system: ConicSystem, b: Interval, c: Floats) -> tuple[ConicSystem, Interval]:
+    """Add ⟨c, v⟩ <= 0. If the minimum is below 0, it lies in this part, which is often bounded."""
+    system, at = system.with_inequalities(sparse.csr_array(c[None]))
+    return system, Interval(np.insert(b.lower, at, 0.0), np.insert(b.upper, at, 0.0))
+
+
+@final
+@dataclass(frozen=True)
+class Trap:
+    """A proof that the `loose` variables lie in a ball, where intervals cannot bound them.
+
+    Attributes
+    ----------
+    near : the upper and then the lower ends of loose variables that the proof uses as rows
+    units, factors : powers of two that scale the loose variables, and each cone of the subsystem
+    y : the dual for `radius_bound`
+    """
+
+    loose: Mask
+    near: Mask
+    units: Floats
+    factors: Floats
+    y: Floats
+
+    def spring(self, system: ConicSystem, b: Interval, v: Interval) -> Interval:
+        """Return `v` tightened by as much as the proof holds, which may be not at all."""
+        system, sides = subsystem(system, b, v, self.loose, self.near)
+        if not len(self.y) == system.A.shape[0] > 0 or len(self.factors) <= system.cones.owners[-1]:
+            return v
+        factors = self.factors[system.cones.owners]
+        with np.errstate(all="ignore"):
+            scaled = system.scaled(factors, self.units)
+            if (scaled.scaled(1 / factors, 1 / self.units).A != system.A).nnz:
+                return v  # the scaling was not exact
+            sides = Interval(sides.lower * factors - TINY, sides.upper * factors + TINY)
+            reach = np.full(len(self.loose), np.inf)
+            reach[self.loose] = radius_bound(scaled, sides, self.y) * self.units
+        return v & Interval(-reach, reach)
+
+
+def subsystem(
+    system: ConicSystem, b: Interval, v: Interval, loose: Mask, near: Mask
+) -> tuple[ConicSystem, Interval]:
+    """Keep the loose variables. The others join the right side, and the `near` ends the rows."""
+    shift = system.sizes @ np.where(loose, 0.0, v.reach()) * (1 + system.rounding)
+    identity, ends = sparse.eye_array(len(loose), format="csr"), np.append(v.upper, -v.lower)[near]
+    system, at = system.with_inequalities(sparse.vstack([identity, -identity], "csr")[near])
+    sides = (
+        np.insert(side, at, ends) for side in (add_down(b.lower, -shift), add_up(b.upper, shift))
+    )
+    system, kept = system.restricted(loose)
+    return system, Interval(*sides)[kept]
 
 
 def radius_bound(system: ConicSystem, b: Interval, y: Floats) -> float:

@@ -24,10 +24,18 @@ every_route = pytest.mark.parametrize("entry", [e for e in EVERY_SET if e.name i
 
 
 @pytest.mark.parametrize("classes", [2, 3])
-@pytest.mark.parametrize("scaler", ["passthrough", StandardScaler(), StandardScaler(with_mean=False)])
+@pytest.mark.parametrize(
+    "scaler", ["passthrough", StandardScaler(), StandardScaler(with_mean=False)]
+)
 @pytest.mark.parametrize(
     "classifier",
-    [LogisticRegression(max_iter=9999), LinearSVC(), RidgeClassifier(), Perceptron(), SGDClassifier(random_state=0)],
+    [
+        LogisticRegression(max_iter=9999),
+        LinearSVC(),
+        RidgeClassifier(),
+        Perceptron(),
+        SGDClassifier(random_state=0),
+    ],
 )
 def test_scikit_learn_models_agree_with_their_own_predictions(classifier, scaler, classes):
     X, y = load_wine(return_X_y=True)
@@ -48,7 +56,10 @@ def test_several_classes_on_every_route(entry, tight):
     X, coef = some_rows(count=8), np.random.default_rng(0).normal(size=(3, FEATURES))
     y = (X @ coef.T).argmax(axis=1)
     margins = [
-        min(plain_minimum(entry.plain, coef[k] - rival, x[None])[0] for rival in np.delete(coef, k, 0))
+        min(
+            plain_minimum(entry.plain, coef[k] - rival, x[None])[0]
+            for rival in np.delete(coef, k, 0)
+        )
         for x, k in zip(X, y, strict=True)
     ]
     found = certify_model((coef, 0), X, y, entry.threat, tight=tight)
@@ -73,7 +84,9 @@ def test_float32_weights_must_clear_float32_rounding():
 def test_rows_borrow_each_others_solves():
     (entry,) = (entry for entry in EVERY_SET if entry.name == "balanced")
     X = some_rows(count=200)
-    tight, quick = (certify_model((W, 0), X, np.ones(200), entry.threat, tight=t) for t in (True, False))
+    tight, quick = (
+        certify_model((W, 0), X, np.ones(200), entry.threat, tight=t) for t in (True, False)
+    )
     assert_array_equal(tight.robust, quick.robust)
     assert 0 < quick.oracle_calls < tight.oracle_calls / 2
 
@@ -92,7 +105,9 @@ def test_results_outlive_changes_to_their_input(entry):
 @pytest.mark.parametrize("on_x", [lambda x: x, np.asarray])
 def test_a_parameter_is_read_at_every_call_and_never_later(on_x, solver):
     radius, X = cp.Parameter(value=0.1), some_rows()
-    oracle = rerm.compile_oracle(lambda z, x: [cp.norm(z - on_x(x)) <= radius], FEATURES, solver=solver)
+    oracle = rerm.compile_oracle(
+        lambda z, x: [cp.norm(z - on_x(x)) <= radius], FEATURES, solver=solver
+    )
     first = oracle.minimize(W, X)
     radius.value = 0.5
     second = oracle.minimize(W, X)
@@ -115,7 +130,9 @@ def test_sets_are_immutable_and_pickle():
     scale = np.ones(3)
     threat = Ball(1, 2, scale=scale) & rerm.Frozen([0]) & rerm.Bounds(upper={1: 2})
     scale[:] = 7
-    assert repr(threat) == "Ball(1.0, 2, scale=[1.0, 1.0, 1.0]) & Frozen([0]) & Bounds(upper={1: 2.0})"
+    assert (
+        repr(threat) == "Ball(1.0, 2, scale=[1.0, 1.0, 1.0]) & Frozen([0]) & Bounds(upper={1: 2.0})"
+    )
     assert pickle.loads(pickle.dumps(threat)) == threat
     assert pickle.loads(pickle.dumps(rerm.compile_oracle(threat, 3))).contains([0, 0, 0], [0, 1, 0])
     with pytest.raises(AttributeError):
@@ -125,8 +142,17 @@ def test_sets_are_immutable_and_pickle():
 def test_the_summary_and_the_frame():
     X = pd.DataFrame({"a": [2.0, 0.5, -1, 1]}, index=list("pqrs"))
     found = certify_model((np.float32([1]), 1e-9), X, np.ones(4), Ball(1, 2))
-    assert found.to_frame()["verdict"].to_dict() == {"p": "robust", "q": "attacked", "r": "attacked", "s": "unknown"}
-    assert (found.robust_accuracy, found.checked_robust_accuracy, found.clean_accuracy) == (0.25, 0.25, 0.75)
+    assert found.to_frame()["verdict"].to_dict() == {
+        "p": "robust",
+        "q": "attacked",
+        "r": "attacked",
+        "s": "unknown",
+    }
+    assert (found.robust_accuracy, found.checked_robust_accuracy, found.clean_accuracy) == (
+        0.25,
+        0.25,
+        0.75,
+    )
     assert " ".join(str(found).split()).startswith(
         "4 rows, route closed_form, clean accuracy 75.0% robust 1 25.0% attacked 2 50.0% unknown 1"
     )

@@ -64,7 +64,7 @@ def with_cell(value):
         ({"threat": lambda z, x: [cp.quad_form(z - x, np.ones((3, 3))) <= 1]}, "singular"),
         ({"threat": lambda z, x: [cp.norm(z) <= 5]}, r"Row 1 .* constraint 0 .* fails by 3\.77"),
         ({"threat": lambda z, x: [cp.norm(z - x) <= x[0] - 0.5]}, "Row 2 is outside"),
-        ({"threat": lambda z, x: [cp.norm((z - x) / x) <= 1]}, "Row 2: .*division by zero"),
+        ({"threat": lambda z, x: [cp.norm((z - x) / x) <= 1]}, "Row 2 .* is not defined"),
         ({"threat": lambda z, x: [cp.abs(z - x) <= 1, x[0] < 3]}, "Row 1 is outside"),
         ({"threat": lambda z, x: [z == cp.Variable(3, bounds=[0, 5])]}, "Row 1 is outside"),
         ({"threat": Frozen("age")}, "no names"),
@@ -149,7 +149,14 @@ def test_input_errors_are_value_errors():
 )
 @pytest.mark.parametrize(
     "labels",
-    [Y, Y > 0, (Y > 0) * 1.0, Y[:, None], pd.Series(Y, dtype="Int64"), pd.Series(Y, dtype="category")],
+    [
+        Y,
+        Y > 0,
+        (Y > 0) * 1.0,
+        Y[:, None],
+        pd.Series(Y, dtype="Int64"),
+        pd.Series(Y, dtype="category"),
+    ],
 )
 def test_containers_do_not_change_the_margins(rows, labels):
     expected = Y * (X @ MODEL[0] + MODEL[1]) - 0.1 * np.linalg.norm(MODEL[0])

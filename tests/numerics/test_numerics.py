@@ -22,7 +22,9 @@ def test_directed_sums_are_the_adjacent_floats():
     random = np.random.default_rng(0)
     a, b = random.normal(size=(2, 2000)) * 10.0 ** random.integers(-9, 9, (2, 2000))
     a[:100], b[100:200], b[200:300] = 0, 0, -a[200:300]
-    for x, y, down, up, short in zip(a, b, add_down(a, b), add_up(a, b), add_short(a, b), strict=True):
+    for x, y, down, up, short in zip(
+        a, b, add_down(a, b), add_up(a, b), add_short(a, b), strict=True
+    ):
         exact = Fraction(x) + Fraction(y)
         assert down <= exact <= up
         assert up == (down if Fraction(down) == exact else math.nextafter(down, math.inf))
@@ -52,7 +54,12 @@ def members(cone, random, count=300):
 
 @pytest.mark.parametrize(
     "cone",
-    [cones.SecondOrder(1, 4), cones.Semidefinite(1, 6), cones.Exponential(1, 3), cones.Power(1, 3, 0.1)],
+    [
+        cones.SecondOrder(1, 4),
+        cones.Semidefinite(1, 6),
+        cones.Exponential(1, 3),
+        cones.Power(1, 3, 0.1),
+    ],
 )
 def test_cones(cone):
     random = np.random.default_rng(0)
@@ -77,14 +84,19 @@ def test_the_least_singular_value_is_bounded_from_below(least):
 
 @pytest.mark.parametrize("size", [1, 2, 5])
 def test_a_cut_keeps_the_allowed_part_in_a_smaller_ellipsoid(size):
-    random, ellipsoid = np.random.default_rng(size), Ellipsoid(np.zeros(size), np.arange(1.0, size + 1))
+    random, ellipsoid = (
+        np.random.default_rng(size),
+        Ellipsoid(np.zeros(size), np.arange(1.0, size + 1)),
+    )
     for depth in (0, 0.3, 0.9):
         U, direction = random.normal(size=(20_000, size)), random.normal(size=size)
         points = ellipsoid.centre + U / np.linalg.norm(U, axis=1)[:, None] @ ellipsoid.factor.T
         middle, volume = direction @ ellipsoid.centre, abs(np.linalg.det(ellipsoid.factor))
         level = middle + depth * (ellipsoid.highest(direction) - middle)
         assert ellipsoid.cut(direction, level)
-        kept = np.linalg.solve(ellipsoid.factor, (points[points @ direction >= level] - ellipsoid.centre).T)
+        kept = np.linalg.solve(
+            ellipsoid.factor, (points[points @ direction >= level] - ellipsoid.centre).T
+        )
         assert np.linalg.norm(kept, axis=0).max() <= 1 + 1e-9
         assert abs(np.linalg.det(ellipsoid.factor)) <= volume * math.exp(-1 / (2 * size + 2))
     assert not ellipsoid.cut(direction, ellipsoid.highest(direction) + 1e-9)
@@ -96,9 +108,13 @@ def test_the_master_matches_cvxpy_from_any_start(seed):
     points = random.normal(size=(30, [1, 3, 40][seed % 3])) + seed % 4
     points[-5:] = points[:5]
     gains, shares = random.normal(size=30) * (seed % 2), cp.Variable(30, nonneg=True)
-    optimum = plain_solve(cp.sum_squares(shares @ points) / 2 - gains @ shares, [cp.sum(shares) == 1])
+    optimum = plain_solve(
+        cp.sum_squares(shares @ points) / 2 - gains @ shares, [cp.sum(shares) == 1]
+    )
     for start in (None, np.ones(30), np.arange(30) < 2):
-        weights, mixture = minimise_on_simplex(points, gains, None if start is None else 1.0 * start)
+        weights, mixture = minimise_on_simplex(
+            points, gains, None if start is None else 1.0 * start
+        )
         assert weights.min() >= 0
         assert_allclose([weights.sum(), *mixture], [1, *(weights @ points)], atol=1e-12)
         assert mixture @ mixture / 2 - gains @ weights == pytest.approx(optimum, abs=1e-7)

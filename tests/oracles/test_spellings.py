@@ -58,7 +58,7 @@ CLOSED = {
     "another feature": lambda z, x: [near(z, x), z[1] <= x[1] + 0.1 * x[0]],
     "scaled range": lambda z, x: [z / 3 <= 0.4, -2 * z <= 0],
     "no limit": lambda z, x: [near(z, x), cp.norm(z - x) <= np.inf, cp.norm1(z - x) <= 1],
-    "a condition on x": lambda z, x: [near(z, x), x >= 0],
+    "a condition on x": lambda z, x: [near(z, x), cp.abs(x) <= 5],
 }
 # Each of these is one slip away from something above.
 NOT_CLOSED = {
@@ -104,7 +104,6 @@ def flat(returned):
     return [constraint for item in returned for constraint in flat(item)]
 
 
-@pytest.mark.filterwarnings("ignore:(?s).*matrix multiplication")
 def test_a_star_means_what_it_does_for_an_array():
     found = rerm.compile_oracle(lambda z, x: [cp.abs(z - x) <= x * S], FEATURES).minimize(C, X)
     assert_allclose(found.lower, X @ C - (X * S) @ np.abs(C))

@@ -33,7 +33,9 @@ def assert_near(model, optimum, accuracy=1e-7):
 def overlapping(classes=2, rows=60, features=4, seed=0):
     random = np.random.default_rng(seed)
     y = np.arange(rows) % classes
-    return random.normal(size=(rows, features)) + 1.2 * random.normal(size=(classes, features))[y] + 2, y
+    return random.normal(size=(rows, features)) + 1.2 * random.normal(size=(classes, features))[
+        y
+    ] + 2, y
 
 
 def by_hand(X, y, radius, q, loss, *, alpha=0.01, weights=None, units=1, bias=1, max_norm=None):
@@ -86,7 +88,9 @@ def test_weights_and_standardisation(standardize, fit_intercept, p, q):
     model = RobustClassifier(Ball(0.1, p), class_weight={0: 3, 1: 1}, **options).fit(X, y, weights)
     units = np.sqrt(np.diag(np.cov(X.T, aweights=weights, ddof=0))) if standardize else 1
     weights = weights * np.where(y == 0, 3, 1)
-    assert_near(model, by_hand(X, y, 0.1, q, "hinge", weights=weights, units=units, bias=fit_intercept))
+    assert_near(
+        model, by_hand(X, y, 0.1, q, "hinge", weights=weights, units=units, bias=fit_intercept)
+    )
     w, b = model.coef_[0], model.intercept_[0]
     losses = np.maximum(1 - (2 * y - 1) * (X @ w + b) + 0.1 * np.linalg.norm(w, q), 0)
     expected = np.average(losses, weights=weights) + 0.005 * np.sum((w * units) ** 2)
@@ -165,7 +169,8 @@ def test_a_spent_limit_warns_and_its_gap_is_still_true(p, q, limit, method):
 
 
 @pytest.mark.parametrize(
-    ("threat", "optimum"), [(Ball(0.05, INF), 0.2642768), (Ball(0.05, INF) & Bounds(0, 1), 0.2052954)]
+    ("threat", "optimum"),
+    [(Ball(0.05, INF), 0.2642768), (Ball(0.05, INF) & Bounds(0, 1), 0.2052954)],
 )
 def test_mnist(threat, optimum):
     X, digits = mnist_data()
@@ -186,7 +191,11 @@ def test_breast_cancer():
         ("hinge", load_breast_cancer, lambda C: SVC(kernel="linear", C=C, tol=1e-9)),
         ("logistic", load_breast_cancer, lambda C: LogisticRegression(C=C, tol=1e-10)),
         ("logistic", load_iris, lambda C: LogisticRegression(C=C, tol=1e-10)),
-        ("squared_hinge", load_breast_cancer, lambda C: LinearSVC(C=C, tol=1e-10, fit_intercept=False)),
+        (
+            "squared_hinge",
+            load_breast_cancer,
+            lambda C: LinearSVC(C=C, tol=1e-10, fit_intercept=False),
+        ),
     ],
 )
 def test_no_threat_gives_scikit_learns_classifier(loss, data, reference):

@@ -3,8 +3,8 @@
 import importlib
 
 from rerm.errors import InputError
-from rerm.numerics.cones import Product
 from rerm.numerics.options import require_choice
+from rerm.numerics.product import Product
 from rerm.oracles.backends.clarabel import Clarabel
 from rerm.oracles.backends.contract import Backend
 from rerm.oracles.backends.ecos import Ecos

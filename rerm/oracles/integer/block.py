@@ -49,16 +49,26 @@ class Block:
             np.zeros(len(self._lattice.columns)), self.rows.b[row], self._at(row, z), np.inf
         )
 
+    def complete_auxiliaries(self, row: int, z: Floats) -> Floats | None:
+        """Keep the whole values that the MILP finds for z, and fit the others to every cone."""
+        v = self.find_auxiliaries(row, z).v
+        if v is None or self._lattice.is_linear:
+            return v
+        pinned = self._lattice.pinned(self._at(row, z), v[None])
+        V, _ = self._solve(replace(self.rows[np.array([row])], box=pinned), 0 * v, Clock())
+        return np.asarray(V[0])
+
     def contains(self, z: Floats) -> bool:
         """Say whether some auxiliary values admit z for the first row. z must be in its box."""
-        lattice, found, row = self._lattice, self.find_auxiliaries(0, z), self.rows[np.array([0])]
+        lattice, found = self._lattice, self.find_auxiliaries(0, z)
         if found.infeasible or (found.v is not None and lattice.is_linear):
             return not found.infeasible
-        if found.v is not None:
-            row = replace(row, box=lattice.pinned(self._at(0, z), found.v[None]))
-            V, _ = self._solve(row, np.zeros(len(found.v)), Clock())
-            if lattice.holds(row.X, z[None], V, 10 * EQUALITY_TOLERANCE)[0]:
-                return True
+        v = self.complete_auxiliaries(0, z)
+        if (
+            v is not None
+            and lattice.holds(self.rows.X[:1], z[None], v[None], 10 * EQUALITY_TOLERANCE)[0]
+        ):
+            return True
         raise SolverError(
             "Whether z is in the set depends on integer variables under a curved constraint, "
             "which a MILP cannot express. Write that constraint on z and x alone."

@@ -18,7 +18,7 @@ from rerm.oracles.routes.declared import Checks
 # Shares of the way from the solver's point to an anchor inside the set.
 _NUDGES = (1e-13, 1e-11, 1e-10, 1e-9, 1e-8, 1e-7)
 _SHOVES = (0.0, 1e-13, 1e-9, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 0.5)
-_TEETH = 1024
+_TEETH = 4096
 # Room to spare, so that the user's own check passes whatever order it adds things up in.
 _SPARE_ROOM = -gamma(8)
 
@@ -89,7 +89,7 @@ class Admission:
             self._meet(flat, row, end)
         V = ends[0] + np.linspace(0, 1e-8, _TEETH)[:, None] * (ends[1] - ends[0])
         # Moves on a common grid cancel exactly, if it is coarse enough for x + δ not to round.
-        grids = np.outer(2.0 ** -(48 + np.arange(_TEETH) % 16), self._programme.units)
+        grids = np.outer(2.0 ** -(50 + np.arange(_TEETH) % 8), self._programme.units)
         V = (np.rint(V / grids) + np.random.default_rng(0).integers(0, 2, V.shape)) * grids
         copies = self._rows[np.full(_TEETH, row)]
         trial = Admission(self._checks, self._form, self._programme, copies, V)
@@ -120,7 +120,7 @@ class Admission:
             )
 
     def _meet(self, constraints: Indices, row: int, v: Floats) -> None:
-        """Make constraints hold with equality, in place, moving most the variables with most room."""
+        """Make constraints hold with equality, in place. Variables with room move most."""
         A, box = self._programme.system.A[constraints], self._box[row]
         b = self._rows.b[row].middle()[constraints]
         with np.errstate(all="ignore"):

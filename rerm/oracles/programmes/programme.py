@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import final
 
 import numpy as np
-from scipy import sparse
 
 from rerm.clock import Clock
 from rerm.numerics.arrays import Floats, Indices
@@ -13,6 +12,7 @@ from rerm.oracles.backends.contract import Backend, Outcome, Task
 from rerm.oracles.programmes.bounding import enclose
 from rerm.oracles.programmes.scaling import row_factors
 from rerm.proofs.conic import ConicSystem, Interval, dual_bound
+from rerm.proofs.enclosure import downhill_part
 
 _FAR = 2.0**30  # in units; stands in for an infinite side where other rows have a finite one
 
@@ -40,8 +40,7 @@ class Programme:
     Parameters
     ----------
     downhill
-        Enclose only the part with ⟨downhill, v⟩ <= 0. A minimiser lies there, since x itself
-        does, and that part is often bounded when the set is not.
+        Enclose only the part with ⟨downhill, v⟩ <= 0.
     """
 
     def __init__(
@@ -54,8 +53,9 @@ class Programme:
     ) -> None:
         self.system = system
         b, box = rows.b.hull(), rows.box.hull()
-        enclosed, sides = (system, b) if downhill is None else _with_cut(system, b, downhill)
-        self.enclosure, self.units = enclose(enclosed, sides, box, clock.remaining())
+        enclosed, sides = (system, b) if downhill is None else downhill_part(system, b, downhill)
+        self.is_downhill = downhill is not None
+        self.enclosure, self.units, self.trap = enclose(enclosed, sides, box, clock.remaining())
         self._moving = self.enclosure.reach() > 0
         reduced, self._kept = system.restricted(self._moving)
         self._factors = row_factors(reduced, b.reach()[self._kept], self.units[self._moving])
@@ -122,8 +122,3 @@ class Session:
             if clock.is_spent():
                 break
         return *self.programme._from_solver(outcomes, self.objective_size), outcomes
-
-
-def _with_cut(system: ConicSystem, b: Interval, c: Floats) -> tuple[ConicSystem, Interval]:
-    system, at = system.with_inequalities(sparse.csr_array(c[None]))
-    return system, Interval(np.insert(b.lower, at, 0.0), np.insert(b.upper, at, 0.0))

@@ -8,8 +8,9 @@ from scipy import sparse
 
 from rerm.clock import Clock
 from rerm.numerics.arrays import Floats
-from rerm.numerics.cones import Product, SecondOrder
+from rerm.numerics.cones import SecondOrder
 from rerm.numerics.norms import norm
+from rerm.numerics.product import Product
 from rerm.oracles.backends.clarabel import Clarabel
 from rerm.oracles.programmes.programme import Programme, Rows
 from rerm.proofs.conic import ConicSystem, Interval

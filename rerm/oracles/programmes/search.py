@@ -6,7 +6,7 @@ from typing import final
 
 import numpy as np
 
-from rerm.numerics.arrays import Floats, Indices
+from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.oracles.answers import OUT_OF_TIME, Query
 from rerm.oracles.backends.contract import Backend
 from rerm.oracles.programmes.admission import Admission
@@ -32,16 +32,16 @@ class Compiled:
     backends: tuple[type[Backend], ...]
 
     @cached_property
-    def _auxiliary_reach(self) -> Floats:
+    def idle_auxiliaries(self) -> Mask:
         features = self.checks.structure.declaration.features.count
         if not self.form.auxiliaries:
-            return np.full(self.form.system.A.shape[1] - features, np.inf)
-        return np.where(redundant_auxiliaries(self.form.system, features), 0.0, np.inf)[features:]
+            return np.zeros(self.form.system.A.shape[1] - features, dtype=bool)
+        return redundant_auxiliaries(self.form.system, features)[features:]
 
     def rows(self, X: Floats) -> Rows:
         moves, reach = (
             self.checks.structure.box.moves(X),
-            np.tile(self._auxiliary_reach, (len(X), 1)),
+            np.tile(np.where(self.idle_auxiliaries, 0.0, np.inf), (len(X), 1)),
         )
         box = Interval(np.hstack([moves.lower, -reach]), np.hstack([moves.upper, reach]))
         return Rows(X, self.form.right_side(X), box)
@@ -181,7 +181,11 @@ class Search:
         if session.backend.name == self._compiled.backends[0].name:
             tally.reason[at] = [
                 f"{session.backend.name} ended with status {found.status!r}, and "
-                + ("its dual proves too little" if admitted else "no point near its own is in the set")
+                + (
+                    "its dual proves too little"
+                    if admitted
+                    else "no point near its own is in the set"
+                )
                 for found, admitted in zip(outcomes, admission.admitted, strict=True)
             ]
         return V, Y

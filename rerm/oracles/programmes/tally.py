@@ -10,6 +10,7 @@ from rerm.numerics.rounding import SPARE, TINY, add_down, add_up, gamma, times
 from rerm.oracles.answers import Query, no_reasons
 from rerm.oracles.programmes.admission import Admission
 from rerm.oracles.programmes.programme import Programme, Rows
+from rerm.oracles.programmes.proof import ConicProof
 from rerm.proofs.conic import ConicSystem
 
 GAP = 5e-8  # bounds count as tight within this share of what the move changes
@@ -48,6 +49,7 @@ class Tally:
         self._blur = np.zeros(features) if query.blur is None else query.blur
         self._exposure = np.full(count, np.inf)
         self._resolution = np.zeros(count)
+        self._traps, self._downhill = np.full(count, None), np.zeros(count, dtype=bool)
 
     def offer_duals(self, at: Indices, programme: Programme, Y: Floats) -> None:
         rows, features = self.rows[at], len(self._blur)
@@ -57,6 +59,7 @@ class Tally:
         bound = np.minimum(bound, 0.0)  # x itself has 0, and a downhill enclosure relies on that
         better = bound > self.least[at]
         self.least[at[better]], self.Y[at[better]] = bound[better], Y[better]
+        self._traps[at[better]], self._downhill[at[better]] = programme.trap, programme.is_downhill
 
     def offer_points(self, at: Indices, admission: Admission, Y: Floats) -> None:
         rows, Z, V = self.rows[at], admission.Z, admission.V
@@ -70,6 +73,9 @@ class Tally:
     def bounds(self) -> tuple[Floats, Floats]:
         upper = add_up(self._start[1], self.most)
         return np.minimum(add_down(self._start[0], self.least), upper), upper
+
+    def proof(self) -> ConicProof:
+        return ConicProof(self.Y, self._downhill, self._traps, self.V[:, len(self._blur) :])
 
     def slack(self) -> Floats:
         with np.errstate(all="ignore"):

@@ -14,10 +14,12 @@ from scipy import sparse
 from rerm.errors import DeclarationError
 from rerm.numerics import cones
 from rerm.numerics.arrays import Floats, Indices, Mask, Sparse
+from rerm.numerics.product import Product
 from rerm.numerics.rounding import SPARE, gamma
-from rerm.oracles.reading.declaration import Clause, Declaration, NeedsNumbers
+from rerm.oracles.reading.declaration import Clause, Declaration
 from rerm.oracles.reading.evaluation import Evaluator, Values, evaluator
-from rerm.oracles.reading.trees import Node, is_fixed, is_number
+from rerm.oracles.reading.placeholder import NeedsNumbers
+from rerm.oracles.reading.trees import Node, is_fixed, is_number, walk
 from rerm.proofs.conic import ConicSystem, Interval
 
 
@@ -57,7 +59,10 @@ class ConicForm:
 def compile_conic(declaration: Declaration, clauses: Sequence[Clause]) -> ConicForm:
     """Compile `clauses`, with x and each nonlinear function of it as a further variable."""
     stand_ins = _StandIns(declaration.x)
-    constraints = [stand_ins.lift(_with_norm(clause.constraint)) for clause in clauses]
+    written = [
+        c for clause in clauses for c in (clause.constraint, *_lost_domains(clause.constraint))
+    ]
+    constraints = [stand_ins.lift(_with_norm(constraint)) for constraint in written]
     if not all(constraint.is_dcp() for constraint in constraints):
         raise NeedsNumbers("x multiplies a variable.")
     known = [stand_ins.x, *(variable for variable, _ in stand_ins.terms.values())]
@@ -115,6 +120,12 @@ def _is_linear(node: Node) -> bool:
     return isinstance(node, AffAtom) and sum(varying) == 1 and not divides and node.is_atom_affine()
 
 
+def _lost_domains(constraint: Node) -> list[Node]:
+    """Return the domains that CVXPY's exact powers have, but leave out of their conic form."""
+    powers = [node for node in walk(constraint) if type(node) is cp.Power and not is_fixed(node)]
+    return [domain for power in powers if power.args[0].is_affine() for domain in power.domain]
+
+
 def _with_norm(constraint: Node) -> Node:
     """Write `sum_squares(e) <= r` with a norm: CVXPY's own form is badly scaled far from 1."""
     if not isinstance(constraint, cp.constraints.Inequality):
@@ -165,11 +176,11 @@ def _tidy(matrix: Sparse) -> Sparse:
     return tidy
 
 
-def _cones(dims: Any) -> cones.Product:
+def _cones(dims: Any) -> Product:
     def runs(values: Sequence[Any]) -> list[tuple[int, Any]]:
         return [(len(list(run)), value) for value, run in itertools.groupby(values)]
 
-    return cones.Product(
+    return Product(
         (
             cones.Zero(dims.zero),
             cones.Nonnegative(dims.nonneg),

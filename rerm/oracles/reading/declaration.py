@@ -1,6 +1,7 @@
 """Calling a threat's functions, and checking what they return."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, final
 
@@ -12,35 +13,14 @@ from rerm.numerics.arrays import Floats, Mask
 from rerm.oracles.features import Features
 from rerm.oracles.reading.exact import make_exact, require_supported
 from rerm.oracles.reading.integers import Relaxer
+from rerm.oracles.reading.placeholder import NeedsNumbers, Placeholder
 from rerm.oracles.reading.trees import Node, dense, is_fixed, rewrite, walk
 from rerm.oracles.sets.base import ConstraintSet, DeclaredSet, PerturbationSet, parts_of
 from rerm.oracles.sets.discrete import DiscreteSet
 
 
-class NeedsNumbers(DeclarationError):
-    """The threat cannot be read for all rows at once, but may be with x as an array."""
-
-
 class NotConvex(DeclarationError):
     """A constraint breaks CVXPY's rules for convexity."""
-
-
-class Placeholder(cp.Parameter):  # type: ignore[misc]
-    """Stands for x, or a part of it, and refuses to steer an `if`.
-
-    Any other CVXPY expression counts as true, so `if x[3]:` would take one branch for every row.
-    """
-
-    stands_for: Node = None
-
-    def __bool__(self) -> bool:
-        raise NeedsNumbers("it branches on x")
-
-    def __getitem__(self, key: Any) -> "Placeholder":
-        expression = super().__getitem__(key)
-        part = Placeholder(expression.shape, name=expression.name())
-        part.stands_for = expression
-        return part
 
 
 @final
@@ -92,7 +72,7 @@ class Declaration:
 
 def declare(threat: PerturbationSet, features: Features, row: Floats | None = None) -> Declaration:
     """Collect the constraints of `threat`, for a placeholder x or for the numbers in `row`."""
-    z, x = cp.Variable(features.count, name="z"), Placeholder(features.count, name="x")
+    z, x = cp.Variable(features.count, name="z"), Placeholder(features.count)
     clauses: list[Clause] = []
     for part in parts_of(threat):
         assert isinstance(part, DeclaredSet)
@@ -118,7 +98,10 @@ def declare(threat: PerturbationSet, features: Features, row: Floats | None = No
 
 def _call(part: DeclaredSet, z: Node, x: Any, features: Features) -> list[Any]:
     try:
-        with np.errstate(all="ignore"):
+        with (
+            np.errstate(all="ignore"),
+            x.watched() if isinstance(x, Placeholder) else nullcontext(),
+        ):
             return list(_flatten(part._constraints(z, x, features)))
     except Exception as error:
         if isinstance(error, InputError) and not isinstance(part, ConstraintSet):

@@ -30,6 +30,11 @@ def require_supported(node: Node) -> None:
         raise DeclarationError(f"uses {name}, which is not supported. {_REFUSED[name]}")
     if getattr(node, "quad_approx", ()):
         raise DeclarationError(f"uses {name} with quad_approx. {_APPROXIMATE} Leave it out.")
+    if _drops_negatives(node):
+        raise DeclarationError(
+            f"raises an expression e to the power {float(node.p.value):g}, which CVXPY takes to mean "
+            "e >= 0 as well. Write cp.abs(e) ** p, or add that constraint and write cp.pos(e) ** p."
+        )
     if node.args:
         return
     if node.is_complex():
@@ -38,6 +43,14 @@ def require_supported(node: Node) -> None:
         stored = node.value.data if sparse.issparse(node.value) else node.value
         if np.isnan(stored).any():
             raise DeclarationError("holds NaN. Use a number, or inf for no limit.")
+
+
+def _drops_negatives(node: Node) -> bool:
+    """Say whether an even power has a one-sided domain, as all but 2, 4, 8, ... have in CVXPY."""
+    if not isinstance(node, cp.Power) or is_fixed(node) or node.args[0].is_nonneg():
+        return False
+    p = node.p.value
+    return p is not None and bool(p > 0 and p % 2 == 0 and np.frexp(p)[0] != 0.5)
 
 
 def make_exact(node: Node) -> Node:

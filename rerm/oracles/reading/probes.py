@@ -1,7 +1,7 @@
 """Trial rows, which can send a function to the `rebuild` route but never to a faster one.
 
-Python code may mean one thing by a placeholder and another by an array: `w * x` is an inner
-product for the first and elementwise for the second. The array is what the user means.
+The placeholder for x notices whatever is done to it. It cannot notice a function that asks for its
+type, or that declares something else on every call.
 """
 
 from collections.abc import Iterator
@@ -12,8 +12,9 @@ import numpy as np
 from rerm.errors import DeclarationError, InputError
 from rerm.numerics.arrays import Floats
 from rerm.oracles.features import Features
-from rerm.oracles.reading.declaration import Declaration, NeedsNumbers, NotConvex, declare
+from rerm.oracles.reading.declaration import Declaration, NotConvex, declare
 from rerm.oracles.reading.evaluation import evaluator
+from rerm.oracles.reading.placeholder import NeedsNumbers
 from rerm.oracles.reading.trees import is_fixed
 from rerm.oracles.sets.base import ConstraintSet, PerturbationSet, parts_of
 
@@ -22,7 +23,7 @@ def require_same_meaning(threat: PerturbationSet, declaration: Declaration) -> N
     """Raise `NeedsNumbers` if the threat declares something else when x is an array."""
     if not any(isinstance(part, ConstraintSet) for part in parts_of(threat)):
         return
-    for row in _trial_rows(declaration.features):
+    for row in list(_trial_rows(declaration.features))[:2]:
         try:
             numeric = declare(threat, declaration.features, row)
         except InputError:

@@ -13,9 +13,10 @@ import numpy as np
 from scipy import sparse
 
 from rerm.numerics.arrays import Floats
-from rerm.numerics.cones import Nonnegative, Product, Zero
+from rerm.numerics.cones import Nonnegative, Zero
 from rerm.numerics.ellipsoid import Ellipsoid
 from rerm.numerics.norms import norm
+from rerm.numerics.product import Product
 from rerm.numerics.rounding import SPARE, gamma
 from rerm.oracles.answers import OUT_OF_TIME, Cut
 from rerm.oracles.backends.contract import Task

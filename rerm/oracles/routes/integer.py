@@ -1,6 +1,7 @@
 """The `integer` route: the convex relaxation first, then MILPs for the rows that it leaves open."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import final
 
@@ -9,26 +10,19 @@ import numpy as np
 from rerm.clock import Clock
 from rerm.errors import OutsideSetError
 from rerm.numerics.arrays import Floats, Indices, Mask
-from rerm.oracles.answers import Answer, Cut, Query, Regions, Route
+from rerm.oracles.answers import Answer, Cut, Query, Route
+from rerm.oracles.export import Export
 from rerm.oracles.hull import HullRegions
 from rerm.oracles.integer.block import Block
 from rerm.oracles.integer.lattice import Lattice, is_whole
 from rerm.oracles.integer.ledger import Ledger
 from rerm.oracles.integer.search import IntegerSearch
 from rerm.oracles.reading.membership import EQUALITY_TOLERANCE
+from rerm.oracles.routes.merging import inner_answers
 from rerm.oracles.table import Table
 
 _CELLS = 2**17
 _MOST_ROWS = 512  # in a block; every MILP's move is tried on all of them
-
-
-@final
-@dataclass(frozen=True)
-class RelaxationProof:
-    """The relaxation's regions and answer, for the same rows. Only its `lower` is checked."""
-
-    regions: Regions
-    answer: Answer
 
 
 @final
@@ -61,7 +55,7 @@ class IntegerRegions(HullRegions):
             points=Z.__getitem__,
             exact_points=self._lattice.is_exact,
             calls=relaxed.calls + search.calls,
-            proof=RelaxationProof(self._relaxed, relaxed),
+            proof=relaxed,
             proven=np.minimum(relaxed.lower, upper),
             admitted=np.ones(len(lower), dtype=bool),
         )
@@ -79,6 +73,21 @@ class IntegerRegions(HullRegions):
 
     def unlimited(self) -> Mask:
         return self._relaxed.unlimited()
+
+    def pieces(self, answers: Sequence[Answer | None]) -> list[Export]:
+        """The relaxation's proofs are the only ones that can be checked."""
+        (export,), lattice = self._relaxed.pieces(inner_answers(answers)), self._lattice
+        piece, features = replace(export.piece, whole=lattice.whole), len(lattice.whole)
+        if piece.constraints is None or not lattice.has_integer_auxiliaries:
+            return [replace(export, piece=piece)]
+
+        def find(centre: int, z: Floats) -> Floats | None:
+            span = next(span for span in self._spans if centre < span.stop)
+            v = self._block(span, Clock()).complete_auxiliaries(centre - span.start, z)
+            return None if v is None else v[features:]
+
+        constraints = replace(piece.constraints, whole=lattice.columns[features:])
+        return [Export(replace(piece, constraints=constraints), (), find)]
 
     def _block(self, span: slice, clock: Clock) -> Block:
         if span.start not in self._blocks:

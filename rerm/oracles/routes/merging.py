@@ -1,6 +1,7 @@
 """One answer from the answers for several sets around each row."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -45,3 +46,11 @@ def least_by_row(answers: Sequence[Answer], owners: Indices, table: Table, proof
         proven=proven,
         admitted=admitted[best],
     )
+
+
+def inner_answers(answers: Sequence[Answer | None], part: int | None = None) -> list[Answer | None]:
+    """Unwrap answers whose proof is another route's answer, or one for each `part`."""
+    proofs: list[Any] = [None if answer is None else answer.proof for answer in answers]
+    if part is None:
+        return proofs
+    return [parts[part] if parts is not None and part < len(parts) else None for parts in proofs]

@@ -1,38 +1,21 @@
 """The `points` route: a finite set, alone or with another set around each of its points."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import final
 
 import numpy as np
 
 from rerm.errors import OutsideSetError
-from rerm.numerics.arrays import Floats, Indices, Mask
-from rerm.oracles.answers import OUT_OF_TIME, Answer, Query, Regions, Route, no_reasons
+from rerm.numerics.arrays import Floats, Mask
+from rerm.oracles.answers import OUT_OF_TIME, Answer, Query, Route, no_reasons
+from rerm.oracles.export import Export
 from rerm.oracles.hull import HullRegions, accuracy_of
 from rerm.oracles.programmes.tally import values_at
-from rerm.oracles.routes.merging import least_by_row
+from rerm.oracles.routes.merging import inner_answers, least_by_row
 from rerm.oracles.sets.finite import ListedSet
 from rerm.oracles.table import Table
-
-
-@final
-@dataclass(frozen=True)
-class PointsProof:
-    """Every point of every row's set, x first, and the row that each belongs to."""
-
-    points: Floats
-    owners: Indices
-
-
-@final
-@dataclass(frozen=True)
-class ThenProof:
-    """The second set's regions and answer. Their rows are the first set's `points`."""
-
-    points: Floats
-    owners: Indices
-    regions: Regions
-    answer: Answer
+from rerm.proofs.pieces import Piece
 
 
 class _ListedRegions(HullRegions):
@@ -61,13 +44,16 @@ class PointRegions(_ListedRegions):
         query.clock.advance(len(self.table))
         checked = np.ones(count, dtype=bool)
         each = Answer(lower, upper, slack, checked, reason, Z.__getitem__, True, 1, None)
-        return least_by_row([each], self._owners, self.table, PointsProof(Z, self._owners))
+        return least_by_row([each], self._owners, self.table, Z)
 
     def contains(self, z: Floats) -> bool:
         return bool((self._points == z).all(axis=1).any())
 
     def unlimited(self) -> Mask:
         return np.zeros((2, self.table.features.count), dtype=bool)
+
+    def pieces(self, answers: Sequence[Answer | None]) -> list[Export]:
+        return [Export(Piece.of_points(self._owners, self._points, self.table.features.count))]
 
 
 @final
@@ -85,8 +71,7 @@ class ThenRegions(_ListedRegions):
     def minimize(self, query: Query) -> Answer:
         answer = self._regions.minimize(replace(query, clock=query.clock.silent()))
         query.clock.advance(len(self.table))
-        proof = ThenProof(self._points, self._owners, self._regions, answer)
-        return least_by_row([answer], self._owners, self.table, proof)
+        return least_by_row([answer], self._owners, self.table, answer)
 
     def contains(self, z: Floats) -> bool:
         rows = np.arange(len(self._points))[:, None]
@@ -94,6 +79,10 @@ class ThenRegions(_ListedRegions):
 
     def unlimited(self) -> Mask:
         return self._regions.unlimited()
+
+    def pieces(self, answers: Sequence[Answer | None]) -> list[Export]:
+        inner = self._regions.pieces(inner_answers(answers))
+        return [export.within(self._owners, self._points) for export in inner]
 
     def accuracy(self) -> float:
         return accuracy_of(self._regions)

@@ -1,6 +1,6 @@
 """The `rebuild` route: the threat is declared afresh for each row, with x as an array."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import final
 
 import numpy as np
@@ -8,6 +8,8 @@ import numpy as np
 from rerm.errors import InputError, OutsideSetError
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.oracles.answers import OUT_OF_TIME, Answer, Cut, Query, Regions, Route, no_reasons
+from rerm.oracles.export import Export
+from rerm.oracles.routes.merging import inner_answers
 from rerm.oracles.table import Table
 
 
@@ -44,7 +46,7 @@ class RebuildRegions(Regions):
             *(lower, upper, slack, checked, reason, points),
             exact_points=all(found.exact_points for found in answers),
             calls=sum(found.calls for found in answers),
-            proof=[found.proof for found in answers],
+            proof=answers,
             proven=proven,
             admitted=np.ones(count, dtype=bool),
         )
@@ -64,6 +66,13 @@ class RebuildRegions(Regions):
             if free.any():
                 free &= self._regions(row).unlimited()
         return free
+
+    def pieces(self, answers: Sequence[Answer | None]) -> list[Export]:
+        return [
+            export.within(np.array([row]))
+            for row in range(len(self.table))
+            for export in self._regions(row).pieces(inner_answers(answers, row))
+        ]
 
     def _regions(self, row: int) -> Regions:
         if row not in self._built:

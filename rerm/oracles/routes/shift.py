@@ -13,7 +13,7 @@ from rerm.oracles.answers import Answer, Query
 from rerm.oracles.programmes.programme import Programme, Rows
 from rerm.oracles.programmes.search import Compiled, Search
 from rerm.oracles.programmes.tally import values_at
-from rerm.oracles.routes.conic import SolverRegions
+from rerm.oracles.routes.solver import SolverRegions
 from rerm.oracles.table import Table
 
 _TOLERANCE = 1e-10  # one solve is cheap, and every row depends on it
@@ -68,5 +68,5 @@ class ShiftRegions(SolverRegions):
             points=points,
             exact_points=False,
             calls=search.calls,
-            proof=tally.Y,
+            proof=tally.proof(),
         )

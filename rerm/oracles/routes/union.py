@@ -1,26 +1,18 @@
 """The `union` route: the least of the parts' minima."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import final
 
 import numpy as np
 
 from rerm.errors import OutsideSetError
 from rerm.numerics.arrays import Floats, Mask
-from rerm.oracles.answers import Answer, Query, Regions, Route
+from rerm.oracles.answers import Answer, Query, Route
+from rerm.oracles.export import Export
 from rerm.oracles.hull import HullRegions, accuracy_of
-from rerm.oracles.routes.merging import least_by_row
+from rerm.oracles.routes.merging import inner_answers, least_by_row
 from rerm.oracles.table import Table
-
-
-@final
-@dataclass(frozen=True)
-class UnionProof:
-    """Each part's regions and answer, for the same rows. A bound must hold on every part."""
-
-    regions: tuple[Regions, ...]
-    answers: tuple[Answer, ...]
 
 
 @final
@@ -37,7 +29,7 @@ class UnionRegions(HullRegions):
         answers = tuple(part.minimize(quiet) for part in self._parts)
         query.clock.advance(len(self.table))
         owners = np.tile(np.arange(len(self.table)), len(answers))
-        return least_by_row(answers, owners, self.table, UnionProof(self._parts, answers))
+        return least_by_row(answers, owners, self.table, answers)
 
     def contains(self, z: Floats) -> bool:
         return any(part.contains(z) for part in self._parts)
@@ -45,6 +37,13 @@ class UnionRegions(HullRegions):
     def unlimited(self) -> Mask:
         # Callers move any point of the set along these features, whichever part it is from.
         return np.asarray(np.logical_and.reduce([part.unlimited() for part in self._parts]))
+
+    def pieces(self, answers: Sequence[Answer | None]) -> list[Export]:
+        return [
+            e
+            for at, part in enumerate(self._parts)
+            for e in part.pieces(inner_answers(answers, at))
+        ]
 
     def accuracy(self) -> float:
         return max(map(accuracy_of, self._parts))

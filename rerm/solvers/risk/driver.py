@@ -57,7 +57,9 @@ def minimise_risk(
     gaps: list[float] = []
     for _ in _rounds(objective, bundle, route, method, clock.silent(), random):
         gaps.append(bundle.gap)
-        clock.advance(note=f"round {len(gaps):,}, gap {bundle.gap / (bundle.best.objective or 1):.1e}")
+        clock.advance(
+            note=f"round {len(gaps):,}, gap {bundle.gap / (bundle.best.objective or 1):.1e}"
+        )
         stalled = len(gaps) > _PATIENCE and gaps[-1] > 0.999 * gaps[len(gaps) // 2]
         # Stop a little early, so that the oracle's own rounding does not reopen the gap.
         if is_close(bundle.best.objective, 0.99) or stalled:

@@ -26,7 +26,9 @@ class CuttingPlanes:
     def __init__(self, problem: Problem, tol: float) -> None:
         self._problem = problem
         # Every row is in its own set, so a spread of them makes the first cuts at no cost.
-        spreads = [group.rows[:: 1 + 2 * len(group.rows) // _CUTS] for group in problem.sample.groups]
+        spreads = [
+            group.rows[:: 1 + 2 * len(group.rows) // _CUTS] for group in problem.sample.groups
+        ]
         self._pool = problem.clean(np.concatenate(spreads))
         self._idle, self._weights = np.zeros(len(self._pool), dtype=int), np.zeros(len(self._pool))
 

@@ -13,6 +13,7 @@ from rerm.certify.sample import Sample, index_of
 from rerm.certify.scores import Scores
 from rerm.certify.verdicts import judge
 from rerm.clock import Clock
+from rerm.errors import InputError
 from rerm.numerics.norms import norm
 from rerm.numerics.options import require_choice, require_count, require_positive
 from rerm.oracles.oracle import route_of
@@ -73,6 +74,8 @@ def find_separator(
     """
     kind, tol = _METHODS[require_choice("method", method, _METHODS)], require_positive("tol", tol)
     rounds = None if max_iter is None else require_count("max_iter", max_iter)
+    if callback is not None and not callable(callback):
+        raise InputError(f"callback must be a function of one Round, not {callback!r:.60}.")
     table = read_table(X)
     classes, positions = two_classes(read_labels(y, len(table)))
     with Clock(time_limit, progress, "Separating") as clock:

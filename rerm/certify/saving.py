@@ -1,0 +1,101 @@
+"""Turning a certifier's work into the contents of a certificate file."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, final
+
+import numpy as np
+
+from rerm.certify.model_file import plain_labels
+from rerm.certify.scores import Scores
+from rerm.numerics.arrays import Floats, Mask
+from rerm.oracles.answers import Answer
+from rerm.oracles.export import Export
+from rerm.proofs.checker import examine, rechecks
+from rerm.proofs.document import Document
+from rerm.proofs.margins import Weights
+from rerm.proofs.pieces import Piece
+from rerm.proofs.recheck import Recheck
+
+if TYPE_CHECKING:
+    from rerm.certify.certificate import Certificate
+    from rerm.certify.sample import Sample
+
+
+@final
+@dataclass(frozen=True)
+class Evidence:
+    scores: Scores
+    sample: "Sample"
+    answers: Mapping[tuple[int, int], Answer]  # by class and rival
+
+    def exports(self) -> list[Export]:
+        found = []
+        for group in self.sample.groups:
+            rivals = [k for k in range(len(self.scores.coef)) if k != group.position]
+            answers = [self.answers.get((group.position, rival)) for rival in rivals]
+            found += [export.within(group.rows) for export in group.regions.pieces(answers)]
+        return found
+
+    def document(self, certificate: "Certificate") -> Document:
+        """Claim what the certificate does, as far as the checker will be able to follow."""
+        scores, sample = self.scores, self.sample
+        # The points are built afresh, since the user may have written to `adversarial`.
+        X, Z = sample.table.dense(slice(None)), certificate._build_points()
+        waiting = ~(Z == X).all(axis=1)
+        draft = Document(
+            weights=Weights(
+                **{field.name: getattr(scores, field.name) for field in fields(Weights)}
+            ),
+            classes=plain_labels("class", scores.classes),
+            feature_names=plain_labels("feature name", sample.table.features.names),
+            threat=sample.route.threat,
+            solver=sample.route.solver,
+            X=X,
+            y=sample.positions,
+            pieces=tuple(_with_auxiliaries(export, X, Z, waiting) for export in self.exports()),
+            points=Z,
+            **{
+                name: getattr(certificate, name)
+                for name in ("robust", "attacked", "checked", "lower", "upper")
+            },
+        )
+        return _as_far_as_shown(draft, waiting)
+
+
+def _with_auxiliaries(export: Export, X: Floats, Z: Floats, waiting: Mask) -> Piece:
+    """Fill in the values that put the `waiting` rows' points in a piece, and tick those off."""
+    piece, check = export.piece, Recheck(export.piece, X)
+    owners, points = piece.owners, Z[piece.owners]
+    if piece.constraints is None or not len(piece.constraints.idle):
+        waiting[owners[check.admits(points)]] = False
+        return piece
+    values = np.zeros((len(owners), len(piece.constraints.idle)))
+
+    def offer(candidate: Floats) -> None:
+        fits = check.admits(points, candidate) & waiting[owners]
+        values[fits], waiting[owners[fits]] = np.broadcast_to(candidate, values.shape)[fits], False
+
+    for candidate in export.candidates:
+        offer(candidate)
+    if export.find is not None and waiting[owners].any():
+        found, in_box = values.copy(), Recheck(replace(piece, constraints=None), X).admits(points)
+        for centre in np.flatnonzero(waiting[owners] & in_box):
+            if (u := export.find(int(centre), points[centre])) is not None:
+                found[centre] = u
+        offer(found)
+    return replace(piece, constraints=replace(piece.constraints, auxiliaries=values))
+
+
+def _as_far_as_shown(draft: Document, unplaced: Mask) -> Document:
+    """Weaken each bound to what its proof shows, and mark a verdict with no proof as unchecked."""
+    checks = rechecks(draft)
+    at_rows = examine(replace(draft, points=draft.X), checks)
+    # A point that cannot be shown to be in its set is given up, unless the verdict needs it.
+    needed = draft.attacked & (at_rows.upper > 0)
+    points = np.where((unplaced & ~needed)[:, None], draft.X, draft.points)
+    shown = examine(replace(draft, points=points), checks)
+    checked = shown.is_inside & (shown.is_robust | ~draft.robust)
+    lower = np.where(checked, np.minimum(draft.lower, shown.lower), draft.lower)
+    upper = np.maximum(draft.upper, shown.upper)
+    return replace(draft, points=points, checked=checked, lower=lower, upper=upper)

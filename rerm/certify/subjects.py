@@ -1,0 +1,128 @@
+"""Whether a certificate is about a given model, rows, labels and threat."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rerm.certify.labels import positions_among, read_labels
+from rerm.certify.reading import read_model
+from rerm.errors import InputError
+from rerm.oracles.features import Features
+from rerm.oracles.table import Table, read_table
+from rerm.proofs.document import Document
+from rerm.proofs.piece_file import piece_arrays
+
+# The arrays of a piece that are proofs, and not part of the set.
+_PROOFS = (
+    "budget/prices",
+    "conic/auxiliaries",
+    "conic/duals",
+    "conic/downhill",
+    "conic/trap_numbers",
+)
+_ULPS = 8 * np.finfo(float).eps  # another machine may round a set's numbers differently
+
+
+def mismatches(document: Document, model: Any, X: Any, y: Any, threat: Any) -> Iterator[str]:
+    names = None if document.feature_names is None else tuple(document.feature_names)
+    features = Features(document.X.shape[1], names)
+    table = Table(document.X, features, np.arange(len(document.X)), np.dtype(float))
+    if X is not None:
+        given = read_table(X)
+        table = replace(table, precision=given.precision)
+        yield from _rows(document, given, features)
+    if model is not None:
+        yield from _model(document, model, table)
+    if y is not None:
+        yield from _labels(document, y)
+    if threat is not None:
+        yield from _threat(document, threat, table)
+
+
+def _same_features(ours: Features, theirs: Features) -> bool:
+    return ours.count == theirs.count and (None in (ours.names, theirs.names) or ours == theirs)
+
+
+def _rows(document: Document, given: Table, features: Features) -> Iterator[str]:
+    if given.values.shape != document.X.shape:
+        yield f"X has shape {given.values.shape}, but the file's rows have {document.X.shape}."
+    elif not _same_features(features, given.features):
+        yield "X has other column names than the file's rows, or has them in another order."
+    elif (differs := (given.dense(slice(None)) != document.X).any(axis=1)).any():
+        yield f"X differs from the file's rows, first in row {differs.argmax()}."
+
+
+def _model(document: Document, model: Any, table: Table) -> Iterator[str]:
+    given, saved = read_model(model, table.precision), document.weights
+    same = given.coef.shape == saved.coef.shape and _same_features(table.features, given.features)
+    # Folding a pipeline rounds, and the file's proofs allow for as much as its own sizes say.
+    drift = _ULPS * np.sqrt(given.roundings)
+    if not same or not (
+        (np.abs(given.coef - saved.coef) <= drift * given.coef_size).all()
+        and (np.abs(given.intercept - saved.intercept) <= drift * given.intercept_size).all()
+    ):
+        yield "The model has other weights or features than the file's."
+    elif not (
+        given.precision.itemsize >= saved.precision.itemsize
+        and given.roundings <= saved.roundings
+        and (given.coef_size <= 1.001 * saved.coef_size).all()
+        and (given.intercept_size <= 1.001 * saved.intercept_size).all()
+    ):
+        yield "The model rounds more coarsely than the file's proofs allow for."
+    if (
+        None not in (classes := [_classes(given.classes), document.classes])
+        and classes[0] != classes[1]
+    ):
+        yield "The model has other classes than the file's, or has them in another order."
+
+
+def _classes(classes: Any) -> list[Any] | None:
+    return None if classes is None else list(classes.tolist())
+
+
+def _labels(document: Document, y: Any) -> Iterator[str]:
+    classes = None if document.classes is None else np.array(document.classes, dtype=object)
+    try:
+        labels = read_labels(y, len(document.y))
+        differs = positions_among(labels, classes, document.weights.weight_rows) != document.y
+    except InputError as error:
+        yield f"y does not fit the file: {error}"
+    else:
+        if differs.any():
+            yield f"y differs from the file's labels, first in row {differs.argmax()}."
+
+
+def _threat(document: Document, threat: Any, table: Table) -> Iterator[str]:
+    from rerm.certify.sample import Sample
+    from rerm.oracles.oracle import route_of
+    from rerm.oracles.sets.base import as_set
+
+    threat, rivals = as_set(threat), [None] * (len(document.weights.coef) - 1)
+    try:
+        sample = Sample.gather(table, document.y, route_of(threat, table.features, document.solver))
+        pieces = [e.within(g.rows).piece for g in sample.groups for e in g.regions.pieces(rivals)]
+    except InputError as error:
+        yield f"The threat does not fit the file: {error}"
+        return
+    if len(pieces) != len(document.pieces):
+        yield "The threat has other parts than the file's set, or takes another route."
+    for ours, theirs in zip(pieces, document.pieces, strict=False):
+        given, saved = _set_arrays(ours), _set_arrays(theirs)
+        differs = [name for name in given | saved if not _agree(given.get(name), saved.get(name))]
+        if differs or (ours.is_opaque and sample.route.threat != document.threat):
+            what = differs[0].replace("/", " ") if differs else "name"
+            yield f"The threat is not the file's set: it differs in its {what}."
+            return
+
+
+def _set_arrays(piece: Any) -> dict[str, Any]:
+    arrays = piece_arrays(piece)
+    return {name: a for name, a in arrays.items() if name not in _PROOFS and name.count("/") < 2}
+
+
+def _agree(given: Any, saved: Any) -> bool:
+    if given is None or saved is None or given.shape != saved.shape:
+        return False
+    return bool(np.allclose(given, saved, rtol=_ULPS, atol=0))

@@ -1,0 +1,118 @@
+"""Rechecking a certificate file, and that it is about what the user thinks it is."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, final
+
+import numpy as np
+
+from rerm.numerics.arrays import Indices, Mask
+from rerm.proofs.checker import examine, faults, rechecks
+from rerm.proofs.document import read_document
+from rerm.proofs.rational import confirm
+
+_MOST_NAMED = 20  # rows, for each kind of fault
+
+
+@final
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Verification:
+    """What `verify_certificate` found. As a truth value, it is `valid`.
+
+    Attributes
+    ----------
+    failures : tuple of str
+    rows : int
+    robust_accuracy : float
+        The share of rows that the file calls robust. It means nothing unless `valid`.
+    unchecked : ndarray of int
+        The rows that rest on a MILP's bound or on the user's own oracle.
+    not_exact : ndarray of int
+        With `exact=True`, the rows whose verdict could not be rechecked in rational arithmetic.
+    threat : str
+        The file's own name for its set. Nothing checks it.
+    """
+
+    failures: tuple[str, ...]
+    rows: int
+    robust_accuracy: float
+    unchecked: Indices
+    not_exact: Indices
+    threat: str
+
+    @property
+    def valid(self) -> bool:
+        """Whether every stated verdict and bound has a proof that holds."""
+        return not self.failures
+
+    def __bool__(self) -> bool:
+        return self.valid
+
+    def __str__(self) -> str:
+        if not self.valid:
+            return "\n  ".join(["The certificate is not valid:", *self.failures])
+        robust = round(self.robust_accuracy * self.rows)
+        lines = [f"The certificate is valid: {robust:,} of {self.rows:,} rows are robust."]
+        for rows, what in (
+            (self.unchecked, "are unchecked"),
+            (self.not_exact, "were not rechecked exactly"),
+        ):
+            lines += [f"{len(rows):,} rows {what}."] if len(rows) else []
+        return " ".join(lines)
+
+
+def verify_certificate(
+    path: str | os.PathLike[str],
+    *,
+    model: Any = None,
+    X: Any = None,
+    y: Any = None,
+    threat: Any = None,
+    exact: bool = False,
+    allow_unchecked: bool = False,
+) -> Verification:
+    """Recheck a file from `Certificate.save`, with no solver.
+
+    Parameters
+    ----------
+    path : str or path
+    model, X, y, threat : optional
+        Whatever is passed must match what the file is about. Only `threat` imports CVXPY.
+    exact : bool
+        Also recheck closed-form (ℓ1, ℓ2, ℓ∞) and polyhedral verdicts in rational arithmetic.
+    allow_unchecked : bool
+        Accept rows that carry no checkable proof.
+
+    Raises
+    ------
+    FormatError
+        If the file is not a well-formed certificate, or is of a newer version.
+    """
+    document = read_document(path)
+    found = faults(document, examine(document, rechecks(document)))
+    if not allow_unchecked:
+        found["carries no checkable proof, and unchecked rows were not allowed"] = ~document.checked
+    not_exact = np.zeros(len(document.y), dtype=bool)
+    if exact:
+        holds, found["has a verdict that is false in exact arithmetic"] = confirm(document)
+        not_exact = (document.robust | document.attacked) & ~holds
+    failures = [line for fault, rows in found.items() for line in _name_rows(fault, rows)]
+    if any(subject is not None for subject in (model, X, y, threat)):
+        from rerm.certify.subjects import mismatches  # the bare check needs no pandas either
+
+        failures = [*mismatches(document, model, X, y, threat), *failures]
+    return Verification(
+        failures=tuple(failures),
+        rows=len(document.y),
+        robust_accuracy=float(document.robust.mean()),
+        unchecked=np.flatnonzero(~document.checked),
+        not_exact=np.flatnonzero(not_exact),
+        threat=document.threat,
+    )
+
+
+def _name_rows(fault: str, rows: Mask) -> list[str]:
+    lines = [f"Row {row} {fault}." for row in np.flatnonzero(rows)[:_MOST_NAMED]]
+    if (more := int(rows.sum()) - len(lines)) > 0:
+        lines.append(f"So it is with {more:,} more rows.")
+    return lines

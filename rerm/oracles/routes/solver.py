@@ -1,0 +1,149 @@
+"""What the `shift` and `conic` routes share: membership, projections and cuts by a solver."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import cast
+
+import numpy as np
+
+from rerm.clock import Clock
+from rerm.errors import SolverError
+from rerm.numerics.arrays import Floats, Mask
+from rerm.numerics.cones import Nonnegative, Zero
+from rerm.numerics.rounding import add_up
+from rerm.oracles.answers import Answer, Cut
+from rerm.oracles.export import Export
+from rerm.oracles.programmes.programme import Programme, Rows
+from rerm.oracles.programmes.projection import Nearest, nearest
+from rerm.oracles.programmes.proof import ConicProof, constraints_of
+from rerm.oracles.programmes.search import Compiled
+from rerm.oracles.programmes.tally import values_at
+from rerm.oracles.reading.membership import EQUALITY_TOLERANCE
+from rerm.oracles.routes.declared import DeclaredRegions
+from rerm.oracles.table import Table
+
+_NEAR = 1e-8  # in units of the set's extent: closer than this, a solver cannot tell in from out
+_UNSURE = 1e-5  # and farther than this, it has failed if it cannot
+
+
+class SolverRegions(DeclaredRegions):
+    """Regions that take a solver. All but `minimize` is the same on the solver routes."""
+
+    def __init__(self, compiled: Compiled, table: Table) -> None:
+        super().__init__(compiled.checks, table)
+        self._compiled = compiled
+
+    def contains(self, z: Floats) -> bool:
+        if not super().contains(z):
+            return False
+        if not self._compiled.form.auxiliaries or np.array_equal(z, self._x):
+            return True
+        found = self._nearest(z)
+        return not found.least > _NEAR and self._solved(found).distance <= _UNSURE
+
+    def project(self, z: Floats) -> Floats:
+        if self.contains(z):
+            return z
+        found = self._solved(nearest(self._programme, self._row, z - self._x, np.ones_like(z), 2))
+        admission = self._compiled.admission(self._programme, self._row, found.v[None])
+        if not admission.try_hard(Clock()).admitted[0] and found.v[: len(z)].any():
+            raise SolverError("No point near the projection could be checked to lie in the set.")
+        return np.asarray(admission.Z[0])
+
+    def unlimited(self) -> Mask:
+        """A feature is known to be unlimited if moving it only ever loosens inequalities."""
+        system, features = self._compiled.form.system, self.table.features.count
+        entries = system.A[:, :features].tocoo()
+        first = system.cones.count(Zero)
+        linear = (entries.row >= first) & (entries.row < first + system.cones.count(Nonnegative))
+        free = self._box.unlimited()
+        free[0, entries.col[~linear | (entries.data < 0)]] = False
+        free[1, entries.col[~linear | (entries.data > 0)]] = False
+        return free
+
+    def pieces(self, answers: Sequence[Answer | None]) -> list[Export]:
+        compiled, X = self._compiled, self.table.dense(slice(None))
+        proofs = [None if answer is None else cast(ConicProof, answer.proof) for answer in answers]
+        b = compiled.form.right_side(X[:1] if compiled.form.moves_with_x else X)
+        found = constraints_of(compiled.form.system, b, compiled.idle_auxiliaries, proofs)
+
+        def find(centre: int, z: Floats) -> Floats:
+            row = compiled.rows(X[centre : centre + 1])
+            programme = Programme(compiled.form.system, row, Clock())
+            return nearest(programme, row, z - X[centre], programme.units[: len(z)], np.inf).v[
+                len(z) :
+            ]
+
+        candidates = [proof.auxiliaries for proof in proofs if proof is not None]
+        return [Export(replace(self._box.piece(self.table), constraints=found), candidates, find)]
+
+    def _cuts(self, z: Floats) -> Iterator[Cut]:
+        yield from self._own_rows(z)
+        found = self._solved(self._nearest(z))
+        sizes = np.abs(found.normal) * self._programme.units[: len(z)]
+        # Noise on a feature that moves freely would leave no halfspace with this normal.
+        noise = (sizes < 1e-7 * sizes.max()) & ~self._programme.enclosure.bounded()[: len(z)]
+        if sizes.any():
+            normal = np.where(noise, 0.0, found.normal)
+            yield self._supporting(normal / np.abs(normal).max())
+        if found.distance > _UNSURE:
+            raise SolverError("z is outside the set, but no cut that excludes it could be proven.")
+
+    def _own_rows(self, z: Floats) -> Iterator[Cut]:
+        """Yield the linear constraints on z alone that it breaks. They are exact cuts."""
+        system, b, move = self._compiled.form.system, self._row.b[0], z - self._x
+        equalities = system.cones.count(Zero)
+        A = system.A[: equalities + system.cones.count(Nonnegative)]
+        plain = np.diff(A[:, len(z) :].indptr) == 0
+        reached, top, bottom = A[:, : len(z)] @ move, b.upper[: len(plain)], b.lower[: len(plain)]
+        below = (reached < bottom) & (np.arange(len(plain)) < equalities)
+        for row in np.flatnonzero(plain & ((reached > top) | below)):
+            sign, limit = (-1.0, -bottom[row]) if below[row] else (1.0, top[row])
+            normal = sign * A[[row], : len(z)].toarray()[0]
+            yield Cut(normal, float(add_up(values_at(self._x[None], normal)[1], limit)[0]))
+
+    @cached_property
+    def _row(self) -> Rows:
+        return self._compiled.rows(self._x[None])
+
+    @cached_property
+    def _programme(self) -> Programme:
+        return Programme(self._compiled.form.system, self._row, Clock())
+
+    def _nearest(self, z: Floats) -> Nearest:
+        units = self._programme.units[: len(z)]
+        return nearest(self._programme, self._row, z - self._x, units, np.inf)
+
+    @staticmethod
+    def _solved(found: Nearest) -> Nearest:
+        if not np.isfinite(found.distance):
+            raise SolverError("Clarabel could not find the nearest point of the set.")
+        return found
+
+    def _require_witnesses(self, start: int, X: Floats) -> None:
+        """Check that each row has values of the user's auxiliary variables that admit it."""
+        compiled, checks = self._compiled, self._checks
+        if not compiled.form.auxiliaries:
+            return
+        v, waiting = np.zeros(compiled.form.system.A.shape[1]), np.arange(len(X))
+        while len(waiting):
+            values = {
+                **checks.values(X[waiting], X[waiting]),
+                **compiled.form.auxiliary_values(v[None]),
+            }
+            waiting = waiting[~checks.everything.holds(values, EQUALITY_TOLERANCE)]
+            if len(waiting):
+                row = compiled.rows(X[waiting[:1]])
+                programme = Programme(compiled.form.system, row, Clock())
+                found = nearest(
+                    programme, row, np.zeros(X.shape[1]), programme.units[: X.shape[1]], np.inf
+                )
+                provable = programme.enclosure.bounded().all()
+                if found.least > _NEAR or (found.distance > _UNSURE and not provable):
+                    clauses = " and ".join(
+                        str(c) for c in checks.structure.rest if checks.has_auxiliaries(c)
+                    )
+                    cause = f"no values of the auxiliary variables satisfy {clauses} at z = x"
+                    raise self._outside(start + waiting[0], cause)
+                v, waiting = found.v, waiting[1:]

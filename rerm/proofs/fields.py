@@ -1,0 +1,66 @@
+"""The arrays of an archive, each checked for its type and shape as it is taken."""
+
+from typing import Any, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rerm.errors import FormatError
+from rerm.numerics.arrays import Floats, Indices, Mask
+
+# A length, any of several lengths, or None for any at all.
+Shape = tuple[int | tuple[int, ...] | None, ...]
+
+
+@final
+class Fields:
+    def __init__(self, arrays: dict[str, NDArray[Any]], path: str, prefix: str = "") -> None:
+        self._arrays, self._path, self._prefix = arrays, path, prefix
+
+    def __contains__(self, name: str) -> bool:
+        return self._prefix + name in self._arrays
+
+    def under(self, prefix: str) -> "Fields":
+        return Fields(self._arrays, self._path, self._prefix + prefix)
+
+    def require(self, condition: object, name: str, complaint: str) -> None:
+        if not condition:
+            raise FormatError(
+                f"{self._path} is not a well-formed certificate: {self._prefix}{name} {complaint}. "
+                "It was damaged or edited after it was saved."
+            )
+
+    def require_all_read(self) -> None:
+        for name in self._arrays:
+            self.require(False, f"{name!r:.60}", "is not part of the format")
+
+    def text(self, name: str) -> str:
+        return str(self._take(name, "U", ())) if name in self else ""
+
+    def flags(self, name: str, shape: Shape) -> Mask:
+        return self._take(name, "b", shape).view(np.uint8) != 0
+
+    def numbers(self, name: str, shape: Shape, *, limits: bool = False) -> Floats:
+        """Take floats. Only `limits` may be infinite."""
+        values = self._take(name, "f", shape)
+        self.require(values.dtype.itemsize == 8, name, "is not float64")
+        self.require(
+            (~np.isnan(values) if limits else np.isfinite(values)).all(), name, "is not finite"
+        )
+        return np.array(values, dtype=float, order="C")
+
+    def positions(self, name: str, shape: Shape, start: int, stop: int) -> Indices:
+        values = self._take(name, "i", shape)
+        self.require(((start <= values) & (values < stop)).all(), name, "is out of range")
+        return values.astype(np.intp)
+
+    def _take(self, name: str, kind: str, shape: Shape) -> NDArray[Any]:
+        self.require(name in self, name, "is missing")
+        values = self._arrays.pop(self._prefix + name)
+        self.require(values.dtype.kind == kind, name, f"has type {values.dtype}")
+        fits = values.ndim == len(shape) and all(
+            wanted is None or length in np.atleast_1d(wanted)
+            for length, wanted in zip(values.shape, shape, strict=True)
+        )
+        self.require(fits, name, f"has shape {values.shape}")
+        return values

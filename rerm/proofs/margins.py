@@ -1,0 +1,95 @@
+"""A model's margins, with what rounding may do to them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, final
+
+import numpy as np
+
+from rerm.numerics.arrays import Floats
+from rerm.numerics.rounding import SPARE, TINY, add_down, add_up, exact_dot, gamma, round_up
+
+
+@dataclass(frozen=True)
+class Weights:
+    """The scores `coef @ z + intercept`, a row for each class; one row of weights gets a 0 row.
+
+    Attributes
+    ----------
+    coef_size, intercept_size
+        The sums of the absolute values of the terms that the model really adds up.
+    roundings
+        How many of those went into `coef` and `intercept`. With none, they are the model's own.
+    precision
+        The arithmetic that the model is evaluated in.
+    """
+
+    coef: Floats
+    intercept: Floats
+    coef_size: Floats
+    intercept_size: Floats
+    roundings: int
+    precision: np.dtype[Any]
+    weight_rows: int
+
+
+@final
+class Contest:
+    """The margin of one class over one rival: ⟨c, z⟩ + offset."""
+
+    def __init__(self, scores: Weights, own: int, rival: int) -> None:
+        self._scores, self._pair = scores, [own, rival]
+        with np.errstate(over="ignore"):
+            self.c = scores.coef[own] - scores.coef[rival]
+            self.offset = float(scores.intercept[own] - scores.intercept[rival])
+            self._coef_size = scores.coef_size[self._pair].sum(axis=0)
+            self._offset_size = float(scores.intercept_size[self._pair].sum())
+        # How far c and offset are from the model's, and then its arithmetic from exact.
+        roundings = scores.roundings + 2 * (scores.weight_rows > 1)
+        self._fold = gamma(roundings)
+        self._total = self._fold + gamma(len(self.c) + roundings + SPARE, scores.precision)
+
+    @cached_property
+    def blur(self) -> Floats:
+        with np.errstate(all="ignore"):
+            # A weight too small to be scaled must still not count as free of error.
+            return np.where(self._coef_size > 0, np.maximum(self._total * self._coef_size, TINY), 0)
+
+    @cached_property
+    def cushion(self) -> float:
+        smallest = float(np.finfo(self._scores.precision).smallest_subnormal)
+        with np.errstate(all="ignore"):
+            underflow = (smallest * self._coef_size).sum() + smallest * (len(self.c) + SPARE)
+        return float(self._total * self._offset_size + underflow)
+
+    @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.c).all() and np.isfinite(self.offset))
+
+    def errors(self, slack: Floats) -> tuple[Floats, Floats]:
+        """Split an oracle's `slack` into the error of c and offset, and that of evaluation."""
+        with np.errstate(all="ignore"):
+            error = slack + self.cushion
+            fits = error / self._total < np.finfo(self._scores.precision).max / 2
+            folding = error * (self._fold / self._total) if self._fold else np.zeros_like(error)
+        return np.nan_to_num(folding, nan=np.inf), np.where(fits, error, np.inf)
+
+    def lower_from(self, least: Floats, slack: Floats) -> tuple[Floats, Floats]:
+        """Turn a bound on ⟨c, z⟩ into one on the margin, and what that must exceed to be robust."""
+        folding, evaluation = self.errors(slack)
+        return add_down(add_down(least, self.offset), -folding), evaluation
+
+    def upper_at(self, Z: Floats) -> Floats:
+        """Bound the margin at each point from above; exactly, where rounding hides its sign."""
+        with np.errstate(all="ignore"):
+            value = Z @ self.c + self.offset
+            size = np.abs(Z) @ self._coef_size + self._offset_size
+            error = (gamma(len(self.c) + SPARE) + self._fold) * size + TINY * len(self.c)
+            upper = add_up(value, error)
+            doubtful = np.flatnonzero(~(np.abs(value) > error))
+        if not self._scores.roundings:
+            own, rival = np.column_stack([self._scores.coef, self._scores.intercept])[self._pair]
+            for row in doubtful:
+                z = np.append(Z[row], 1.0)
+                upper[row] = round_up(exact_dot(own, z) - exact_dot(rival, z))
+        return upper

@@ -1,0 +1,188 @@
+"""A certificate that was edited to claim something false is never valid."""
+
+import json
+
+import cvxpy as cp
+import numpy as np
+import pytest
+
+import rerm
+from rerm import verify_certificate
+from tests.catalogue import EVERY_SET, FEATURES, plain_solve, some_rows
+
+X = some_rows(count=8)
+W = np.array([1.3, -0.7, 0.2, 2.1, -1.9, 0.4])
+NAMES = (
+    "weighted, clipped ball 1|weighted, clipped ball 2|tabular|polytope|ellipsoid|balanced|split"
+)
+ENTRIES = [entry for entry in EVERY_SET if entry.name in NAMES.split("|")]
+every_kind = pytest.mark.parametrize("entry", ENTRIES, ids=repr)
+
+
+@pytest.fixture
+def forge(entry, tmp_path):
+    """Return the arrays of an honest certificate, and a function that verifies changed ones."""
+    least = rerm.compile_oracle(entry.threat, FEATURES).minimize(W, X).lower
+    path = tmp_path / "proof.npz"
+    rerm.certify_model((W, -np.median(least)), X, np.ones(len(X)), entry.threat).save(path)
+    with np.load(path) as file:
+        honest = dict(file)
+
+    def verify(changes, **options):
+        np.savez(path, **{k: v for k, v in {**honest, **changes}.items() if v is not None})
+        return verify_certificate(path, **options)
+
+    assert verify({}).valid
+    assert honest["robust"].sum() == honest["attacked"].sum() == 4
+    return honest, verify
+
+
+def true_margins(file):
+    """Solve for the margins over the file's own set, as its documented format defines it."""
+    margins = []
+    for row, x in enumerate(file["X"]):
+
+        def own(array, row=row):
+            return array[row % len(array)]
+
+        move = cp.Variable(FEATURES)
+        down = np.minimum(own(file["0/steps"][0]), file["0/edges"][0] + x).clip(0, 1e3)
+        up = np.minimum(own(file["0/steps"][1]), file["0/edges"][1] - x).clip(0, 1e3)
+        constraints = [move >= -down, move <= up]
+        if "0/budget/p" in file:
+            spent = cp.pnorm(cp.multiply(file["0/budget/weights"], move), float(file["0/budget/p"]))
+            constraints.append(spent <= own(file["0/budget/radii"]))
+        if "0/conic/cones" in file:
+            b = own(file["0/conic/b_upper"])
+            A = np.zeros((len(b), FEATURES + len(file["0/conic/idle"])))
+            A[file["0/conic/rows"], file["0/conic/columns"]] = file["0/conic/values"]
+            v, start = cp.Variable(A.shape[1]), 0
+            constraints.append(v[:FEATURES] == move)
+            for kind, count, size in file["0/conic/cones"]:
+                for _ in range(count):
+                    s, start = (b - A @ v)[start : start + size], start + size
+                    constraints.append([s == 0, s >= 0, s[0] >= cp.norm(s[-size + 1 :])][kind])
+        c = file["coef"][1]
+        margins.append(c @ x + file["intercept"][1] + min(plain_solve(c @ move, constraints), 0))
+    return np.array(margins)
+
+
+def changed(array, index, value):
+    array = array.copy()
+    array[index] = value
+    return array
+
+
+@every_kind
+def test_changed_verdicts_and_bounds(forge):
+    honest, verify = forge
+    robust, attacked = honest["robust"].argmax(), honest["attacked"].argmax()
+    for lenient in (False, True):
+        swapped = {"robust": honest["attacked"], "attacked": honest["robust"]}
+        assert not verify(swapped, allow_unchecked=lenient)
+        assert not verify({**swapped, "checked": ~honest["checked"]}, allow_unchecked=lenient)
+    # Hiding the attack leaves a claim that only the proof can refute.
+    hidden = {
+        "robust": changed(honest["robust"], attacked, True),
+        "attacked": changed(honest["attacked"], attacked, False),
+        "points": X,
+        "upper": np.full(len(X), np.inf),
+    }
+    assert f"Row {attacked} is called robust, but its proof" in verify(hidden).failures[0]
+    raised = {"lower": changed(honest["lower"], robust, honest["upper"][robust] + 1e-6)}
+    assert not verify({**raised, "upper": hidden["upper"]})
+    lowered = {"upper": changed(honest["upper"], robust, honest["lower"][robust] - 1e-6)}
+    assert not verify({**lowered, "lower": -hidden["upper"]})
+    beyond = changed(honest["points"], attacked, honest["points"][attacked] - 1e-5 * W)
+    assert "outside its set" in verify({"points": beyond}).failures[0]
+
+
+@every_kind
+def test_whatever_is_changed_a_valid_file_claims_nothing_false(forge):
+    honest, verify = forge
+    random, refused = np.random.default_rng(0), 0
+    names = [name for name, array in honest.items() if array.dtype.kind == "f" and array.size]
+    for trial in range(45):
+        name, size = names[trial % len(names)], 10.0 ** random.integers(-5, 1)
+        changes = {name: honest[name] * (1 + size * random.normal(size=honest[name].shape))}
+        if name.endswith("b_upper"):  # a larger set
+            changes = dict.fromkeys((name, "0/conic/b_lower"), honest[name] * (1 + size))
+        try:
+            valid = verify(changes).valid
+        except rerm.FormatError:
+            valid = False
+        refused += not valid
+        if valid and name not in ("coef_size", "intercept_size", "0/conic/b_lower"):
+            file = {**honest, **changes}
+            margins = true_margins(file)
+            assert np.all((file["lower"] <= margins + 1e-7) & (margins <= file["upper"] + 1e-7)), (
+                name
+            )
+            assert np.array_equal(file["robust"], margins > 0), name
+    assert refused >= 15
+
+
+@every_kind
+def test_an_emptied_set_proves_nothing(forge):
+    honest, verify = forge
+    everything = {
+        "robust": np.ones(8, bool),
+        "attacked": np.zeros(8, bool),
+        "points": X,
+        "upper": np.full(8, np.inf),
+        "intercept": np.array([0, -100.0]),
+        "0/edges": np.full((2, FEATURES), -9.0),
+    }
+    if "0/conic/cones" in honest:
+        everything |= {
+            f"0/conic/b_{end}": -1 - 0 * honest["0/conic/b_lower"] for end in ("lower", "upper")
+        }
+    assert not verify(everything)
+
+
+@pytest.mark.parametrize(
+    "entry", [e for e in ENTRIES if e.name in ("tabular", "ellipsoid")], ids=repr
+)
+def test_malformed_arrays_get_our_own_error(forge):
+    honest, verify = forge
+    for name, array in honest.items():
+        for wrong in (None, array[None], np.array("text"), np.zeros(3, complex)):
+            with pytest.raises(rerm.FormatError):
+                verify({name: wrong})
+        for value in {
+            "f": (np.nan, np.inf, -np.inf, -1e308, 0),
+            "i": (-7, 0, 2**31 - 1),
+            "b": (0, 1),
+        }.get(array.dtype.kind, ()):
+            try:
+                result = verify({name: np.full_like(array, value)}, exact=True)
+            except rerm.FormatError:
+                continue
+            assert result.valid == (not result.failures)
+
+
+@pytest.mark.parametrize("entry", ENTRIES[-1:], ids=repr)
+def test_damaged_files_get_our_own_error(forge, tmp_path):
+    honest, verify = forge
+    path, random = tmp_path / "proof.npz", np.random.default_rng(0)
+    content, damaged = path.read_bytes(), tmp_path / "damaged.npz"
+    for length in range(0, len(content), 401):
+        damaged.write_bytes(content[:length])
+        with pytest.raises(rerm.FormatError):
+            verify_certificate(damaged)
+    for position in random.integers(len(content), size=200):
+        damaged.write_bytes(content[:position] + random.bytes(1) + content[position + 1 :])
+        try:
+            assert verify_certificate(damaged).valid  # the byte was one that carries nothing
+        except rerm.FormatError:
+            continue
+    header = json.loads(str(honest["header"]))
+    with pytest.raises(rerm.FormatError, match="format version 2.*Upgrade"):
+        verify({"header": np.array(json.dumps({**header, "version": 2}))})
+    for key in header:
+        with pytest.raises(rerm.FormatError):
+            verify({"header": np.array(json.dumps({**header, key: {"a": [1]}}))})
+    with pytest.raises(rerm.FormatError, match="would run code"):
+        verify({"X": np.array([print], dtype=object)})
+    with pytest.raises(rerm.InputError, match="Cannot read"):
+        verify_certificate(tmp_path / "missing.npz")
