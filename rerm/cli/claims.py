@@ -17,6 +17,7 @@ from rerm.cli.threats import ball_of, open_threat, require_p, require_threat, sc
 from rerm.errors import InputError
 from rerm.formats.data.claims import Claims, read_claims
 from rerm.formats.data.dataset import Dataset
+from rerm.oracles.features import abbreviate
 
 _OUTCOMES = ("confirmed", "refuted", "unknown")
 
@@ -92,6 +93,10 @@ def _describe_outcomes(found: ClaimVerdicts, claims: Claims, report: Report) -> 
     rows = np.flatnonzero(found.refuted).tolist()
     first = f"the first is {claims.origin.describe(rows[0])}" if rows else ""
     report.add("refuted_rows", rows, first)
+    if claims.unread:
+        report.notes.append(
+            f"Read no claims from {abbreviate(claims.unread)} in {claims.origin.path}."
+        )
     if claims.attacked is not None and (bare := int((claims.attacked & unclaimed).sum())):
         report.notes.append(f"{bare:,} verdicts of 'attacked' have no point, so were not checked.")
 

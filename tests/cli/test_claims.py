@@ -56,6 +56,7 @@ def test_a_false_robust_is_refuted_with_a_counterexample(content, shell):
     [
         "b,a\n-9,0\n-0.5,-0.4\n-0.1,0\nnan,nan\n",
         "row,z_a,z_b\n0,0,-9\n1,-0.4,-0.5\n2,0,-0.1\n3,,\n",
+        "Z A,Z B\n0,-9\n-0.4,-0.5\n0,-0.1\nnan,nan\n",
         "0 -9\n-0.4 -0.5\n0 -0.1\nnan nan\n",
     ],
 )
@@ -73,6 +74,13 @@ def test_an_attack_is_allowed_the_rounding_of_its_own_precision(shell):
     assert shell.json(f"claims model.json data.csv claims.npz {flags}")["confirmed"] == 3
     assert shell.json(f"{CLAIMS} {flags} --float32")["confirmed"] == 1
     assert shell.json(f"{CLAIMS} {flags}", 1)["refuted"] == 1
+
+
+def test_what_was_not_checked_is_noted(shell):
+    shell.write("claims.csv", "verdict,adv0\nrobust,1\nrobust,1\nattacked,1\nunknown,1\n")
+    unread, bare = shell.json(BALL)["notes"][-2:]
+    assert "['adv0']" in unread
+    assert "no point" in bare
 
 
 def test_too_large_a_radius_is_refuted(shell):

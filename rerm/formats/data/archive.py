@@ -19,12 +19,12 @@ class Archive:
 
     def __init__(self, path: str) -> None:
         self.path, self._arrays = path, read_npz(path)
-        self._names = Columns(path, len(self._arrays), tuple(self._arrays))
+        self.names = Columns(path, len(self._arrays), tuple(self._arrays))
 
     def find(self, *names: str) -> str | None:
         """Return the first of these arrays that is there, whatever its letter case."""
-        found = (self._names.named(name) for name in names)
-        return next((self._names.name(j) for j in found if j is not None), None)
+        found = (self.names.named(name) for name in names)
+        return next((self.names.name(j) for j in found if j is not None), None)
 
     def require(self, role: str, *names: str) -> str:
         if (name := self.find(*names)) is None:

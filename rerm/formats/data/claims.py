@@ -17,7 +17,20 @@ from rerm.numerics.arrays import Floats, Mask
 
 _ROBUST = ("robust", "yes")
 _NOT_ROBUST = ("attacked", "unknown", "no")
-_OTHER_COLUMNS = ("robust", "verdict", "radius", "radii", "row", "line", "label", "lower", "upper")
+_OTHER_COLUMNS = (
+    "robust",
+    "verdict",
+    "radius",
+    "radii",
+    "row",
+    "line",
+    "label",
+    "lower",
+    "upper",
+    "checked",
+    "reason",
+    "adversarial",
+)
 
 
 @final
@@ -30,6 +43,7 @@ class Claims:
     adversarial: Floats | None
     radii: Floats | None
     origin: Origin
+    unread: list[str]  # columns or arrays, any of which may be a claim under another name
 
 
 def read_claims(path: str, data: Dataset, hints: Hints) -> Claims:
@@ -73,7 +87,13 @@ def _from_sheet(sheet: Sheet, data: Dataset) -> Claims:
         adversarial=numbers[:, : len(points)] if points else None,
         radii=numbers[:, len(points)] if radius else None,
         origin=origin,
+        unread=_unread(sheet.columns, points),
     )
+
+
+def _unread(columns: Columns, points: list[int]) -> list[str]:
+    names = (columns.name(j) for j in sorted(set(columns.used) - set(points)))
+    return [name for name in names if name and fold(name) not in _OTHER_COLUMNS]
 
 
 def _attack_columns(columns: Columns, data: Dataset) -> list[int]:
@@ -103,7 +123,12 @@ def _from_archive(archive: Archive, data: Dataset) -> Claims:
     )
     radii = archive.numbers(radius, (len(data),)) if radius else None
     return Claims(
-        robust=robust, attacked=attacked, adversarial=adversarial, radii=radii, origin=origin
+        robust=robust,
+        attacked=attacked,
+        adversarial=adversarial,
+        radii=radii,
+        origin=origin,
+        unread=_unread(archive.names, []),
     )
 
 

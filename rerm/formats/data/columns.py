@@ -40,8 +40,8 @@ class Columns:
         return shlex.quote(self.name(position) or str(position))
 
     def named(self, name: str) -> int | None:
-        """Return the column of this name or, failing that, of this name in another case."""
-        alike = self._by_folded_name.get(fold(name), [])
+        """Return the column of this name or, failing that, of this name in another style."""
+        alike = self._by_folded_name.get(_fold_name(name), [])
         found = [j for j in alike if self.name(j) == tidy(name)] or alike
         if len(found) > 1:
             raise FormatError(
@@ -87,7 +87,7 @@ class Columns:
         positions = defaultdict(list)
         for position, name in enumerate(self.names or ()):
             if name:
-                positions[fold(name)].append(position)
+                positions[_fold_name(name)].append(position)
         return positions
 
     def _absence(self, key: str) -> str:
@@ -96,3 +96,8 @@ class Columns:
         close = difflib.get_close_matches(key, self.names, 1)
         hint = f"Did you mean {close[0]!r}?" if close else f"It has {abbreviate(self.names, 12)}."
         return f"but {self.owner} has no such column. {hint}"
+
+
+def _fold_name(name: str) -> str:
+    """Return a key that "Loan Amount" shares with "loan_amount"."""
+    return fold(name.replace("_", " ")) or name
