@@ -41,7 +41,7 @@ def tabular_rooms(X):
 
 
 def tabular_by_hand(X, y, solver):
-    """Dualise each row's knapsack: a price for its budget, and a surplus for each capped feature."""
+    """Dualise each row's knapsack: a price for the budget, and a surplus for each feature."""
     S, _, room = tabular_rooms(X)
     rows, features = S.shape
     w, b, sizes = cp.Variable(features), cp.Variable(), cp.Variable((1, features - 4))

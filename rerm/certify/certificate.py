@@ -93,7 +93,7 @@ class Certificate:
         return pd.DataFrame({"verdict": verdict, **columns}, index=self._index)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model, rows, set and proofs to one file, which `verify_certificate` rechecks."""
+        """Write the model, rows, set and proofs to one file, for `verify_certificate`."""
         write_document(self._document(), path)
 
     def _document(self) -> Document:

@@ -22,6 +22,14 @@ _PROOFS = (
     "conic/downhill",
     "conic/trap_numbers",
 )
+_PARTS = {
+    "steps": "how far features may move",
+    "edges": "the features' range",
+    "whole": "which features are whole",
+    "centres": "the listed points",
+    "budget": "the ℓp budget",
+    "conic": "the constraints",
+}
 _ULPS = 8 * np.finfo(float).eps  # another machine may round a set's numbers differently
 
 
@@ -112,8 +120,8 @@ def _threat(document: Document, threat: Any, table: Table) -> Iterator[str]:
         given, saved = _set_arrays(ours), _set_arrays(theirs)
         differs = [name for name in given | saved if not _agree(given.get(name), saved.get(name))]
         if differs or (ours.is_opaque and sample.route.threat != document.threat):
-            what = differs[0].replace("/", " ") if differs else "name"
-            yield f"The threat is not the file's set: it differs in its {what}."
+            what = _PARTS.get(differs[0].split("/")[0], "their kind") if differs else "name"
+            yield f"The threat is not the file's set: they differ in {what}."
             return
 
 

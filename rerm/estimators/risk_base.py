@@ -61,7 +61,8 @@ class RiskMinimiser(LinearEstimator):
     def _read(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, *, y_numeric: bool = False
     ) -> tuple[Table, NDArray[Any], Floats]:
-        vars(self).pop("coef_", None)  # a failed fit must not leave the last one's model behind
+        if hasattr(self, "coef_"):
+            del self.coef_  # a failed fit must not leave the last one's model behind
         rows, targets = self._validate_training_data(X, y, y_numeric=y_numeric)
         table = read_table(rows, getattr(X, "columns", None))
         return table, targets, _read_weights(sample_weight, len(table))

@@ -59,13 +59,13 @@ class Product:
 
     def holds(self, s: Floats, tolerance: Floats) -> Mask:
         """Say which rows of `s` are in the product, each cone to the largest of its tolerances."""
-        inside = np.isfinite(s).all(axis=1) & np.isfinite(tolerance).all(axis=1)
+        inside = np.asarray((np.isfinite(s) & np.isfinite(tolerance)).all(axis=1))
         for part, rows in self:
             block, allowed = (
                 a[inside, rows].reshape(-1, part.count, part.size) for a in (s, tolerance)
             )
             inside[inside] = part.holds(block, allowed.max(axis=-1)).all(axis=-1)
-        return np.asarray(inside)
+        return inside
 
     def tighten(self, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
         """Return smaller intervals that still hold the part of the cone within these."""

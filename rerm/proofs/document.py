@@ -106,8 +106,11 @@ def read_document(path: str | os.PathLike[str]) -> Document:
     document = Document(
         weights=weights,
         **{name: header[name] for name in ("classes", "feature_names", "threat", "solver")},
-        **{name: fields.flags(name, y.shape) for name in _PER_ROW[:3]},
-        **{name: fields.numbers(name, y.shape, limits=True) for name in _PER_ROW[3:]},
+        robust=fields.flags("robust", y.shape),
+        attacked=fields.flags("attacked", y.shape),
+        checked=fields.flags("checked", y.shape),
+        lower=fields.numbers("lower", y.shape, limits=True),
+        upper=fields.numbers("upper", y.shape, limits=True),
         X=X,
         y=y,
         pieces=pieces,

@@ -38,7 +38,7 @@ class Fields:
         return str(self._take(name, "U", ())) if name in self else ""
 
     def flags(self, name: str, shape: Shape) -> Mask:
-        return self._take(name, "b", shape).view(np.uint8) != 0
+        return np.asarray(self._take(name, "b", shape).view(np.uint8) != 0)
 
     def numbers(self, name: str, shape: Shape, *, limits: bool = False) -> Floats:
         """Take floats. Only `limits` may be infinite."""

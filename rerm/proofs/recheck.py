@@ -73,7 +73,8 @@ class Recheck:
 
     def _closed_form(self, rival: int, c: Floats, blur: Floats) -> tuple[Floats, Floats]:
         budget, pull = self.piece.budget, np.abs(c)
-        against, along = np.where(c < 0, *self.room[::-1]), np.where(c < 0, *self.room)
+        down, up = self.room
+        against, along = np.where(c < 0, up, down), np.where(c < 0, down, up)
         paid = np.zeros(len(c), dtype=bool) if budget is None else (budget.weights > 0) & (c != 0)
         gain, limit = times(against, np.where(paid, 0.0, pull)).sum(axis=1), None
         if budget is not None:

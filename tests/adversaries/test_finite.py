@@ -11,7 +11,7 @@ from tests.black_boxes import ball
 
 
 def listed(threat, x):
-    return rerm.compile_oracle(threat, len(x)).minimize(np.ones(len(x)), [x]).proof.points
+    return rerm.compile_oracle(threat, len(x)).minimize(np.ones(len(x)), [x]).proof
 
 
 @pytest.mark.parametrize("shape", [(4, 4), (3, 6), (5, 4, 3)])

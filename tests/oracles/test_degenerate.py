@@ -23,7 +23,6 @@ def histograms():
     [
         (lambda z, x: [cp.sum(z) <= cp.sum(x), cp.sum(z) >= cp.sum(x)], np.ones(4)),
         (lambda z, x: [cp.abs(cp.sum(z - x)) <= 0], np.ones(4)),
-        (lambda z, x: [cp.norm(B @ (z - x)) <= 0], B),
     ],
 )
 def test_an_equality_written_as_inequalities(flat, equality):
@@ -32,6 +31,24 @@ def test_an_equality_written_as_inequalities(flat, equality):
     expected = plain_minimum(lambda z, x: [cp.norm(z - x) <= 0.5, equality @ (z - x) == 0], C, X)
     found = oracle.minimize(C, X)
     assert_allclose([found.lower, found.upper, found.points @ C], [expected] * 3, atol=1e-6)
+
+
+def test_a_point_is_found_wherever_floats_can_meet_two_such_equalities():
+    X, random = histograms(), np.random.default_rng(0)
+    oracle = rerm.compile_oracle(
+        lambda z, x: [cp.norm(z - x) <= 0.5, cp.norm(B @ (z - x)) <= 0, z >= -1], 4
+    )
+    found, flat = oracle.minimize(C, X), C - np.linalg.pinv(B) @ B @ C
+    best = -0.5 * flat / np.linalg.norm(flat)
+    # Around one of these rows, rounding to even leaves no float that evaluates as a member.
+    trials = best * (1 - 1e-8 * random.random((20_000, 1))) + 5e-17 * random.normal(
+        size=(20_000, 4)
+    )
+    possible = np.array([((x + trials - x) @ B.T == 0).all(axis=1).any() for x in X])
+    assert possible.sum() == len(X) - 1
+    assert_allclose(found.lower, (X + best) @ C, atol=1e-6)
+    assert_allclose(found.upper[possible], (X + best)[possible] @ C, atol=1e-6)
+    assert not ((found.points - X) @ B.T).any()
 
 
 @pytest.mark.parametrize("divergence", [cp.rel_entr, cp.kl_div])

@@ -177,7 +177,7 @@ def test_damaged_files_get_our_own_error(forge, tmp_path):
         except rerm.FormatError:
             continue
     header = json.loads(str(honest["header"]))
-    with pytest.raises(rerm.FormatError, match="format version 2.*Upgrade"):
+    with pytest.raises(rerm.FormatError, match=r"format version 2.*Upgrade"):
         verify({"header": np.array(json.dumps({**header, "version": 2}))})
     for key in header:
         with pytest.raises(rerm.FormatError):

@@ -90,7 +90,7 @@ class Admission:
         V = ends[0] + np.linspace(0, 1e-8, _TEETH)[:, None] * (ends[1] - ends[0])
         # Moves on a common grid cancel exactly, if it is coarse enough for x + δ not to round.
         grids = np.outer(2.0 ** -(50 + np.arange(_TEETH) % 8), self._programme.units)
-        V = (np.rint(V / grids) + np.random.default_rng(0).integers(0, 2, V.shape)) * grids
+        V = (np.rint(V / grids) + np.random.default_rng(0).integers(-1, 2, V.shape)) * grids
         copies = self._rows[np.full(_TEETH, row)]
         trial = Admission(self._checks, self._form, self._programme, copies, V)
         trial._pull(np.zeros(1), [0.0], 0.0, trial._balanced())

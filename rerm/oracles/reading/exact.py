@@ -32,8 +32,8 @@ def require_supported(node: Node) -> None:
         raise DeclarationError(f"uses {name} with quad_approx. {_APPROXIMATE} Leave it out.")
     if _drops_negatives(node):
         raise DeclarationError(
-            f"raises an expression e to the power {float(node.p.value):g}, which CVXPY takes to mean "
-            "e >= 0 as well. Write cp.abs(e) ** p, or add that constraint and write cp.pos(e) ** p."
+            f"raises an expression e to the power {float(node.p.value):g}, for which CVXPY "
+            "assumes e >= 0. Write cp.abs(e) ** p, or say e >= 0 and write cp.pos(e) ** p."
         )
     if node.args:
         return

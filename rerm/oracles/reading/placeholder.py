@@ -35,6 +35,8 @@ class _Watch:
 class Placeholder(cp.Parameter):  # type: ignore[misc]
     """x, or the expression `stands_for` where an array x would have given another array."""
 
+    stands_for: Node
+
     def __init__(self, shape: Any, origin: "tuple[_Watch, Node] | None" = None) -> None:
         self._watch, self.stands_for = origin or (_Watch(), None)
         super().__init__(shape)

@@ -24,7 +24,8 @@ class Bundle:
         self._objective, self.best, self.bound = objective, first, 0.0
         # No loss is negative, which is the first cut.
         self._slopes: Floats = np.zeros((1, *first.theta.shape))
-        self._heights, self._weights, self._idle = np.zeros(1), np.ones(1), np.zeros(1, dtype=int)
+        self._weights: Floats = np.ones(1)
+        self._heights, self._idle = np.zeros(1), np.zeros(1, dtype=int)
         self._curvature = objective.alpha
         self._roundings = sum(len(block.shares) for block in objective.blocks) + SPARE
         self.add(first.cut)

@@ -54,21 +54,20 @@ def coordinate_ascent(
 
 def _items(objective: Objective, adversaries: Sequence[Corners]) -> kernel.Items:
     """Lay out every row's margins one after another, each as the box of its signed points."""
-    lows, highs, signs, shares, constants, partners = [], [], [], [], [], []
+    parts, start = [], 0
     for block, adversary in zip(objective.blocks, adversaries, strict=True):
-        start, rows = sum(map(len, signs)), len(block.shares)
-        ends = [
-            (end - objective.centre) / objective.units
-            for end in (adversary.corners.lower, adversary.corners.upper)
-        ]
+        rows, corners = len(block.shares), adversary.corners
+        low, high = (
+            (end - objective.centre) / objective.units for end in (corners.lower, corners.upper)
+        )
         for rival, sign in enumerate(block.mixes[:, 0]):
-            lows.append(ends[0] if sign > 0 else -ends[1])
-            highs.append(ends[1] if sign > 0 else -ends[0])
-            signs.append(np.full(rows, sign))
-            shares.append(block.shares)
-            constants.append(block.constants[:, rival])
-            partners.append(start + (len(block.mixes) - 1 - rival) * rows + np.arange(rows))
-    return kernel.Items(*map(np.concatenate, (lows, highs, signs, shares, constants, partners)))
+            ends = (low, high) if sign > 0 else (-high, -low)
+            partners = start + (len(block.mixes) - 1 - rival) * rows + np.arange(rows)
+            parts.append(
+                (*ends, np.full(rows, sign), block.shares, block.constants[:, rival], partners)
+            )
+        start += block.constants.size
+    return kernel.Items(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _dual_cut(objective: Objective, adversaries: Sequence[Corners], slopes: Floats) -> Minorant:

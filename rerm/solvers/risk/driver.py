@@ -96,9 +96,8 @@ def _rounds(
     # Corners and remembered points each take a few dense copies of X.
     fits = sum(len(block.shares) for block in blocks) * len(objective.units) <= _MOST_CELLS
     corners = _corners(objective) if fits and method != "cutting_plane" else None
-    adversaries: list[Adversary] = [
-        *(corners or [OracleAdversary(b.regions, clock) for b in blocks])
-    ]
+    plain: list[Adversary] = [OracleAdversary(block.regions, clock) for block in blocks]
+    adversaries = corners or plain
     if method == "projected_gradient":
         return projected_gradient(objective, bundle, adversaries)
     if fits and not corners:

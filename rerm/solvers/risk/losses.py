@@ -86,7 +86,8 @@ class Logistic(Loss):
 def _on_least(margins: Floats, slopes: Floats) -> Floats:
     if margins.shape[1] == 1:
         return slopes[:, None]
-    return (np.arange(margins.shape[1]) == margins.argmin(axis=1)[:, None]) * slopes[:, None]
+    is_least = np.arange(margins.shape[1]) == margins.argmin(axis=1)[:, None]
+    return np.where(is_least, slopes[:, None], 0.0)
 
 
 LOSSES: dict[str, Loss] = {"hinge": Hinge(), "squared_hinge": Squared(1.0), "logistic": Logistic()}

@@ -30,7 +30,8 @@ class CuttingPlanes:
             group.rows[:: 1 + 2 * len(group.rows) // _CUTS] for group in problem.sample.groups
         ]
         self._pool = problem.clean(np.concatenate(spreads))
-        self._idle, self._weights = np.zeros(len(self._pool), dtype=int), np.zeros(len(self._pool))
+        self._idle = np.zeros(len(self._pool), dtype=int)
+        self._weights: Floats = np.zeros(len(self._pool))
 
     def usual_rounds(self) -> int:
         return 2000
