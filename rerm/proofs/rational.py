@@ -98,23 +98,21 @@ def _closed_form(piece: Piece, at: int, rival: int, pulls: Vector, rooms: list[N
     if budget is None:
         return drop
     (radius,) = exact(of_centre(budget.radii, at)[None])
-    items = sorted(
-        ((a / w, room if room == math.inf else room * w) for a, room, w in moving if w),
-        reverse=True,
-    )
+    items = [(a / w, room if room == math.inf else room * w) for a, room, w in moving if w]
     if radius == math.inf or budget.p not in (1, 2):
         return math.inf
     if budget.p == 1:  # a fractional knapsack
-        for rate, cap in items:
+        for rate, cap in sorted(items, reverse=True):
             drop, radius = drop + rate * min(cap, radius), radius - min(cap, radius)
         return drop
     # Any part of each rate may be paid from the budget; the file's prices suggest how much.
-    level, unit = exact(np.abs(of_centre(budget.prices[rival], at)))
-    squares = Fraction(0)
+    level, unit = np.abs(of_centre(budget.prices[rival], at))
+    with np.errstate(all="ignore"):
+        (price,), squares = exact(np.array([level / unit])), Fraction(0)
     for rate, cap in items:
-        suggested = math.inf not in (cap, level, unit) and unit > 0
-        paid = min(rate, level * cap / unit) if suggested else rate
-        drop, squares = drop + ((rate - paid) * cap if suggested else 0), squares + paid * paid
+        is_capped = isinstance(price, Fraction) and cap != math.inf and price * cap < rate
+        paid = price * cap if is_capped else rate
+        drop, squares = drop + (rate - paid) * cap if is_capped else drop, squares + paid * paid
     return drop + radius * _root_above(squares)
 
 

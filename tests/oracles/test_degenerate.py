@@ -38,8 +38,8 @@ def test_a_point_is_found_wherever_floats_can_meet_two_such_equalities():
     oracle = rerm.compile_oracle(
         lambda z, x: [cp.norm(z - x) <= 0.5, cp.norm(B @ (z - x)) <= 0, z >= -1], 4
     )
-    found, flat = oracle.minimize(C, X), C - np.linalg.pinv(B) @ B @ C
-    best = -0.5 * flat / np.linalg.norm(flat)
+    found = oracle.minimize(C, X)
+    best = 0.5 * np.array([1, -1, 2, -1]) / 7**0.5  # along −C, projected on the null space of B
     # Around one of these rows, rounding to even leaves no float that evaluates as a member.
     trials = best * (1 - 1e-8 * random.random((20_000, 1))) + 5e-17 * random.normal(
         size=(20_000, 4)

@@ -1,6 +1,5 @@
 """The `callback` route: the user's own oracle, row by row."""
 
-from dataclasses import dataclass
 from typing import final
 
 import numpy as np
@@ -19,14 +18,6 @@ from rerm.oracles.reductions.separation import BySeparation
 from rerm.oracles.reductions.support import BySupport
 from rerm.oracles.sets import black_box
 from rerm.oracles.table import Table
-
-
-@final
-@dataclass(frozen=True)
-class CallbackProof:
-    """There is none: the bounds are the word of this set's function."""
-
-    source: black_box.BlackBoxSet
 
 
 @final
@@ -57,7 +48,7 @@ class CallbackRegions(HullRegions):
             *(np.zeros(len(X), dtype=bool), reason, Z.__getitem__),
             exact_points=not isinstance(self._threat, black_box.EvaluationSet),
             calls=self._new_calls(),
-            proof=CallbackProof(self._threat),
+            proof=None,
         )
 
     def contains(self, z: Floats) -> bool:
