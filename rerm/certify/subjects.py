@@ -8,7 +8,8 @@ import numpy as np
 
 from rerm.certify.labels import positions_among, read_labels
 from rerm.certify.reading import read_model
-from rerm.errors import InputError
+from rerm.errors import InputError, SolverError
+from rerm.numerics.arrays import Indices
 from rerm.oracles.features import Features
 from rerm.oracles.table import Table, read_table
 from rerm.proofs.document import Document
@@ -41,6 +42,9 @@ def mismatches(document: Document, model: Any, X: Any, y: Any, threat: Any) -> I
         given = read_table(X)
         table = replace(table, precision=given.precision)
         yield from _rows(document, given, features)
+        # Where the file has no names, the model and the threat must still fit those of X.
+        if names is None and given.features.count == features.count:
+            table = replace(table, features=given.features)
     if model is not None:
         yield from _model(document, model, table)
     if y is not None:
@@ -79,15 +83,23 @@ def _model(document: Document, model: Any, table: Table) -> Iterator[str]:
         and (given.intercept_size <= 1.001 * saved.intercept_size).all()
     ):
         yield "The model rounds more coarsely than the file's proofs allow for."
-    if (
-        None not in (classes := [_classes(given.classes), document.classes])
-        and classes[0] != classes[1]
-    ):
+    if not _same_classes(given.classes, document.classes, saved.weight_rows):
         yield "The model has other classes than the file's, or has them in another order."
 
 
-def _classes(classes: Any) -> list[Any] | None:
-    return None if classes is None else list(classes.tolist())
+def _same_classes(given: Any, saved: Any, weight_rows: int) -> bool:
+    """Say whether two lists of classes agree. None stands for the labels that need no naming."""
+    named = [
+        np.array(list(classes), dtype=object) for classes in (given, saved) if classes is not None
+    ]
+    if len(named) == 2:
+        return bool(named[0].tolist() == named[1].tolist())
+    try:
+        return all(
+            positions_among(c, None, weight_rows).tolist() == [*range(len(c))] for c in named
+        )
+    except InputError:
+        return False
 
 
 def _labels(document: Document, y: Any) -> Iterator[str]:
@@ -123,6 +135,22 @@ def _threat(document: Document, threat: Any, table: Table) -> Iterator[str]:
             what = _PARTS.get(differs[0].split("/")[0], "their kind") if differs else "name"
             yield f"The threat is not the file's set: they differ in {what}."
             return
+    # The file's own test of a point has a solver's tolerance. The threat can do better.
+    for row in _rows_under_constraints(document):
+        try:
+            inside = sample.route.around(table.take(np.array([row]))).contains(document.points[row])
+        except SolverError:
+            continue
+        if not inside:
+            yield f"The threat does not allow the attack on row {row}."
+            return
+
+
+def _rows_under_constraints(document: Document) -> Indices:
+    constrained = np.zeros(len(document.y), dtype=bool)
+    for piece in document.pieces:
+        constrained[piece.owners] |= piece.constraints is not None
+    return np.flatnonzero(constrained & document.attacked)
 
 
 def _set_arrays(piece: Any) -> dict[str, Any]:

@@ -24,15 +24,18 @@ class Findings:
     is_robust: Mask
     upper: Floats  # on the margin at the row's point
     is_inside: Mask  # whether that point is in the row's set
-    drift: Floats
+    clean: Floats  # at least the margin at the row itself
+    is_provable: Mask  # the row's set is convex and all in the file, so nothing excuses it a proof
 
 
 def examine(document: Document, checks: list[Recheck]) -> Findings:
-    X, Z, y, weights = document.X, document.points, document.y, document.weights
-    lower, upper = np.full(len(X), np.inf), np.full(len(X), np.inf)
+    X, Z, y = document.X, document.points, document.y
+    lower, upper, clean = np.full((3, len(X)), np.inf)
+    is_provable = np.ones(len(X), dtype=bool)
     is_robust, is_inside = np.ones(len(X), dtype=bool), (Z == X).all(axis=1)
     for check in checks:
         owners = check.piece.owners
+        is_provable[owners] &= check.piece.is_provable
         is_inside[owners[check.admits(Z[owners])]] = True
         for rival, contest in enumerate(contests(document, y[owners[0]])):
             bound, needed = contest.lower_from(*check.least(rival, contest.c, contest.blur))
@@ -42,12 +45,8 @@ def examine(document: Document, checks: list[Recheck]) -> Findings:
         rows = y == own
         for contest in contests(document, own):
             upper[rows] = np.minimum(upper[rows], contest.upper_at(Z[rows]))
-    with np.errstate(all="ignore"):
-        sizes = (np.abs(X) + np.abs(Z)) @ weights.coef_size.max(
-            axis=0
-        ) + weights.intercept_size.max()
-        drift = np.where(np.isfinite(sizes), _DRIFT * sizes, 0.0)
-    return Findings(lower, is_robust, upper, is_inside, drift)
+            clean[rows] = np.minimum(clean[rows], contest.upper_at(X[rows]))
+    return Findings(lower, is_robust, upper, is_inside, clean, is_provable)
 
 
 def contests(document: Document, own: int) -> list[Contest]:
@@ -69,15 +68,29 @@ def faults(document: Document, found: Findings) -> dict[str, Mask]:
     what the file's own numbers contradict.
     """
     robust, attacked, checked = document.robust, document.attacked, document.checked
-    holds_below = document.lower <= found.lower + found.drift
-    holds_above = document.upper >= found.upper - found.drift
+    needs_proof = checked | found.is_provable
+    holds_below = document.lower <= found.lower + _drift(document, found.lower)
+    holds_above = document.upper >= found.upper - _drift(document, found.upper)
     return {
         "is called both robust and attacked": robust & attacked,
-        "is called robust, but its proof does not show that": robust & checked & ~found.is_robust,
+        "is called robust, but its proof does not show that": robust
+        & needs_proof
+        & ~found.is_robust,
         "is called robust, but its own point attacks it": robust & ~(found.upper > 0),
+        "is called robust, but is misclassified as it stands": robust & ~(found.clean > 0),
         "is called attacked, but its point has a positive margin": attacked & ~(found.upper <= 0),
         "has a point outside its set": checked & ~found.is_inside,
-        "has a lower bound that its proof does not reach": checked & ~holds_below,
+        "has a lower bound that its proof does not reach": needs_proof & ~holds_below,
         "has an upper bound that its point does not reach": ~holds_above,
         "has a lower bound above its upper bound": ~(document.lower <= document.upper),
+        "has a lower bound above its own margin": document.lower
+        > found.clean + _drift(document, found.clean),
     }
+
+
+def _drift(document: Document, bound: Floats) -> Floats:
+    """Measure by the model and the rows alone. The file's other numbers are the author's choice."""
+    coef, intercept = np.abs(document.weights.coef), np.abs(document.weights.intercept)
+    with np.errstate(all="ignore"):
+        sizes = np.abs(document.X) @ coef.max(axis=0) + intercept.max() + np.abs(bound)
+    return np.where(np.isfinite(sizes), _DRIFT * sizes, 0.0)

@@ -12,6 +12,9 @@ from rerm.numerics.cones import Nonnegative, Zero
 from rerm.numerics.product import Product
 from rerm.numerics.rounding import SPARE, TINY, gamma, times
 
+# An equality holds if its two sides differ by at most this share of the size of their terms.
+EQUALITY_TOLERANCE = 1e-9
+
 
 @final
 @dataclass(frozen=True)

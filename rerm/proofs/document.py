@@ -16,7 +16,7 @@ from rerm.proofs.piece_file import piece_arrays, read_piece
 from rerm.proofs.pieces import Piece
 
 FORMAT, VERSION = "rerm-certificate", 1
-_MOST_COMPRESSED = 2**27  # bytes; deflating more than this takes longer than it is worth
+_MOST_DEFLATED = 2**24  # nonzero numbers; compressing more takes longer than it is worth
 _PER_ROW = ("robust", "attacked", "checked", "lower", "upper")
 _WEIGHTS = ("coef", "intercept", "coef_size", "intercept_size")
 
@@ -67,7 +67,8 @@ def write_document(document: Document, path: str | os.PathLike[str]) -> None:
             f"{MOST_UNPACKED_BYTES // 2**30} GiB. Certify the rows in several parts."
         )
     with atomic_write(path) as file:
-        (np.savez_compressed if size < _MOST_COMPRESSED else np.savez)(file, **arrays)
+        is_dear = sum(map(np.count_nonzero, (document.X, document.points))) > _MOST_DEFLATED
+        (np.savez if is_dear else np.savez_compressed)(file, **arrays)
 
 
 def read_document(path: str | os.PathLike[str]) -> Document:

@@ -62,6 +62,12 @@ class Piece:
         steps, edges = np.zeros((2, 1, features)), np.full((2, features), np.inf)
         return cls(owners, centres, steps, edges, np.zeros(features, dtype=bool))
 
+    @property
+    def is_provable(self) -> bool:
+        """Whether every true bound on the set has a proof here, with no MILP or oracle to help."""
+        whole = self.whole.any() or (self.constraints is not None and self.constraints.whole.any())
+        return not (self.is_opaque or whole)
+
     def centres_in(self, X: Floats) -> Floats:
         return X[self.owners] if self.centres is None else self.centres
 

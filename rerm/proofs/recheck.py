@@ -5,14 +5,15 @@ from typing import final
 import numpy as np
 
 from rerm.numerics.arrays import Floats, Mask
+from rerm.numerics.cones import Zero
 from rerm.numerics.norms import norm
 from rerm.numerics.rounding import SPARE, TINY, add_down, add_short, gamma, times
 from rerm.proofs.budget import exposure, gain_bound
-from rerm.proofs.conic import Interval, dual_bound
+from rerm.proofs.conic import EQUALITY_TOLERANCE, Interval, dual_bound
 from rerm.proofs.enclosure import downhill_part, propagate
 from rerm.proofs.pieces import Constraints, Piece, of_centre
 
-# A point may miss a conic constraint by this share of the size that its terms have on the set.
+# A point may miss a conic constraint by this share of its constant and auxiliary terms' range.
 TOLERANCE = 1e-8
 
 
@@ -102,15 +103,16 @@ class Recheck:
 
     def _meets(self, found: Constraints, Z: Floats, u: Floats, among: Mask) -> Mask:
         u = np.broadcast_to(u, (len(Z), len(found.idle)))
-        V, A = np.hstack([Z - self.centres, u]), found.system.A
-        sizes = np.abs(V)
+        V, A, features = np.hstack([Z - self.centres, u]), found.system.A, Z.shape[1]
+        # A solver gave the auxiliary values, to a share of their range. z has only been rounded.
+        ranges = np.abs(u)
         for centre in np.flatnonzero(among):
-            reach = self.enclosure(int(centre)).reach()
-            # Where intervals find no bound, the largest move is all there is to compare with.
-            sizes[centre] += np.where(np.isfinite(reach), reach, sizes[centre].max())
-        tolerance = TOLERANCE * (found.b.reach() + sizes @ abs(A).T) + (
-            found.b.upper - found.b.lower
-        )
-        tolerance += gamma(SPARE) * (np.abs(Z) @ abs(A[:, : Z.shape[1]]).T)  # z is a float
+            reach = self.enclosure(int(centre)).reach()[features:]
+            ranges[centre] = np.where(np.isfinite(reach), reach, ranges[centre])
+        tolerance = TOLERANCE * (found.b.reach() + ranges @ abs(A[:, features:]).T)
+        is_equality = np.arange(A.shape[0]) < found.system.cones.count(Zero)
+        shares = np.where(is_equality, EQUALITY_TOLERANCE, found.system.rounding)
+        tolerance += shares * ((np.abs(Z) + np.abs(self.centres)) @ abs(A[:, :features]).T)
+        tolerance += found.b.upper - found.b.lower
         whole = (~found.whole | (u == np.rint(u))).all(axis=1)
         return np.asarray(whole & found.system.cones.holds(found.b.middle() - V @ A.T, tolerance))

@@ -26,6 +26,8 @@ CLOSED = {
     "maximum": lambda z, x: [cp.maximum(z - x, x - z) <= 0.1],
     "pos and neg": lambda z, x: [cp.pos(z - x) <= 0.1, cp.neg(z - x) <= 0.2],
     "one-sided": lambda z, x: [z <= x + 0.1, z >= x - 0.2],
+    "x itself": lambda z, x: [z <= x, x[:2] == z[:2], near(z, x)],
+    "frozen whole": lambda z, x: [z == x],
     "moved across": lambda z, x: [2 * cp.norm_inf(z - x) - 0.3 <= 0.1],
     "negated": lambda z, x: [-cp.norm(z - x) / 2 >= -0.1],
     "not in a list": lambda z, x: cp.abs(z - x) <= S,
@@ -76,6 +78,11 @@ NOT_CLOSED = {
     "an operator norm": lambda z, x: [cp.norm(cp.reshape(z - x, (2, 3), "C"), 1) <= 0.3],
     "twice the same": lambda z, x: [cp.norm(cp.hstack([z - x, (z - x)[:2]])) <= 0.3],
     "z on both sides": lambda z, x: [cp.abs(z - x) <= 0.2 * z],
+    "no larger than x": lambda z, x: [
+        cp.abs(z) <= x,
+        cp.norm(z - x) <= 0.3,
+        cp.norm1(z - x) <= 0.5,
+    ],
     "cubes": lambda z, x: [cp.sum(cp.abs(z - x) ** 3) <= 0.01],
     "cubes have a domain": lambda z, x: [cp.sum((z - x) ** 3) <= 0.01],
     "reciprocals have one too": lambda z, x: [

@@ -4,6 +4,7 @@ import json
 
 import cvxpy as cp
 import numpy as np
+import pandas as pd
 import pytest
 
 import rerm
@@ -186,3 +187,60 @@ def test_damaged_files_get_our_own_error(forge, tmp_path):
         verify({"X": np.array([print], dtype=object)})
     with pytest.raises(rerm.InputError, match="Cannot read"):
         verify_certificate(tmp_path / "missing.npz")
+
+
+ROWS, AXIS, BALL = np.array([[2.0, 0, 0], [-2, 0, 0]]), np.array([1.0, 0, 0]), rerm.Ball(0.5, 2)
+
+
+def edited(tmp_path, certificate, header=(), **arrays):
+    certificate.save(path := tmp_path / "proof.npz")
+    with np.load(path) as file:
+        header = np.array(json.dumps({**json.loads(str(file["header"])), **dict(header)}))
+        contents = {**file, "header": header, **{k: np.array(v) for k, v in arrays.items()}}
+    np.savez(path, **contents)
+    return path
+
+
+def test_classes_cannot_be_swapped_behind_a_model_that_names_none(tmp_path):
+    swapped = rerm.LinearModel(AXIS, 0, [1, 0])
+    path = edited(tmp_path, rerm.certify_model(swapped, ROWS, [0, 1], BALL))
+    assert verify_certificate(path, model=swapped, y=[0, 1])
+    assert not verify_certificate(path, model=(AXIS, 0), y=[0, 1])
+    path = edited(tmp_path, rerm.certify_model((AXIS, 0), ROWS, [1, 0], BALL))
+    assert verify_certificate(path, model=rerm.LinearModel(AXIS, 0, [-1, 1]), y=[1, -1])
+    assert not verify_certificate(path, model=swapped, y=[1, 0])
+
+
+def test_a_file_without_names_does_not_hide_columns_in_the_wrong_order(tmp_path):
+    path = edited(tmp_path, rerm.certify_model((AXIS, 0), ROWS, [1, 0], BALL))
+    model = rerm.LinearModel(AXIS, feature_names="abc")
+    assert verify_certificate(path, model=model, X=pd.DataFrame(ROWS, columns=list("abc")))
+    assert not verify_certificate(path, model=model, X=pd.DataFrame(ROWS, columns=list("bac")))
+
+
+def test_large_sizes_buy_no_tolerance(tmp_path):
+    found = rerm.certify_model((AXIS, 0), ROWS, [1, 0], BALL)
+    path = edited(tmp_path, found, intercept_size=[1e14, 1e14], lower=[1.9, 1.9], upper=[9.0, 9.0])
+    assert "lower bound" in verify_certificate(path).failures[0]
+
+
+def test_a_free_feature_buys_no_tolerance(tmp_path):
+    def threat(z, x):
+        return [cp.norm(np.array([[1, 1, 0], [1, -1, 0]]) @ (z - x)) <= 0.5]
+
+    claims = {"robust": [False], "attacked": [True], "lower": [-3.0], "upper": [-1.0]}
+    found = rerm.certify_model((AXIS, 0), ROWS[:1], [1], threat)
+    path = edited(tmp_path, found, points=[[-2, 0, 1e12]], **claims)
+    assert "outside its set" in verify_certificate(path).failures[0]
+    assert "does not allow the attack" in verify_certificate(path, threat=threat).failures[0]
+
+
+@pytest.mark.parametrize(
+    ("threat", "y"), [(BALL & rerm.Integer([0]), [0, 1]), (rerm.Ball(3, 2), [1, 0])], ids=repr
+)
+def test_calling_a_row_unchecked_excuses_only_what_cannot_be_checked(threat, y, tmp_path):
+    claims = {"robust": [True] * 2, "attacked": [False] * 2, "checked": [False] * 2}
+    points = ROWS if y[0] else -ROWS
+    found = rerm.certify_model((AXIS, 0), ROWS, y, threat)
+    path = edited(tmp_path, found, points=points, lower=[1.0, 1.0], upper=[3.0, 3.0], **claims)
+    assert "is called robust" in verify_certificate(path, allow_unchecked=True).failures[0]

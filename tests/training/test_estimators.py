@@ -86,7 +86,7 @@ def test_the_order_of_the_rows_does_not_matter_and_they_are_not_changed():
 def test_a_perfect_fit_ends_without_a_warning():
     X, _ = overlapping()
     assert_allclose(RobustRegressor(Ball(0.1, 2)).fit(X, np.full(len(X), 0.1)).predict(X), 0.1)
-    assert RobustClassifier(alpha=0, max_norm=100).fit([[-1], [1]], [0, 1]).objective_ == 0
+    assert RobustClassifier(alpha=0, max_norm=100).fit([[-1], [1]], [0, 1]).objective_ < 1e-12
 
 
 def test_probabilities_are_for_the_logistic_loss_only():

@@ -14,8 +14,7 @@ from rerm.oracles.backends.milp import Milp, MixedOutcome
 from rerm.oracles.integer.lattice import Lattice
 from rerm.oracles.programmes.admission import Admission
 from rerm.oracles.programmes.programme import Programme, Rows
-from rerm.oracles.reading.membership import EQUALITY_TOLERANCE
-from rerm.proofs.conic import Interval
+from rerm.proofs.conic import EQUALITY_TOLERANCE, Interval
 
 
 @final

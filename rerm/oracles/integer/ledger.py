@@ -9,7 +9,7 @@ from rerm.numerics.rounding import add_down, add_up
 from rerm.oracles.answers import Answer, Query
 from rerm.oracles.integer.lattice import Lattice
 from rerm.oracles.programmes.tally import GAP, values_at
-from rerm.oracles.reading.membership import EQUALITY_TOLERANCE
+from rerm.proofs.conic import EQUALITY_TOLERANCE
 
 
 @final

@@ -72,11 +72,12 @@ class Declaration:
 
 def declare(threat: PerturbationSet, features: Features, row: Floats | None = None) -> Declaration:
     """Collect the constraints of `threat`, for a placeholder x or for the numbers in `row`."""
-    z, x = cp.Variable(features.count, name="z"), Placeholder(features.count)
+    z, x = cp.Variable(features.count, name="z"), cp.Parameter(features.count, name="x")
     clauses: list[Clause] = []
     for part in parts_of(threat):
         assert isinstance(part, DeclaredSet)
-        clauses += _clauses(part, z, _call(part, z, x if row is None else row.copy(), features))
+        given = Placeholder(features.count) if row is None else row.copy()
+        clauses += _clauses(part, z, _call(part, z, given, features))
     parameters = {
         parameter.id: (parameter, _value_of(parameter, clause))
         for clause in clauses
@@ -148,11 +149,11 @@ def _value_of(parameter: Node, clause: Clause) -> Floats:
 
 
 def _settle(clause: Clause, x: Node, *, symbolic: bool) -> Clause:
-    """Write in the parameters' values and undo approximations; the result must be convex."""
+    """Write in x and the parameters' values, and undo approximations. It must end up convex."""
 
     def rule(node: Node) -> Node:
         if isinstance(node, Placeholder):
-            return node if node is x else rewrite(node.stands_for, rule)
+            return x if node.stands_for is None else rewrite(node.stands_for, rule)
         node = cp.Constant(dense(node.value)) if isinstance(node, cp.Parameter) else node
         require_supported(node)
         return make_exact(node)

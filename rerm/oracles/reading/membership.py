@@ -12,9 +12,7 @@ from rerm.numerics.arrays import Floats, Mask
 from rerm.oracles.reading.declaration import Clause
 from rerm.oracles.reading.evaluation import Evaluator, Values, evaluator
 from rerm.oracles.reading.trees import Node, is_fixed
-
-# An equality holds if its two sides differ by at most this share of the size of their terms.
-EQUALITY_TOLERANCE = 1e-9
+from rerm.proofs.conic import EQUALITY_TOLERANCE
 
 
 @final

@@ -12,9 +12,10 @@ from rerm.numerics.arrays import Floats, Mask
 from rerm.oracles.answers import Cut, Query, Regions
 from rerm.oracles.reading.declaration import Clause
 from rerm.oracles.reading.evaluation import Values
-from rerm.oracles.reading.membership import EQUALITY_TOLERANCE, Membership
+from rerm.oracles.reading.membership import Membership
 from rerm.oracles.reading.recognition import Structure
 from rerm.oracles.table import Table
+from rerm.proofs.conic import EQUALITY_TOLERANCE
 
 _REMEDY = "Widen the set, or check that X has the units that the threat was written for."
 

@@ -17,9 +17,9 @@ from rerm.oracles.integer.block import Block
 from rerm.oracles.integer.lattice import Lattice, is_whole
 from rerm.oracles.integer.ledger import Ledger
 from rerm.oracles.integer.search import IntegerSearch
-from rerm.oracles.reading.membership import EQUALITY_TOLERANCE
 from rerm.oracles.routes.merging import inner_answers
 from rerm.oracles.table import Table
+from rerm.proofs.conic import EQUALITY_TOLERANCE
 
 _CELLS = 2**17
 _MOST_ROWS = 512  # in a block; every MILP's move is tried on all of them

@@ -19,9 +19,9 @@ from rerm.oracles.programmes.projection import Nearest, nearest
 from rerm.oracles.programmes.proof import ConicProof, constraints_of
 from rerm.oracles.programmes.search import Compiled
 from rerm.oracles.programmes.tally import values_at
-from rerm.oracles.reading.membership import EQUALITY_TOLERANCE
 from rerm.oracles.routes.declared import DeclaredRegions
 from rerm.oracles.table import Table
+from rerm.proofs.conic import EQUALITY_TOLERANCE
 
 _NEAR = 1e-8  # in units of the set's extent: closer than this, a solver cannot tell in from out
 _UNSURE = 1e-5  # and farther than this, it has failed if it cannot
