@@ -3,13 +3,14 @@
 import os
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, final
 
 import numpy as np
 import pandas as pd
 
+from rerm.certify.model_file import plain_labels
 from rerm.certify.saving import Evidence
 from rerm.numerics.arrays import Floats, Mask
 from rerm.oracles.answers import Reasons
@@ -94,7 +95,10 @@ class Certificate:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, rows, set and proofs to one file, for `verify_certificate`."""
-        write_document(self._document(), path)
+        document = self._document()
+        classes = plain_labels("class", document.classes)
+        names = plain_labels("feature name", document.feature_names)
+        write_document(replace(document, classes=classes, feature_names=names), path)
 
     def _document(self) -> Document:
         evidence = self._evidence

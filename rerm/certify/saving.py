@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, final
 
 import numpy as np
 
-from rerm.certify.model_file import plain_labels
 from rerm.certify.scores import Scores
 from rerm.numerics.arrays import Floats, Mask
 from rerm.oracles.answers import Answer
@@ -42,13 +41,14 @@ class Evidence:
         scores, sample = self.scores, self.sample
         # The points are built afresh, since the user may have written to `adversarial`.
         X, Z = sample.table.dense(slice(None)), certificate._build_points()
+        names = sample.table.features.names
         waiting = ~(Z == X).all(axis=1)
         draft = Document(
             weights=Weights(
                 **{field.name: getattr(scores, field.name) for field in fields(Weights)}
             ),
-            classes=plain_labels("class", scores.classes),
-            feature_names=plain_labels("feature name", sample.table.features.names),
+            classes=None if scores.classes is None else list(scores.classes),
+            feature_names=None if names is None else list(names),
             threat=sample.route.threat,
             solver=sample.route.solver,
             X=X,

@@ -136,6 +136,10 @@ class Regions(ABC):
     def unlimited(self) -> Mask:
         """Say which features every row is known to lower (row 0) or raise (row 1) at will."""
 
+    def unbounded(self) -> Mask:
+        """Say which features have no limit somewhere in every set, so that any weight is fatal."""
+        return np.asarray(self.unlimited().any(axis=0))
+
     def pieces(self, answers: Sequence[Answer | None]) -> list[Export]:
         """Describe the sets, with the proofs in one answer for each rival; None for no proof."""
         nothing = Piece.of_points(np.arange(len(self.table)), None, self.table.features.count)

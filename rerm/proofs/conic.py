@@ -14,6 +14,8 @@ from rerm.numerics.rounding import SPARE, TINY, gamma, times
 
 # An equality holds if its two sides differ by at most this share of the size of their terms.
 EQUALITY_TOLERANCE = 1e-9
+# Among whole numbers near 1e9 that would be a whole step, so there it is at most this, or rounding.
+WHOLE_TOLERANCE = 1e-7
 
 
 @final

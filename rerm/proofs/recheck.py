@@ -9,7 +9,7 @@ from rerm.numerics.cones import Zero
 from rerm.numerics.norms import norm
 from rerm.numerics.rounding import SPARE, TINY, add_down, add_short, gamma, times
 from rerm.proofs.budget import exposure, gain_bound
-from rerm.proofs.conic import EQUALITY_TOLERANCE, Interval, dual_bound
+from rerm.proofs.conic import EQUALITY_TOLERANCE, WHOLE_TOLERANCE, Interval, dual_bound
 from rerm.proofs.enclosure import downhill_part, propagate
 from rerm.proofs.pieces import Constraints, Piece, of_centre
 
@@ -113,6 +113,13 @@ class Recheck:
         is_equality = np.arange(A.shape[0]) < found.system.cones.count(Zero)
         shares = np.where(is_equality, EQUALITY_TOLERANCE, found.system.rounding)
         tolerance += shares * ((np.abs(Z) + np.abs(self.centres)) @ abs(A[:, :features]).T)
+        if not self.piece.is_provable:
+            rounding = found.system.rounding * (
+                found.b.reach() + (np.abs(V) + np.hstack([np.abs(Z), 0 * u])) @ abs(A).T
+            )
+            tolerance = np.where(
+                is_equality, np.minimum(tolerance, WHOLE_TOLERANCE + rounding), tolerance
+            )
         tolerance += found.b.upper - found.b.lower
         whole = (~found.whole | (u == np.rint(u))).all(axis=1)
         return np.asarray(whole & found.system.cones.holds(found.b.middle() - V @ A.T, tolerance))

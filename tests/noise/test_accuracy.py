@@ -115,3 +115,10 @@ def test_a_spent_limit_is_not_blamed_on_the_data():
         model.fit(X, y)
     assert model.n_iter_ == 1
     assert model.set_params(max_iter=None).fit(X, y).score(X, y_clean) == 1
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_rows_that_are_all_alike_are_reported(seed):
+    y = np.random.default_rng(seed).choice([-1, 1], 3000)
+    with pytest.warns(MarginWarning):
+        NoiseTolerantClassifier(random_state=seed).fit(np.ones((3000, 20)), y)

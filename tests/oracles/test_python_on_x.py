@@ -23,7 +23,15 @@ def swallowing(look):
     return radius
 
 
+def through_a_view(x):
+    radii = 0.1 * x
+    head = radii[:1]
+    head += abs(x[3:] - 1)
+    return radii[0]
+
+
 LOOKS = {
+    "in place": through_a_view,
     "dictionary": lambda x: {1: 2.0}.get(x[0], 0.1),
     "set": lambda x: 2 if x[0] in {1, 2} else 0.1,
     "derived truth": lambda x: 0.1 if 1 - x[0] else 2,

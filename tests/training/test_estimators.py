@@ -118,6 +118,7 @@ def test_progress_is_shown_only_when_asked_for(capsys):
         ({"threat": rerm.IncreaseOnly([0])}, "every feature move without limit"),
         ({"threat": rerm.Bounds(lower=-50)}, "every feature move without limit"),
         ({"threat": lambda z, x: [cp.sum(z - x) <= 1]}, "every feature move without limit"),
+        ({"threat": lambda z, x: [cp.sum(z) == cp.sum(x)]}, "move together without limit"),
         ({"threat": rerm.Bounds(0, 1)}, "is outside its own"),
         ({"threat": rerm.Frozen("age")}, "no names"),
         ({"threat": 0.1}, "A threat must be"),

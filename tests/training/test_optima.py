@@ -78,6 +78,25 @@ def test_max_norm(alpha, max_norm, classes, p, q, method):
     assert np.linalg.norm(model.coef_) <= max_norm
 
 
+@pytest.mark.parametrize("max_norm", [0.01, 0.05, 0.3])
+def test_a_tight_max_norm_on_the_hinge_of_several_classes(max_norm):
+    X, y = load_iris(return_X_y=True)
+    model = RobustClassifier(max_norm=max_norm, max_iter=500).fit(X, y)
+    assert_near(model, by_hand(X, y, 0, 2, "hinge", max_norm=max_norm))
+
+
+def test_one_unbounded_part_of_a_union_pins_its_features():
+    X, y = overlapping()
+    model = RobustClassifier(Ball(0.2, 2) | rerm.Frozen([1, 2, 3])).fit(X, y)
+    assert_near(model, by_hand(X[:, 1:], y, 0.2, 2, "hinge"))
+
+
+def test_an_oracle_whose_bounds_stay_apart_is_named_as_the_cause():
+    X, y = overlapping(rows=12)
+    with pytest.warns(ConvergenceWarning, match="oracle's own bounds"):
+        RobustClassifier(Ball(1.2, 2) & rerm.Integer(range(4))).fit(np.rint(3 * X), y)
+
+
 @pytest.mark.parametrize(("p", "q"), NORMS[1:])
 @pytest.mark.parametrize("fit_intercept", [True, False])
 @pytest.mark.parametrize("standardize", [True, False])

@@ -1,13 +1,13 @@
 """HiGHS on mixed-integer linear programmes. Its bound cannot be checked, so it is marked down."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import final
 
 import numpy as np
 
 from rerm.numerics.arrays import Floats, Mask
 from rerm.numerics.cones import Nonnegative, Zero
-from rerm.numerics.rounding import power_of_two, times
+from rerm.numerics.rounding import SPARE, gamma, power_of_two, times
 from rerm.proofs.conic import ConicSystem, Interval
 
 _TOLERANCE = 1e-9  # on feasibility, integrality and reduced costs, after scaling
@@ -61,6 +61,23 @@ class Milp:
 
     def solve(self, c: Floats, b: Interval, box: Interval, seconds: float) -> MixedOutcome:
         """Minimise ⟨c, v⟩ within the box, for the loosest right-hand side in `b`."""
+        # Counting from within the box keeps a narrow range of large integers small.
+        start = np.where(self._whole, np.rint(np.clip(0.0, box.lower, box.upper)), 0.0)
+        if not start.any():
+            return self._solve(c, b, box, seconds)
+        moved, height = self._A @ start, len(self._is_equality)
+        error = gamma(len(start) + SPARE) * (abs(self._A) @ np.abs(start))
+        b, box = b[:height], Interval(box.lower - start, box.upper - start)
+        found = self._solve(
+            c, Interval(b.lower - moved - error, b.upper - moved + error), box, seconds
+        )
+        bound = found.bound + c @ start - gamma(len(c) + SPARE) * (np.abs(c) @ np.abs(start))
+        # The bound allows for rounding on the scale of those integers. A point may not use it.
+        v = self._solve(c, Interval(*[b.middle() - moved] * 2), box, seconds).v
+        v = found.v if v is None else v
+        return replace(found, v=None if v is None else v + start, bound=float(bound))
+
+    def _solve(self, c: Floats, b: Interval, box: Interval, seconds: float) -> MixedOutcome:
         reach, bounded = box.reach(), box.bounded()
         whole = self._whole & ~(bounded & (reach > _WIDEST))
         units = np.where(whole, 1.0, np.where(bounded, power_of_two(reach), self._units))

@@ -60,14 +60,13 @@ class Block:
     def contains(self, z: Floats) -> bool:
         """Say whether some auxiliary values admit z for the first row. z must be in its box."""
         lattice, found = self._lattice, self.find_auxiliaries(0, z)
-        if found.infeasible or (found.v is not None and lattice.is_linear):
-            return not found.infeasible
-        v = self.complete_auxiliaries(0, z)
-        if (
-            v is not None
-            and lattice.holds(self.rows.X[:1], z[None], v[None], 10 * EQUALITY_TOLERANCE)[0]
-        ):
-            return True
+        if found.infeasible:
+            return False
+        v = found.v if lattice.is_linear else self.complete_auxiliaries(0, z)
+        if v is not None:
+            holds = lattice.holds(self.rows.X[:1], z[None], v[None], 10 * EQUALITY_TOLERANCE)[0]
+            if holds or lattice.is_linear:
+                return bool(holds)
         raise SolverError(
             "Whether z is in the set depends on integer variables under a curved constraint, "
             "which a MILP cannot express. Write that constraint on z and x alone."

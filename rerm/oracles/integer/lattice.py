@@ -12,7 +12,7 @@ from rerm.oracles.programmes.programme import Rows
 from rerm.oracles.reading.conic_form import ConicForm
 from rerm.oracles.reading.membership import Membership
 from rerm.oracles.routes.declared import Checks
-from rerm.proofs.conic import Interval
+from rerm.proofs.conic import WHOLE_TOLERANCE, Interval
 
 # Shares of the way to x for the real variables, each with the room that inequalities must leave.
 # Room is preferred, so that the user's own check passes too, but a count may meet its limit.
@@ -64,6 +64,19 @@ class Lattice:
             np.where(self.columns, np.floor(box.upper), box.upper),
         )
 
+    def inside(self, b: Interval) -> Interval:
+        """Draw in the inequalities with fractions in them, which a whole point may miss by an ulp.
+
+        Three steps at 0.1 each cost more than 0.3 in floating point, but a MILP cannot tell.
+        """
+        A, middle = self.system.A, b.middle()
+        fractions = np.bincount(A.tocoo().row, ~is_whole(A.data), A.shape[0]) > 0
+        drawn = (fractions | ~is_whole(middle)) & (
+            np.arange(len(middle)) >= self.system.cones.count(Zero)
+        )
+        upper = np.where(drawn & np.isfinite(middle), middle - 1e-6 * np.abs(middle), b.upper)
+        return Interval(np.minimum(b.lower, upper), upper)
+
     def pinned(self, box: Interval, V: Floats) -> Interval:
         """Hold the whole columns at their values in `V`."""
         return Interval(np.where(self.columns, V, box.lower), np.where(self.columns, V, box.upper))
@@ -86,7 +99,7 @@ class Lattice:
         """Check all but the box, with the auxiliary values in `V`."""
         values = {**self.checks.values(X, Z), **self.form.auxiliary_values(V)}
         whole = is_whole(Z[:, self.whole]).all(axis=1) & is_whole(V[:, self.columns]).all(axis=1)
-        return np.asarray(whole & self.checks.everything.holds(values, allowance))
+        return np.asarray(whole & self.checks.everything.holds(values, allowance, WHOLE_TOLERANCE))
 
     def _place(self, X: Floats, V: Floats) -> tuple[Floats, Mask]:
         """Return the points that the moves lead to, and which of them keep to the box."""

@@ -17,6 +17,10 @@ from rerm.proofs.conic import Interval
 _REMEMBERED = 32
 _WORTH_SHARING = 3  # rows
 _GREEDY_FEATURES = 64
+_ON_THE_EDGE = (
+    "the MILP's point misses a constraint by rounding, as 3 × 0.1 misses 0.3; move that limit a "
+    "little, to the side that you mean"
+)
 _CURVED = (
     "a MILP cannot express this set's curved constraints, and neither the relaxation nor rounding "
     "closed the gap"
@@ -98,7 +102,8 @@ class IntegerSearch:
     def _solve_alone(self, ledger: Ledger, block: Block, row: int, far: Floats | None) -> None:
         """If the relaxation has no minimum but a point `far` away, ask only for a point."""
         at, box = np.array([row]), block.rows.box[row]
-        found = self._milp(block, block.rows.b[row], box if far is None else _near(box, far))
+        box = box if far is None else _near(box, far)
+        found = self._milp(block, block.rows.b[row], box)
         if far is None:
             ledger.offer_bound(at, found.bound, found.guard)
             ledger.reason[row] = (
@@ -106,6 +111,9 @@ class IntegerSearch:
             )
         if found.v is not None and ledger.offer_moves(at, found.v)[0]:
             self._complete(ledger, block, at, found.v)
+            if row in ledger.open_rows():
+                ledger.reason[row] = _ON_THE_EDGE
+                found = self._milp(block, self._lattice.inside(block.rows.b[row]), box)
         self._lend(ledger, block, found.v)
 
     def _try_corners(self, ledger: Ledger, block: Block) -> Mask:

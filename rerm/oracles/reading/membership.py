@@ -9,6 +9,7 @@ import numpy as np
 
 from rerm.errors import DeclarationError
 from rerm.numerics.arrays import Floats, Mask
+from rerm.numerics.rounding import SPARE, gamma
 from rerm.oracles.reading.declaration import Clause
 from rerm.oracles.reading.evaluation import Evaluator, Values, evaluator
 from rerm.oracles.reading.trees import Node, is_fixed
@@ -25,14 +26,15 @@ class _Test:
     excess: Evaluator
     size: Evaluator
 
-    def passed(self, values: Values, allowance: float) -> Mask:
+    def passed(self, values: Values, allowance: float, cap: float = np.inf) -> Mask:
         with np.errstate(all="ignore"):
             excess = self.excess(values)
             if self.is_equality:
                 excess, allowance = np.abs(excess), EQUALITY_TOLERANCE
             if allowance:
                 size = self.size(values)
-                excess = excess - allowance * np.where(np.isfinite(size), size, 0.0)
+                size = np.where(np.isfinite(size), size, 0.0)
+                excess = excess - np.minimum(allowance * size, cap + gamma(SPARE) * size)
         return np.asarray((excess <= 0).reshape(len(excess), -1).all(axis=1))
 
 
@@ -48,11 +50,15 @@ class Membership:
             for excess, is_equality in [_excess(constraint, clause)]
         ]
 
-    def holds(self, values: Values, allowance: float = 0.0) -> Mask:
-        """Say which rows pass. Inequalities may miss by `allowance` of the size of their terms."""
+    def holds(self, values: Values, allowance: float = 0.0, cap: float = np.inf) -> Mask:
+        """Say which rows pass.
+
+        Inequalities may miss by `allowance` of the size of their terms, and nothing by more than
+        `cap` and rounding.
+        """
         passed = np.ones(max(map(len, values.values())), dtype=bool)
         for test in self._tests:
-            passed &= test.passed(values, allowance)
+            passed &= test.passed(values, allowance, cap)
         return passed
 
     def first_failure(self, values: Values, allowance: float) -> tuple[Clause, float]:

@@ -129,6 +129,15 @@ def _arithmetic(name: str) -> Callable[[Placeholder, Any], Any]:
     return operate
 
 
+def _in_place(name: str) -> Callable[[Placeholder, Any], Any]:
+    def operate(self: Placeholder, other: Any) -> Any:
+        if self.ndim:  # an array would change for everyone who holds it, or a view of it
+            self._watch.refuse("arithmetic in place")
+        return NotImplemented
+
+    return operate
+
+
 def _comparison(name: str) -> Callable[[Placeholder, Any], Any]:
     def compare(self: Placeholder, other: Any) -> Any:
         if self._watch.is_on and _is_array_like(other):
@@ -168,6 +177,7 @@ _LOOKS = (
 )
 for _make, _names in (
     (_arithmetic, _special(_OPERATORS)),
+    (_in_place, _special("iadd isub imul itruediv imatmul ipow")),
     (_comparison, _special("eq ne lt le gt ge")),
     (_reduction, ["sum", "mean", "max", "min"]),
     (_look, [*_special(_LOOKS), "std", "var", "prod", "cumsum", "trace", "conj"]),

@@ -38,6 +38,9 @@ class UnionRegions(HullRegions):
         # Callers move any point of the set along these features, whichever part it is from.
         return np.asarray(np.logical_and.reduce([part.unlimited() for part in self._parts]))
 
+    def unbounded(self) -> Mask:
+        return np.asarray(np.logical_or.reduce([part.unbounded() for part in self._parts]))
+
     def pieces(self, answers: Sequence[Answer | None]) -> list[Export]:
         return [
             e

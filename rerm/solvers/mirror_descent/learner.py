@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from rerm.numerics.arrays import Floats
 from rerm.solvers.mirror_descent.descent import Descent
-from rerm.solvers.mirror_descent.diagnosis import RateKnowledge, margin_warning
+from rerm.solvers.mirror_descent.diagnosis import RateKnowledge, margin_warning, sampling_allowance
 from rerm.solvers.mirror_descent.extent import Extent
 from rerm.solvers.mirror_descent.selection import Trial, choose_noise_rate
 from rerm.solvers.mirror_descent.state import Matrix
@@ -54,7 +54,7 @@ def _learn_with_unknown_rate(
     descent = Descent(task, trial.rate, Extent.of(X), generator)
     outcome = train(descent, X, signs, limit, trial.knowledge)
     warning = _warning_about(outcome, trial.knowledge.at_most)
-    warning = warning or _warning_if_uninformed(descent, trial, X, outcome)
+    warning = warning or _warning_if_uninformed(descent, trial, X)
     return Fit(descent, trial.estimate, outcome.passes, warning)
 
 
@@ -72,14 +72,14 @@ def _warning_about(outcome: Outcome, highest_rate: float) -> Warning | None:
     return margin_warning(diagnosis.task, diagnosis) if diagnosis.contradicts_assumption else None
 
 
-def _warning_if_uninformed(
-    descent: Descent, trial: Trial, X: Matrix, outcome: Outcome
-) -> Warning | None:
+def _warning_if_uninformed(descent: Descent, trial: Trial, X: Matrix) -> Warning | None:
     """Catch the fits that an unknown noise rate would excuse, since they call everything noise."""
     if trial.is_guessing:
         return margin_warning(descent.task, f"it gets {trial.error:.1%} of held-out labels wrong")
     is_positive = descent.halfspace.scores(X) > 0
     is_constant = is_positive.all() or not is_positive.any()
-    if is_constant and trial.error > descent.task.epsilon + outcome.diagnosis.allowance:
+    # A constant model has no weights whose estimation could excuse it.
+    allowance = sampling_allowance(trial.knowledge.at_most, len(is_positive), 0)
+    if is_constant and trial.error > descent.task.epsilon + allowance:
         return margin_warning(descent.task, "it puts every training row in one class")
     return None

@@ -26,7 +26,7 @@ class Bundle:
         self._slopes: Floats = np.zeros((1, *first.theta.shape))
         self._weights: Floats = np.ones(1)
         self._heights, self._idle = np.zeros(1), np.zeros(1, dtype=int)
-        self._curvature = objective.alpha
+        self._curvature, self.infinite_in_a_row = objective.alpha, 0
         self._roundings = sum(len(block.shares) for block in objective.blocks) + SPARE
         self.add(first.cut)
 
@@ -37,6 +37,7 @@ class Bundle:
     def offer(self, found: Evaluation) -> bool:
         """Take in an evaluation by the real adversary. Say whether it is the best so far."""
         self.add(found.cut)
+        self.infinite_in_a_row = (self.infinite_in_a_row + 1) * (found.objective == math.inf)
         better = found.objective < self.best.objective
         self.best = found if better else self.best
         return better
@@ -62,24 +63,30 @@ class Bundle:
         stiffness = gap / 8 / limit / limit
         # `max_norm` acts as extra curvature, as much as brings the weights to its edge.
         least = max(objective.alpha, 1e-3 * gap / objective.max_norm**2)
-        low, high = least, math.inf
-        curvature = (
-            max(self._curvature, least) if self._curvature else value / objective.max_norm**2
-        )
-        for _ in range(_NORM_SEARCHES):
-            theta = self._solve(curvature, stiffness, near[:, -1])
-            ratio = float(norm(theta[:, :-1].ravel())) / objective.max_norm
-            if abs(ratio - 1) < 0.1 * self.gap / value or (ratio < 1 and curvature <= least):
-                break
-            low, high = (curvature, high) if ratio > 1 else (low, curvature)
-            guess = max(curvature * ratio**2, least)
-            curvature = (
-                guess if low < guess < high or guess == least == low else math.sqrt(low * high)
-            )
-        self._curvature = curvature
+        start = max(self._curvature, least) if self._curvature else value / objective.max_norm**2
+        theta = self._within_norm(start, least, stiffness, near[:, -1])
         self._idle = np.where(self._weights > 0, 0, self._idle + 1)
         self.bound = max(self.bound, self._proven_bound(limit))
         return objective.project(theta)
+
+    def _within_norm(
+        self, curvature: float, least: float, stiffness: float, anchor: Floats
+    ) -> Floats:
+        """Search for the curvature, at least `least`, at which the weights just fit `max_norm`."""
+        low, high, power = 0.0, math.inf, 1.0
+        for _ in range(_NORM_SEARCHES):
+            self._curvature, theta = curvature, self._solve(curvature, stiffness, anchor)
+            ratio = float(norm(theta[:, :-1].ravel())) / self._objective.max_norm
+            near_edge = abs(ratio - 1) < 0.1 * self.gap / self.best.objective
+            if near_edge or (ratio < 1 and curvature <= least):
+                break
+            low, high = (curvature, high) if ratio > 1 else (low, curvature)
+            # The weights shrink as 1 / curvature at the fastest, so the first step falls short.
+            step = math.exp(min(power * math.log(max(ratio, 1e-6)), 14.0))
+            curvature, power = max(curvature * step, least), 2 * power
+            if not low < curvature < high:
+                curvature = math.sqrt(low * high)
+        return theta
 
     def _solve(self, curvature: float, stiffness: float, anchor: Floats) -> Floats:
         """Solve the master's dual. A weak spring ties the intercepts to `anchor`, which is free."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
+from rerm.clock import Clock
 from rerm.numerics.arrays import Floats
 from rerm.solvers.risk.adversaries import Adversary
 from rerm.solvers.risk.bundle import Bundle
@@ -23,6 +24,7 @@ def rehearsed_cutting_planes(
     bundle: Bundle,
     adversaries: Sequence[Adversary],
     memories: Sequence[Adversary],
+    clock: Clock,
 ) -> Iterator[None]:
     """Before each pass of the oracle, get all that its past points have to teach."""
 
@@ -30,7 +32,7 @@ def rehearsed_cutting_planes(
         best, stride = objective.evaluate(bundle.best.theta, memories), _Stride(0.8)
         for _ in range(_REHEARSALS):
             target = bundle.minimise(best.theta)
-            if best.objective - bundle.bound <= bundle.gap / 4:
+            if best.objective - bundle.bound <= bundle.gap / 4 or clock.is_spent():
                 break
             found = objective.evaluate(stride.towards(best.theta, target), memories)
             bundle.add(found.cut)

@@ -8,6 +8,7 @@ from typing import final
 import numpy as np
 
 from rerm.clock import Clock
+from rerm.errors import InputError
 from rerm.numerics.arrays import Floats
 from rerm.solvers.risk.adversaries import Adversary, Corners, Memory, OracleAdversary
 from rerm.solvers.risk.bundle import Bundle
@@ -18,6 +19,16 @@ from rerm.solvers.risk.objective import Objective
 METHODS = ("auto", "cutting_plane", "projected_gradient")
 _MOST_CELLS = 2**26
 _PATIENCE = 400  # rounds, before a gap that has not moved in half of them counts as stuck
+_INFINITE_ROUNDS = 4
+_UNBOUNDED = (
+    "The threat lets features move together without limit, or no bound on it could be proven, so "
+    "every model that was tried has an infinite loss. Limit the move, as with `& Ball(radius, p)` "
+    "or `& Bounds(lower, upper)`."
+)
+_BLURRED = (
+    "The oracle's own bounds are that far apart, as for whole numbers under a curved constraint. "
+    "`certify_model` gives the reason for each row that it leaves unknown."
+)
 _NEGLIGIBLE = 1e-12  # of the objective at 0: a gap this small is rounding, whatever `tol` asks
 
 
@@ -54,13 +65,19 @@ def minimise_risk(
     def is_close(value: float, share: float = 1.0) -> bool:
         return value - bundle.bound <= share * limits.tol * value + floor
 
+    def is_blurred() -> bool:
+        return bundle.best.doubt > limits.tol / 2 * bundle.best.objective
+
     gaps: list[float] = []
     for _ in _rounds(objective, bundle, route, method, clock.silent(), random):
         gaps.append(bundle.gap)
         clock.advance(
             note=f"round {len(gaps):,}, gap {bundle.gap / (bundle.best.objective or 1):.1e}"
         )
-        stalled = len(gaps) > _PATIENCE and gaps[-1] > 0.999 * gaps[len(gaps) // 2]
+        if bundle.infinite_in_a_row == len(gaps) == _INFINITE_ROUNDS and not clock.is_spent():
+            raise InputError(_UNBOUNDED)
+        patience = _PATIENCE // 20 if is_blurred() else _PATIENCE
+        stalled = len(gaps) > patience and gaps[-1] > 0.99 * gaps[len(gaps) // 2]
         # Stop a little early, so that the oracle's own rounding does not reopen the gap.
         if is_close(bundle.best.objective, 0.99) or stalled:
             break
@@ -72,16 +89,20 @@ def minimise_risk(
         value = objective.evaluate(bundle.best.theta, judges).objective
     gap, shortfall = max(value - bundle.bound, 0.0), ""
     if not is_close(value):
-        limit = (
+        spent = (
             "time_limit" if clock.is_spent() else "max_iter" if rounds >= limits.rounds else "tol"
         )
+        advice = _BLURRED if is_blurred() else f"Raise {spent}{_hints(objective, method)}."
         shortfall = (
             f"After {rounds:,} round(s) the objective, {value:.6g}, may still be {gap:.2g} above "
-            f"its minimum, more than tol={limits.tol:g} of it. Raise {limit}"
-            + ("" if method == "auto" else ", or use method='auto'")
-            + ". Features of very different sizes train faster with standardize=True."
+            f"its minimum, more than tol={limits.tol:g} of it. {advice}"
         )
     return Fit(*objective.in_raw_units(bundle.best.theta), value, gap, rounds, shortfall)
+
+
+def _hints(objective: Objective, method: str) -> str:
+    raw = np.isin(objective.units, (1, np.inf)).all()
+    return ", or use method='auto'" * (method != "auto") + ", or try standardize=True" * bool(raw)
 
 
 def _rounds(
@@ -105,7 +126,7 @@ def _rounds(
         oracles = [
             OracleAdversary(b.regions, clock, m) for b, m in zip(blocks, memories, strict=True)
         ]
-        return rehearsed_cutting_planes(objective, bundle, oracles, memories)
+        return rehearsed_cutting_planes(objective, bundle, oracles, memories, clock)
     general = cutting_planes(objective, bundle, adversaries)
     if corners and len(objective.origin()) == 1 and objective.max_norm == np.inf:
         from rerm.solvers.risk.coordinate import coordinate_ascent  # Numba is slow to import

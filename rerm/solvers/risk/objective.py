@@ -41,11 +41,15 @@ class Minorant:
 @final
 @dataclass(frozen=True)
 class Evaluation:
-    """θ with its objective, by the adversary's lower bounds on the margins, and a cut there."""
+    """θ with its objective, by the adversary's lower bounds on the margins, and a cut there.
+
+    `doubt` is how much lower the objective would be by the adversary's upper bounds.
+    """
 
     theta: Floats
     objective: float
     cut: Minorant
+    doubt: float
 
 
 @final
@@ -93,7 +97,10 @@ class Objective:
             part = self.cut(block, slopes, play.sums(block.shares[:, None] * slopes))
             height, slope = height + part.height, slope + part.slope
         value = risk + self.alpha / 2 * float(norm(theta[:, :-1].ravel())) ** 2
-        return Evaluation(theta, np.inf if np.isnan(value) else value, Minorant(height, slope))
+        doubt = risk - height - float((slope * theta).sum())
+        return Evaluation(
+            theta, np.inf if np.isnan(value) else value, Minorant(height, slope), doubt
+        )
 
     def cut(self, block: Block, slopes: Floats, sums: Floats) -> Minorant:
         """Return a block's minorant, from any slopes and the sums of allowed points under them."""

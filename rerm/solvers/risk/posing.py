@@ -69,7 +69,7 @@ def _pose(
     mean, deviation = moments(table, weights)
     units = np.where(penalty.standardize & (deviation > 0), deviation, 1.0)
     # Any weight on a feature that moves without limit makes some row's loss infinite.
-    unlimited = np.logical_and.reduce([block.regions.unlimited() for block in blocks]).any(axis=0)
+    unlimited = np.logical_and.reduce([block.regions.unbounded() for block in blocks])
     if unlimited.all():
         raise InputError(
             "The threat lets every feature move without limit, so only a constant model has a "
