@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 
 import rerm
 from benchmarks.data import balanced_ball, breast_cancer, clipped_box, mnist
-from benchmarks.harness import Job, best_time
+from benchmarks.harness import Job, best_times
 
 _SOLVERS = ("CLARABEL", "ECOS", "SCS", "HIGHS")
 
@@ -44,10 +44,8 @@ def best_loop(model, X, y, threat):
     times = {}
     for solver in _SOLVERS:
         try:
-            few, more = (
-                best_time(partial(cvxpy_loop, model, X[:rows], y[:rows], threat, solver))[0]
-                for rows in (1, 9)
-            )
+            runs = {n: partial(cvxpy_loop, model, X[:n], y[:n], threat, solver) for n in (1, 9)}
+            (few, _), (more, _) = best_times(runs).values()
         except cp.SolverError:
             continue
         times[solver] = more - few

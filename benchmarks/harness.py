@@ -35,19 +35,22 @@ class Result:
         return self.baseline_seconds / self.seconds
 
 
-def best_time(run: Callable[[], Any]) -> tuple[float, Any]:
-    times = []
-    while len(times) < _REPEATS and sum(times) < _PATIENCE:
-        start = time.perf_counter()
-        answer = run()
-        times.append(time.perf_counter() - start)
-    return min(times), answer
+def best_times(runs: dict[Any, Callable[[], Any]]) -> dict[Any, tuple[float, Any]]:
+    """Return each run's best time and its answer. They take turns, so that noise hits all alike."""
+    times, answers = {name: [] for name in runs}, {}
+    for _ in range(_REPEATS):
+        for name, run in runs.items():
+            if sum(times[name]) < _PATIENCE:
+                start = time.perf_counter()
+                answers[name] = run()
+                times[name].append(time.perf_counter() - start)
+    return {name: (min(times[name]), answers[name]) for name in runs}
 
 
 def measure(job: Job) -> Result:
     job.ours()  # loads modules and cached machine code; threats are compiled anew in every call
-    seconds, answer = best_time(job.ours)
     baselines = job.baselines() if callable(job.baselines) else job.baselines
-    rivals = {name: best_time(run) for name, run in baselines.items()}
+    rivals = best_times({None: job.ours, **baselines})
+    seconds, answer = rivals.pop(None)
     fastest = min(rivals, key=lambda name: rivals[name][0])
     return Result(job, seconds, fastest, rivals[fastest][0], job.agree(answer, rivals[fastest][1]))

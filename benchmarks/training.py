@@ -1,5 +1,7 @@
 """Robust hinge training against hand-derived programmes and RSOME."""
 
+import contextlib
+import io
 from functools import partial
 
 import cvxpy as cp
@@ -59,7 +61,8 @@ def with_rsome(X, y, moves_of):
     model.st(losses >= 0, rsome.sumsqr(w) <= penalty)
     for row, (x, sign) in enumerate(zip(X, y.astype(float), strict=True)):
         model.st((sign * ((x + move) @ w + b) >= 1 - losses[row]).forall(moves_of(move, row)))
-    model.solve(eco_solver, display=False)
+    with contextlib.redirect_stdout(io.StringIO()):  # ECOS prints its log regardless
+        model.solve(eco_solver, display=False)
     return model.get()
 
 

@@ -71,10 +71,10 @@ class RiskMinimiser(LinearEstimator):
         threat = Ball(0, math.inf) if self.threat is None else self.threat
         return route_of(threat, table.features, self.solver)
 
-    def _minimise(self, objective: Objective, route: Route, limits: Limits) -> Fit:
+    def _minimise(self, objective: Objective, limits: Limits) -> Fit:
         with limits.clock:
             random = make_generator(self.random_state)
-            fit = minimise_risk(objective, route.name, self.method, limits, random)
+            fit = minimise_risk(objective, self.method, limits, random)
         self.objective_, self.gap_, self.n_iter_ = fit.objective, fit.gap, fit.rounds
         return fit
 

@@ -102,7 +102,7 @@ class RobustClassifier(LinearClassifier, RiskMinimiser):
         objective = pose_classification(
             table, positions, weights, class_weights, route, loss, penalty
         )
-        fit = self._minimise(objective, route, limits)
+        fit = self._minimise(objective, limits)
         self.classes_, self.coef_, self.intercept_ = classes, fit.coef, fit.intercept
         self._warn_if_short(fit)
         return self
@@ -175,7 +175,7 @@ class RobustRegressor(RegressorMixin, RiskMinimiser):  # type: ignore[misc]
         objective, level = pose_regression(
             table, read_numbers("y", targets)[0], weights, route, penalty
         )
-        fit = self._minimise(objective, route, limits)
+        fit = self._minimise(objective, limits)
         self.coef_, self.intercept_ = fit.coef[0], float(fit.intercept[0] + level)
         self._warn_if_short(fit)
         return self

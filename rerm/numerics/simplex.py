@@ -40,7 +40,10 @@ def minimise_on_simplex(
 
 @final
 class _ActiveSet:
-    """Affinely independent points, with a QR factorisation of them as columns over a row of 1s."""
+    """Affinely independent points, with a QR factorisation of them as columns over a row of 1s.
+
+    It calls LAPACK directly: on small problems, SciPy's checks take longer than the work.
+    """
 
     def __init__(self, points: Floats, gains: Floats, start: Floats) -> None:
         self._points, self._gains = points, gains
@@ -69,15 +72,18 @@ class _ActiveSet:
         return True
 
     def _factorise(self, members: np.ndarray, weights: Floats) -> bool:
-        columns = np.vstack([self._points[members].T, np.ones(len(members))])
-        self._q, self._r = linalg.qr(columns, mode="economic", check_finite=False)
+        columns = np.ones((self._points.shape[1] + 1, len(members)), order="F")
+        if len(members) > len(columns):
+            return False
+        columns[:-1] = self._points[members].T
+        packed, scales, _, _ = linalg.lapack.dgeqrf(columns, 32 * len(members), overwrite_a=True)
+        self._r = np.asfortranarray(np.triu(packed[: len(members)]))
+        self._q = linalg.lapack.dorgqr(packed, scales, 32 * len(members), overwrite_a=True)[0]
         self.members, self.weights = members, weights / weights.sum()
-        return len(members) <= len(columns) and bool(
-            (np.abs(np.diag(self._r)) > _DEPENDENT / 10 * np.hypot(self._lengths[members], 1)).all()
-        )
+        least = _DEPENDENT / 10 * np.hypot(self._lengths[members], 1)
+        return bool((np.abs(self._r.diagonal()) > least).all())
 
     def _solve(self, vector: Floats, *, transposed: bool = False) -> Floats:
-        # On small problems, `solve_triangular` spends ten times as long checking as solving.
         return np.asarray(linalg.lapack.dtrtrs(self._r, vector, trans=int(transposed))[0])
 
     def _split(self, vector: Floats) -> tuple[Floats, Floats]:

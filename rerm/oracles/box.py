@@ -1,6 +1,7 @@
 """Per-feature limits on how far x may move. Every route keeps to them exactly."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import final
@@ -55,7 +56,7 @@ class _Walls:
 
     def step(self, X: Floats, upward: Mask) -> Floats:
         """Return how far each feature may move its way, edges aside; one row if x is no matter."""
-        step = np.where(upward, self.steps[1], self.steps[0])[None]
+        step = np.atleast_2d(np.where(upward, self.steps[1], self.steps[0]))
         for limit in self.varying:
             if (chosen := upward[limit.features] == limit.upward).any():
                 room = self.room_under(limit, X)
@@ -65,6 +66,12 @@ class _Walls:
                     chosen = upward == limit.upward
                 step = np.minimum(step, np.where(chosen, room, np.inf))
         return np.asarray(step)
+
+    def with_steps(self, steps: Floats) -> "_Walls":
+        """Return the walls of some rows, whose steps, of shape (2, rows, features), are known."""
+        walls = copy.copy(self)
+        walls.steps, walls.varying = steps, []
+        return walls
 
     def room(self, X: Floats, upward: Mask) -> Floats:
         """Return how far each feature may move its way, to within one rounding."""
@@ -141,6 +148,20 @@ class Box:
             for way in self._ways()
         )
         return Interval(-down, up)
+
+    def tabulate(self, X: Floats) -> Callable[[Indices | slice], "Box"]:
+        """Work out the limits that depend on x once. Return a function from rows to their box."""
+        steps = [
+            np.stack(np.broadcast_arrays(*(walls.step(X, way) for way in self._ways())))
+            for walls in (self.outer, self.inner)
+        ]
+
+        def box_of(rows: Indices | slice) -> Box:
+            box = copy.copy(self)
+            box.outer, box.inner = (self.outer.with_steps(known[:, rows]) for known in steps)
+            return box
+
+        return box_of
 
     def piece(self, table: Table) -> Piece:
         """Return the outer limits around a table's rows, for a certificate."""

@@ -31,7 +31,7 @@ class Descent:
     """The closed form for one direction."""
 
     def __init__(self, box: Box, budget: Budget | None, query: Query) -> None:
-        self._box, self._budget, self._query = box, budget, query
+        self._budget, self._query = budget, query
         self._pull, self._upward = np.abs(query.c), query.c < 0
         self._rounding = gamma(len(query.c) + 2 * SPARE)
         weights = np.zeros_like(query.c) if budget is None else budget.weights
@@ -45,12 +45,12 @@ class Descent:
         self._free_limit = np.where(~self._budgeted & (query.c != 0), np.inf, 0.0)
         self._all_room_is_usable = budget is None and box.is_finite
 
-    def bounds(self, X: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    def bounds(self, box: Box, X: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         """Return lower and upper bounds, their slack and their prices."""
-        moves, magnitudes = self._moves(X), np.abs(X)
+        moves, magnitudes = self._moves(box, X), np.abs(X)
         sizes = self._shrunk(moves)
-        if self._box.inner is not self._box.outer:
-            sizes = np.clip(self._box.inner.room(X, self._upward), 0.0, sizes)
+        if box.inner is not box.outer:
+            sizes = np.clip(box.inner.room(X, self._upward), 0.0, sizes)
         value, size, reached = X @ self._query.c, magnitudes @ self._pull, sizes @ self._pull
         underflow = TINY * len(self._pull) * self._pull.any()
         lower = value - moves.gain - (self._rounding * (size + moves.gain) + underflow)
@@ -58,18 +58,18 @@ class Descent:
         return (
             np.where(np.isfinite(lower), lower, -np.inf),
             np.where(np.isfinite(upper), upper, np.inf),
-            self._slack(X, magnitudes, moves.room),
+            self._slack(box, X, magnitudes, moves.room),
             moves.prices,
         )
 
-    def points(self, X: Floats, tied: Mask) -> Floats:
-        moves, signs = self._moves(X), -np.sign(self._query.c)
+    def points(self, box: Box, X: Floats, tied: Mask) -> Floats:
+        moves, signs = self._moves(box, X), -np.sign(self._query.c)
         # Asking for more than the room lands exactly on a limit, where adding the room may not.
         signs[~self._budgeted] *= 1 + gamma(4)
-        Z = self._box.place(X, signs * self._shrunk(moves))
+        Z = box.place(X, signs * self._shrunk(moves))
         if self._budget is not None and tied.any():
             # The safety margin on the budget would turn a tie, which is an attack, into a miss.
-            whole = self._box.place(X, signs * moves.sizes)
+            whole = box.place(X, signs * moves.sizes)
             for row in np.flatnonzero(tied & np.isfinite(whole).all(axis=1)):
                 if self._budget.holds_exactly(X[row], whole[row]):
                     Z[row] = whole[row]
@@ -77,8 +77,8 @@ class Descent:
         Z[broken] = X[broken]
         return Z
 
-    def _moves(self, X: Floats) -> _Moves:
-        room = self._box.outer.room(X, self._upward)
+    def _moves(self, box: Box, X: Floats) -> _Moves:
+        room = box.outer.room(X, self._upward)
         sizes = room if self._all_room_is_usable else np.minimum(room, self._free_limit)
         gain, shrink = sizes @ self._pull, None
         prices: Floats = np.zeros((1, 2))
@@ -115,7 +115,7 @@ class Descent:
             sizes[rows, features] = (np.maximum(height, 0.0) + scale / 16) / self._pull[features]
         return sizes
 
-    def _slack(self, X: Floats, magnitudes: Floats, room: Floats) -> Floats:
+    def _slack(self, box: Box, X: Floats, magnitudes: Floats, room: Floats) -> Floats:
         blur = self._query.blur
         if blur is None:
             return np.zeros(1)
@@ -123,7 +123,7 @@ class Descent:
         # Moving with c, not against it, helps only where the blur can overturn c's sign.
         doubtful = np.where(blur >= self._pull, blur, 0.0)
         if doubtful.any():
-            slack += self._exposure(X, self._box.outer.room(X, ~self._upward), doubtful)
+            slack += self._exposure(X, box.outer.room(X, ~self._upward), doubtful)
         return np.where(np.isnan(slack), np.inf, slack)
 
     def _exposure(self, X: Floats, room: Floats, blur: Floats) -> Floats:

@@ -36,9 +36,16 @@ class Reader:
             for kind in (Kind.ROW, Kind.MOVE)
         )
         x = x if declaration.row is None else Form.of_numbers(declaration.row, count)
+        self._known: dict[int, tuple[Node, Form]] = {}
         self._leaves = {declaration.x.id: x, declaration.z.id: x + move}
 
     def read(self, node: Node) -> Form:
+        # `z - x` is read again for each side of a bound. The node is kept, so that its id is too.
+        if id(node) not in self._known:
+            self._known[id(node)] = node, self._read(node)
+        return self._known[id(node)][1]
+
+    def _read(self, node: Node) -> Form:
         if isinstance(node, cp.Constant):
             return Form.of_numbers(dense(node.value).reshape(node.shape), self.features)
         try:

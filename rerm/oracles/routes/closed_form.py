@@ -1,19 +1,23 @@
 """The `closed_form` route: a box and at most one budget, with no solver."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import cast, final
 
 import numpy as np
 
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.oracles.answers import OUT_OF_TIME, Answer, Cut, Query, no_reasons
+from rerm.oracles.box import Box
 from rerm.oracles.descent import Descent, fit_within
 from rerm.oracles.export import Export
 from rerm.oracles.routes.declared import Checks, DeclaredRegions
 from rerm.oracles.table import Table
 from rerm.proofs import pieces
 from rerm.proofs.conic import Interval
+
+_MOST_TABULATED = 2**20  # cells
 
 
 @final
@@ -36,7 +40,7 @@ class ClosedFormRegions(DeclaredRegions):
                 break
             with np.errstate(all="ignore"):
                 lower[span], upper[span], slack[span], prices[span] = descent.bounds(
-                    table.dense(span)
+                    self._box_of(span), table.dense(span)
                 )
             query.clock.advance(span.stop - span.start)
         reason[np.isinf(lower) & np.isfinite(upper)] = "the set is unbounded in this direction"
@@ -48,11 +52,21 @@ class ClosedFormRegions(DeclaredRegions):
             Z = np.empty((len(rows), table.features.count))
             for span in table.spans(len(rows)):
                 with np.errstate(all="ignore"):
-                    Z[span] = descent.points(table.dense(rows[span]), tied[rows[span]])
+                    Z[span] = descent.points(
+                        self._box_of(rows[span]), table.dense(rows[span]), tied[rows[span]]
+                    )
             return Z
 
         checked = np.ones(len(table), dtype=bool)
         return Answer(lower, upper, slack, checked, reason, points, True, 1, prices)
+
+    @cached_property
+    def _box_of(self) -> Callable[[Indices | slice], Box]:
+        """Training asks about the same rows again and again, so small tables keep their limits."""
+        box, table = self._box, self.table
+        if box.outer.varying and len(table) * table.features.count <= _MOST_TABULATED:
+            return box.tabulate(table.dense(slice(None)))
+        return lambda rows: box
 
     def project(self, z: Floats) -> Floats:
         if self.contains(z):

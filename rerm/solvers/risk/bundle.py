@@ -12,7 +12,7 @@ from rerm.numerics.simplex import minimise_on_simplex
 from rerm.solvers.risk.objective import Evaluation, Minorant, Objective
 
 _IDLE_SOLVES = 50  # that a cut may stay slack before it is dropped
-_SLACK = 0.02  # of the gap, that the master may leave
+_SLACK = 0.05  # of the gap, that the master may leave
 _NORM_SEARCHES = 12
 
 

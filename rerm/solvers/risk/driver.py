@@ -52,7 +52,7 @@ class Fit:
 
 
 def minimise_risk(
-    objective: Objective, route: str, method: str, limits: Limits, random: np.random.Generator
+    objective: Objective, method: str, limits: Limits, random: np.random.Generator
 ) -> Fit:
     clock = limits.clock
     # The objective that is reported comes from the oracle's own bounds, with no time limit.
@@ -68,8 +68,9 @@ def minimise_risk(
     def is_blurred() -> bool:
         return bundle.best.doubt > limits.tol / 2 * bundle.best.objective
 
+    corners = _corners(objective) if method != "cutting_plane" and _is_small(objective) else None
     gaps: list[float] = []
-    for _ in _rounds(objective, bundle, route, method, clock.silent(), random):
+    for _ in _rounds(objective, bundle, corners, method, clock.silent(), random):
         gaps.append(bundle.gap)
         clock.advance(
             note=f"round {len(gaps):,}, gap {bundle.gap / (bundle.best.objective or 1):.1e}"
@@ -85,7 +86,7 @@ def minimise_risk(
             break
     rounds = len(gaps)
     value = bundle.best.objective
-    if route == "closed_form":  # the methods may have used its corners instead
+    if corners:  # they stood in for the oracle
         value = objective.evaluate(bundle.best.theta, judges).objective
     gap, shortfall = max(value - bundle.bound, 0.0), ""
     if not is_close(value):
@@ -108,20 +109,17 @@ def _hints(objective: Objective, method: str) -> str:
 def _rounds(
     objective: Objective,
     bundle: Bundle,
-    route: str,
+    corners: list[Corners] | None,
     method: str,
     clock: Clock,
     random: np.random.Generator,
 ) -> Iterator[None]:
     blocks = objective.blocks
-    # Corners and remembered points each take a few dense copies of X.
-    fits = sum(len(block.shares) for block in blocks) * len(objective.units) <= _MOST_CELLS
-    corners = _corners(objective) if fits and method != "cutting_plane" else None
     plain: list[Adversary] = [OracleAdversary(block.regions, clock) for block in blocks]
     adversaries = corners or plain
     if method == "projected_gradient":
         return projected_gradient(objective, bundle, adversaries)
-    if fits and not corners:
+    if _is_small(objective) and not corners:
         memories = [Memory(block.regions, len(block.mixes)) for block in blocks]
         oracles = [
             OracleAdversary(b.regions, clock, m) for b, m in zip(blocks, memories, strict=True)
@@ -133,6 +131,13 @@ def _rounds(
 
         return itertools.chain(coordinate_ascent(objective, bundle, corners, random), general)
     return general
+
+
+def _is_small(objective: Objective) -> bool:
+    """Say whether there is room for corners or remembered points, a few dense copies of X."""
+    return (
+        sum(len(block.shares) for block in objective.blocks) * len(objective.units) <= _MOST_CELLS
+    )
 
 
 def _corners(objective: Objective) -> list[Corners] | None:
