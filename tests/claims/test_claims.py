@@ -73,7 +73,9 @@ def balanced(z, x):
     return [cp.norm(z - x, 2) <= 0.3, cp.sum(z) == cp.sum(x)]
 
 
-@pytest.mark.parametrize("threat", [Ball(0.3, 2), Ball(0.7, 1), balanced], ids=str)
+@pytest.mark.parametrize(
+    "threat", [Ball(0.3, 2), Ball(0.7, 1), balanced], ids=["l2", "l1", "balanced"]
+)
 def test_rounded_attacks_on_other_sets_and_attacks_that_overstep(threat):
     ours = rerm.certify_model(MODEL, X, Y, threat)
     assert 0 < ours.attacked.mean() < 1
