@@ -23,7 +23,12 @@ def npz(*unnamed, **arrays):
 
 @pytest.mark.parametrize(
     "content",
-    [LIBSVM, LIBSVM.replace(" ", "\t"), LIBSVM.encode("utf-16"), gzip.compress(LIBSVM.encode())],
+    [
+        LIBSVM,
+        LIBSVM.replace(" ", "\t"),
+        LIBSVM.encode("utf-16"),
+        gzip.compress(LIBSVM.encode(), mtime=0),
+    ],
 )
 def test_libsvm_keeps_rows_of_zeros(content, read):
     data = read(content)
