@@ -79,7 +79,7 @@ def _with_auxiliaries(export: Export, X: Floats, Z: Floats, waiting: Mask) -> Pi
     for candidate in export.candidates:
         offer(candidate)
     if export.find is not None and waiting[owners].any():
-        found, in_box = values.copy(), Recheck(replace(piece, constraints=None), X).admits(points)
+        found, in_box = values.copy(), check.may_admit(points)
         for centre in np.flatnonzero(waiting[owners] & in_box):
             if (u := export.find(int(centre), points[centre])) is not None:
                 found[centre] = u

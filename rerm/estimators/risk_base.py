@@ -23,6 +23,8 @@ from rerm.solvers.risk.driver import METHODS, Fit, Limits, minimise_risk
 from rerm.solvers.risk.objective import Objective
 from rerm.solvers.risk.posing import Penalty
 
+_VAST = 1e50  # a max_norm beyond this is no limit, and its square could overflow
+
 
 class RiskMinimiser(LinearEstimator):
     threat: Threat | None
@@ -41,14 +43,14 @@ class RiskMinimiser(LinearEstimator):
 
     def _penalty(self) -> Penalty:
         alpha = require_number("alpha", self.alpha)
-        if alpha == 0 and self.max_norm is None:
+        given = math.inf if self.max_norm is None else self.max_norm
+        max_norm = require_number("max_norm", given, least=1 / _VAST, finite=False)
+        max_norm = max_norm if max_norm < _VAST else math.inf
+        if alpha == 0 and max_norm == math.inf:
             raise InputError(
                 "With alpha=0 and no max_norm there may be no minimum, and no gap can be proven. "
                 "Give alpha a positive value, or set max_norm."
             )
-        max_norm = (
-            math.inf if self.max_norm is None else require_positive("max_norm", self.max_norm)
-        )
         return Penalty(alpha, max_norm, bool(self.standardize), bool(self.fit_intercept))
 
     def _limits(self) -> Limits:

@@ -24,6 +24,7 @@ class Findings:
     is_robust: Mask
     upper: Floats  # on the margin at the row's point
     is_inside: Mask  # whether that point is in the row's set
+    may_be_inside: Mask  # as far as can be told with no solver or oracle
     clean: Floats  # at least the margin at the row itself
     is_provable: Mask  # the row's set is convex and all in the file, so nothing excuses it a proof
 
@@ -31,11 +32,12 @@ class Findings:
 def examine(document: Document, checks: list[Recheck]) -> Findings:
     X, Z, y = document.X, document.points, document.y
     lower, upper, clean = np.full((3, len(X)), np.inf)
-    is_provable = np.ones(len(X), dtype=bool)
+    is_provable, may_be_inside = np.ones(len(X), dtype=bool), np.zeros(len(X), dtype=bool)
     is_robust, is_inside = np.ones(len(X), dtype=bool), (Z == X).all(axis=1)
     for check in checks:
         owners = check.piece.owners
         is_provable[owners] &= check.piece.is_provable
+        may_be_inside[owners[check.may_admit(Z[owners])]] = True
         is_inside[owners[check.admits(Z[owners])]] = True
         for rival, contest in enumerate(contests(document, y[owners[0]])):
             bound, needed = contest.lower_from(*check.least(rival, contest.c, contest.blur))
@@ -46,7 +48,7 @@ def examine(document: Document, checks: list[Recheck]) -> Findings:
         for contest in contests(document, own):
             upper[rows] = np.minimum(upper[rows], contest.upper_at(Z[rows]))
             clean[rows] = np.minimum(clean[rows], contest.upper_at(X[rows]))
-    return Findings(lower, is_robust, upper, is_inside, clean, is_provable)
+    return Findings(lower, is_robust, upper, is_inside, may_be_inside, clean, is_provable)
 
 
 def contests(document: Document, own: int) -> list[Contest]:
@@ -79,7 +81,7 @@ def faults(document: Document, found: Findings) -> dict[str, Mask]:
         "is called robust, but its own point attacks it": robust & ~(found.upper > 0),
         "is called robust, but is misclassified as it stands": robust & ~(found.clean > 0),
         "is called attacked, but its point has a positive margin": attacked & ~(found.upper <= 0),
-        "has a point outside its set": checked & ~found.is_inside,
+        "has a point outside its set": ~np.where(checked, found.is_inside, found.may_be_inside),
         "has a lower bound that its proof does not reach": needs_proof & ~holds_below,
         "has an upper bound that its point does not reach": ~holds_above,
         "has a lower bound above its upper bound": ~(document.lower <= document.upper),

@@ -14,8 +14,11 @@ from rerm.numerics.rounding import SPARE, TINY, gamma, times
 
 # An equality holds if its two sides differ by at most this share of the size of their terms.
 EQUALITY_TOLERANCE = 1e-9
-# Among whole numbers near 1e9 that would be a whole step, so there it is at most this, or rounding.
-WHOLE_TOLERANCE = 1e-7
+
+
+def whole_tolerance(rounding: Floats) -> Floats:
+    """Cap an equality's tolerance among whole numbers, where near 1e9 it would be a whole step."""
+    return np.asarray(np.minimum(1e-7 + rounding, 1e-3))
 
 
 @final

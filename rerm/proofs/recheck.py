@@ -9,7 +9,7 @@ from rerm.numerics.cones import Zero
 from rerm.numerics.norms import norm
 from rerm.numerics.rounding import SPARE, TINY, add_down, add_short, gamma, times
 from rerm.proofs.budget import exposure, gain_bound
-from rerm.proofs.conic import EQUALITY_TOLERANCE, WHOLE_TOLERANCE, Interval, dual_bound
+from rerm.proofs.conic import EQUALITY_TOLERANCE, Interval, dual_bound, whole_tolerance
 from rerm.proofs.enclosure import downhill_part, propagate
 from rerm.proofs.pieces import Constraints, Piece, of_centre
 
@@ -40,6 +40,15 @@ class Recheck:
 
     def admits(self, Z: Floats, auxiliaries: Floats | None = None) -> Mask:
         """Say which centres have their own row of Z in their set."""
+        inside, found = self.may_admit(Z) & (not self.piece.is_opaque), self.piece.constraints
+        if found is not None:
+            with np.errstate(all="ignore"):
+                u = found.auxiliaries if auxiliaries is None else auxiliaries
+                inside &= self._meets(found, Z, u, inside)
+        return inside
+
+    def may_admit(self, Z: Floats) -> Mask:
+        """The same, by the part of the set that takes no solver and no oracle to judge."""
         piece, centres = self.piece, self.centres
         with np.errstate(all="ignore"):
             low, high = add_short(centres, -piece.steps[0]), add_short(centres, piece.steps[1])
@@ -50,10 +59,7 @@ class Recheck:
             if (budget := piece.budget) is not None:
                 spent = norm(budget.weights * (Z - centres), budget.p)
                 inside &= spent <= budget.radii * (1 + gamma(Z.shape[1] + SPARE))
-            if (found := piece.constraints) is not None:
-                u = found.auxiliaries if auxiliaries is None else auxiliaries
-                inside &= self._meets(found, Z, u, inside)
-        return np.asarray(inside & (not piece.is_opaque))
+        return np.asarray(inside | piece.is_opaque)
 
     def enclosure(self, centre: int, trap: int = -1, downhill: Floats | None = None) -> Interval:
         """Return intervals that hold (δ, u) for one centre."""
@@ -113,13 +119,11 @@ class Recheck:
         is_equality = np.arange(A.shape[0]) < found.system.cones.count(Zero)
         shares = np.where(is_equality, EQUALITY_TOLERANCE, found.system.rounding)
         tolerance += shares * ((np.abs(Z) + np.abs(self.centres)) @ abs(A[:, :features]).T)
+        width = found.b.upper - found.b.lower
+        tolerance += width
         if not self.piece.is_provable:
-            rounding = found.system.rounding * (
-                found.b.reach() + (np.abs(V) + np.hstack([np.abs(Z), 0 * u])) @ abs(A).T
-            )
-            tolerance = np.where(
-                is_equality, np.minimum(tolerance, WHOLE_TOLERANCE + rounding), tolerance
-            )
-        tolerance += found.b.upper - found.b.lower
+            terms = found.b.reach() + (np.abs(V) + np.hstack([np.abs(Z), 0 * u])) @ abs(A).T
+            cap = whole_tolerance(found.system.rounding * terms + width)
+            tolerance = np.where(is_equality, np.minimum(tolerance, cap), tolerance)
         whole = (~found.whole | (u == np.rint(u))).all(axis=1)
         return np.asarray(whole & found.system.cones.holds(found.b.middle() - V @ A.T, tolerance))

@@ -41,3 +41,15 @@ def test_decimal_costs_that_miss_the_budget_by_rounding(tight):
     assert found.robust[possibly > -0.01].all()
     assert (np.abs(found.adversarial - X) @ costs <= 0.7).all()
     assert all("misses a constraint by rounding" in why for why in found.reason[found.unknown])
+
+
+@pytest.mark.parametrize("size", [2e9, 1.7e15])
+def test_an_equality_between_large_whole_numbers_has_no_tolerance(size):
+    def together(z, x):
+        return [z[1] - z[0] == x[1] - x[0], cp.abs(z - x) <= 1]
+
+    threat, x = rerm.Integer([0, 1]) & together, np.array([size, size + 1])
+    assert not rerm.certify_model(([-1, 1], -0.5), [x], [1], threat).attacked.any()
+    oracle = rerm.compile_oracle(threat, 2)
+    assert oracle.contains(x, x + 1)
+    assert not oracle.contains(x, x + np.array([1, 0]))

@@ -244,3 +244,11 @@ def test_calling_a_row_unchecked_excuses_only_what_cannot_be_checked(threat, y, 
     found = rerm.certify_model((AXIS, 0), ROWS, y, threat)
     path = edited(tmp_path, found, points=points, lower=[1.0, 1.0], upper=[3.0, 3.0], **claims)
     assert "is called robust" in verify_certificate(path, allow_unchecked=True).failures[0]
+
+
+@pytest.mark.parametrize("threat", [BALL, BALL & rerm.Integer([0])], ids=repr)
+def test_calling_an_attack_unchecked_does_not_let_it_leave_the_set(threat, tmp_path):
+    claims = {"robust": [False], "attacked": [True], "checked": [False]}
+    found = rerm.certify_model((AXIS, 0), ROWS[:1], [1], threat)
+    path = edited(tmp_path, found, points=ROWS[1:], lower=[-2.0], upper=[-1.0], **claims)
+    assert "outside its set" in verify_certificate(path, allow_unchecked=True).failures[0]

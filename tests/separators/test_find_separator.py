@@ -114,6 +114,26 @@ def test_max_margin_when_only_a_tiny_feature_separates(method):
     assert_allclose(solution.margin, 1e-6 * widest_margin(X, y, 0.1, 2, True), rtol=1e-5)
 
 
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("sizes", [(1e-6, 1e4, 1), (1, 1e8, 1e4)])
+def test_both_methods_find_the_same_widest_margin_at_any_scale(sizes, seed):
+    X, y = blobs(seed, rows=6, gap=0.5)
+    X, y = np.vstack([X, 6 - X[:1]]) * sizes, np.append(y, -y[0])
+    one, other = (
+        find_separator(X, y, Ball(1e-7, INF), max_margin=True, method=method).margin
+        for method in ("cutting_plane", "ellipsoid")
+    )
+    assert one == pytest.approx(other, rel=1e-4)
+
+
+@both_methods
+def test_max_margin_when_the_first_separator_leans_on_a_tiny_feature(method):
+    U = np.array([[0, 3, -2], [-9, 1, -9], [-4, 6, -1], [2, 9, -5], [7, 5, -2], [-4, -4, -2]])
+    y, threat = [1, -1, 1, 1, 1, -1], Ball(1e-7, INF)
+    solution = find_separator(U * [1e-6, 1e4, 1], y, threat, max_margin=True, method=method)
+    assert solution.margin == pytest.approx(1e4, rel=1e-5)  # halfway between 1e4 and 3e4
+
+
 @both_methods
 @pytest.mark.parametrize(
     "name", ["tabular", "two budgets", "balanced", "split", "x times a variable"]

@@ -111,6 +111,8 @@ def test_progress_is_shown_only_when_asked_for(capsys):
         ({"alpha": 0}, "Give alpha a positive value, or set max_norm"),
         ({"alpha": -1}, "alpha must be"),
         ({"max_norm": 0}, "max_norm must be"),
+        ({"max_norm": 1e-170}, "max_norm must be"),
+        ({"max_norm": 1e160, "alpha": 0}, "Give alpha a positive value"),
         ({"tol": 0}, "tol must be"),
         ({"max_iter": 0.5}, "max_iter must be"),
         ({"class_weight": "even"}, "class_weight must be"),

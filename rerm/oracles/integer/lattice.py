@@ -12,7 +12,7 @@ from rerm.oracles.programmes.programme import Rows
 from rerm.oracles.reading.conic_form import ConicForm
 from rerm.oracles.reading.membership import Membership
 from rerm.oracles.routes.declared import Checks
-from rerm.proofs.conic import WHOLE_TOLERANCE, Interval
+from rerm.proofs.conic import Interval
 
 # Shares of the way to x for the real variables, each with the room that inequalities must leave.
 # Room is preferred, so that the user's own check passes too, but a count may meet its limit.
@@ -99,7 +99,7 @@ class Lattice:
         """Check all but the box, with the auxiliary values in `V`."""
         values = {**self.checks.values(X, Z), **self.form.auxiliary_values(V)}
         whole = is_whole(Z[:, self.whole]).all(axis=1) & is_whole(V[:, self.columns]).all(axis=1)
-        return np.asarray(whole & self.checks.everything.holds(values, allowance, WHOLE_TOLERANCE))
+        return np.asarray(whole & self.checks.everything.holds(values, allowance, whole=True))
 
     def _place(self, X: Floats, V: Floats) -> tuple[Floats, Mask]:
         """Return the points that the moves lead to, and which of them keep to the box."""

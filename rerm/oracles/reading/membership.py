@@ -13,7 +13,7 @@ from rerm.numerics.rounding import SPARE, gamma
 from rerm.oracles.reading.declaration import Clause
 from rerm.oracles.reading.evaluation import Evaluator, Values, evaluator
 from rerm.oracles.reading.trees import Node, is_fixed
-from rerm.proofs.conic import EQUALITY_TOLERANCE
+from rerm.proofs.conic import EQUALITY_TOLERANCE, whole_tolerance
 
 
 @final
@@ -26,7 +26,7 @@ class _Test:
     excess: Evaluator
     size: Evaluator
 
-    def passed(self, values: Values, allowance: float, cap: float = np.inf) -> Mask:
+    def passed(self, values: Values, allowance: float, whole: bool = False) -> Mask:
         with np.errstate(all="ignore"):
             excess = self.excess(values)
             if self.is_equality:
@@ -34,7 +34,8 @@ class _Test:
             if allowance:
                 size = self.size(values)
                 size = np.where(np.isfinite(size), size, 0.0)
-                excess = excess - np.minimum(allowance * size, cap + gamma(SPARE) * size)
+                cap = whole_tolerance(gamma(SPARE) * size) if whole else np.inf
+                excess = excess - np.minimum(allowance * size, cap)
         return np.asarray((excess <= 0).reshape(len(excess), -1).all(axis=1))
 
 
@@ -50,15 +51,15 @@ class Membership:
             for excess, is_equality in [_excess(constraint, clause)]
         ]
 
-    def holds(self, values: Values, allowance: float = 0.0, cap: float = np.inf) -> Mask:
+    def holds(self, values: Values, allowance: float = 0.0, *, whole: bool = False) -> Mask:
         """Say which rows pass.
 
-        Inequalities may miss by `allowance` of the size of their terms, and nothing by more than
-        `cap` and rounding.
+        Inequalities may miss by `allowance` of the size of their terms. `whole` says that the
+        set has whole numbers in it.
         """
         passed = np.ones(max(map(len, values.values())), dtype=bool)
         for test in self._tests:
-            passed &= test.passed(values, allowance, cap)
+            passed &= test.passed(values, allowance, whole)
         return passed
 
     def first_failure(self, values: Values, allowance: float) -> tuple[Clause, float]:

@@ -63,9 +63,13 @@ class IntegerRegions(HullRegions):
     def contains(self, z: Floats) -> bool:
         if not (is_whole(z[self._lattice.whole]).all() and self._relaxed.contains(z)):
             return False
-        if not self._lattice.has_integer_auxiliaries or (z == self.table.dense(slice(0, 1))).all():
+        X, checks = self.table.dense(slice(0, 1)), self._lattice.checks
+        if (z == X).all():
             return True
-        return self._block(self._spans[0], Clock()).contains(z)
+        if not checks.direct.holds(checks.values(X, z[None]), whole=True)[0]:
+            return False
+        needs_search = self._lattice.has_integer_auxiliaries
+        return not needs_search or self._block(self._spans[0], Clock()).contains(z)
 
     def separate(self, z: Floats) -> Cut | None:
         # The relaxation holds the hull, and its cuts are checked.

@@ -61,7 +61,9 @@ class CuttingPlanes:
             coef, intercept, level = self._fit(frame, 0.0)
             trial = self._problem.attack(coef, intercept, tight=True)
             cuts = trial.worst(_CUTS, level * (1 - 1e-10))
-            yield Step(_round(trial, cuts, True, float(norm(coef)), self._raw_bound(frame)), trial)
+            yield Step(
+                _round(trial, cuts, True, float(norm(coef)), self._raw_bound(frame, coef)), trial
+            )
             if level <= 0:
                 return
             self._add(cuts)
@@ -103,7 +105,10 @@ class CuttingPlanes:
             np.divide(self._weights, 2 * shares, out=np.zeros(len(shares)), where=shares > 0)
         )
 
-    def _raw_bound(self, frame: Frame) -> float:
+    def _raw_bound(self, frame: Frame, coef: Floats) -> float:
+        # If the master leant on a shrunken feature, its bound says nothing about the units of X.
+        if norm(coef * np.where(coef != 0, frame.units, 0.0)) > (1 + 1e-7) * norm(coef):
+            return np.inf
         weights = self._balanced_weights() if frame.bias else self._weights
         return float(norm(weights @ frame.embed(self._pool))) if weights.sum() > 0.75 else np.inf
 
