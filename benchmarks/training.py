@@ -1,7 +1,8 @@
 """Robust hinge training against hand-derived programmes and RSOME."""
 
 import contextlib
-import io
+import ctypes
+import os
 from functools import partial
 
 import cvxpy as cp
@@ -53,6 +54,20 @@ def tabular_by_hand(X, y, solver):
     return solve_hinge(cp.multiply(y, S @ w + b) - drop, w, [sizes[0] >= cp.abs(w[4:])], solver)
 
 
+@contextlib.contextmanager
+def silence():
+    """RSOME cannot turn off ECOS's log, which C writes straight to standard output."""
+    kept = os.dup(1)
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+        try:
+            yield
+        finally:
+            ctypes.CDLL(None).fflush(None)
+            os.dup2(kept, 1)
+            os.close(kept)
+
+
 def with_rsome(X, y, moves_of):
     model = ro.Model()
     w, b, losses, penalty = model.dvar(X.shape[1]), model.dvar(), model.dvar(len(X)), model.dvar()
@@ -61,7 +76,7 @@ def with_rsome(X, y, moves_of):
     model.st(losses >= 0, rsome.sumsqr(w) <= penalty)
     for row, (x, sign) in enumerate(zip(X, y.astype(float), strict=True)):
         model.st((sign * ((x + move) @ w + b) >= 1 - losses[row]).forall(moves_of(move, row)))
-    with contextlib.redirect_stdout(io.StringIO()):  # ECOS prints its log regardless
+    with silence():
         model.solve(eco_solver, display=False)
     return model.get()
 

@@ -1,4 +1,4 @@
-"""Projected gradient descent: θ ← Π(θ − η ∇), the lecture's method."""
+"""Projected gradient descent: θ ← Π(θ − η ∇)."""
 
 from collections.abc import Iterator, Sequence
 
