@@ -15,6 +15,7 @@ from rerm.certify.saving import Evidence
 from rerm.numerics.arrays import Floats, Mask
 from rerm.oracles.answers import Reasons
 from rerm.proofs.document import Document, write_document
+from rerm.shares import percent
 
 
 @final
@@ -117,7 +118,7 @@ class Certificate:
         rows = len(self.robust)
         lines = [f"{rows:,} rows, route {self.route}, clean accuracy {self.clean_accuracy:.1%}"]
         for name, count in self._counts().items():
-            lines.append(f"  {name:<9}{count:>{len(f'{rows:,}')},}  {_share(count, rows):>6}")
+            lines.append(f"  {name:<9}{count:>{len(f'{rows:,}')},}  {percent(count / rows):>6}")
         for reason, count in Counter(self.reason[self.unknown]).most_common(3):
             lines.append(f"    {count:,}: {reason}")
         if unchecked := int((~self.checked & ~self.unknown).sum()):
@@ -126,9 +127,3 @@ class Certificate:
 
     def _counts(self) -> dict[str, int]:
         return {name: int(getattr(self, name).sum()) for name in ("robust", "attacked", "unknown")}
-
-
-def _share(count: int, rows: int) -> str:
-    """Write a share so that it reads as all or none only if it is."""
-    share = count / rows
-    return f"{min(max(share, 0.001), 0.999) if 0 < count < rows else share:.1%}"

@@ -105,6 +105,7 @@ def verify_claims(
         route = route_of(threat, table.features, solver)
         ours = judge(scores, Sample.gather(table, positions, route), tight=False, clock=clock)
         found = _against(ours, safe, Z.shape)
+        found.checked[attacks] = not rests_on_an_oracle(as_set(threat))
         for row in attacks:
             ruling = Ruling("unknown", OUT_OF_TIME)
             if not clock.is_spent():
@@ -115,7 +116,6 @@ def verify_claims(
                 ruling = Ruling("refuted", "the row is proven to be robust")
             getattr(found, ruling.verdict)[row], found.reason[row] = True, ruling.reason
             found.counterexamples[row] = np.nan if ruling.point is None else ruling.point
-            found.checked[row] = not rests_on_an_oracle(as_set(threat))
             clock.advance()
     return found
 

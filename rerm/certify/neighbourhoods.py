@@ -37,10 +37,10 @@ class Neighbourhoods:
         threat: PerturbationSet = ConstraintSet(self._neighbourhood)
         for part in parts:
             if isinstance(part, DiscreteSet):
-                threat &= Integer(part._whole(features))
+                threat &= Integer(part._chosen(features))
             elif isinstance(part, Frozen):
                 # Out of the ball, their weights add nothing to its allowance for rounding.
-                self._scale[part._features.resolve("Frozen", features)] = 0
+                self._scale[part._chosen(features)] = 0
         self._lifted = Features(features.count + 1)
         self.route = route_of(threat, self._lifted, solver)
 

@@ -10,7 +10,7 @@ from rerm.certify.scores import Scores
 from rerm.numerics.arrays import Floats, Mask
 from rerm.oracles.answers import Answer
 from rerm.oracles.export import Export
-from rerm.proofs.checker import examine, rechecks
+from rerm.proofs.checker import examine, rechecks, upper_at
 from rerm.proofs.document import Document
 from rerm.proofs.margins import Weights
 from rerm.proofs.pieces import Piece
@@ -89,12 +89,10 @@ def _with_auxiliaries(export: Export, X: Floats, Z: Floats, waiting: Mask) -> Pi
 
 def _as_far_as_shown(draft: Document, unplaced: Mask) -> Document:
     """Weaken each bound to what its proof shows, and mark a verdict with no proof as unchecked."""
-    checks = rechecks(draft)
-    at_rows = examine(replace(draft, points=draft.X), checks)
     # A point that cannot be shown to be in its set is given up, unless the verdict needs it.
-    needed = draft.attacked & (at_rows.upper > 0)
+    needed = draft.attacked & (upper_at(draft, draft.X) > 0)
     points = np.where((unplaced & ~needed)[:, None], draft.X, draft.points)
-    shown = examine(replace(draft, points=points), checks)
+    shown = examine(replace(draft, points=points), rechecks(draft))
     checked = shown.is_inside & (shown.is_robust | ~draft.robust)
     lower = np.where(checked, np.minimum(draft.lower, shown.lower), draft.lower)
     upper = np.maximum(draft.upper, shown.upper)

@@ -5,6 +5,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, final
 
+from rerm.shares import percent
+
 _FORMAT_VERSION = 1
 
 
@@ -44,11 +46,6 @@ class Report:
         head = {"format_version": _FORMAT_VERSION, "command": command, "passed": self.passed}
         document = {**head, **self._values, "notes": self.notes}
         return json.dumps(_strict(document), indent=2, allow_nan=False)
-
-
-def percent(share: float) -> str:
-    """Write a share so that it reads as all or none only if it is."""
-    return f"{min(max(share, 0.001), 0.999) if 0 < share < 1 else share:.1%}"
 
 
 def _plain(value: Any) -> str:

@@ -4,9 +4,10 @@ import rerm
 from rerm.certify.verification import Verification
 from rerm.cli.commands import VerifyFlags
 from rerm.cli.groups import given
-from rerm.cli.report import Report, percent
+from rerm.cli.report import Report
 from rerm.cli.threats import ball_of, open_threat
 from rerm.errors import InputError
+from rerm.shares import percent
 
 
 def run(flags: VerifyFlags) -> Report:

@@ -41,6 +41,10 @@ class Product:
         sizes = np.repeat([p.size for p in self.parts], [p.count for p in self.parts])
         return np.repeat(np.arange(len(sizes)), sizes)
 
+    @property
+    def is_linear(self) -> bool:
+        return all(isinstance(part, Zero | Nonnegative) for part, _ in self)
+
     def with_linear(self, equalities: int, inequalities: int) -> "Product":
         """Return the product with other numbers of linear rows."""
         curved = [part for part in self.parts if not isinstance(part, Zero | Nonnegative)]

@@ -42,6 +42,7 @@ class _Walls:
 
     def __init__(self, count: int, limits: Sequence[Limit], lean: float) -> None:
         self._lean = lean
+        self.ways = np.zeros(count, dtype=bool), np.ones(count, dtype=bool)
         self.steps, self.edges = np.full((2, count), np.inf), np.full((2, count), np.inf)
         self.varying: list[Limit] = []
         for limit in limits:
@@ -67,6 +68,10 @@ class _Walls:
                 step = np.minimum(step, np.where(chosen, room, np.inf))
         return np.asarray(step)
 
+    def both_steps(self, X: Floats) -> Floats:
+        """Return `step` for falling and for rising, of shape (2, rows or 1, features)."""
+        return np.stack(np.broadcast_arrays(*(self.step(X, way) for way in self.ways)))
+
     def with_steps(self, steps: Floats) -> "_Walls":
         """Return the walls of some rows, whose steps, of shape (2, rows, features), are known."""
         walls = copy.copy(self)
@@ -91,8 +96,7 @@ class _Walls:
             return value + self._lean * error
 
     def place(self, X: Floats, moves: Floats) -> Floats:
-        falling, rising = np.zeros(X.shape[1], dtype=bool), np.ones(X.shape[1], dtype=bool)
-        down, up = np.maximum(self.step(X, falling), 0.0), np.maximum(self.step(X, rising), 0.0)
+        down, up = (np.maximum(self.step(X, way), 0.0) for way in self.ways)
         with np.errstate(invalid="ignore", over="ignore"):
             Z = add_short(X, np.minimum(np.maximum(moves, -down), up))
         if np.isfinite(self.edges).any():
@@ -145,16 +149,13 @@ class Box:
         """Return intervals that hold every allowed move of every row."""
         down, up = (
             np.broadcast_to(np.maximum(self.outer.room(X, way), 0.0) * (1 + gamma(4)), X.shape)
-            for way in self._ways()
+            for way in self.outer.ways
         )
         return Interval(-down, up)
 
     def tabulate(self, X: Floats) -> Callable[[Indices | slice], "Box"]:
         """Work out the limits that depend on x once. Return a function from rows to their box."""
-        steps = [
-            np.stack(np.broadcast_arrays(*(walls.step(X, way) for way in self._ways())))
-            for walls in (self.outer, self.inner)
-        ]
+        steps = [walls.both_steps(X) for walls in (self.outer, self.inner)]
 
         def box_of(rows: Indices | slice) -> Box:
             box = copy.copy(self)
@@ -166,7 +167,7 @@ class Box:
     def piece(self, table: Table) -> Piece:
         """Return the outer limits around a table's rows, for a certificate."""
         X = table.dense(slice(None if self.outer.varying else 1))
-        steps = np.stack(np.broadcast_arrays(*(self.outer.step(X, way) for way in self._ways())))
+        steps = self.outer.both_steps(X)
         whole = np.zeros(self._features.count, dtype=bool)
         return Piece(np.arange(len(table)), None, np.maximum(steps, 0.0), self.outer.edges, whole)
 
@@ -204,10 +205,6 @@ class Box:
                 f"at {'most' if limit.upward else 'least'} {_plain(allowed)}"
             )
         raise AssertionError("The row breaks no limit.")
-
-    def _ways(self) -> tuple[Mask, Mask]:
-        rising = np.ones(self._features.count, dtype=bool)
-        return ~rising, rising
 
 
 def _plain(value: float) -> str:

@@ -31,7 +31,7 @@ class Findings:
 
 def examine(document: Document, checks: list[Recheck]) -> Findings:
     X, Z, y = document.X, document.points, document.y
-    lower, upper, clean = np.full((3, len(X)), np.inf)
+    lower = np.full(len(X), np.inf)
     is_provable, may_be_inside = np.ones(len(X), dtype=bool), np.zeros(len(X), dtype=bool)
     is_robust, is_inside = np.ones(len(X), dtype=bool), (Z == X).all(axis=1)
     for check in checks:
@@ -43,12 +43,18 @@ def examine(document: Document, checks: list[Recheck]) -> Findings:
             bound, needed = contest.lower_from(*check.least(rival, contest.c, contest.blur))
             np.minimum.at(lower, owners, bound)
             is_robust[owners[~(bound > needed)]] = False
-    for own in np.unique(y):
-        rows = y == own
-        for contest in contests(document, own):
-            upper[rows] = np.minimum(upper[rows], contest.upper_at(Z[rows]))
-            clean[rows] = np.minimum(clean[rows], contest.upper_at(X[rows]))
+    upper, clean = upper_at(document, Z), upper_at(document, X)
     return Findings(lower, is_robust, upper, is_inside, may_be_inside, clean, is_provable)
+
+
+def upper_at(document: Document, points: Floats) -> Floats:
+    """Bound from above each row's margin, over all its rivals, at its one of `points`."""
+    upper = np.full(len(points), np.inf)
+    for own in np.unique(document.y):
+        rows = document.y == own
+        for contest in contests(document, own):
+            upper[rows] = np.minimum(upper[rows], contest.upper_at(points[rows]))
+    return upper
 
 
 def contests(document: Document, own: int) -> list[Contest]:

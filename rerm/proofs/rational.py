@@ -10,7 +10,6 @@ from typing import TypeAlias
 import numpy as np
 
 from rerm.numerics.arrays import Floats
-from rerm.numerics.cones import Nonnegative, Zero
 from rerm.proofs.document import Document
 from rerm.proofs.pieces import Piece, of_centre
 from rerm.proofs.polyhedron import Ends, Number, Polyhedron, exact
@@ -66,10 +65,7 @@ def _box(piece: Piece, at: int, centre: Floats) -> Ends:
 
 
 def _is_polyhedral(piece: Piece) -> bool:
-    found = piece.constraints
-    return found is not None and all(
-        isinstance(p, Zero | Nonnegative) for p, _ in found.system.cones
-    )
+    return piece.constraints is not None and piece.constraints.system.cones.is_linear
 
 
 def _least(piece: Piece, at: int, centre: Floats, rival: int, margin: Vector) -> Number:

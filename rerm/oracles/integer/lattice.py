@@ -6,7 +6,7 @@ from typing import final
 import numpy as np
 
 from rerm.numerics.arrays import Floats, Mask
-from rerm.numerics.cones import Nonnegative, Zero
+from rerm.numerics.cones import Zero
 from rerm.numerics.rounding import gamma
 from rerm.oracles.programmes.programme import Rows
 from rerm.oracles.reading.conic_form import ConicForm
@@ -44,7 +44,7 @@ class Lattice:
         for key, entries in declaration.integers.items():
             at = np.asarray(form.auxiliaries[key])[entries]
             self.columns[at[at >= 0]] = True
-        self.is_linear = all(isinstance(part, Zero | Nonnegative) for part, _ in self.system.cones)
+        self.is_linear = self.system.cones.is_linear
         equalities = self.system.A[: self.system.cones.count(Zero)]
         self.is_exact = bool(
             self.columns[equalities.indices].all() and is_whole(equalities.data).all()
@@ -52,10 +52,8 @@ class Lattice:
 
     def rows(self, X: Floats) -> Rows:
         # An auxiliary variable that the relaxation could do without may matter once it is whole.
-        moves = self.checks.structure.box.moves(X)
-        free = np.full((len(X), len(self.columns) - X.shape[1]), np.inf)
-        box = Interval(np.hstack([moves.lower, -free]), np.hstack([moves.upper, free]))
-        return Rows(X, self.form.right_side(X), box)
+        idle = np.zeros(len(self.columns) - X.shape[1], dtype=bool)
+        return Rows.around(X, self.form.right_side(X), self.checks.structure.box.moves(X), idle)
 
     def tighten(self, box: Interval) -> Interval:
         """Move the ends of the whole columns inwards to whole numbers."""

@@ -6,7 +6,7 @@ from typing import final
 import numpy as np
 
 from rerm.clock import Clock
-from rerm.numerics.arrays import Floats, Indices
+from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.numerics.rounding import power_of_two
 from rerm.oracles.backends.contract import Backend, Outcome, Task
 from rerm.oracles.programmes.bounding import enclose
@@ -25,6 +25,14 @@ class Rows:
     X: Floats
     b: Interval
     box: Interval
+
+    @classmethod
+    def around(cls, X: Floats, b: Interval, moves: Interval, idle: Mask) -> "Rows":
+        """Box in the moves, hold the `idle` auxiliaries at 0, and leave the others free."""
+        reach = np.tile(np.where(idle, 0.0, np.inf), (len(X), 1))
+        return cls(
+            X, b, Interval(np.hstack([moves.lower, -reach]), np.hstack([moves.upper, reach]))
+        )
 
     def __len__(self) -> int:
         return len(self.X)

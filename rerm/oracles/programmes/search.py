@@ -39,12 +39,8 @@ class Compiled:
         return redundant_auxiliaries(self.form.system, features)[features:]
 
     def rows(self, X: Floats) -> Rows:
-        moves, reach = (
-            self.checks.structure.box.moves(X),
-            np.tile(np.where(self.idle_auxiliaries, 0.0, np.inf), (len(X), 1)),
-        )
-        box = Interval(np.hstack([moves.lower, -reach]), np.hstack([moves.upper, reach]))
-        return Rows(X, self.form.right_side(X), box)
+        moves = self.checks.structure.box.moves(X)
+        return Rows.around(X, self.form.right_side(X), moves, self.idle_auxiliaries)
 
     def admission(self, programme: Programme, rows: Rows, V: Floats) -> Admission:
         return Admission(self.checks, self.form, programme, rows, V)

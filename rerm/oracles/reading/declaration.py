@@ -92,7 +92,7 @@ def declare(threat: PerturbationSet, features: Features, row: Floats | None = No
     )
     for part in parts_of(threat):
         if isinstance(part, DiscreteSet):
-            relaxer.whole[part._whole(features)] = True
+            relaxer.whole[part._chosen(features)] = True
     read = tuple(parameters.values())
     return Declaration(features, z, x, row, settled, read, relaxer.whole, relaxer.integers)
 

@@ -70,10 +70,7 @@ class SolverRegions(DeclaredRegions):
 
         def find(centre: int, z: Floats) -> Floats:
             row = compiled.rows(X[centre : centre + 1])
-            programme = Programme(compiled.form.system, row, Clock())
-            return nearest(programme, row, z - X[centre], programme.units[: len(z)], np.inf).v[
-                len(z) :
-            ]
+            return _nearest_in_units(self._programme_for(row), row, z - X[centre]).v[len(z) :]
 
         candidates = [proof.auxiliaries for proof in proofs if proof is not None]
         return [Export(replace(self._box.piece(self.table), constraints=found), candidates, find)]
@@ -109,11 +106,13 @@ class SolverRegions(DeclaredRegions):
 
     @cached_property
     def _programme(self) -> Programme:
-        return Programme(self._compiled.form.system, self._row, Clock())
+        return self._programme_for(self._row)
+
+    def _programme_for(self, row: Rows) -> Programme:
+        return Programme(self._compiled.form.system, row, Clock())
 
     def _nearest(self, z: Floats) -> Nearest:
-        units = self._programme.units[: len(z)]
-        return nearest(self._programme, self._row, z - self._x, units, np.inf)
+        return _nearest_in_units(self._programme, self._row, z - self._x)
 
     @staticmethod
     def _solved(found: Nearest) -> Nearest:
@@ -135,10 +134,8 @@ class SolverRegions(DeclaredRegions):
             waiting = waiting[~checks.everything.holds(values, EQUALITY_TOLERANCE)]
             if len(waiting):
                 row = compiled.rows(X[waiting[:1]])
-                programme = Programme(compiled.form.system, row, Clock())
-                found = nearest(
-                    programme, row, np.zeros(X.shape[1]), programme.units[: X.shape[1]], np.inf
-                )
+                programme = self._programme_for(row)
+                found = _nearest_in_units(programme, row, np.zeros(X.shape[1]))
                 provable = programme.enclosure.bounded().all()
                 if found.least > _NEAR or (found.distance > _UNSURE and not provable):
                     clauses = " and ".join(
@@ -147,3 +144,8 @@ class SolverRegions(DeclaredRegions):
                     cause = f"no values of the auxiliary variables satisfy {clauses} at z = x"
                     raise self._outside(start + waiting[0], cause)
                 v, waiting = found.v, waiting[1:]
+
+
+def _nearest_in_units(programme: Programme, row: Rows, move: Floats) -> Nearest:
+    """Find the allowed move nearest to `move` in ℓ∞, each feature counted in the set's extent."""
+    return nearest(programme, row, move, programme.units[: len(move)], np.inf)

@@ -7,26 +7,13 @@ from typing import Any, final
 import cvxpy as cp
 
 from rerm.errors import InputError
-from rerm.numerics.arrays import Indices
 from rerm.oracles.features import Features
-from rerm.oracles.sets.base import DeclaredSet
-from rerm.oracles.sets.values import Selection
+from rerm.oracles.sets.standard import SelectionSet
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class DiscreteSet(DeclaredSet):
+class DiscreteSet(SelectionSet):
     """Keeps some features whole. Its constraints are those of its convex hull."""
-
-    _features: Selection
-
-    def __init__(self, features: Hashable | Iterable[Hashable]) -> None:
-        vars(self).update(_features=Selection.read(features))
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({self._features})"
-
-    def _whole(self, features: Features) -> Indices:
-        return self._features.resolve(type(self).__name__, features)
 
 
 @final
@@ -52,5 +39,5 @@ class OneHot(DiscreteSet):
             raise InputError("OneHot needs at least one feature to hold the 1, but got none.")
 
     def _constraints(self, z: Any, x: Any, features: Features) -> object:
-        group = z[self._whole(features)]
+        group = z[self._chosen(features)]
         return [group >= 0, group <= 1, cp.sum(group) == 1]

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rerm.errors import InputError
-from rerm.numerics.arrays import Floats
+from rerm.numerics.arrays import Floats, Indices
 from rerm.numerics.options import require_exponent, require_number
 from rerm.oracles.features import Features
 from rerm.oracles.sets.base import DeclaredSet
@@ -124,8 +124,8 @@ class Relative(DeclaredSet):
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class _Restriction(DeclaredSet):
-    """A rule for some features that leaves the others alone."""
+class SelectionSet(DeclaredSet):
+    """A set that is about some of the features."""
 
     _features: Selection
 
@@ -135,11 +135,19 @@ class _Restriction(DeclaredSet):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._features})"
 
+    def _chosen(self, features: Features) -> Indices:
+        return self._features.resolve(type(self).__name__, features)
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class _Restriction(SelectionSet):
+    """A rule for some features that leaves the others alone."""
+
     @abstractmethod
     def _rule(self, z: Any, x: Any) -> Any: ...
 
     def _constraints(self, z: Any, x: Any, features: Features) -> object:
-        chosen = self._features.resolve(type(self).__name__, features)
+        chosen = self._chosen(features)
         return [self._rule(z[chosen], x[chosen]) if len(chosen) else True]
 
 

@@ -55,8 +55,6 @@ def minimise_risk(
     objective: Objective, method: str, limits: Limits, random: np.random.Generator
 ) -> Fit:
     clock = limits.clock
-    # The objective that is reported comes from the oracle's own bounds, with no time limit.
-    judges = [OracleAdversary(block.regions, Clock()) for block in objective.blocks]
     clean = [Memory(block.regions, len(block.mixes)) for block in objective.blocks]
     # At θ = 0 no move matters, so the rows themselves are the worst points.
     bundle = Bundle(objective, objective.evaluate(objective.origin(), clean))
@@ -86,7 +84,9 @@ def minimise_risk(
             break
     rounds = len(gaps)
     value = bundle.best.objective
-    if corners:  # they stood in for the oracle
+    if corners:
+        # They stood in for the oracle, whose own bounds give the objective that is reported.
+        judges = [OracleAdversary(block.regions, Clock()) for block in objective.blocks]
         value = objective.evaluate(bundle.best.theta, judges).objective
     gap, shortfall = max(value - bundle.bound, 0.0), ""
     if not is_close(value):
