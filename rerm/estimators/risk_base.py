@@ -78,6 +78,7 @@ class RiskMinimiser(LinearEstimator):
             random = make_generator(self.random_state)
             fit = minimise_risk(objective, self.method, limits, random)
         self.objective_, self.gap_, self.n_iter_ = fit.objective, fit.gap, fit.rounds
+        self.gap_curve_ = fit.gaps
         return fit
 
     @staticmethod

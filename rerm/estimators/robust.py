@@ -61,6 +61,8 @@ class RobustClassifier(LinearClassifier, RiskMinimiser):
         The objective of this model, from the oracle's lower bounds on the margins.
     gap_ : float
         A proven bound on how far `objective_` is above the minimum.
+    gap_curve_ : ndarray of shape (n_iter_,)
+        The gap after each round. The last is `gap_`.
     n_iter_ : int
     """
 
@@ -135,7 +137,7 @@ class RobustClassifier(LinearClassifier, RiskMinimiser):
 class RobustRegressor(RegressorMixin, RiskMinimiser):  # type: ignore[misc]
     """Minimises the mean squared error at the worse end of the prediction's range + alpha/2 ‖w‖².
 
-    The parameters, `objective_`, `gap_` and `n_iter_` are those of `RobustClassifier`.
+    The parameters, `objective_`, `gap_`, `gap_curve_` and `n_iter_` are as in `RobustClassifier`.
 
     Attributes
     ----------

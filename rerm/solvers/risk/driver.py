@@ -48,6 +48,7 @@ class Fit:
     objective: float
     gap: float
     rounds: int
+    gaps: Floats  # after each round
     shortfall: str  # why the gap is above the tolerance, or ""
 
 
@@ -98,7 +99,8 @@ def minimise_risk(
             f"After {rounds:,} round(s) the objective, {value:.6g}, may still be {gap:.2g} above "
             f"its minimum, more than tol={limits.tol:g} of it. {advice}"
         )
-    return Fit(*objective.in_raw_units(bundle.best.theta), value, gap, rounds, shortfall)
+    curve = np.append(gaps[:-1], gap)
+    return Fit(*objective.in_raw_units(bundle.best.theta), value, gap, rounds, curve, shortfall)
 
 
 def _hints(objective: Objective, method: str) -> str:
