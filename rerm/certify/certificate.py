@@ -12,6 +12,7 @@ import pandas as pd
 
 from rerm.certify.model_file import plain_labels
 from rerm.certify.saving import Evidence
+from rerm.notebook import certificate_html
 from rerm.numerics.arrays import Floats, Mask
 from rerm.oracles.answers import Reasons
 from rerm.proofs.document import Document, write_document
@@ -124,6 +125,9 @@ class Certificate:
         if unchecked := int((~self.checked & ~self.unknown).sum()):
             lines.append(f"  {unchecked:,} of these verdicts are unchecked")
         return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        return certificate_html(self)
 
     def _counts(self) -> dict[str, int]:
         return {name: int(getattr(self, name).sum()) for name in ("robust", "attacked", "unknown")}

@@ -15,6 +15,7 @@ from rerm.certify.sample import Sample
 from rerm.certify.verdicts import judge
 from rerm.clock import Clock
 from rerm.errors import InputError
+from rerm.notebook import claims_html
 from rerm.numerics.arrays import Floats, Mask
 from rerm.oracles.answers import OUT_OF_TIME, Reasons, no_reasons
 from rerm.oracles.oracle import route_of
@@ -64,6 +65,9 @@ class ClaimVerdicts:
         if unchecked := (~self.checked & (self.confirmed | self.refuted)).sum():
             lines.append(f"  {unchecked:,} of these verdicts are unchecked")
         return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        return claims_html(self)
 
 
 def verify_claims(

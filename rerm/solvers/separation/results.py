@@ -5,6 +5,7 @@ from typing import Literal, final
 
 from rerm.certify.certificate import Certificate
 from rerm.certify.model import LinearModel
+from rerm.notebook import solution_html, witness_html
 from rerm.numerics.arrays import Floats, Indices
 
 
@@ -29,6 +30,9 @@ class Witness:
     points: Floats
     weights: Floats
     margin_bound: float
+
+    def _repr_html_(self) -> str:
+        return witness_html(self)
 
 
 @final
@@ -104,3 +108,6 @@ class Solution:
                 f"standardised margin above {self.witness.margin_bound:.2g}"
             )
         return f"{headline}, with a worst-case margin of {self.margin:.4g}\n{self.certificate}"
+
+    def _repr_html_(self) -> str:
+        return solution_html(self)
