@@ -3,6 +3,7 @@
 import math
 import sys
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Self, final
 
 from rerm.numerics.options import require_number
@@ -30,6 +31,7 @@ class Clock:
         now = time.monotonic()
         limit = math.inf if time_limit is None else time_limit
         self._deadline = now + require_number("time_limit", limit, finite=False)
+        self._grace = 1.0 + limit / 10
         wanted = progress or (progress is None and sys.stderr is not None and sys.stderr.isatty())
         self._show_at = (now if progress else now + _PATIENCE) if wanted else math.inf
         self._task, self._total, self._done = task, total, 0
@@ -48,6 +50,14 @@ class Clock:
     def is_spent(self) -> bool:
         return self.remaining() == 0
 
+    def is_overdue(self) -> bool:
+        """Say whether even the time for checking what was found before the limit has run out."""
+        return time.monotonic() > self._deadline + self._grace
+
+    def __reduce__(self) -> tuple[Callable[[float], "Clock"], tuple[float]]:
+        # Another machine shares only the time of day, and a task may wait long in its queue.
+        return _until, (time.time() + self.remaining(),)
+
     def silent(self) -> "Clock":
         """Return a clock with the same deadline and no bar, for an inner job."""
         return Clock(self.remaining())
@@ -59,6 +69,10 @@ class Clock:
         if self._bar is not None:
             text = f"{self._task} {note}".strip()
             self._bar.update(self._bar.task_ids[0], completed=self._done, description=text)
+
+
+def _until(moment: float) -> Clock:
+    return Clock(max(moment - time.time(), 0.0))
 
 
 def _start_bar(task: str, total: int | None) -> "Progress":

@@ -1,8 +1,8 @@
 """The verdicts on a model, row by row."""
 
+import math
 import os
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, final
@@ -12,10 +12,12 @@ import pandas as pd
 
 from rerm.certify.model_file import plain_labels
 from rerm.certify.saving import Evidence
+from rerm.errors import InputError
 from rerm.notebook import certificate_html
-from rerm.numerics.arrays import Floats, Mask
+from rerm.numerics.arrays import Floats, Indices, Mask
+from rerm.numerics.memory import require_memory
 from rerm.oracles.answers import Reasons
-from rerm.proofs.document import Document, write_document
+from rerm.proofs.document import Document, require_within_limit, write_document
 from rerm.shares import percent
 
 
@@ -55,7 +57,6 @@ class Certificate:
     route: str
     oracle_calls: int
     _index: Any = field(default=None)
-    _build_points: Callable[[], Floats]
     _evidence: Evidence | Document
 
     def __post_init__(self) -> None:
@@ -86,8 +87,25 @@ class Certificate:
 
     @cached_property
     def adversarial(self) -> Floats:
-        """The worst point found for each row, of shape (n_rows, n_features). Built on first use."""
-        return self._build_points()
+        """The worst point found for each row, of shape (n_rows, n_features). Built on first use.
+
+        It is dense whatever X was. A large X is not copied, so it must not have been written to.
+        """
+        return self.adversarial_at(slice(None))
+
+    def adversarial_at(self, rows: Any) -> Floats:
+        """Return `adversarial[rows]`, without building the other rows.
+
+        Parameters
+        ----------
+        rows : int, slice, positions or boolean mask
+        """
+        chosen, evidence = _positions(rows, len(self.robust)), self._evidence
+        if isinstance(evidence, Document):
+            return np.array(self.adversarial[chosen])
+        remedy = "Ask for some of the rows, with adversarial_at(rows)."
+        require_memory("The worst points", (chosen.size, evidence.shape[1]), remedy)
+        return evidence.points(chosen.ravel()).reshape(*chosen.shape, evidence.shape[1])
 
     def to_frame(self) -> Any:
         """Return a DataFrame of the verdicts, bounds and reasons, with X's index if it had one."""
@@ -97,6 +115,7 @@ class Certificate:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, rows, set and proofs to one file, for `verify_certificate`."""
+        require_within_limit(16 * math.prod(self._evidence.shape))
         document = self._document()
         classes = plain_labels("class", document.classes)
         names = plain_labels("feature name", document.feature_names)
@@ -109,7 +128,7 @@ class Certificate:
     def __getstate__(self) -> dict[str, Any]:
         # Compiled CVXPY objects must not travel, so what they would build goes instead.
         built = {"adversarial": self.adversarial, "_evidence": self._document()}
-        return {**vars(self), **built, "_build_points": None}
+        return {**vars(self), **built}
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{count} {name}" for name, count in self._counts().items())
@@ -131,3 +150,12 @@ class Certificate:
 
     def _counts(self) -> dict[str, int]:
         return {name: int(getattr(self, name).sum()) for name in ("robust", "attacked", "unknown")}
+
+
+def _positions(rows: Any, count: int) -> Indices:
+    try:
+        return np.asarray(np.arange(count)[rows])
+    except (IndexError, TypeError) as error:
+        raise InputError(
+            f"rows must be positions, a slice or a boolean mask over the {count:,} rows: {error}."
+        ) from None

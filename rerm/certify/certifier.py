@@ -19,6 +19,7 @@ def certify_model(
     *,
     tight: bool = True,
     solver: str | None = None,
+    n_jobs: int | None = None,
     time_limit: float | None = None,
     progress: bool | None = None,
 ) -> Certificate:
@@ -36,6 +37,8 @@ def certify_model(
         If False, a row may stop as soon as its verdict is known, with its bounds still apart.
     solver : {"clarabel", "ecos", "scs", "highs"}, optional
         Naming one forces a solver route, even where there is a closed form.
+    n_jobs : int, optional
+        Cores to use, or -1 for all. The verdicts do not depend on it.
     time_limit : float, optional
         Seconds. Rows that are not settled by then are unknown.
     progress : bool, optional
@@ -44,6 +47,6 @@ def certify_model(
     scores, table = read_model_and_rows(model, X)
     positions = read_positions(y, scores, table)
     with Clock(time_limit, progress, "Certifying", len(table) * (len(scores.coef) - 1)) as clock:
-        route = route_of(threat, table.features, solver)
+        route = route_of(threat, table.features, solver, n_jobs)
         sample = Sample.gather(table, positions, route, index_of(X))
         return judge(scores, sample, tight=tight, clock=clock)

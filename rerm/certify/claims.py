@@ -17,6 +17,7 @@ from rerm.clock import Clock
 from rerm.errors import InputError
 from rerm.notebook import claims_html
 from rerm.numerics.arrays import Floats, Mask
+from rerm.numerics.memory import require_memory
 from rerm.oracles.answers import OUT_OF_TIME, Reasons, no_reasons
 from rerm.oracles.oracle import route_of
 from rerm.oracles.sets.base import Threat, as_set
@@ -79,6 +80,7 @@ def verify_claims(
     robust: Any = None,
     adversarial: Any = None,
     solver: str | None = None,
+    n_jobs: int | None = None,
     time_limit: float | None = None,
     progress: bool | None = None,
 ) -> ClaimVerdicts:
@@ -94,19 +96,20 @@ def verify_claims(
         The attack on each row that is not claimed robust, or a row of NaN for none. Pass it in
         the precision that it was computed in: a point that misses the set only by that
         precision's rounding is moved inside, and confirmed if it still attacks.
-    solver, time_limit, progress
+    solver, n_jobs, time_limit, progress
         As for `certify_model`.
     """
     if robust is None and adversarial is None:
         raise InputError("There are no claims to verify. Pass robust=, adversarial= or both.")
     scores, table = read_model_and_rows(model, X)
     positions = read_positions(y, scores, table)
+    require_memory("The counterexamples", (len(table), table.features.count), "Pass fewer rows.")
     safe = np.zeros(len(table), dtype=bool) if robust is None else read_flags(robust, len(table))
     Z, precision = read_attacks(adversarial, table)
     attacks = np.flatnonzero(~safe & ~np.isnan(Z[:, 0]))
     steps = len(table) * (len(scores.coef) - 1) + len(attacks)
     with Clock(time_limit, progress, "Verifying claims", steps) as clock:
-        route = route_of(threat, table.features, solver)
+        route = route_of(threat, table.features, solver, n_jobs)
         ours = judge(scores, Sample.gather(table, positions, route), tight=False, clock=clock)
         found = _against(ours, safe, Z.shape)
         found.checked[attacks] = not rests_on_an_oracle(as_set(threat))
@@ -128,7 +131,7 @@ def _against(ours: Certificate, safe: Mask, shape: tuple[int, ...]) -> ClaimVerd
     """Compare claims of robustness with our own verdicts."""
     points, refuted = np.full(shape, np.nan), safe & ours.attacked
     if refuted.any():
-        points[refuted] = ours.adversarial[refuted]
+        points[refuted] = ours.adversarial_at(refuted)
     reason = np.where(safe, ours.reason, "")
     reason[refuted] = "a point of the set is misclassified"
     return ClaimVerdicts(
@@ -151,6 +154,7 @@ def verify_radii(
     scale: Values | None = None,
     within: Threat | None = None,
     solver: str | None = None,
+    n_jobs: int | None = None,
     time_limit: float | None = None,
     progress: bool | None = None,
 ) -> ClaimVerdicts:
@@ -164,12 +168,12 @@ def verify_radii(
         As for `certify_model`.
     radii : float, or array of shape (n_rows,)
         At least 0, and possibly inf. NaN claims nothing.
-    p, scale, within, solver, time_limit, progress
+    p, scale, within, solver, n_jobs, time_limit, progress
         As for `certified_radius`.
     """
     claimed = read_radii(radii, len(read_table(X)))
-    options: dict[str, Any] = {"solver": solver, "time_limit": time_limit, "progress": progress}
-    ours = certified_radius(model, X, y, p, scale=scale, within=within, **options)
+    job: dict[str, Any] = {"n_jobs": n_jobs, "time_limit": time_limit, "progress": progress}
+    ours = certified_radius(model, X, y, p, scale=scale, within=within, solver=solver, **job)
     confirmed, refuted = claimed <= ours.lower, claimed > ours.upper
     unknown = ~(confirmed | refuted | np.isnan(claimed))
     reason = no_reasons(len(claimed))

@@ -7,6 +7,7 @@ import numpy as np
 
 from rerm.certify.certificate import Certificate
 from rerm.numerics.arrays import Floats, Indices
+from rerm.numerics.memory import require_memory
 from rerm.numerics.norms import dual_exponent, norm
 from rerm.numerics.options import require_exponent
 from rerm.numerics.rounding import SPARE, TINY, gamma
@@ -48,6 +49,7 @@ class Bracket:
 
     def __init__(self, table: Table, metric: Metric) -> None:
         self.table, self.metric = table, metric
+        require_memory("The nearest points", (len(table), table.features.count), "Pass fewer rows.")
         self.lower, self.upper = np.full((2, len(table)), np.inf)
         self.points = table.dense(np.arange(len(table)))
         self.checked = np.ones(len(table), dtype=bool)
@@ -68,5 +70,5 @@ class Bracket:
         """Take in the attacks of a certificate for these rows, and whose word it rests on."""
         self.checked[rows] &= found.checked | found.unknown
         if found.attacked.any():
-            points = found.adversarial[found.attacked, : self.table.features.count]
+            points = found.adversarial_at(found.attacked)[:, : self.table.features.count]
             self.offer(rows[found.attacked], points)

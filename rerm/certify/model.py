@@ -105,7 +105,7 @@ class LinearModel:
         """Return scores of shape (n_rows,) for one row of weights, else (n_rows, n_classes)."""
         table = read_table(X)
         features_of(self).require_same(table.features, "the model")
-        scores = table.values @ np.atleast_2d(self.coef).T + self.intercept
+        scores = table.times(np.atleast_2d(self.coef).T) + self.intercept
         return np.asarray(scores[:, 0] if scores.shape[1] == 1 else scores)
 
     def predict(self, X: object) -> NDArray[Any]:

@@ -39,10 +39,11 @@ class NearestSearch:
         positions: Indices,
         metric: Metric,
         solver: str | None,
+        n_jobs: int | None,
         clock: Clock,
     ) -> None:
         self._scores, self._table, self._positions = scores, table, positions
-        self._metric, self._solver, self._clock = metric, solver, clock
+        self._metric, self._solver, self._n_jobs, self._clock = metric, solver, n_jobs, clock
         self.bracket = Bracket(table, metric)
         margins, slopes = self._margins(table, positions)
         wrong = np.flatnonzero((margins <= 0).any(axis=1))
@@ -77,7 +78,7 @@ class NearestSearch:
         return margins, slopes
 
     def _judge(self, threat: PerturbationSet, solver: str | None) -> Certificate:
-        route = route_of(threat, self._table.features, solver)
+        route = route_of(threat, self._table.features, solver, self._n_jobs)
         sample = Sample.gather(self._table, self._positions, route)
         return judge(self._scores, sample, tight=False, clock=self._clock.silent())
 
@@ -87,7 +88,7 @@ class NearestSearch:
         return np.flatnonzero(~whole.robust & (self.bracket.upper > 0))
 
     def _declared(self, parts: tuple[DeclaredSet, ...], rows: Indices) -> None:
-        near = Neighbourhoods(parts, self._metric, self._table.features, self._solver)
+        near = Neighbourhoods(parts, self._metric, self._table.features, self._solver, self._n_jobs)
         classes = len(self._scores.coef)
         self._clock.advance((len(self._table) - len(rows)) * (classes - 1))
         # Once the likeliest rival has been searched, most of the others take one look.
@@ -109,7 +110,7 @@ class NearestSearch:
         for span in table.spans():
             Z, owners = within._list(table.take(np.arange(span.start, span.stop)))
             owners = owners + span.start
-            listed = replace(table, values=Z, numbers=owners)
+            listed = replace(table.with_values(Z), numbers=owners)
             sample = Sample.gather(listed, self._positions[owners], alone)
             found = judge(self._scores, sample, tight=False, clock=self._clock.silent())
             distance = self._metric.between(table.dense(owners), Z)[0]
@@ -122,7 +123,13 @@ class NearestSearch:
         """Handle a set that cannot be intersected with a ball. Its radius is at least space's."""
         rows = self._open_after(self._judge(within, self._solver))
         free = NearestSearch(
-            self._scores, self._table, self._positions, self._metric, None, self._clock
+            self._scores,
+            self._table,
+            self._positions,
+            self._metric,
+            None,
+            self._n_jobs,
+            self._clock,
         )
         free.search(Bounds())
         self.bracket.limit(rows, free.bracket.lower[rows])
@@ -145,7 +152,7 @@ class NearestSearch:
         return far
 
     def _is_wrong(self, row: Indices, Z: Floats) -> bool:
-        margins, _ = self._margins(replace(self._table, values=Z), self._positions[row])
+        margins, _ = self._margins(self._table.with_values(Z), self._positions[row])
         return bool((margins <= 0).any())
 
 

@@ -1,6 +1,7 @@
 """Certifying each row within a radius of its own."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, final
 
 import cvxpy as cp
@@ -30,33 +31,42 @@ class Neighbourhoods:
     """
 
     def __init__(
-        self, parts: tuple[DeclaredSet, ...], metric: Metric, features: Features, solver: str | None
+        self,
+        parts: tuple[DeclaredSet, ...],
+        metric: Metric,
+        features: Features,
+        solver: str | None,
+        n_jobs: int | None,
     ) -> None:
-        self._parts, self._features = parts, features
-        self._p, self._scale = metric.p, metric.scale.copy()
-        threat: PerturbationSet = ConstraintSet(self._neighbourhood)
+        scale = metric.scale.copy()
+        threat: PerturbationSet = ConstraintSet(
+            partial(_neighbourhood, parts, features, metric.p, scale)
+        )
         for part in parts:
             if isinstance(part, DiscreteSet):
                 threat &= Integer(part._chosen(features))
             elif isinstance(part, Frozen):
                 # Out of the ball, their weights add nothing to its allowance for rounding.
-                self._scale[part._chosen(features)] = 0
+                scale[part._chosen(features)] = 0
         self._lifted = Features(features.count + 1)
-        self.route = route_of(threat, self._lifted, solver)
+        self.route = route_of(threat, self._lifted, solver, n_jobs)
 
     def judge(self, pair: Scores, table: Table, radii: Floats, clock: Clock) -> Certificate:
         """Certify rows of the second class of `pair`, which must have the extra feature."""
         values = np.column_stack([table.dense(slice(None)), radii])
-        lifted = replace(table, values=values, features=self._lifted)
+        lifted = replace(table.with_values(values), features=self._lifted)
         sample = Sample.gather(lifted, np.ones(len(table), dtype=np.intp), self.route)
         return judge(pair, sample, tight=True, clock=clock.silent())
 
-    def _neighbourhood(self, z: Any, x: Any) -> list[Any]:
-        count, scale = self._features.count, self._scale
-        declared = [part._constraints(z[:count], x[:count], self._features) for part in self._parts]
-        free, frozen = np.flatnonzero(scale), np.append(np.flatnonzero(scale == 0), count)
-        declared.append(z[frozen] == x[frozen])
-        if len(free):
-            move = (z - x)[free] if (scale[free] == 1).all() else (z - x)[free] / scale[free]
-            declared.append(Ball(1, self._p)._norm(move) <= cp.abs(x[count]))
-        return declared
+
+def _neighbourhood(
+    parts: tuple[DeclaredSet, ...], features: Features, p: float, scale: Floats, z: Any, x: Any
+) -> list[Any]:
+    count = features.count
+    declared = [part._constraints(z[:count], x[:count], features) for part in parts]
+    free, frozen = np.flatnonzero(scale), np.append(np.flatnonzero(scale == 0), count)
+    declared.append(z[frozen] == x[frozen])
+    if len(free):
+        move = (z - x)[free] if (scale[free] == 1).all() else (z - x)[free] / scale[free]
+        declared.append(Ball(1, p)._norm(move) <= cp.abs(x[count]))
+    return declared

@@ -51,6 +51,7 @@ def certified_radius(
     scale: Values | None = None,
     within: Threat | None = None,
     solver: str | None = None,
+    n_jobs: int | None = None,
     time_limit: float | None = None,
     progress: bool | None = None,
 ) -> Radii:
@@ -67,6 +68,8 @@ def certified_radius(
         Only its points count. By default, all do.
     solver : {"clarabel", "ecos", "scs", "highs"}, optional
         Naming one forces a solver route, even where there is a closed form.
+    n_jobs : int, optional
+        Cores to use, or -1 for all. The bounds do not depend on it.
     time_limit : float, optional
         Seconds. Rows that are not finished by then keep true but wider bounds.
     progress : bool, optional
@@ -77,7 +80,7 @@ def certified_radius(
     steps = len(table) * (len(scores.coef) - 1)
     # Infinite and undefined proposals are expected, and the search passes over them.
     with Clock(time_limit, progress, "Finding radii", steps) as clock, np.errstate(all="ignore"):
-        search = NearestSearch(scores, table, positions, metric, solver, clock)
+        search = NearestSearch(scores, table, positions, metric, solver, n_jobs, clock)
         search.search(Bounds() if within is None else as_set(within))
     found = search.bracket
     return Radii(np.minimum(found.lower, found.upper), found.upper, found.points, found.checked)

@@ -40,6 +40,7 @@ def prediction_bounds(
     threat: Threat,
     *,
     solver: str | None = None,
+    n_jobs: int | None = None,
     time_limit: float | None = None,
     progress: bool | None = None,
 ) -> PredictionBounds:
@@ -54,6 +55,8 @@ def prediction_bounds(
         It acts on X as passed, before any scaler.
     solver : {"clarabel", "ecos", "scs", "highs"}, optional
         Naming one forces a solver route, even where there is a closed form.
+    n_jobs : int, optional
+        Cores to use, or -1 for all. The bounds do not depend on it.
     time_limit : float, optional
         Seconds. Rows that are not reached by then have infinite bounds.
     progress : bool, optional
@@ -64,7 +67,7 @@ def prediction_bounds(
     lower, upper = np.empty((2, len(table), len(outputs)))
     checked = np.ones(len(table), dtype=bool)
     with Clock(time_limit, progress, "Bounding", 2 * lower.size) as clock:
-        regions = route_of(threat, table.features, solver).around(table)
+        regions = route_of(threat, table.features, solver, n_jobs).around(table)
         for column, output in enumerate(outputs):
             lower[:, column], below = _least(regions, Contest(output, 1, 0), clock)
             negated, above = _least(regions, Contest(output, 0, 1), clock)

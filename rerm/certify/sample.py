@@ -32,7 +32,8 @@ class Sample:
 
     @classmethod
     def gather(cls, table: Table, positions: Indices, route: Route, index: Any = None) -> "Sample":
-        members = [(int(k), np.flatnonzero(positions == k)) for k in np.unique(positions)]
+        present = np.flatnonzero(np.bincount(positions))
+        members = [(int(k), np.flatnonzero(positions == k)) for k in present]
         try:
             groups = tuple(Group(k, rows, route.around(table.take(rows))) for k, rows in members)
         except OutsideSetError as error:

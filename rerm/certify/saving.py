@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, final
 import numpy as np
 
 from rerm.certify.scores import Scores
-from rerm.numerics.arrays import Floats, Mask
+from rerm.numerics.arrays import Floats, Indices, Mask
+from rerm.numerics.memory import require_memory
 from rerm.oracles.answers import Answer
 from rerm.oracles.export import Export
 from rerm.proofs.checker import examine, rechecks, upper_at
@@ -21,12 +22,39 @@ if TYPE_CHECKING:
     from rerm.certify.sample import Sample
 
 
+ITSELF = -1  # the source of a worst point that is x
+
+
 @final
 @dataclass(frozen=True)
 class Evidence:
     scores: Scores
     sample: "Sample"
     answers: Mapping[tuple[int, int], Answer]  # by class and rival
+    sources: tuple[Indices, ...]  # by group: the rival whose answer has each row's worst point
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.sample.table), self.sample.table.features.count
+
+    def points(self, rows: Indices) -> Floats:
+        """Build the worst points of these rows, a block at a time."""
+        table, positions = self.sample.table, self.sample.positions[rows]
+        table.require_unchanged(rows)
+        Z = np.empty((len(rows), table.features.count))
+        for group, sources in zip(self.sample.groups, self.sources, strict=True):
+            at = np.flatnonzero(positions == group.position)
+            members = np.searchsorted(group.rows, rows[at])
+            for rival in np.unique(sources[members]).tolist():
+                chosen, answer = (
+                    sources[members] == rival,
+                    self.answers.get((group.position, rival)),
+                )
+                build = group.regions.table.dense if answer is None else answer.points
+                places, own = at[chosen], members[chosen]
+                for span in table.spans(len(own)):
+                    Z[places[span]] = build(own[span])
+        return Z
 
     def exports(self) -> list[Export]:
         found = []
@@ -40,7 +68,10 @@ class Evidence:
         """Claim what the certificate does, as far as the checker will be able to follow."""
         scores, sample = self.scores, self.sample
         # The points are built afresh, since the user may have written to `adversarial`.
-        X, Z = sample.table.dense(slice(None)), certificate._build_points()
+        remedy = "Certify the rows in several parts."
+        require_memory("The rows, points and proofs", (4, *self.shape), remedy)
+        everything = np.arange(len(sample.table))
+        X, Z = sample.table.dense(everything), self.points(everything)
         names = sample.table.features.names
         waiting = ~(Z == X).all(axis=1)
         draft = Document(

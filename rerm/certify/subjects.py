@@ -11,6 +11,7 @@ from rerm.certify.reading import read_model
 from rerm.errors import InputError, SolverError
 from rerm.numerics.arrays import Indices
 from rerm.oracles.features import Features
+from rerm.oracles.storage import Storage
 from rerm.oracles.table import Table, read_table
 from rerm.proofs.document import Document
 from rerm.proofs.piece_file import piece_arrays
@@ -37,7 +38,7 @@ _ULPS = 8 * np.finfo(float).eps  # another machine may round a set's numbers dif
 def mismatches(document: Document, model: Any, X: Any, y: Any, threat: Any) -> Iterator[str]:
     names = None if document.feature_names is None else tuple(document.feature_names)
     features = Features(document.X.shape[1], names)
-    table = Table(document.X, features, np.arange(len(document.X)), np.dtype(float))
+    table = Table(Storage(document.X), features, np.arange(len(document.X)), np.dtype(float))
     if X is not None:
         given = read_table(X)
         table = replace(table, precision=given.precision)
@@ -58,8 +59,8 @@ def _same_features(ours: Features, theirs: Features) -> bool:
 
 
 def _rows(document: Document, given: Table, features: Features) -> Iterator[str]:
-    if given.values.shape != document.X.shape:
-        yield f"X has shape {given.values.shape}, but the file's rows have {document.X.shape}."
+    if (shape := (len(given), given.features.count)) != document.X.shape:
+        yield f"X has shape {shape}, but the file's rows have {document.X.shape}."
     elif not _same_features(features, given.features):
         yield "X has other column names than the file's rows, or has them in another order."
     elif (differs := (given.dense(slice(None)) != document.X).any(axis=1)).any():

@@ -6,97 +6,144 @@ import numpy as np
 
 from rerm.certify.certificate import Certificate
 from rerm.certify.sample import Group, Sample
-from rerm.certify.saving import Evidence
+from rerm.certify.saving import ITSELF, Evidence
 from rerm.certify.scores import Scores
 from rerm.clock import Clock
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.numerics.rounding import add_up
 from rerm.oracles.answers import OUT_OF_TIME, Answer, Query, Reasons, no_reasons
+from rerm.oracles.storage import spans_of
 from rerm.proofs.margins import Contest
 
-_ITSELF = -1
+_ROWS = 2**13  # whose bounds fit in the cache together
 
 
 def judge(scores: Scores, sample: Sample, *, tight: bool, clock: Clock) -> Certificate:
     """Play each row's class against every rival."""
-    ledger = _Ledger(scores, sample)
+    count = len(sample.table)
+    robust, attacked, checked = (np.empty(count, dtype=bool) for _ in range(3))
+    lower, upper, reason = np.empty(count), np.empty(count), no_reasons(count)
+    correct, answers, sources = 0, {}, []
     for group in sample.groups:
+        ledger, rows = _Ledger(scores, group, clock), group.rows
         for rival in range(len(scores.coef)):
-            if rival != group.position:
-                ledger.play(group, rival, tight, clock)
-    return ledger.certificate()
+            if rival != group.position and (answer := ledger.play(rival, tight)) is not None:
+                answers[group.position, rival] = answer
+        robust[rows], attacked[rows], checked[rows] = ledger.verdicts()
+        lower[rows], upper[rows] = np.minimum(ledger.lower, ledger.upper), ledger.upper
+        unknown = ~ledger.safe & (ledger.upper > 0)
+        reason[rows[unknown]] = ledger.reason[unknown]
+        correct += int(ledger.correct.sum())
+        sources.append(ledger.source)
+    return Certificate(
+        robust=robust,
+        attacked=attacked,
+        checked=checked,
+        lower=lower,
+        upper=upper,
+        reason=reason,
+        clean_accuracy=correct / count,
+        route=sample.route.name,
+        oracle_calls=sum(answer.calls for answer in answers.values()),
+        _index=sample.index,
+        _evidence=Evidence(scores, sample, answers, tuple(sources)),
+    )
 
 
 @final
 class _Ledger:
-    """The least bounds over the rivals so far, and where each row's worst point came from."""
+    """One class's least bounds over the rivals so far, and where each worst point came from."""
 
-    def __init__(self, scores: Scores, sample: Sample) -> None:
-        self._scores, self._sample = scores, sample
-        count = len(sample.table)
-        self._lower, self._upper, self._clean = (np.full(count, np.inf) for _ in range(3))
-        self._safe, self._checked = np.ones(count, dtype=bool), np.ones(count, dtype=bool)
-        self._proven, self._admitted = np.ones(count, dtype=bool), np.ones(count, dtype=bool)
-        self._reason, self._source = no_reasons(count), np.full(count, _ITSELF)
-        self._answers: list[tuple[Group, Answer]] = []
-        self._by_contest: dict[tuple[int, int], Answer] = {}
+    def __init__(self, scores: Scores, group: Group, clock: Clock) -> None:
+        self._scores, self._group, self._clock = scores, group, clock
+        self._table, count = group.regions.table, len(group.rows)
+        self.lower, self.upper = np.full(count, np.inf), np.full(count, np.inf)
+        self.safe, self.correct = np.ones(count, dtype=bool), np.ones(count, dtype=bool)
+        self._checked, self._proven, self._admitted = np.ones((3, count), dtype=bool)
+        self.reason, self.source = no_reasons(count), np.full(count, ITSELF)
 
-    def play(self, group: Group, rival: int, tight: bool, clock: Clock) -> None:
-        rows, table = group.rows, group.regions.table
-        contest = Contest(self._scores, group.position, rival)
-        clean = np.concatenate([contest.upper_at(table.dense(span)) for span in table.spans()])
-        self._clean[rows] = np.minimum(self._clean[rows], clean)
-        self._improve(rows, clean, _ITSELF, np.ones(len(rows), dtype=bool))
+    def play(self, rival: int, tight: bool) -> Answer | None:
+        contest = Contest(self._scores, self._group.position, rival)
         if not contest.is_finite:
-            self._lower[rows], self._safe[rows] = -np.inf, False
-            self._reason[rows] = "the difference between two classes' weights overflows"
-            return
-        query = Query(contest.c, -contest.offset, tight, contest.blur, contest.cushion, clock)
-        answer = group.regions.minimize(query)
-        self._by_contest[group.position, rival] = answer
+            self._enter_clean(contest, None, slice(0, len(self._table)))
+            self.lower[:], self.safe[:] = -np.inf, False
+            self.reason[:] = "the difference between two classes' weights overflows"
+            return None
+        query = Query(contest.c, -contest.offset, tight, contest.blur, contest.cushion, self._clock)
+        answer = self._group.regions.minimize(query)
+        for span in spans_of(len(self._table), _ROWS):
+            part = answer.part(span)
+            self._enter_clean(contest, part, span)
+            self._enter(contest, rival, part, span)
+        return answer
+
+    def verdicts(self) -> tuple[Mask, Mask, Mask]:
+        """Say which rows are robust, attacked and checked."""
+        attacked = self.upper <= 0
+        robust = self.safe & ~attacked
+        # A misclassified row is attacked by x itself, whoever vouches for its worst point.
+        seen = self._admitted | ~self.correct
+        checked = attacked & seen | robust & self._proven | ~(attacked | robust) & self._checked
+        return robust, attacked, checked
+
+    def _enter_clean(self, contest: Contest, answer: Answer | None, span: slice) -> None:
+        """Bound the margin at x itself, reading only the rows whose sign is in doubt."""
+        clean = np.full(span.stop - span.start, np.inf)
+        if answer is not None and answer.at_x is not None:
+            clean = contest.upper_if_clear(answer.at_x, answer.slack)
+        doubtful = np.flatnonzero(clean == np.inf)
+        for some in self._table.stored_spans(len(doubtful)):
+            clean[doubtful[some]] = contest.upper_at(self._table.block(span.start + doubtful[some]))
+        self.correct[span] &= clean > 0
+        self._improve(span, clean, ITSELF, np.ones(len(clean), dtype=bool))
+
+    def _enter(self, contest: Contest, rival: int, answer: Answer, span: slice) -> None:
         lower, evaluation = contest.lower_from(answer.lower, answer.slack)
         # NaN fails this comparison, so a broken solve proves nothing.
-        safe = lower > evaluation
-        upper = add_up(add_up(answer.upper, contest.offset), contest.errors(answer.slack)[0])
-        suspects = np.flatnonzero(~safe & (answer.reason != OUT_OF_TIME) | (upper <= 0))
-        for span in table.spans(len(suspects)):
-            upper[suspects[span]] = _checked_upper(contest, answer, suspects[span])
-        self._improve(rows, upper, len(self._answers), answer.checked_points())
-        self._answers.append((group, answer))
-        self._lower[rows] = np.minimum(self._lower[rows], lower)
-        self._safe[rows] &= safe
-        self._checked[rows] &= answer.checked
-        self._proven[rows] &= (
-            contest.lower_from(answer.checked_lower(), answer.slack)[0] > evaluation
-        )
-        open_ = ~safe & (upper > 0)
-        self._reason[rows[open_]] = self._explain(
-            answer.reason[open_], lower[open_], evaluation[open_]
-        )
+        proven = safe = lower > evaluation
+        if answer.proven is not None or not answer.checked.all():
+            proven = contest.lower_from(answer.checked_lower(), answer.slack)[0] > evaluation
+        upper, unseen = self._checked_upper(contest, answer, safe)
+        self._improve(span, upper, rival, answer.checked_points())
+        np.minimum(self.lower[span], lower, out=self.lower[span])
+        self.safe[span] &= safe
+        self._checked[span] &= answer.checked
+        self._proven[span] &= proven
+        if len(open_ := np.flatnonzero(~safe & (upper > 0))):
+            reason = self._explain(answer.reason[open_], lower[open_], evaluation[open_])
+            self.reason[span][open_] = reason
+        self.reason[span][unseen] = OUT_OF_TIME
 
-    def certificate(self) -> Certificate:
-        attacked = self._upper <= 0
-        # A misclassified row is attacked by x itself, whoever vouches for its worst point.
-        seen = self._admitted | (self._clean <= 0)
-        return Certificate(
-            robust=self._safe & ~attacked,
-            attacked=attacked,
-            checked=np.select([attacked, self._safe], [seen, self._proven], self._checked),
-            lower=np.minimum(self._lower, self._upper),
-            upper=self._upper,
-            reason=np.where(attacked, "", self._reason),
-            clean_accuracy=float(np.mean(self._clean > 0)),
-            route=self._sample.route.name,
-            oracle_calls=sum(answer.calls for _, answer in self._answers),
-            _index=self._sample.index,
-            _build_points=self._points,
-            _evidence=Evidence(self._scores, self._sample, self._by_contest),
-        )
+    def _checked_upper(
+        self, contest: Contest, answer: Answer, safe: Mask
+    ) -> tuple[Floats, Indices]:
+        """Bound the margin by the points themselves, so that no attack is claimed unseen.
 
-    def _improve(self, rows: Indices, upper: Floats, source: int, admitted: Mask) -> None:
-        better: Mask = upper < self._upper[rows]
-        self._upper[rows[better]], self._source[rows[better]] = upper[better], source
-        self._admitted[rows[better]] = admitted[better]
+        Also return the rows that there was no time to look at.
+        """
+        upper = contest.upper_from(answer.upper, answer.slack)
+        wanted = ~safe | (upper <= 0)
+        if answer.evident is not None:
+            with np.errstate(invalid="ignore", over="ignore"):
+                wanted &= ~(answer.evident & (upper < answer.lower - answer.upper))
+        rows = np.flatnonzero(wanted)
+        rows = rows[(answer.reason[rows] != OUT_OF_TIME) | (upper[rows] <= 0)]
+        for span in self._table.spans(len(rows)):
+            if self._clock.is_overdue():
+                upper[rows[span.start :]] = np.inf
+                return upper, rows[span.start :]
+            at = rows[span]
+            upper[at] = contest.upper_at(answer.points(at))
+            if not answer.exact_points:
+                # The oracle's bound also pays for the tolerance that its points were admitted with.
+                upper[at] = np.maximum(upper[at], add_up(answer.upper[at], contest.offset))
+        return upper, rows[:0]
+
+    def _improve(self, span: slice, upper: Floats, source: int, admitted: Mask) -> None:
+        better: Mask = upper < self.upper[span]
+        np.fmin(self.upper[span], upper, out=self.upper[span])
+        self.source[span] = np.where(better, source, self.source[span])
+        self._admitted[span] = better & admitted | ~better & self._admitted[span]
 
     def _explain(self, given: Reasons, lower: Floats, evaluation: Floats) -> Reasons:
         precision = self._scores.precision
@@ -108,20 +155,7 @@ class _Ledger:
             ],
             "the margin is too close to 0 for rounding to tell its sign",
         )
-        return np.where((given == "") | (lower > 0), ours.astype(object), given)
-
-    def _points(self) -> Floats:
-        Z = self._sample.table.dense(np.arange(len(self._source)))
-        for source, (group, answer) in enumerate(self._answers):
-            if len(at := np.flatnonzero(self._source[group.rows] == source)):
-                Z[group.rows[at]] = answer.points(at)
-        return Z
-
-
-def _checked_upper(contest: Contest, answer: Answer, rows: Indices) -> Floats:
-    """Bound the margin by the points themselves, so that no attack is claimed unseen."""
-    upper = contest.upper_at(answer.points(rows))
-    if answer.exact_points:
-        return upper
-    # The oracle's bound also pays for the tolerance that its points were admitted with.
-    return np.maximum(upper, add_up(answer.upper[rows], contest.offset))
+        reason = given.copy()
+        replaced = (given == "") | (lower > 0)
+        reason[replaced] = ours[replaced].tolist()
+        return reason

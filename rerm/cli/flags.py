@@ -84,6 +84,7 @@ class JobFlags:
     solver: Annotated[
         str | None, _job(metavar="NAME", help="Force clarabel, ecos, scs or highs.")
     ] = None
+    n_jobs: Annotated[int | None, _job(metavar="N", help="Cores to use, or -1 for all.")] = None
     time_limit: Annotated[
         float | None, _job(metavar="SECONDS", help="Stop then, with what is known.")
     ] = None

@@ -28,7 +28,7 @@ class Exit(IntEnum):
 # The library's messages name its keywords, and the user typed flags.
 _KEYWORDS = re.compile(
     r"\b(?:(allow_unchecked|exact|standardize)=True"
-    r"|(max_iter|time_limit|max_norm|noise_rate|class_weight))\b(?!['_.]\w|')"
+    r"|(max_iter|n_jobs|time_limit|max_norm|noise_rate|class_weight))\b(?!['_.]\w|')"
 )
 
 

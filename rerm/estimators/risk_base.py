@@ -37,6 +37,7 @@ class RiskMinimiser(LinearEstimator):
     max_iter: int
     random_state: Seed
     solver: str | None
+    n_jobs: int | None
     time_limit: float | None
     progress: bool | None
     _names_bad_cells = True
@@ -71,7 +72,7 @@ class RiskMinimiser(LinearEstimator):
 
     def _route(self, table: Table) -> Route:
         threat = Ball(0, math.inf) if self.threat is None else self.threat
-        return route_of(threat, table.features, self.solver)
+        return route_of(threat, table.features, self.solver, self.n_jobs)
 
     def _minimise(self, objective: Objective, limits: Limits) -> Fit:
         with limits.clock:

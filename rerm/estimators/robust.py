@@ -49,7 +49,7 @@ class RobustClassifier(LinearClassifier, RiskMinimiser):
         The most rounds; each evaluates the objective once.
     random_state : int, Generator, RandomState or None
         Orders the rows for coordinate ascent.
-    solver, time_limit, progress
+    solver, n_jobs, time_limit, progress
         As in `certify_model`.
 
     Attributes
@@ -81,6 +81,7 @@ class RobustClassifier(LinearClassifier, RiskMinimiser):
         max_iter: int = 10_000,
         random_state: Seed = 0,
         solver: str | None = None,
+        n_jobs: int | None = None,
         time_limit: float | None = None,
         progress: bool | None = None,
     ) -> None:
@@ -88,7 +89,7 @@ class RobustClassifier(LinearClassifier, RiskMinimiser):
         self.alpha, self.max_norm = alpha, max_norm
         self.standardize, self.fit_intercept = standardize, fit_intercept
         self.method, self.tol, self.max_iter = method, tol, max_iter
-        self.random_state, self.solver = random_state, solver
+        self.random_state, self.solver, self.n_jobs = random_state, solver, n_jobs
         self.time_limit, self.progress = time_limit, progress
 
     def fit(
@@ -158,13 +159,14 @@ class RobustRegressor(RegressorMixin, RiskMinimiser):  # type: ignore[misc]
         max_iter: int = 10_000,
         random_state: Seed = 0,
         solver: str | None = None,
+        n_jobs: int | None = None,
         time_limit: float | None = None,
         progress: bool | None = None,
     ) -> None:
         self.threat, self.alpha, self.max_norm = threat, alpha, max_norm
         self.standardize, self.fit_intercept = standardize, fit_intercept
         self.method, self.tol, self.max_iter = method, tol, max_iter
-        self.random_state, self.solver = random_state, solver
+        self.random_state, self.solver, self.n_jobs = random_state, solver, n_jobs
         self.time_limit, self.progress = time_limit, progress
 
     def fit(

@@ -9,3 +9,4 @@ Floats: TypeAlias = NDArray[np.floating[Any]]
 Indices: TypeAlias = NDArray[np.intp]
 Mask: TypeAlias = NDArray[np.bool_]
 Sparse: TypeAlias = Any  # a SciPy sparse array
+Matrix: TypeAlias = Any  # `Floats` of two dimensions, or a CSR array

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rerm.numerics.arrays import Floats
+from rerm.numerics.arrays import Floats, Mask
 
 UNIT = 2.0**-53
 TINY = float(np.finfo(float).tiny)
@@ -31,10 +31,9 @@ def sum_error(left: Floats, right: Floats, total: Floats) -> Floats:
 def add_down(left: Floats, right: Floats | float) -> Floats:
     """Add, rounding towards minus infinity. NaN becomes minus infinity, which bounds anything."""
     with np.errstate(invalid="ignore", over="ignore"):
-        total = left + right
+        total = np.asarray(left + right, dtype=float)
         too_high = (sum_error(left, np.asarray(right), total) < 0) | (total == np.inf)
-        total = np.where(too_high, np.nextafter(total, -np.inf), total)
-    return np.where(np.isnan(total), -np.inf, total)
+    return np.asarray(np.fmax(_stepped(total, too_high, total < 0), -np.inf))
 
 
 def add_up(left: Floats, right: Floats | float) -> Floats:
@@ -46,12 +45,16 @@ def add_short(start: Floats, step: Floats) -> Floats:
     """Add, rounding towards `start`, so that the step really taken is never longer than asked."""
     total = start + step
     overshot = sum_error(start, step, total) * np.sign(step) < 0
+    return _stepped(total, overshot, np.signbit(total) != np.signbit(step))
+
+
+def _stepped(values: Floats, chosen: Mask, outwards: Mask) -> Floats:
+    """Move the chosen values to the next float, away from 0 or towards it, in place."""
     # Adjacent floats have adjacent bit patterns; this is several times faster than `nextafter`.
-    outwards = np.signbit(total) == np.signbit(step)
-    bits = total.view(np.int64)
-    bits += overshot & ~outwards
-    bits -= overshot & outwards
-    return total
+    bits = values.view(np.int64)
+    bits += chosen & outwards
+    bits -= chosen & ~outwards
+    return values
 
 
 def exact_dot(left: Floats, right: Floats) -> Fraction:

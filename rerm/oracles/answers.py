@@ -82,6 +82,10 @@ class Answer:
     proven, admitted
         What is left of an answer that is not `checked`: a weaker lower bound that is, and which
         points were. Read them through `checked_lower` and `checked_points`.
+    at_x
+        ⟨c, x⟩ as rounded, where it came for free; else NaN.
+    evident
+        The rows whose `upper` was worked out for the very point that `points` would build.
     """
 
     lower: Floats
@@ -95,6 +99,8 @@ class Answer:
     proof: object
     proven: Floats | None = None
     admitted: Mask | None = None
+    at_x: Floats | None = None
+    evident: Mask | None = None
 
     def checked_lower(self) -> Floats:
         """Return the lower bounds that rest on nobody's word; −∞ where there is none."""
@@ -103,6 +109,12 @@ class Answer:
     def checked_points(self) -> Mask:
         """Say which points were checked here to lie in the set."""
         return self.checked if self.admitted is None else self.admitted
+
+    def part(self, span: slice) -> "Answer":
+        """Return the answer for some of the rows, without their proof."""
+        whole = {name: value for name, value in vars(self).items() if name != "proof"}
+        cut: Any = {name: a[span] for name, a in whole.items() if isinstance(a, np.ndarray)}
+        return replace(self, points=lambda rows: self.points(span.start + rows), proof=None, **cut)
 
 
 @final
@@ -136,6 +148,10 @@ class Regions(ABC):
     def unlimited(self) -> Mask:
         """Say which features every row is known to lower (row 0) or raise (row 1) at will."""
 
+    def accuracy(self) -> float:
+        """Return the distance that `minimize` may be off by, besides a solver's tolerance."""
+        return 0.0
+
     def unbounded(self) -> Mask:
         """Say which features have no limit somewhere in every set, so that any weight is fatal."""
         return np.asarray(self.unlimited().any(axis=0))
@@ -161,13 +177,28 @@ class Regions(ABC):
 @final
 @dataclass(frozen=True)
 class Route:
-    """A compiled threat. `around` checks that each row of a table lies in its own set."""
+    """A compiled threat.
+
+    Attributes
+    ----------
+    around
+        Makes the sets around a table's rows. A row outside its own set is an error, then or when
+        its turn comes.
+    screen
+        The part of that check which is cheap enough to run on all rows first.
+    signature
+        Digests what the threat says about the one row of a table, as far as can be told.
+    """
 
     name: str
     around: Callable[[Table], Regions]
+    screen: Callable[[Table], None] = lambda table: None
+    signature: Callable[[Table], bytes] = lambda row: b""
     threat: str = ""  # as it prints
     solver: str | None = None  # if the user named one
 
 
 def no_reasons(rows: int) -> Reasons:
-    return np.full(rows, "", dtype=object)
+    reasons = np.empty(rows, dtype=object)
+    reasons.fill("")  # `np.full` would make a string for each row
+    return reasons

@@ -13,6 +13,7 @@ from rerm.numerics.rounding import SPARE, add_short, add_up, gamma
 from rerm.oracles.features import Features
 from rerm.oracles.reading.affine import Form
 from rerm.oracles.reading.declaration import Clause
+from rerm.oracles.rooms import Rooms, room_within
 from rerm.oracles.table import Table
 from rerm.proofs.conic import Interval
 from rerm.proofs.pieces import Piece
@@ -83,9 +84,12 @@ class _Walls:
         step, edge = self.step(X, upward), np.where(upward, self.edges[1], self.edges[0])
         if np.isinf(edge).all() and (edge > 0).all():
             return step
-        room = X * np.where(upward, -1.0, 1.0)
-        room += edge
-        return np.minimum(room, step, out=room)
+        return room_within(X, step, edge, np.where(upward, -1.0, 1.0))
+
+    def rooms(self, upward: Mask) -> Rooms:
+        """Return `room` as a function of the rows, for walls with no varying limits."""
+        step, edge = (np.where(upward, both[1], both[0]) for both in (self.steps, self.edges))
+        return Rooms(step, edge, np.where(upward, -1.0, 1.0))
 
     def room_under(self, limit: Limit, X: Floats) -> Floats:
         with np.errstate(all="ignore"):

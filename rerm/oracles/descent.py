@@ -1,7 +1,7 @@
 """The closed form: the worst move within a box and a budget, for one direction."""
 
 from dataclasses import dataclass
-from typing import final
+from typing import NamedTuple, final
 
 import numpy as np
 
@@ -27,40 +27,62 @@ class _Moves:
 
 
 @final
+class Effect(NamedTuple):
+    """What the worst move does. Arrays have one row where x is no matter."""
+
+    gain: Floats  # at least the true best −⟨c, δ⟩, to relative rounding
+    reached: Floats  # what the move that `points` makes achieves of it
+    exposure: Floats  # how much more the move may gain, for a direction within the blur
+    prices: Floats | None  # for a budget
+
+
+@final
 class Descent:
     """The closed form for one direction."""
 
     def __init__(self, box: Box, budget: Budget | None, query: Query) -> None:
         self._budget, self._query = budget, query
-        self._pull, self._upward = np.abs(query.c), query.c < 0
+        self.pull, self._upward = np.abs(query.c), query.c < 0
+        self.blur = np.zeros_like(query.c) if query.blur is None else query.blur
+        # Moving with c, not against it, helps only where the blur can overturn c's sign.
+        self.doubtful = np.where(self.blur >= self.pull, self.blur, 0.0)
         self._rounding = gamma(len(query.c) + 2 * SPARE)
         weights = np.zeros_like(query.c) if budget is None else budget.weights
         self._budgeted = weights > 0
         chosen = np.flatnonzero(self._budgeted & (query.c != 0))
         with np.errstate(over="ignore"):
-            rates = self._pull[chosen] / weights[chosen]
+            rates = self.pull[chosen] / weights[chosen]
         ranking = np.argsort(-rates, kind="stable")
         self._order, self._rates = chosen[ranking], rates[ranking]
         self._weights = weights[self._order]
         self._free_limit = np.where(~self._budgeted & (query.c != 0), np.inf, 0.0)
         self._all_room_is_usable = budget is None and box.is_finite
 
-    def bounds(self, box: Box, X: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-        """Return lower and upper bounds, their slack and their prices."""
-        moves, magnitudes = self._moves(box, X), np.abs(X)
+    def effect(self, box: Box, X: Floats) -> Effect:
+        moves = self._moves(box, X)
         sizes = self._shrunk(moves)
         if box.inner is not box.outer:
             sizes = np.clip(box.inner.room(X, self._upward), 0.0, sizes)
-        value, size, reached = X @ self._query.c, magnitudes @ self._pull, sizes @ self._pull
-        underflow = TINY * len(self._pull) * self._pull.any()
-        lower = value - moves.gain - (self._rounding * (size + moves.gain) + underflow)
+        exposed: Floats = np.zeros(1)
+        if self._query.blur is not None:
+            exposed = self._exposure(X, moves.room, self.blur)
+        if self.doubtful.any():
+            exposed = exposed + self._exposure(X, box.outer.room(X, ~self._upward), self.doubtful)
+        return Effect(moves.gain, sizes @ self.pull, exposed, moves.prices)
+
+    def bounds(
+        self, value: Floats, size: Floats, gain: Floats, reached: Floats
+    ) -> tuple[Floats, Floats]:
+        """Bound the minimum, given ⟨c, x⟩, the size of its terms, and the move's effect."""
+        underflow = TINY * len(self.pull) * self.pull.any()
+        lower = value - gain - (self._rounding * (size + gain) + underflow)
         upper = value - reached + (self._rounding * (size + reached) + underflow)
-        return (
-            np.where(np.isfinite(lower), lower, -np.inf),
-            np.where(np.isfinite(upper), upper, np.inf),
-            self._slack(box, X, magnitudes, moves.room),
-            moves.prices,
-        )
+        lower[~np.isfinite(lower)], upper[~np.isfinite(upper)] = -np.inf, np.inf
+        return lower, upper
+
+    def stays_finite(self, size: Floats, reached: Floats) -> Mask:
+        """Say which rows' points are sure not to overflow, going by the sizes of their terms."""
+        return np.asarray(size + reached < 1e300 * self.pull.min(where=self.pull > 0, initial=1.0))
 
     def points(self, box: Box, X: Floats, tied: Mask) -> Floats:
         moves, signs = self._moves(box, X), -np.sign(self._query.c)
@@ -80,7 +102,7 @@ class Descent:
     def _moves(self, box: Box, X: Floats) -> _Moves:
         room = box.outer.room(X, self._upward)
         sizes = room if self._all_room_is_usable else np.minimum(room, self._free_limit)
-        gain, shrink = sizes @ self._pull, None
+        gain, shrink = sizes @ self.pull, None
         prices: Floats = np.zeros((1, 2))
         if self._budget is not None and len(self._order):
             inner, outer = self._budget.radii(X)
@@ -109,22 +131,11 @@ class Descent:
         sizes = np.where(endless, 0.0, sizes)
         if (threshold := self._query.threshold) is not None:
             rows = np.flatnonzero(endless.any(axis=1))
-            features = np.where(endless[rows], self._pull, 0.0).argmax(axis=1)
-            height = X[rows] @ self._query.c - sizes[rows] @ self._pull - threshold
-            scale = np.abs(X[rows]) @ self._pull + abs(threshold) + self._pull[features]
-            sizes[rows, features] = (np.maximum(height, 0.0) + scale / 16) / self._pull[features]
+            features = np.where(endless[rows], self.pull, 0.0).argmax(axis=1)
+            height = X[rows] @ self._query.c - sizes[rows] @ self.pull - threshold
+            scale = np.abs(X[rows]) @ self.pull + abs(threshold) + self.pull[features]
+            sizes[rows, features] = (np.maximum(height, 0.0) + scale / 16) / self.pull[features]
         return sizes
-
-    def _slack(self, box: Box, X: Floats, magnitudes: Floats, room: Floats) -> Floats:
-        blur = self._query.blur
-        if blur is None:
-            return np.zeros(1)
-        slack = magnitudes @ blur + self._exposure(X, room, blur)
-        # Moving with c, not against it, helps only where the blur can overturn c's sign.
-        doubtful = np.where(blur >= self._pull, blur, 0.0)
-        if doubtful.any():
-            slack += self._exposure(X, box.outer.room(X, ~self._upward), doubtful)
-        return np.where(np.isnan(slack), np.inf, slack)
 
     def _exposure(self, X: Floats, room: Floats, blur: Floats) -> Floats:
         if (budget := self._budget) is None:

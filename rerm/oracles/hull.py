@@ -32,10 +32,6 @@ class _Approach:
 class HullRegions(Regions):
     """Regions whose `project` and `separate` speak of the convex hull."""
 
-    def accuracy(self) -> float:
-        """Return the distance that `minimize` may be off by, besides a solver's tolerance."""
-        return 0.0
-
     def project(self, z: Floats) -> Floats:
         if self._is_plainly_inside(z):
             return z
@@ -91,7 +87,3 @@ class HullRegions(Regions):
                 "hull, and the minima over this set are not exact enough to say more. That is so "
                 "for flat black boxes, and for integers under a curved constraint."
             )
-
-
-def accuracy_of(regions: Regions) -> float:
-    return regions.accuracy() if isinstance(regions, HullRegions) else 0.0

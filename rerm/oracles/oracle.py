@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from rerm.errors import InputError
 from rerm.numerics.arrays import Floats
+from rerm.numerics.memory import require_memory
 from rerm.numerics.options import require_count, require_number
 from rerm.oracles.answers import Answer, Cut, Query, Regions, Route
 from rerm.oracles.backends.choice import named_backend
@@ -17,6 +18,7 @@ from rerm.oracles.features import Features
 from rerm.oracles.routing import choose_route
 from rerm.oracles.sets.base import Threat, as_set
 from rerm.oracles.table import lone_row, read_numbers, read_table, read_vector
+from rerm.parallel import count_jobs
 
 
 @final
@@ -46,7 +48,11 @@ class Minimum:
     @cached_property
     def points(self) -> Floats:
         """Points of the sets that attain `upper`, of shape (n_rows, n_features)."""
-        return self._answer.points(np.arange(len(self.lower)))
+        table = self._regions.table
+        remedy = "Use weighted_sum, or pass fewer rows."
+        require_memory("The points", (len(table), table.features.count), remedy)
+        table.require_unchanged()
+        return self._answer.points(np.arange(len(table)))
 
     def weighted_sum(self, weights: ArrayLike) -> Floats:
         """Return `weights @ points`, without holding all the points at once."""
@@ -56,6 +62,7 @@ class Minimum:
                 f"weights must be {len(self.lower)} finite numbers, one per row, "
                 f"but has shape {values.shape} or holds NaN or inf."
             )
+        self._regions.table.require_unchanged()
         return self._regions.weighted_sum(self._answer, values)
 
 
@@ -66,7 +73,7 @@ class Oracle:
     def __init__(self, threat: Threat, features: Features, solver: str | None) -> None:
         self._threat, self._features, self._solver = as_set(threat), features, solver
         self._backend = None if solver is None else named_backend(solver)
-        self._compiled = choose_route(self._threat, features, self._backend)
+        self._compiled = choose_route(self._threat, features, self._backend, 1)
 
     def __repr__(self) -> str:
         return (
@@ -127,7 +134,7 @@ class Oracle:
     def _route(self) -> Route:
         route, declarations = self._compiled
         if any(declaration.is_stale() for declaration in declarations):
-            route, _ = self._compiled = choose_route(self._threat, self._features, self._backend)
+            route, _ = self._compiled = choose_route(self._threat, self._features, self._backend, 1)
         return route
 
 
@@ -153,8 +160,10 @@ def compile_oracle(
     return Oracle(threat, Features(require_count("n_features", n_features), names), solver)
 
 
-def route_of(threat: Threat, features: Features, solver: str | None) -> Route:
+def route_of(
+    threat: Threat, features: Features, solver: str | None, n_jobs: int | None = 1
+) -> Route:
     """Compile a threat for one job, during which its parameters keep their present values."""
-    oracle = Oracle(threat, features, solver)
-    named = None if oracle._backend is None else oracle._backend.name
-    return replace(oracle._route(), threat=repr(oracle._threat), solver=named)
+    threat, backend = as_set(threat), None if solver is None else named_backend(solver)
+    route, _ = choose_route(threat, features, backend, count_jobs(n_jobs))
+    return replace(route, threat=repr(threat), solver=None if backend is None else backend.name)

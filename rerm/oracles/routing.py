@@ -1,5 +1,7 @@
 """The one place where a threat's route is chosen."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from rerm.errors import DeclarationError
@@ -19,52 +21,86 @@ from rerm.oracles.reading.trees import CVXPY_LOCK
 from rerm.oracles.routes.callback import CallbackRegions
 from rerm.oracles.routes.closed_form import ClosedFormRegions
 from rerm.oracles.routes.conic import ConicRegions
-from rerm.oracles.routes.declared import Checks
+from rerm.oracles.routes.declared import Checks, require_inside
 from rerm.oracles.routes.integer import IntegerRegions
 from rerm.oracles.routes.points import PointRegions, ThenRegions
-from rerm.oracles.routes.rebuild import RebuildRegions
+from rerm.oracles.routes.rebuild import RebuildRegions, signature_at
+from rerm.oracles.routes.sharded import in_shards
 from rerm.oracles.routes.shift import ShiftRegions
 from rerm.oracles.routes.union import UnionRegions
 from rerm.oracles.sets.algebra import simplify
 from rerm.oracles.sets.base import PerturbationSet, Then, Union
 from rerm.oracles.sets.black_box import BlackBoxSet
 from rerm.oracles.sets.finite import ListedSet
+from rerm.oracles.table import Table
+from rerm.oracles.travel import digest_of, signature_of
 
 
 def choose_route(
-    threat: PerturbationSet, features: Features, solver: type[Backend] | None
+    threat: PerturbationSet, features: Features, solver: type[Backend] | None, jobs: int | None
 ) -> tuple[Route, tuple[Declaration, ...]]:
-    """Return the fastest route, and the declarations that it was compiled from."""
+    """Return the fastest route, and the declarations that it was compiled from.
+
+    With `jobs` None, the route takes its rows in one piece, as it does within a shard.
+    """
     threat = simplify(threat)
     if isinstance(threat, Union):
-        chosen = [choose_route(option, features, solver) for option in threat.options]
+        chosen = [choose_route(option, features, solver, jobs) for option in threat.options]
         routes, declarations = zip(*chosen, strict=True)
-        return Route("union", partial(UnionRegions, routes)), sum(declarations, ())
+        signature = partial(_signatures, [route.signature for route in routes])
+        union = Route("union", partial(UnionRegions, routes), signature=signature)
+        return union, sum(declarations, ())
+    route, read = _single(threat, features, solver, jobs or 1)
+    if jobs is not None:
+        route = in_shards(route, partial(_for_a_shard, threat, features, solver), jobs)
+    return route, read
+
+
+def _for_a_shard(
+    threat: PerturbationSet, features: Features, solver: type[Backend] | None
+) -> Route:
+    return choose_route(threat, features, solver, None)[0]
+
+
+def _single(
+    threat: PerturbationSet, features: Features, solver: type[Backend] | None, jobs: int
+) -> tuple[Route, tuple[Declaration, ...]]:
     if isinstance(threat, Then):
         assert isinstance(threat.first, ListedSet)
-        threat.first._require_fit(features)
-        second, read = choose_route(threat.second, features, solver)
-        return Route("points", partial(ThenRegions, threat.first, second)), read
+        first = _listed(threat.first, features)
+        second, read = choose_route(threat.second, features, solver, None)
+        around = partial(ThenRegions, threat.first, second)
+        signature = partial(_signatures, [first.signature, second.signature])
+        return Route("points", around, signature=signature), read
     if isinstance(threat, ListedSet):
-        threat._require_fit(features)
-        return Route("points", partial(PointRegions, threat)), ()
+        return _listed(threat, features), ()
     if isinstance(threat, BlackBoxSet):
         return Route("callback", partial(CallbackRegions, threat)), ()
-    return _declared(threat, features, solver)
+    return _declared(threat, features, solver, jobs)
+
+
+def _listed(threat: ListedSet, features: Features) -> Route:
+    threat._require_fit(features)
+    around = partial(PointRegions, threat)
+    return Route("points", around, signature=lambda row: digest_of(threat._list(row)))
+
+
+def _signatures(parts: list[Callable[[Table], bytes]], row: Table) -> bytes:
+    return b"".join(part(row) for part in parts)
 
 
 def _declared(
-    threat: PerturbationSet, features: Features, solver: type[Backend] | None
+    threat: PerturbationSet, features: Features, solver: type[Backend] | None, jobs: int
 ) -> tuple[Route, tuple[Declaration, ...]]:
     def route_for(row: Floats) -> Route:
         with CVXPY_LOCK:
-            return _compile(declare(threat, features, row), solver)
+            return _compile(declare(threat, features, row), solver, 1)
 
     with CVXPY_LOCK:
         try:
             declaration = declare(threat, features)
             require_same_meaning(threat, declaration)
-            return _compile(declaration, solver), (declaration,)
+            return _compile(declaration, solver, jobs), (declaration,)
         except NeedsNumbers as obstacle:
             require_usable(threat, features, obstacle)
         except RecursionError:
@@ -72,22 +108,24 @@ def _declared(
                 f"{threat!r} nests expressions too deeply. Combine many terms in one call, as in "
                 "cp.max(cp.hstack(terms))."
             ) from None
-    return Route("rebuild", partial(RebuildRegions, route_for)), ()
+    around = partial(RebuildRegions, route_for)
+    return Route("rebuild", around, signature=partial(signature_at, route_for)), ()
 
 
-def _compile(declaration: Declaration, solver: type[Backend] | None) -> Route:
+def _compile(declaration: Declaration, solver: type[Backend] | None, jobs: int) -> Route:
     checks = Checks(recognise(declaration))
-    convex = _convex(checks, solver)
-    if declaration.is_convex:
-        return convex
-    lattice = Lattice(checks, compile_conic(declaration, checks.structure.rest))
-    return Route("integer", partial(IntegerRegions, convex, lattice))
+    route = _convex(checks, solver, jobs if declaration.is_convex else 1)
+    if not declaration.is_convex:
+        lattice = Lattice(checks, compile_conic(declaration, checks.structure.rest))
+        route = Route("integer", partial(IntegerRegions, route, lattice))
+    screen = partial(require_inside, checks)
+    return replace(route, screen=screen, signature=lambda row: signature_of(declaration))
 
 
-def _convex(checks: Checks, solver: type[Backend] | None) -> Route:
+def _convex(checks: Checks, solver: type[Backend] | None, jobs: int) -> Route:
     structure, declaration = checks.structure, checks.structure.declaration
     if solver is None and structure.budgets is not None and len(structure.budgets) <= 1:
-        return Route("closed_form", partial(ClosedFormRegions, checks))
+        return Route("closed_form", partial(ClosedFormRegions, checks, jobs))
     form = compile_conic(declaration, structure.rest)
     compiled = Compiled(checks, form, backends_for(form.system.cones, solver))
     if declaration.row is None and form.moves_with_x and structure.box.moves_with_x:

@@ -1,4 +1,4 @@
-"""The user's rows, checked once and then read in dense blocks."""
+"""The user's rows, checked once and then read in blocks."""
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
@@ -6,66 +6,113 @@ from numbers import Real
 from typing import Any, final
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from rerm.errors import InputError
-from rerm.numerics.arrays import Floats, Indices, Sparse
+from rerm.numerics.arrays import Floats, Indices, Matrix, Sparse
 from rerm.oracles.features import Features
-
-# A few arrays of this many numbers fit in a core's cache together.
-_BLOCK = 2**15
+from rerm.oracles.storage import BLOCK, SMALL, Storage, spans_of
 
 
 @final
 @dataclass(frozen=True)
 class Table:
-    """Finite float64 rows that nobody else holds, so results built from them later stay true."""
+    """Finite rows, which are read as float64.
 
-    values: Floats | Sparse
+    A large X is not copied, so whatever reads it after the user's call has returned must first
+    `require_unchanged`.
+    """
+
+    storage: Storage
     features: Features
     numbers: Indices | None  # each row's position in the user's X; None for a lone x
     precision: np.dtype[Any]
+    picks: Indices | None = None  # each row's position in the storage, unless it is its own
 
     def __len__(self) -> int:
-        return int(self.values.shape[0])
+        return self.storage.rows if self.picks is None else len(self.picks)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether a few dense copies do no harm."""
+        return len(self) * self.features.count <= SMALL
 
     def take(self, rows: Indices) -> "Table":
-        numbers = None if self.numbers is None else self.numbers[rows]
-        return replace(self, values=self.values[rows], numbers=numbers)
+        if not self.storage.is_borrowed:
+            return self.copy(rows)
+        picks = self._stored(rows)
+        return replace(self, picks=picks, numbers=self._numbers(rows))
+
+    def copy(self, rows: Indices) -> "Table":
+        return replace(self.with_values(self.block(rows)), numbers=self._numbers(rows))
+
+    def with_values(self, values: Matrix) -> "Table":
+        return replace(self, storage=Storage(values), picks=None)
+
+    def block(self, rows: Indices | slice) -> Matrix:
+        """Return some rows, sparse if X is. Do not write to those of a slice."""
+        return self.storage.read(self._stored(rows))
 
     def dense(self, rows: Indices | slice) -> Floats:
-        block = self.values[rows]
-        return np.asarray(block.toarray() if sparse.issparse(block) else block)  # type: ignore[union-attr]
+        block = self.block(rows)
+        return np.asarray(block.toarray() if self.storage.is_sparse else block)
 
-    def spans(self, length: int | None = None, cells: int = _BLOCK) -> Iterator[slice]:
-        """Cut `length` rows of this width, by default the table's own, into blocks."""
-        length = len(self) if length is None else length
-        step = max(cells // self.features.count, 1)
-        return (slice(start, min(start + step, length)) for start in range(0, length, step))
+    def spans(self, length: int | None = None, cells: int = BLOCK) -> Iterator[slice]:
+        """Cut `length` rows of this width, by default the table's own, into dense blocks."""
+        return spans_of(len(self) if length is None else length, cells // self.features.count)
+
+    def stored_spans(self, length: int | None = None) -> Iterator[slice]:
+        """The same for `block`, which makes room for more rows if they are sparse."""
+        return spans_of(len(self) if length is None else length, self.storage.block_rows)
+
+    def times(self, columns: Floats) -> Floats:
+        """Return `X @ columns`."""
+        return np.concatenate([self.block(span) @ columns for span in self.stored_spans()])
+
+    def mixed(self, weights: Floats) -> Floats:
+        """Return `weights @ X`."""
+        return np.asarray(sum(weights[..., at] @ self.block(at) for at in self.stored_spans()))
+
+    def require_unchanged(self, rows: Indices | None = None) -> None:
+        self.storage.require_unchanged(self.picks if rows is None else self._stored(rows))
 
     def describe(self, row: int) -> str:
         return "x" if self.numbers is None else f"Row {self.numbers[row]}"
 
+    def _numbers(self, rows: Indices) -> Indices | None:
+        return None if self.numbers is None else self.numbers[rows]
 
-def read_table(X: object, names: Any = None) -> Table:
-    """Check an array, DataFrame or sparse matrix of shape (rows, features), and copy it."""
+    def _stored(self, rows: Any) -> Any:
+        return rows if self.picks is None else self.picks[rows]
+
+
+def read_table(X: object, names: Any = None, first: int = 0) -> Table:
+    """Check an array, DataFrame or sparse matrix of shape (rows, features).
+
+    `first` is the number of its first row, if it is one block of the user's X.
+    """
     names = getattr(X, "columns", names)
     labels = None if names is None else tuple(names)
-    if sparse.issparse(X):
-        values, precision = _read_sparse(X)
-    else:
-        values, precision = read_numbers("X", X, labels)
-    if values.ndim != 2:
+    values = _as_csr(X) if sparse.issparse(X) else _as_array("X", X, labels)
+    require_matrix(values.shape)
+    numbers = np.arange(first, first + values.shape[0])
+    features = Features(values.shape[1], labels)
+    table = Table(Storage.of_user(values), features, numbers, _precision_of(values))
+    if not np.isfinite(table.storage.extremes).all():
+        raise _not_finite(table, first)
+    return table
+
+
+def require_matrix(shape: tuple[int, ...]) -> None:
+    if len(shape) != 2:
         raise InputError(
-            f"X must have shape (rows, features), not {values.shape}. "
+            f"X must have shape (rows, features), not {shape}. "
             "Use X.reshape(-1, 1) for one feature, or X.reshape(1, -1) for one row."
         )
-    if 0 in values.shape:
-        missing = "rows" if values.shape[0] == 0 else "features"
-        raise InputError(f"X has no {missing} (its shape is {values.shape}). Pass at least one.")
-    table = Table(values, Features(values.shape[1], labels), np.arange(values.shape[0]), precision)
-    _require_finite(table)
-    return table
+    if 0 in shape:
+        missing = "rows" if shape[0] == 0 else "features"
+        raise InputError(f"X has no {missing} (its shape is {shape}). Pass at least one.")
 
 
 def read_vector(name: str, given: object, features: Features) -> Floats:
@@ -86,30 +133,47 @@ def read_vector(name: str, given: object, features: Features) -> Floats:
 
 
 def lone_row(x: Floats, features: Features) -> Table:
-    return Table(x[None], features, None, x.dtype)
+    return Table(Storage(x[None]), features, None, x.dtype)
 
 
 def read_numbers(
     name: str, given: object, labels: tuple[Hashable, ...] | None = None
 ) -> tuple[Floats, np.dtype[Any]]:
     """Return a float64 copy of an array of real numbers, and the precision that it came in."""
+    raw = _as_array(name, given, labels)
+    return np.array(raw, dtype=float, order="C"), _precision_of(raw)
+
+
+def _as_array(name: str, given: Any, labels: tuple[Hashable, ...] | None) -> NDArray[Any]:
+    """Return an array of a real type, which is no copy if `given` is one already."""
     if isinstance(given, np.ma.MaskedArray):
         given = np.ma.filled(given.astype(float), np.nan)
+    kinds = set(given.dtypes) if hasattr(given, "columns") and hasattr(given, "iloc") else set()
+    if len(kinds) > 1 and all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in kinds):
+        given = given.to_numpy(np.result_type(*kinds))  # else booleans would make it all objects
     try:
         raw = np.asarray(given)
     except ValueError as error:
         raise InputError(f"{name} is ragged: give every row the same length.") from error
-    if raw.dtype.kind not in "biuf":
-        _require_real(name, np.asarray(given, dtype=object), labels)
-    precision = raw.dtype if raw.dtype in (np.float16, np.float32) else np.dtype(float)
-    return np.array(raw, dtype=float, order="C"), precision
+    if raw.dtype.kind in "biuf":
+        return raw
+    _require_real(name, np.asarray(given, dtype=object), labels)
+    return raw.astype(float)
 
 
-def _read_sparse(X: Sparse) -> tuple[Sparse, np.dtype[Any]]:
-    values = sparse.csr_array(X, copy=True)
-    values.sum_duplicates()
-    values.data, precision = read_numbers("X", values.data)
-    return values, precision
+def _as_csr(X: Sparse) -> Sparse:
+    values = sparse.csr_array(X)
+    if values.dtype.kind not in "biuf":
+        raise InputError(f"X holds {values.dtype} values, which are not real numbers.")
+    if not values.has_canonical_format:
+        values = values.copy()
+        values.sum_duplicates()
+    return values
+
+
+def _precision_of(values: Matrix) -> np.dtype[Any]:
+    narrow = values.dtype.kind == "f" and values.dtype.itemsize < 8
+    return np.dtype(f"f{values.dtype.itemsize}" if narrow else float)
 
 
 def _require_real(name: str, cells: Any, labels: tuple[Hashable, ...] | None) -> None:
@@ -125,15 +189,14 @@ def _require_real(name: str, cells: Any, labels: tuple[Hashable, ...] | None) ->
             )
 
 
-def _require_finite(table: Table) -> None:
-    stored = table.values.data if sparse.issparse(table.values) else table.values
-    if np.isfinite(stored).all():
-        return
-    for span in table.spans():
-        block = table.dense(span)
-        for row, column in np.argwhere(~np.isfinite(block))[:1]:
-            value = "NaN" if np.isnan(block[row, column]) else block[row, column]
-            raise InputError(
-                f"X holds {value} in row {span.start + row}, {table.features.describe(column)}. "
-                "Fill in or drop the values that are not finite."
-            )
+def _not_finite(table: Table, first: int) -> InputError:
+    with np.errstate(over="ignore", invalid="ignore"):
+        # A product with zeros would do, but BLAS may skip those.
+        spoilt = [(0 * table.block(span)).sum(axis=1) for span in table.stored_spans()]
+        row = int(np.isnan(np.concatenate(spoilt)).argmax())
+        x = table.dense(np.array([row]))[0]
+    column = int(np.isfinite(x).argmin())
+    return InputError(
+        f"X holds {'NaN' if np.isnan(x[column]) else x[column]} in row {first + row}, "
+        f"{table.features.describe(column)}. Fill in or drop the values that are not finite."
+    )

@@ -41,6 +41,10 @@ class Document:
     lower: Floats
     upper: Floats
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.X.shape
+
 
 def write_document(document: Document, path: str | os.PathLike[str]) -> None:
     weights = document.weights
@@ -61,14 +65,19 @@ def write_document(document: Document, path: str | os.PathLike[str]) -> None:
     arrays |= {name: getattr(document, name) for name in ("X", "y", "points", *_PER_ROW)}
     for number, piece in enumerate(document.pieces):
         arrays |= {f"{number}/{name}": array for name, array in piece_arrays(piece).items()}
-    if (size := sum(array.nbytes for array in arrays.values())) > 0.99 * MOST_UNPACKED_BYTES:
-        raise InputError(
-            f"The certificate would take {size / 2**30:.1f} GiB, and the limit is "
-            f"{MOST_UNPACKED_BYTES // 2**30} GiB. Certify the rows in several parts."
-        )
+    require_within_limit(sum(array.nbytes for array in arrays.values()))
     with atomic_write(path) as file:
         is_dear = sum(map(np.count_nonzero, (document.X, document.points))) > _MOST_DEFLATED
         (np.savez if is_dear else np.savez_compressed)(file, **arrays)
+
+
+def require_within_limit(size: int) -> None:
+    """Refuse to write a file of this many bytes if it could not be read back."""
+    if size > 0.99 * MOST_UNPACKED_BYTES:
+        raise InputError(
+            f"The certificate would take at least {size / 2**30:,.1f} GiB, and the limit is "
+            f"{MOST_UNPACKED_BYTES // 2**30} GiB. Certify the rows in several parts."
+        )
 
 
 def read_document(path: str | os.PathLike[str]) -> Document:

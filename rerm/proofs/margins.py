@@ -6,7 +6,7 @@ from typing import Any, final
 
 import numpy as np
 
-from rerm.numerics.arrays import Floats
+from rerm.numerics.arrays import Floats, Matrix
 from rerm.numerics.rounding import SPARE, TINY, add_down, add_up, exact_dot, gamma, round_up
 
 
@@ -71,25 +71,43 @@ class Contest:
         with np.errstate(all="ignore"):
             error = slack + self.cushion
             fits = error / self._total < np.finfo(self._scores.precision).max / 2
-            folding = error * (self._fold / self._total) if self._fold else np.zeros_like(error)
-        return np.nan_to_num(folding, nan=np.inf), np.where(fits, error, np.inf)
+        return self._folding(slack), np.where(fits, error, np.inf)
 
     def lower_from(self, least: Floats, slack: Floats) -> tuple[Floats, Floats]:
         """Turn a bound on ⟨c, z⟩ into one on the margin, and what that must exceed to be robust."""
-        folding, evaluation = self.errors(slack)
-        return add_down(add_down(least, self.offset), -folding), evaluation
+        (folding, evaluation), lower = self.errors(slack), add_down(least, self.offset)
+        return add_down(lower, -folding) if self._fold else lower, evaluation
 
-    def upper_at(self, Z: Floats) -> Floats:
+    def upper_from(self, most: Floats, slack: Floats) -> Floats:
+        """Turn a bound on ⟨c, z⟩ from above into one on the margin."""
+        upper = add_up(most, self.offset)
+        return add_up(upper, self._folding(slack)) if self._fold else upper
+
+    def upper_if_clear(self, value: Floats, slack: Floats) -> Floats:
+        """Bound the margin where ⟨c, z⟩ was rounded to `value`; inf if its sign is in doubt."""
+        with np.errstate(all="ignore"):
+            margin = value + self.offset
+            # One share is for the product, and the other for the two sums here.
+            error = 2 * (slack + self.cushion) + TINY * len(self.c)
+            return np.where((np.abs(margin) > error) & np.isfinite(margin), margin + error, np.inf)
+
+    def upper_at(self, Z: Matrix) -> Floats:
         """Bound the margin at each point from above; exactly, where rounding hides its sign."""
         with np.errstate(all="ignore"):
             value = Z @ self.c + self.offset
-            size = np.abs(Z) @ self._coef_size + self._offset_size
+            size = abs(Z) @ self._coef_size + self._offset_size
             error = (gamma(len(self.c) + SPARE) + self._fold) * size + TINY * len(self.c)
             upper = add_up(value, error)
             doubtful = np.flatnonzero(~(np.abs(value) > error))
-        if not self._scores.roundings:
+        if len(doubtful) and not self._scores.roundings:
             own, rival = np.column_stack([self._scores.coef, self._scores.intercept])[self._pair]
             for row in doubtful:
-                z = np.append(Z[row], 1.0)
+                z = np.append(Z[row] if isinstance(Z, np.ndarray) else Z[[row]].toarray(), 1.0)
                 upper[row] = round_up(exact_dot(own, z) - exact_dot(rival, z))
         return upper
+
+    def _folding(self, slack: Floats) -> Floats:
+        if not self._fold:
+            return np.zeros(len(slack))
+        with np.errstate(all="ignore"):
+            return np.nan_to_num((slack + self.cushion) * (self._fold / self._total), nan=np.inf)

@@ -7,44 +7,58 @@ from typing import cast, final
 
 import numpy as np
 
-from rerm.numerics.arrays import Floats, Indices, Mask
+from rerm.numerics.arrays import Floats, Indices, Mask, Matrix
 from rerm.oracles.answers import OUT_OF_TIME, Answer, Cut, Query, no_reasons
 from rerm.oracles.box import Box
-from rerm.oracles.descent import Descent, fit_within
+from rerm.oracles.descent import Descent, Effect, fit_within
+from rerm.oracles.effects import shortcut
 from rerm.oracles.export import Export
 from rerm.oracles.routes.declared import Checks, DeclaredRegions
+from rerm.oracles.storage import spans_of
 from rerm.oracles.table import Table
+from rerm.parallel import in_threads
 from rerm.proofs import pieces
 from rerm.proofs.conic import Interval
 
-_MOST_TABULATED = 2**20  # cells
+_BLOCKS_A_BATCH = (
+    32  # so that their rows are worth a call of NumPy, and their sums fit in the cache
+)
 
 
 @final
 class ClosedFormRegions(DeclaredRegions):
-    def __init__(self, checks: Checks, table: Table) -> None:
+    def __init__(self, checks: Checks, jobs: int, table: Table) -> None:
         super().__init__(checks, table)
-        self._budget = next(iter(checks.structure.budgets or ()), None)
+        self._budget, self._jobs = next(iter(checks.structure.budgets or ()), None), jobs
 
     def minimize(self, query: Query) -> Answer:
-        table, descent = self.table, Descent(self._box, self._budget, query)
-        lower, upper = np.full(len(table), -np.inf), np.full(len(table), np.inf)
-        slack, prices, reason = (
-            np.zeros(len(table)),
-            np.zeros((len(table), 2)),
-            no_reasons(len(table)),
-        )
-        for span in table.spans():
+        table, count = self.table, len(self.table)
+        with np.errstate(all="ignore"):
+            descent = Descent(self._box, self._budget, query)
+            quick = shortcut(self._box, self._budget, descent, query)
+        lower, upper, at_x = np.full(count, -np.inf), np.full(count, np.inf), np.full(count, np.nan)
+        slack, prices, reason = np.zeros(count), np.zeros((count, 2)), no_reasons(count)
+        evident = np.zeros(count, dtype=bool)
+
+        def settle(spans: list[slice]) -> None:
+            rows = slice(spans[0].start, spans[-1].stop)
             if query.clock.is_spent():
-                reason[span.start :] = OUT_OF_TIME
-                break
+                reason[rows] = OUT_OF_TIME
+                return
             with np.errstate(all="ignore"):
-                lower[span], upper[span], slack[span], prices[span] = descent.bounds(
-                    self._box_of(span), table.dense(span)
-                )
-            query.clock.advance(span.stop - span.start)
-        reason[np.isinf(lower) & np.isfinite(upper)] = "the set is unbounded in this direction"
-        reason[np.isinf(upper) & (reason == "")] = "the value overflows"
+                sums = self._sums(spans, descent, quick, query, prices)
+                at_x[rows], size, blurred, gain, reached, exposure = sums
+                low, high = lower[rows], upper[rows] = descent.bounds(sums[0], size, gain, reached)
+                slack[rows] = np.fmin(blurred + exposure, np.inf)
+                evident[rows] = descent.stays_finite(size, reached)
+            reason[rows][np.isinf(low)] = "the set is unbounded in this direction"
+            reason[rows][np.isinf(high)] = "the value overflows"
+
+        spans = list(table.spans() if quick is None else table.stored_spans())
+        batches = [spans[at] for at in spans_of(len(spans), _BLOCKS_A_BATCH)]
+        with in_threads(settle, batches, self._jobs) as settled:
+            for batch, _ in zip(batches, settled, strict=True):
+                query.clock.advance(batch[-1].stop - batch[0].start)
         threshold = np.nan if query.threshold is None else query.threshold
         tied = (lower <= threshold) & (threshold < upper)
 
@@ -57,14 +71,45 @@ class ClosedFormRegions(DeclaredRegions):
                     )
             return Z
 
-        checked = np.ones(len(table), dtype=bool)
-        return Answer(lower, upper, slack, checked, reason, points, True, 1, prices)
+        return Answer(
+            *(lower, upper, slack, np.ones(count, dtype=bool), reason, points),
+            exact_points=True,
+            calls=1,
+            proof=prices,
+            at_x=at_x,
+            evident=evident,
+        )
+
+    def _sums(
+        self,
+        spans: list[slice],
+        descent: Descent,
+        quick: Callable[[Matrix], Effect] | None,
+        query: Query,
+        prices: Floats,
+    ) -> Floats:
+        """Read each block once, for every sum over its features, and fill in its prices."""
+        table, first = self.table, spans[0].start
+        sums = np.zeros((6, spans[-1].stop - first))
+        is_signed = table.storage.extremes[0] < 0
+        for span in spans:
+            X = table.dense(span) if quick is None else table.block(span)
+            effect = descent.effect(self._box_of(span), X) if quick is None else quick(X)
+            part = sums[:, span.start - first : span.stop - first]
+            part[0], magnitudes = X @ query.c, abs(X) if is_signed else X
+            part[1] = magnitudes @ descent.pull
+            if query.blur is not None:
+                part[2] = magnitudes @ query.blur
+            part[3], part[4], part[5], priced = effect
+            if priced is not None:
+                prices[span] = priced
+        return sums
 
     @cached_property
     def _box_of(self) -> Callable[[Indices | slice], Box]:
         """Training asks about the same rows again and again, so small tables keep their limits."""
         box, table = self._box, self.table
-        if box.outer.varying and len(table) * table.features.count <= _MOST_TABULATED:
+        if box.outer.varying and table.is_small:
             return box.tabulate(table.dense(slice(None)))
         return lambda rows: box
 

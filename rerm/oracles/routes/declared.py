@@ -10,10 +10,12 @@ import numpy as np
 from rerm.errors import OutsideSetError
 from rerm.numerics.arrays import Floats, Mask
 from rerm.oracles.answers import Cut, Query, Regions
+from rerm.oracles.box import Box
 from rerm.oracles.reading.declaration import Clause
 from rerm.oracles.reading.evaluation import Values
 from rerm.oracles.reading.membership import Membership
 from rerm.oracles.reading.recognition import Structure
+from rerm.oracles.storage import column_ranges
 from rerm.oracles.table import Table
 from rerm.proofs.conic import EQUALITY_TOLERANCE
 
@@ -56,8 +58,7 @@ class DeclaredRegions(Regions):
     def __init__(self, checks: Checks, table: Table) -> None:
         super().__init__(table)
         self._checks, self._box = checks, checks.structure.box
-        for span in table.spans():
-            self._require_inside(span.start, table.dense(span))
+        require_inside(checks, table)
 
     @cached_property
     def _x(self) -> Floats:
@@ -92,19 +93,36 @@ class DeclaredRegions(Regions):
         """Return the tightest halfspace with this normal that is proven to hold the set."""
         return Cut(normal, -float(self.minimize(Query(-normal)).lower[0]))
 
-    def _require_inside(self, start: int, X: Floats) -> None:
-        in_box: Mask = self._box.admits(X)
+
+def require_inside(checks: Checks, table: Table) -> None:
+    """Check each row against the box, and against the clauses that need no auxiliary values."""
+    box, conditions, values = checks.structure.box, checks.conditions, checks.values
+    by_range = not checks.structure.conditions and not box.outer.varying
+    # The storage knows its range, which often spares a pass over the rows.
+    if by_range and box.admits(np.outer(table.storage.extremes, box.outer.ways[1])).all():
+        return
+    for span in _suspect_spans(box, table) if by_range else table.spans():
+        X = table.dense(span)
+        in_box: Mask = box.admits(X)
         # A row that was scaled to meet a constraint, say to sum to 1, meets it only to rounding.
-        conditions, values = self._checks.conditions, self._checks.values
         for row in np.flatnonzero(~(in_box & conditions.holds(values(X, X), EQUALITY_TOLERANCE))):
             if not in_box[row]:
-                raise self._outside(start + int(row), self._box.explain(X[row]))
+                raise outside(table, span.start + int(row), box.explain(X[row]))
             x = X[row : row + 1]
             clause, excess = conditions.first_failure(values(x, x), EQUALITY_TOLERANCE)
             failure = "is not defined" if np.isnan(excess) else f"fails by {excess:.3g}"
-            raise self._outside(start + int(row), f"{clause} {failure} at z = x")
+            raise outside(table, span.start + int(row), f"{clause} {failure} at z = x")
 
-    def _outside(self, row: int, cause: str) -> OutsideSetError:
-        return OutsideSetError(
-            f"{self.table.describe(row)} is outside its own perturbation set: {cause}. {_REMEDY}"
-        )
+
+def _suspect_spans(box: Box, table: Table) -> Iterator[slice]:
+    """Skip the blocks whose columns' ranges are within the box, which keeps sparse rows so."""
+    for stored in table.stored_spans():
+        if not box.admits(column_ranges(table.block(stored))).all():
+            for span in table.spans(stored.stop - stored.start):
+                yield slice(stored.start + span.start, stored.start + span.stop)
+
+
+def outside(table: Table, row: int, cause: str) -> OutsideSetError:
+    return OutsideSetError(
+        f"{table.describe(row)} is outside its own perturbation set: {cause}. {_REMEDY}"
+    )

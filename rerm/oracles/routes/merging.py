@@ -1,4 +1,4 @@
-"""One answer from the answers for several sets around each row."""
+"""One answer from several: for more rows, or for more sets around each row."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,12 +12,9 @@ from rerm.oracles.table import Table
 
 def least_by_row(answers: Sequence[Answer], owners: Indices, table: Table, proof: object) -> Answer:
     """Answer for the union of each row's sets. `owners` has the row of each, answer by answer."""
-    columns = [
-        (a.lower, a.upper, a.slack, a.reason, a.checked_lower(), a.checked_points())
-        for a in answers
-    ]
-    lower, upper, slack, reason, proven, admitted = map(np.concatenate, zip(*columns, strict=True))
-    starts = np.cumsum([0, *(len(answer.lower) for answer in answers)])
+    each = end_to_end(answers, table)
+    lower, upper, slack, admitted = each.lower, each.upper, each.slack, each.checked_points()
+    proven = each.checked_lower()
     firsts = np.searchsorted(np.sort(owners), np.arange(len(table)))
 
     def least(values: Floats) -> Indices:
@@ -25,26 +22,47 @@ def least_by_row(answers: Sequence[Answer], owners: Indices, table: Table, proof
 
     lowest, best, proven = least(lower), least(upper), proven[least(proven)]
 
-    def points(rows: Indices) -> Floats:
-        Z, chosen = np.empty((len(rows), table.features.count)), best[rows]
-        sources = np.searchsorted(starts, chosen, side="right") - 1
-        for source in np.unique(sources):
-            at = sources == source
-            Z[at] = answers[source].points(chosen[at] - starts[source])
-        return Z
-
     return Answer(
         lower=lower[lowest],
         upper=upper[best],
         slack=slack[least(-np.nan_to_num(slack, nan=np.inf))],
         checked=(proven >= lower[lowest]) & admitted[best],
-        reason=reason[lowest],
-        points=points,
-        exact_points=all(answer.exact_points for answer in answers),
-        calls=sum(answer.calls for answer in answers),
+        reason=each.reason[lowest],
+        points=lambda rows: each.points(best[rows]),
+        exact_points=each.exact_points,
+        calls=each.calls,
         proof=proof,
         proven=proven,
         admitted=admitted[best],
+    )
+
+
+def end_to_end(answers: Sequence[Answer], table: Table) -> Answer:
+    """Answer for the rows of one answer after another. They are its proof."""
+    columns = [
+        (a.lower, a.upper, a.slack, a.checked, a.reason, a.checked_lower(), a.checked_points())
+        for a in answers
+    ]
+    lower, upper, slack, checked, reason, proven, admitted = map(
+        np.concatenate, zip(*columns, strict=True)
+    )
+    starts = np.cumsum([0, *(len(answer.lower) for answer in answers)])
+
+    def points(rows: Indices) -> Floats:
+        Z = np.empty((len(rows), table.features.count))
+        sources = np.searchsorted(starts, rows, side="right") - 1
+        for source in np.unique(sources):
+            at = sources == source
+            Z[at] = answers[source].points(rows[at] - starts[source])
+        return Z
+
+    return Answer(
+        *(lower, upper, slack, checked, reason, points),
+        exact_points=all(answer.exact_points for answer in answers),
+        calls=sum(answer.calls for answer in answers),
+        proof=answers,
+        proven=proven,
+        admitted=admitted,
     )
 
 

@@ -10,7 +10,7 @@ from rerm.errors import OutsideSetError
 from rerm.numerics.arrays import Floats, Mask
 from rerm.oracles.answers import OUT_OF_TIME, Answer, Query, Route, no_reasons
 from rerm.oracles.export import Export
-from rerm.oracles.hull import HullRegions, accuracy_of
+from rerm.oracles.hull import HullRegions
 from rerm.oracles.programmes.tally import values_at
 from rerm.oracles.routes.merging import inner_answers, least_by_row
 from rerm.oracles.sets.finite import ListedSet
@@ -23,7 +23,7 @@ class _ListedRegions(HullRegions):
         super().__init__(table)
         self._points, self._owners = threat._list(table)
         numbers = None if table.numbers is None else table.numbers[self._owners]
-        self._listed = replace(table, values=self._points, numbers=numbers)
+        self._listed = replace(table.with_values(self._points), numbers=numbers)
 
 
 @final
@@ -85,4 +85,4 @@ class ThenRegions(_ListedRegions):
         return [export.within(self._owners, self._points) for export in inner]
 
     def accuracy(self) -> float:
-        return accuracy_of(self._regions)
+        return self._regions.accuracy()

@@ -76,14 +76,20 @@ class RebuildRegions(Regions):
 
     def _regions(self, row: int) -> Regions:
         if row not in self._built:
-            lone, name = self.table.take(np.array([row])), self.table.describe(row)
-            try:
-                route = self._route_for(lone.dense(slice(None))[0])
-            except OutsideSetError as error:
-                raise OutsideSetError(
-                    f"{name} is outside its own perturbation set. {error}"
-                ) from None
-            except InputError as error:
-                raise type(error)(f"{name}: {error}") from error.__cause__
-            self._built[row] = route.around(lone)
+            lone = self.table.take(np.array([row]))
+            self._built[row] = _route_at(self._route_for, lone).around(lone)
         return self._built[row]
+
+
+def signature_at(route_for: Callable[[Floats], Route], row: Table) -> bytes:
+    return _route_at(route_for, row).signature(row)
+
+
+def _route_at(route_for: Callable[[Floats], Route], row: Table) -> Route:
+    name = row.describe(0)
+    try:
+        return route_for(row.dense(slice(None))[0])
+    except OutsideSetError as error:
+        raise OutsideSetError(f"{name} is outside its own perturbation set. {error}") from None
+    except InputError as error:
+        raise type(error)(f"{name}: {error}") from error.__cause__

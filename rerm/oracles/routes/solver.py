@@ -19,7 +19,7 @@ from rerm.oracles.programmes.projection import Nearest, nearest
 from rerm.oracles.programmes.proof import ConicProof, constraints_of
 from rerm.oracles.programmes.search import Compiled
 from rerm.oracles.programmes.tally import values_at
-from rerm.oracles.routes.declared import DeclaredRegions
+from rerm.oracles.routes.declared import DeclaredRegions, outside
 from rerm.oracles.table import Table
 from rerm.proofs.conic import EQUALITY_TOLERANCE
 
@@ -142,7 +142,7 @@ class SolverRegions(DeclaredRegions):
                         str(c) for c in checks.structure.rest if checks.has_auxiliaries(c)
                     )
                     cause = f"no values of the auxiliary variables satisfy {clauses} at z = x"
-                    raise self._outside(start + waiting[0], cause)
+                    raise outside(self.table, start + waiting[0], cause)
                 v, waiting = found.v, waiting[1:]
 
 

@@ -10,7 +10,7 @@ from rerm.errors import OutsideSetError
 from rerm.numerics.arrays import Floats, Mask
 from rerm.oracles.answers import Answer, Query, Route
 from rerm.oracles.export import Export
-from rerm.oracles.hull import HullRegions, accuracy_of
+from rerm.oracles.hull import HullRegions
 from rerm.oracles.routes.merging import inner_answers, least_by_row
 from rerm.oracles.table import Table
 
@@ -49,4 +49,4 @@ class UnionRegions(HullRegions):
         ]
 
     def accuracy(self) -> float:
-        return max(map(accuracy_of, self._parts))
+        return max(part.accuracy() for part in self._parts)

@@ -66,8 +66,7 @@ class Memory(Adversary):
         self._shelves[direction].add(rows, points)
 
     def play(self, directions: Floats, thresholds: Floats, flat_above: bool) -> Play:
-        X = self._table.values
-        least = np.asarray(X @ directions.T)
+        least = self._table.times(directions.T)
         chosen = [
             shelf.improve(c, values)
             for shelf, c, values in zip(self._shelves, directions, least.T, strict=True)
@@ -80,7 +79,7 @@ class Memory(Adversary):
             ):
                 total += shelf.use(at, shares[shelf.rows[at]])
                 shares[shelf.rows[at]] = 0.0
-            return np.asarray(totals + weights.T @ X)
+            return np.asarray(totals + self._table.mixed(weights.T))
 
         return Play(least, least, sums)
 

@@ -41,6 +41,7 @@ def find_separator(
     max_iter: int | None = None,
     callback: Callable[[Round], object] | None = None,
     solver: str | None = None,
+    n_jobs: int | None = None,
     time_limit: float | None = None,
     progress: bool | None = None,
 ) -> Solution:
@@ -64,7 +65,7 @@ def find_separator(
         the theory asks for, up to 100,000.
     callback : callable, optional
         Called with each `Round`.
-    solver, time_limit, progress
+    solver, n_jobs, time_limit, progress
         As in `certify_model`. The final certificate is made after the time limit.
 
     Warns
@@ -79,7 +80,7 @@ def find_separator(
     table = read_table(X)
     classes, positions = two_classes(read_labels(y, len(table)))
     with Clock(time_limit, progress, "Separating") as clock:
-        route = route_of(threat, table.features, solver)
+        route = route_of(threat, table.features, solver, n_jobs)
         sample = Sample.gather(table, positions, route, index_of(X))
         problem = Problem(sample, bool(fit_intercept), clock.silent())
         chosen = kind(problem, tol)

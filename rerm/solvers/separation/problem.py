@@ -11,7 +11,6 @@ from rerm.numerics.arrays import Floats
 from rerm.numerics.norms import norm
 from rerm.numerics.rounding import SPARE, gamma
 from rerm.oracles.answers import Answer, Query
-from rerm.oracles.hull import accuracy_of
 from rerm.solvers.moments import moments
 from rerm.solvers.separation.frame import Frame, Points
 from rerm.solvers.separation.results import Round, Witness
@@ -88,7 +87,7 @@ class Problem:
         self.standard = Frame(self.mean * fit_intercept, units, float(fit_intercept))
         self._unlimited = np.logical_and(*(group.regions.unlimited() for group in sample.groups))
         self.frame = self.with_units(units)
-        self.accuracy = max(accuracy_of(group.regions) for group in sample.groups)
+        self.accuracy = max(group.regions.accuracy() for group in sample.groups)
         self.calls = 0
 
     def with_units(self, units: Floats) -> Frame:

@@ -1,0 +1,37 @@
+"""Results that may be asked for later: in memory while they are few, then in a temporary file."""
+
+import os
+import pickle
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable
+from functools import partial
+from typing import Any, final
+
+_IN_MEMORY = 2**24  # bytes
+
+
+@final
+class Spool:
+    """The file has no name, so it goes with the process however that ends."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._lock = threading.Lock()
+        self._last: tuple[int, Any] = (-1, None)
+
+    def keep(self, value: object) -> Callable[[], Any]:
+        """Return a function that gives the value back. Do not write to what it gives."""
+        with self._lock:
+            start = self._file.seek(0, os.SEEK_END)
+            self._file.write(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
+        return partial(self._fetch, start)
+
+    def _fetch(self, start: int) -> Any:
+        with self._lock:
+            if self._last[0] != start:
+                self._file.seek(start)
+                self._last = start, pickle.load(self._file)
+            return self._last[1]

@@ -1,0 +1,105 @@
+"""The numbers behind a table: a copy of a small X, or a large X where it lies."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import final
+
+import numpy as np
+import xxhash
+from scipy import sparse
+
+from rerm.errors import InputError
+from rerm.numerics.arrays import Floats, Indices, Matrix
+
+BLOCK = 2**15  # cells; a few arrays of this many numbers fit in a core's cache together
+SMALL = 2**20  # cells; a copy of this many costs nobody anything
+_SPARSE_BLOCK = 2**18  # SciPy takes longer to set a block up than NumPy does
+
+
+def spans_of(length: int, step: int) -> Iterator[slice]:
+    step = max(step, 1)
+    return (slice(start, min(start + step, length)) for start in range(0, length, step))
+
+
+def column_ranges(block: Matrix) -> Floats:
+    """Return each column's least value, over its greatest."""
+    ends = block.min(axis=0), block.max(axis=0)
+    return np.vstack([end.toarray() if sparse.issparse(end) else end for end in ends])
+
+
+@final
+class Storage:
+    """An array of any real type and layout, or a CSR array with no duplicate entries.
+
+    Parameters
+    ----------
+    is_borrowed
+        The user still holds the values, and may write to them. A digest of each block then tells
+        whether they did.
+    """
+
+    def __init__(self, values: Matrix, *, is_borrowed: bool = False) -> None:
+        self._values, self.is_borrowed = values, is_borrowed
+        self.is_sparse, self.rows = sparse.issparse(values), int(values.shape[0])
+        self.width = -(-values.size // max(self.rows, 1))  # stored numbers in an average row
+        fitting = (_SPARSE_BLOCK if self.is_sparse else BLOCK) // (self.width or 1)
+        self.block_rows = 1 << max(fitting * 4 // 3, 1).bit_length() - 1  # a power of two near it
+        self._digests: list[int] = []
+
+    @classmethod
+    def of_user(cls, values: Matrix) -> "Storage":
+        if values.size > SMALL:
+            return cls(values, is_borrowed=True)
+        return cls(cls(values).read(np.arange(values.shape[0])))
+
+    def read(self, rows: Indices | slice) -> Matrix:
+        """Return rows in float64, as dense or as sparse as they are. A slice may give a view."""
+        values = self._values
+        if self.is_sparse:
+            return values[rows].astype(float, copy=False)
+        # `take` is twice as fast as indexing, but would first copy an array of any other layout.
+        fast = values.flags.c_contiguous and values.flags.aligned and not isinstance(rows, slice)
+        return np.ascontiguousarray(values.take(rows, axis=0) if fast else values[rows], float)
+
+    @cached_property
+    def extremes(self) -> tuple[float, float]:
+        """The least and the greatest value, or NaN. The same pass takes the digests."""
+        found = [(0.0, 0.0)] * self.is_sparse
+        for span in spans_of(self.rows, self.block_rows):
+            parts = self._parts(span)
+            if parts[0].size:
+                found.append((parts[0].min(), parts[0].max()))
+            if self.is_borrowed:
+                self._digests.append(_digest(parts))
+        with np.errstate(over="ignore"):
+            lows, highs = np.array(found, dtype=float).T
+        return float(lows.min()), float(highs.max())
+
+    def require_unchanged(self, rows: Indices | None = None) -> None:
+        if not self.is_borrowed:
+            return
+        blocks = range(len(self._digests)) if rows is None else np.unique(rows // self.block_rows)
+        for block in blocks:
+            span = slice(block * self.block_rows, min((block + 1) * self.block_rows, self.rows))
+            if _digest(self._parts(span)) != self._digests[block]:
+                raise InputError(
+                    f"X has changed since this result was computed, between rows {span.start:,} "
+                    f"and {span.stop - 1:,}. It was too large to be copied. Ask for the points, or "
+                    "save the result, before you write to X."
+                )
+
+    def _parts(self, span: slice) -> tuple[Floats, ...]:
+        values = self._values
+        if not self.is_sparse:
+            return (np.ascontiguousarray(values[span]),)
+        starts = values.indptr[span.start : span.stop + 1]
+        entries = slice(starts[0], starts[-1])
+        parts = values.data[entries], values.indices[entries], starts
+        return tuple(map(np.ascontiguousarray, parts))
+
+
+def _digest(parts: tuple[Floats, ...]) -> int:
+    digest = 0
+    for part in parts:
+        digest = xxhash.xxh3_64_intdigest(part.reshape(-1).view(np.uint8).data, digest)
+    return digest
