@@ -5,13 +5,12 @@ import os
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, final
+from typing import Any, Protocol, final
 
 import numpy as np
 import pandas as pd
 
 from rerm.certify.model_file import plain_labels
-from rerm.certify.saving import Evidence
 from rerm.errors import InputError
 from rerm.notebook import certificate_html
 from rerm.numerics.arrays import Floats, Indices, Mask
@@ -19,6 +18,17 @@ from rerm.numerics.memory import require_memory
 from rerm.oracles.answers import Reasons
 from rerm.proofs.document import Document, require_within_limit, write_document
 from rerm.shares import percent
+
+
+class Grounds(Protocol):
+    """Where a certificate gets its points and proofs from, when they are asked for."""
+
+    @property
+    def shape(self) -> tuple[int, int]: ...
+
+    def points(self, rows: Indices) -> Floats: ...
+
+    def document(self, certificate: "Certificate") -> Document: ...
 
 
 @final
@@ -57,7 +67,7 @@ class Certificate:
     route: str
     oracle_calls: int
     _index: Any = field(default=None)
-    _evidence: Evidence | Document
+    _evidence: Grounds | Document
 
     def __post_init__(self) -> None:
         for array in (

@@ -4,11 +4,14 @@ from typing import Any
 
 from rerm.certify.certificate import Certificate
 from rerm.certify.reading import read_model_and_rows, read_positions
+from rerm.certify.remote import certify_blocks
 from rerm.certify.sample import Sample, index_of
 from rerm.certify.verdicts import judge
 from rerm.clock import Clock
+from rerm.cluster import Blocks, brought_here, is_dask
 from rerm.oracles.oracle import route_of
 from rerm.oracles.sets.base import Threat
+from rerm.parallel import count_jobs
 
 
 def certify_model(
@@ -30,6 +33,7 @@ def certify_model(
     model : LinearModel, tuple (coef, intercept), or fitted scikit-learn linear classifier
         It may be the last step of a pipeline of affine steps, or the best model of a search.
     X : array, DataFrame or sparse matrix of shape (n_rows, n_features)
+        A Dask array or DataFrame is certified block by block, where its blocks lie.
     y : array of shape (n_rows,)
     threat : set, or function (z, x) -> CVXPY constraints
         It acts on X as passed, before any scaler.
@@ -44,6 +48,11 @@ def certify_model(
     progress : bool, optional
         Whether to show a bar on standard error. By default, long jobs do on a terminal.
     """
+    if is_dask(X):
+        count_jobs(n_jobs)
+        blocks = Blocks.of(X)
+        with Clock(time_limit, progress, "Certifying", len(blocks)) as clock:
+            return certify_blocks(model, blocks, brought_here(y), threat, solver, tight, clock)
     scores, table = read_model_and_rows(model, X)
     positions = read_positions(y, scores, table)
     with Clock(time_limit, progress, "Certifying", len(table) * (len(scores.coef) - 1)) as clock:

@@ -1,5 +1,6 @@
 """The model, rows and labels that a user passes, checked against each other."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -15,9 +16,14 @@ from rerm.oracles.table import Table, read_table
 
 def read_model_and_rows(model: Any, X: Any, *, regressor: bool = False) -> tuple[Scores, Table]:
     """Check that the rows have the model's features, and lend them its names if they have none."""
-    table = read_table(X)
+    return read_model_for(model, read_table(X), getattr(X, "dtypes", ()), regressor=regressor)
+
+
+def read_model_for(
+    model: Any, table: Table, dtypes: Iterable[Any], *, regressor: bool = False
+) -> tuple[Scores, Table]:
     # A ColumnTransformer hands on a float32 column as it is, even from among float64 ones.
-    kinds = {getattr(kind, "numpy_dtype", kind) for kind in getattr(X, "dtypes", ())}
+    kinds = {getattr(kind, "numpy_dtype", kind) for kind in dtypes}
     narrow = [np.dtype(kind) for kind in (np.float16, np.float32) if np.dtype(kind) in kinds]
     table = replace(table, precision=coarsest(table.precision, *narrow))
     scores = read_model(model, table.precision, regressor=regressor)

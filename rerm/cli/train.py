@@ -20,6 +20,8 @@ from rerm.errors import InputError
 from rerm.formats.data.dataset import Dataset
 from rerm.formats.data.spelling import quote
 
+_FOR_THE_CERTIFICATE = ("n_jobs", "progress")  # mirror descent has no use for them
+
 
 def run(flags: TrainFlags) -> Report:
     require_threat(flags.radius, flags.sets)
@@ -88,7 +90,9 @@ def _tolerate_noise(data: Dataset, ball: Any, flags: TrainFlags, report: Report)
             "--learner noise-tolerant defends a plain ball. Give only --radius and --p, "
             "or use --learner erm for other threats."
         )
-    limits = {name: value for name, value in given(flags.job).items() if name != "progress"}
+    limits = {
+        name: value for name, value in given(flags.job).items() if name not in _FOR_THE_CERTIFICATE
+    }
     options = {"random_state": 0, **_options_for(rerm.NoiseTolerantClassifier, flags, **limits)}
     fitted = rerm.NoiseTolerantClassifier(ball.radius, ball.p, **options).fit(data.X, data.y)
     report.add("iterations", int(fitted.n_iter_))

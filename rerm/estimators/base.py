@@ -2,16 +2,21 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from rerm.cluster import Blocks, is_dask
 from rerm.errors import InputError
 from rerm.numerics.arrays import Floats, Indices, Sparse
+from rerm.oracles.storage import Storage
+from rerm.oracles.table import Table, read_table
 
 
 @contextmanager
@@ -33,7 +38,6 @@ class LinearEstimator(BaseEstimator):  # type: ignore[misc]
 
     coef_: Floats
     intercept_: Any
-    _names_bad_cells = False  # whether `fit` finds NaN and inf itself, to say where they are
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -46,28 +50,30 @@ class LinearEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _validate_training_data(
         self, X: ArrayLike | Sparse, y: ArrayLike, *, reset: bool = True, y_numeric: bool = False
-    ) -> tuple[Floats | Sparse, NDArray[Any]]:
-        """Return X as float64, C-ordered or CSR, and y as a vector. Neither need be a copy."""
+    ) -> tuple[Table, NDArray[Any]]:
         with as_input_errors():
-            X, labels = validate_data(
+            rows, labels = validate_data(
                 self,
                 X,
                 y,
                 reset=reset,
                 accept_sparse="csr",
-                dtype=np.float64,
-                order="C",
+                dtype="numeric",
                 y_numeric=y_numeric,
-                ensure_all_finite=not self._names_bad_cells,
+                ensure_all_finite=False,  # `read_table` says where they are
             )
-        return X, labels
+        return read_table(rows, getattr(X, "columns", None)), labels
 
     def _scores(self, X: ArrayLike | Sparse) -> Floats:
         """Return X @ coef_.T + intercept_ for new rows."""
         check_is_fitted(self)
+        if is_dask(X):
+            blocks = Blocks.of(X)
+            self._scores(blank_row(blocks))
+            return np.concatenate(blocks.map(partial(_block_scores, self.coef_, self.intercept_)))
         with as_input_errors():
-            rows = validate_data(self, X, reset=False, accept_sparse="csr", dtype=np.float64)
-        return np.asarray(rows @ self.coef_.T + self.intercept_)
+            rows = validate_data(self, X, reset=False, accept_sparse="csr", dtype="numeric")
+        return np.asarray(Storage(rows).times(self.coef_.T) + self.intercept_)
 
 
 class LinearClassifier(ClassifierMixin, LinearEstimator):  # type: ignore[misc]
@@ -104,6 +110,16 @@ class LinearClassifier(ClassifierMixin, LinearEstimator):  # type: ignore[misc]
         scores = self.decision_function(X)
         positions = (scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)
         return np.asarray(self.classes_[positions])
+
+
+def blank_row(blocks: Blocks) -> Any:
+    """Return a row with X's columns, for scikit-learn to count and name."""
+    row = np.zeros((1, blocks.columns))
+    return row if blocks.names is None else pd.DataFrame(row, columns=list(blocks.names))
+
+
+def _block_scores(coef: Floats, intercept: Any, block: Any, first: int) -> Floats:
+    return np.asarray(read_table(block, first=first).times(coef.T) + intercept)
 
 
 def encode_labels(y: ArrayLike, *, name: str = "y") -> tuple[NDArray[Any], Indices]:

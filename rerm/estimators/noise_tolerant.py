@@ -141,7 +141,9 @@ class NoiseTolerantClassifier(LinearClassifier):
         rows, y = self._validate_training_data(X, y, reset=is_first)
         if is_first:
             known = _first_classes(y, classes)
-            stream = Stream.start(task, rate, rows.shape[1], make_generator(self.random_state))
+            stream = Stream.start(
+                task, rate, rows.features.count, make_generator(self.random_state)
+            )
         else:
             known, stream = self._require_same_classes(classes), self._stream.resumed(task, rate)
         self._publish(stream, known, rate, 1, stream.learn(rows, _signs(y, known)))

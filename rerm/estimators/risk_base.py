@@ -7,21 +7,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import validate_data
 
+from rerm.certify.labels import read_labels
 from rerm.clock import Clock
+from rerm.cluster import Blocks, brought_here, is_dask
 from rerm.errors import InputError
-from rerm.estimators.base import LinearEstimator
+from rerm.estimators.base import LinearEstimator, as_input_errors, blank_row
 from rerm.numerics.arrays import Floats
 from rerm.numerics.options import require_choice, require_count, require_number, require_positive
 from rerm.numerics.randomness import Seed, make_generator
-from rerm.oracles.answers import Route
 from rerm.oracles.oracle import route_of
+from rerm.oracles.remote import RemoteSets, first_row
 from rerm.oracles.sets.base import Threat
 from rerm.oracles.sets.standard import Ball
-from rerm.oracles.table import Table, read_numbers, read_table
+from rerm.oracles.table import Table, read_numbers
+from rerm.parallel import count_jobs
 from rerm.solvers.risk.driver import METHODS, Fit, Limits, minimise_risk
-from rerm.solvers.risk.objective import Objective
-from rerm.solvers.risk.posing import Penalty
+from rerm.solvers.risk.goals import Goal
+from rerm.solvers.risk.posing import Penalty, pose
+from rerm.solvers.risk.remote import pose_remotely
 
 _VAST = 1e50  # a max_norm beyond this is no limit, and its square could overflow
 
@@ -40,7 +45,6 @@ class RiskMinimiser(LinearEstimator):
     n_jobs: int | None
     time_limit: float | None
     progress: bool | None
-    _names_bad_cells = True
 
     def _penalty(self) -> Penalty:
         alpha = require_number("alpha", self.alpha)
@@ -52,7 +56,8 @@ class RiskMinimiser(LinearEstimator):
                 "With alpha=0 and no max_norm there may be no minimum, and no gap can be proven. "
                 "Give alpha a positive value, or set max_norm."
             )
-        return Penalty(alpha, max_norm, bool(self.standardize), bool(self.fit_intercept))
+        spread = bool(self.standardize) or self.method == "projected_gradient"
+        return Penalty(alpha, max_norm, bool(self.standardize), bool(self.fit_intercept), spread)
 
     def _limits(self) -> Limits:
         require_choice("method", self.method, METHODS)
@@ -63,21 +68,43 @@ class RiskMinimiser(LinearEstimator):
 
     def _read(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, *, y_numeric: bool = False
-    ) -> tuple[Table, NDArray[Any], Floats]:
+    ) -> tuple[Table | Blocks, NDArray[Any], Floats]:
         if hasattr(self, "coef_"):
             del self.coef_  # a failed fit must not leave the last one's model behind
-        rows, targets = self._validate_training_data(X, y, y_numeric=y_numeric)
-        table = read_table(rows, getattr(X, "columns", None))
-        return table, targets, _read_weights(sample_weight, len(table))
+        read = self._validate_blocks if is_dask(X) else self._validate_training_data
+        rows, targets = read(X, y, y_numeric=y_numeric)
+        return rows, targets, _read_weights(brought_here(sample_weight), len(rows))
 
-    def _route(self, table: Table) -> Route:
+    def _validate_blocks(
+        self, X: Any, y: ArrayLike, *, y_numeric: bool
+    ) -> tuple[Blocks, NDArray[Any]]:
+        blocks = Blocks.of(X, persist=True)
+        with as_input_errors():
+            targets = validate_data(self, y=brought_here(y), y_numeric=y_numeric)
+            validate_data(self, blank_row(blocks))
+        read_labels(targets, len(blocks))
+        return blocks, targets
+
+    def _minimise(
+        self,
+        rows: Table | Blocks,
+        targets: NDArray[Any],
+        weights: Floats,
+        goal: Goal,
+        penalty: Penalty,
+        limits: Limits,
+    ) -> Fit:
         threat = Ball(0, math.inf) if self.threat is None else self.threat
-        return route_of(threat, table.features, self.solver, self.n_jobs)
-
-    def _minimise(self, objective: Objective, limits: Limits) -> Fit:
+        if isinstance(rows, Blocks):
+            count_jobs(self.n_jobs)
+            sets = RemoteSets.of(threat, first_row(rows), self.solver)
+            task = pose_remotely(rows, sets, targets, weights, goal, penalty)
+        else:
+            route = route_of(threat, rows.features, self.solver, self.n_jobs)
+            task = pose(rows, route, targets, weights, goal, penalty)
         with limits.clock:
             random = make_generator(self.random_state)
-            fit = minimise_risk(objective, self.method, limits, random)
+            fit = minimise_risk(task, self.method, limits, random)
         self.objective_, self.gap_, self.n_iter_ = fit.objective, fit.gap, fit.rounds
         self.gap_curve_ = fit.gaps
         return fit

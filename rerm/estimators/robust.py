@@ -18,8 +18,8 @@ from rerm.numerics.options import require_choice
 from rerm.numerics.randomness import Seed
 from rerm.oracles.sets.base import Threat
 from rerm.oracles.table import read_numbers
+from rerm.solvers.risk.goals import Classes, Values
 from rerm.solvers.risk.losses import LOSSES
-from rerm.solvers.risk.posing import pose_classification, pose_regression
 
 
 @final
@@ -98,14 +98,11 @@ class RobustClassifier(LinearClassifier, RiskMinimiser):
         """Train on X of shape (n_rows, n_features). A row with weight 0 is left out."""
         loss = LOSSES[require_choice("loss", self.loss, LOSSES)]
         penalty, limits = self._penalty(), self._limits()
-        table, labels, weights = self._read(X, y, sample_weight)
+        rows, labels, weights = self._read(X, y, sample_weight)
         classes, _ = encode_labels(labels[weights > 0])
         class_weights = self._class_weights(classes, labels[weights > 0], weights[weights > 0])
-        route, positions = self._route(table), np.searchsorted(classes, labels)
-        objective = pose_classification(
-            table, positions, weights, class_weights, route, loss, penalty
-        )
-        fit = self._minimise(objective, limits)
+        positions, goal = np.searchsorted(classes, labels), Classes(loss, class_weights)
+        fit = self._minimise(rows, positions, weights, goal, penalty, limits)
         self.classes_, self.coef_, self.intercept_ = classes, fit.coef, fit.intercept
         self._warn_if_short(fit)
         return self
@@ -174,13 +171,11 @@ class RobustRegressor(RegressorMixin, RiskMinimiser):  # type: ignore[misc]
     ) -> Self:
         """Train on X of shape (n_rows, n_features). A row with weight 0 is left out."""
         penalty, limits = self._penalty(), self._limits()
-        table, targets, weights = self._read(X, y, sample_weight, y_numeric=True)
-        route = self._route(table)
-        objective, level = pose_regression(
-            table, read_numbers("y", targets)[0], weights, route, penalty
-        )
-        fit = self._minimise(objective, limits)
-        self.coef_, self.intercept_ = fit.coef[0], float(fit.intercept[0] + level)
+        rows, targets, weights = self._read(X, y, sample_weight, y_numeric=True)
+        targets = read_numbers("y", targets)[0]
+        goal = Values.around_mean(targets, weights) if penalty.fit_intercept else Values(0.0)
+        fit = self._minimise(rows, targets, weights, goal, penalty, limits)
+        self.coef_, self.intercept_ = fit.coef[0], float(fit.intercept[0] + goal.level)
         self._warn_if_short(fit)
         return self
 

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from rerm.clock import Clock
 from rerm.numerics.arrays import Floats, Indices, Mask
+from rerm.oracles.corners import Corners
 from rerm.oracles.export import Export
 from rerm.oracles.table import Table
-from rerm.proofs.conic import Interval
 from rerm.proofs.pieces import Piece
 
 Reasons: TypeAlias = NDArray[Any]  # strings, as objects
@@ -86,6 +86,8 @@ class Answer:
         ⟨c, x⟩ as rounded, where it came for free; else NaN.
     evident
         The rows whose `upper` was worked out for the very point that `points` would build.
+    total
+        Sums the points under weights, if it can do so without building them.
     """
 
     lower: Floats
@@ -101,6 +103,7 @@ class Answer:
     admitted: Mask | None = None
     at_x: Floats | None = None
     evident: Mask | None = None
+    total: Callable[[Floats], Floats] | None = None
 
     def checked_lower(self) -> Floats:
         """Return the lower bounds that rest on nobody's word; −∞ where there is none."""
@@ -161,12 +164,10 @@ class Regions(ABC):
         nothing = Piece.of_points(np.arange(len(self.table)), None, self.table.features.count)
         return [Export(replace(nothing, is_opaque=True))]
 
-    def corners(self) -> Interval | None:
-        """If every set is a box, return the lowest and the highest point of each."""
-        return None
-
     def weighted_sum(self, answer: Answer, weights: Floats) -> Floats:
         """Sum an answer's points a block at a time, skipping those with no weight."""
+        if answer.total is not None:
+            return answer.total(weights)
         rows = np.flatnonzero(weights)
         total = np.zeros(self.table.features.count)
         for span in self.table.spans(len(rows)):
@@ -188,12 +189,15 @@ class Route:
         The part of that check which is cheap enough to run on all rows first.
     signature
         Digests what the threat says about the one row of a table, as far as can be told.
+    corners
+        If every set is a box, gives the lowest and the highest point of each.
     """
 
     name: str
     around: Callable[[Table], Regions]
     screen: Callable[[Table], None] = lambda table: None
     signature: Callable[[Table], bytes] = lambda row: b""
+    corners: Callable[[Table], Corners | None] = lambda table: None
     threat: str = ""  # as it prints
     solver: str | None = None  # if the user named one
 

@@ -1,6 +1,7 @@
 """The closed form: the worst move within a box and a budget, for one direction."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, final
 
 import numpy as np
@@ -57,6 +58,13 @@ class Descent:
         self._weights = weights[self._order]
         self._free_limit = np.where(~self._budgeted & (query.c != 0), np.inf, 0.0)
         self._all_room_is_usable = budget is None and box.is_finite
+
+    @cached_property
+    def blurred_share(self) -> float | None:
+        """The share of each weight that its blur is, if they all have the same to rounding."""
+        share = float((self.blur / self.pull).max(where=self.pull > 0, initial=0.0))
+        is_even = (np.abs(share * self.pull - self.blur) <= gamma(2) * self.blur).all()
+        return share if is_even else None
 
     def effect(self, box: Box, X: Floats) -> Effect:
         moves = self._moves(box, X)

@@ -3,50 +3,86 @@
 These are shortcuts for `Descent.effect`. Unlike it, they take sparse rows as they are.
 """
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from functools import partial
 from typing import final
 
 import numpy as np
 from scipy import sparse
 
-from rerm.numerics.arrays import Floats, Mask, Matrix
+from rerm.numerics.arrays import Floats, Matrix
 from rerm.numerics.rounding import SPARE, gamma
-from rerm.oracles.answers import Query
 from rerm.oracles.box import Box
 from rerm.oracles.budget import Budget
 from rerm.oracles.descent import Descent, Effect
 from rerm.oracles.rooms import Rooms
+from rerm.oracles.table import Table
 
 
-def shortcut(
-    box: Box, budget: Budget | None, descent: Descent, query: Query
-) -> Callable[[Matrix], Effect] | None:
+class Shortcut(ABC):
+    @abstractmethod
+    def effect(self, X: Matrix) -> Effect: ...
+
+    @abstractmethod
+    def total(self, table: Table, weights: Floats) -> Floats:
+        """Return the weighted sum of the worst points, to rounding."""
+
+
+def shortcut(box: Box, budget: Budget | None, descent: Descent, c: Floats) -> Shortcut | None:
     if box.moves_with_x and (budget is None or not budget.radius.varies().any()):
-        shared = descent.effect(box, np.zeros((1, len(query.c))))
+        shared = _Shared(box, descent, np.zeros((1, len(c))))
         # An endless move is cut to a length that depends on the row.
-        return (lambda X: shared) if np.isfinite(shared.gain).all() else None
+        return shared if np.isfinite(shared.same.gain).all() else None
     if budget is None and box.is_finite and not box.outer.varying:
-        return _Clipped(box, descent, query.c < 0)
+        return _Clipped(box, descent, c)
     return None
 
 
 @final
-class _Clipped:
+class _Shared(Shortcut):
+    """Every row makes the move that the origin does."""
+
+    def __init__(self, box: Box, descent: Descent, origin: Floats) -> None:
+        self.same = descent.effect(box, origin)
+        self._move = partial(descent.points, box, origin, np.zeros(1, dtype=bool))
+
+    def effect(self, X: Matrix) -> Effect:
+        return self.same
+
+    def total(self, table: Table, weights: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            return np.asarray(table.mixed(weights) + weights.sum() * self._move()[0])
+
+
+@final
+class _Clipped(Shortcut):
     """Each feature goes as far as its step, or as the edge of its range."""
 
-    def __init__(self, box: Box, descent: Descent, upward: Mask) -> None:
-        pull, blur, doubtful = descent.pull, descent.blur, descent.doubtful
-        self._outer = _Totals(box.outer.rooms(upward), np.stack([pull, blur]))
-        exact = box.inner is box.outer
-        self._inner = None if exact else _Totals(box.inner.rooms(upward), pull[None])
+    def __init__(self, box: Box, descent: Descent, c: Floats) -> None:
+        pull, blur, doubtful, upward = descent.pull, descent.blur, descent.doubtful, c < 0
+        self._signs, self._rooms = -np.sign(c), box.inner.rooms(upward)
+        self._share = descent.blurred_share
+        weights = np.stack([pull, blur] if self._share is None else [pull])
+        self._outer = _Totals(box.outer.rooms(upward), weights)
+        self._inner = None if box.inner is box.outer else _Totals(self._rooms, pull[None])
         self._back = _Totals(box.outer.rooms(~upward), doubtful[None]) if doubtful.any() else None
 
-    def __call__(self, X: Matrix) -> Effect:
-        least, (gain, exposure) = self._outer(X)
+    def effect(self, X: Matrix) -> Effect:
+        least, most = self._outer(X)
         reached = least[0] if self._inner is None else self._inner(X)[0][0]
+        exposure = most[1] if self._share is None else self._share * most[0]
         if self._back is not None:
             exposure = exposure + self._back(X)[1][0]
-        return Effect(gain, reached, exposure, None)
+        return Effect(most[0], reached, exposure, None)
+
+    def total(self, table: Table, weights: Floats) -> Floats:
+        rows, total = np.flatnonzero(weights), np.zeros(table.features.count)
+        for span in table.stored_spans(len(rows)):
+            X, own = table.block(rows[span]), weights[rows[span]]
+            total += own @ X + self._signs * (own @ self._rooms.of(X))
+        if table.storage.is_sparse:
+            total += weights.sum() * self._signs * self._rooms.at_zero
+        return total
 
 
 @final

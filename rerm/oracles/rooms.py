@@ -29,13 +29,21 @@ class Rooms:
         """Return the rooms, each to one rounding. For sparse rows, they are less `at_zero`."""
         if sparse.issparse(X):
             at = X.indices
-            room = (
-                room_within(X.data, self.step[at], self.edge[at], self.slope[at]) - self.at_zero[at]
+            step, edge, slope, at_zero = (
+                v if np.ndim(v) == 0 else v.take(at) for v in self._compact
             )
+            room = room_within(X.data, step, edge, slope)
+            room -= at_zero
             return sparse.csr_array((room, at, X.indptr), shape=X.shape)
         if len(X) % (len(self._runs[0]) // X.shape[1]):
             return room_within(X, self.step, self.edge, self.slope)
         return room_within(X.reshape(-1, len(self._runs[0])), *self._runs).reshape(X.shape)
+
+    @cached_property
+    def _compact(self) -> tuple[Floats, ...]:
+        """The vectors, or one number for those that are the same throughout."""
+        vectors = self.step, self.edge, self.slope, self.at_zero
+        return tuple(vector[0] if (vector == vector[0]).all() else vector for vector in vectors)
 
     @cached_property
     def _runs(self) -> tuple[Floats, ...]:

@@ -9,6 +9,7 @@ from rerm.numerics.arrays import Floats
 from rerm.oracles.answers import Route
 from rerm.oracles.backends.choice import backends_for
 from rerm.oracles.backends.contract import Backend
+from rerm.oracles.corners import corners_of
 from rerm.oracles.features import Features
 from rerm.oracles.integer.lattice import Lattice
 from rerm.oracles.programmes.search import Compiled
@@ -125,7 +126,9 @@ def _compile(declaration: Declaration, solver: type[Backend] | None, jobs: int) 
 def _convex(checks: Checks, solver: type[Backend] | None, jobs: int) -> Route:
     structure, declaration = checks.structure, checks.structure.declaration
     if solver is None and structure.budgets is not None and len(structure.budgets) <= 1:
-        return Route("closed_form", partial(ClosedFormRegions, checks, jobs))
+        route = Route("closed_form", partial(ClosedFormRegions, checks, jobs))
+        corners = partial(corners_of, structure.box)
+        return route if structure.budgets else replace(route, corners=corners)
     form = compile_conic(declaration, structure.rest)
     compiled = Compiled(checks, form, backends_for(form.system.cones, solver))
     if declaration.row is None and form.moves_with_x and structure.box.moves_with_x:

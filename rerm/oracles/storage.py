@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import final
+from typing import Any, final
 
 import numpy as np
 import xxhash
+from numpy.typing import NDArray
 from scipy import sparse
 
 from rerm.errors import InputError
@@ -61,6 +62,12 @@ class Storage:
         fast = values.flags.c_contiguous and values.flags.aligned and not isinstance(rows, slice)
         return np.ascontiguousarray(values.take(rows, axis=0) if fast else values[rows], float)
 
+    def times(self, columns: Floats) -> Floats:
+        if self._values.dtype == float:
+            return np.asarray(self._values @ columns)
+        spans = spans_of(self.rows, self.block_rows)
+        return np.concatenate([self.read(span) @ columns for span in spans])
+
     @cached_property
     def extremes(self) -> tuple[float, float]:
         """The least and the greatest value, or NaN. The same pass takes the digests."""
@@ -74,6 +81,11 @@ class Storage:
         with np.errstate(over="ignore"):
             lows, highs = np.array(found, dtype=float).T
         return float(lows.min()), float(highs.max())
+
+    def digest(self) -> int:
+        """Return one digest of all the values, as they were when `extremes` read them."""
+        parts = (np.array(self._digests, np.uint64),) if self.is_borrowed else None
+        return _digest(parts or self._parts(slice(0, self.rows)))
 
     def require_unchanged(self, rows: Indices | None = None) -> None:
         if not self.is_borrowed:
@@ -98,7 +110,7 @@ class Storage:
         return tuple(map(np.ascontiguousarray, parts))
 
 
-def _digest(parts: tuple[Floats, ...]) -> int:
+def _digest(parts: tuple[NDArray[Any], ...]) -> int:
     digest = 0
     for part in parts:
         digest = xxhash.xxh3_64_intdigest(part.reshape(-1).view(np.uint8).data, digest)

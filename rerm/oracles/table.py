@@ -68,6 +68,8 @@ class Table:
 
     def times(self, columns: Floats) -> Floats:
         """Return `X @ columns`."""
+        if self.picks is None:
+            return self.storage.times(columns)
         return np.concatenate([self.block(span) @ columns for span in self.stored_spans()])
 
     def mixed(self, weights: Floats) -> Floats:

@@ -1,23 +1,71 @@
 """Means and standard deviations that survive any scale."""
 
+from collections.abc import Sequence
+from typing import NamedTuple, final
+
 import numpy as np
 
 from rerm.numerics.arrays import Floats
+from rerm.numerics.norms import norm
 from rerm.numerics.rounding import power_of_two
+from rerm.oracles.storage import column_ranges
 from rerm.oracles.table import Table
 
 
-def moments(table: Table, weights: Floats | None = None) -> tuple[Floats, Floats]:
-    """Return each feature's mean and standard deviation, which is exactly 0 for a constant one."""
-    shares = np.full(len(table), 1 / len(table)) if weights is None else weights / weights.sum()
-    first = table.dense(np.flatnonzero(shares)[:1])[0]
-    spread = np.zeros_like(first)
-    for span in table.spans():
-        spread = np.maximum(spread, np.abs(table.dense(span) - first).max(axis=0))
-    unit = power_of_two(spread)
+@final
+class Moments(NamedTuple):
+    """The deviation is exactly 0 for a constant feature."""
+
+    weight: float
+    mean: Floats
+    deviation: Floats
+
+
+def moments(table: Table, weights: Floats | None = None, *, spread: bool = True) -> Moments:
+    """Measure each feature, under positive weights. With no `spread`, deviations are left at 0."""
+    weights = np.ones(len(table)) if weights is None else weights
+    total = float(weights.sum())
     # Counted from one of the rows, the mean is within the spread, so the squares do not cancel.
+    first, shares = table.dense(np.zeros(1, dtype=np.intp))[0], weights / total
+    is_sparse = table.storage.is_sparse and not table.is_small
+    if not spread:
+        if is_sparse:
+            return Moments(total, table.mixed(shares), 0 * first)
+        moved = sum(shares[span] @ (table.dense(span) - first) for span in table.spans())
+        return Moments(total, first + moved, 0 * first)
+    reach = np.zeros_like(first)
+    for span in table.stored_spans():
+        reach = np.maximum(reach, np.abs(column_ranges(table.block(span)) - first).max(axis=0))
+    unit = power_of_two(reach)
+    linear, square = (_sparse_sums if is_sparse else _dense_sums)(table, shares, first, unit)
+    return Moments(total, first + unit * linear, unit * np.sqrt(np.maximum(square - linear**2, 0)))
+
+
+def pooled(parts: Sequence[Moments]) -> Moments:
+    """Return the moments of several groups of rows together."""
+    weights, means, deviations = map(np.array, zip(*parts, strict=True))
+    shares = weights / weights.sum()
+    mean = means[0] + shares @ (means - means[0])
+    terms = np.sqrt(np.tile(shares, 2)) * np.vstack([deviations, means - mean]).T
+    return Moments(float(weights.sum()), mean, norm(terms))
+
+
+def _dense_sums(table: Table, shares: Floats, first: Floats, unit: Floats) -> Floats:
     sums = np.zeros((2, len(first)))
     for span in table.spans():
         block = (table.dense(span) - first) / unit
         sums += shares[span] @ block, shares[span] @ (block * block)
-    return first + unit * sums[0], unit * np.sqrt(np.maximum(sums[1] - sums[0] ** 2, 0.0))
+    return sums
+
+
+def _sparse_sums(table: Table, shares: Floats, first: Floats, unit: Floats) -> Floats:
+    sums = np.zeros((4, len(first)))
+    for span in table.stored_spans():
+        block = table.block(span)
+        at, share = block.indices, np.repeat(shares[span], np.diff(block.indptr))
+        moved = (block.data - first[at]) / unit[at]
+        for total, terms in zip(sums, (share * moved, share * moved**2, share, None), strict=True):
+            total += np.bincount(at, terms, len(first))
+    linear, square, stored, count = sums
+    zero = np.where(count < len(table), -first, 0.0) / unit
+    return np.stack([linear + (1 - stored) * zero, square + (1 - stored) * zero**2])

@@ -10,6 +10,7 @@ from scipy import sparse
 from rerm.datasets import make_margin_data
 from rerm.errors import InputError
 from rerm.estimators.noise_tolerant import NoiseTolerantClassifier
+from rerm.oracles.table import read_table
 from rerm.solvers.mirror_descent.descent import Descent
 from rerm.solvers.mirror_descent.diagnosis import MarginWarning
 from rerm.solvers.mirror_descent.extent import Extent
@@ -62,14 +63,15 @@ def test_the_boundary_may_lie_far_from_the_first_batch():
 
 def test_moving_the_centre_changes_no_score():
     task = Task(0.05, 2.0, 0.1, "leaky", 0.05, True)
-    descent = Descent(task, 0.2, Extent.of(X), np.random.default_rng(0))
-    descent.run(X, y.astype(float), passes=1)
-    before = descent.halfspace.scores(X)
-    descent.admit(Extent.of(sparse.csr_array(X + 7)))
+    table = read_table(X)
+    descent = Descent(task, 0.2, Extent.of(table), np.random.default_rng(0))
+    descent.run(table, y.astype(float), passes=1)
+    before = descent.halfspace.scores(table)
+    descent.admit(Extent.of(read_table(sparse.csr_array(X + 7))))
     assert_allclose(descent.extent.mean, X.mean(axis=0) + 3.5)
     assert_allclose(descent.extent.lowest, X.min(axis=0))
     assert_allclose(descent.extent.highest, X.max(axis=0) + 7)
-    assert_allclose(descent.halfspace.scores(X), before, atol=1e-12)
+    assert_allclose(descent.halfspace.scores(table), before, atol=1e-12)
 
 
 def test_memory_does_not_grow():

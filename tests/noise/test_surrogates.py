@@ -8,6 +8,7 @@ from scipy import integrate, sparse
 
 from rerm.datasets import make_margin_data
 from rerm.numerics.norms import dual_exponent
+from rerm.oracles.table import read_table
 from rerm.solvers.mirror_descent.descent import Descent
 from rerm.solvers.mirror_descent.extent import Extent
 from rerm.solvers.mirror_descent.kernel import batch_gradient
@@ -78,8 +79,9 @@ def test_gradient_matches_finite_differences(surrogate, container):
 def test_descent_reaches_the_optimum_that_cvxpy_finds(surrogate, p):
     X, y, _ = make_margin_data(300, 5, p=p, noise_rate=0.2, intercept=0.2, random_state=0)
     signs, task = y.astype(float), Task(0.05, float(p), 0.1, surrogate, 0.05, True)
-    descent = Descent(task, 0.2, Extent.of(X), np.random.default_rng(0))
-    descent.run(X, signs, passes=1000)
+    table = read_table(X)
+    descent = Descent(task, 0.2, Extent.of(table), np.random.default_rng(0))
+    descent.run(table, signs, passes=1000)
 
     w, b, leak = cp.Variable(5), cp.Variable(), descent.loss.leak
     t = cp.multiply(signs, X @ w + b) / task.margin
@@ -87,4 +89,4 @@ def test_descent_reaches_the_optimum_that_cvxpy_finds(surrogate, p):
     losses = leaky if surrogate == "leaky" else (0.5 - leak) * cp.huber(t) / 2 - t / 2
     problem = cp.Problem(cp.Minimize(cp.mean(losses)), [cp.norm(w, dual_exponent(p)) <= 1])
     optimum = problem.solve(solver=cp.CLARABEL)
-    assert optimum - 1e-6 <= descent.objective(X, signs) <= optimum + 3e-3
+    assert optimum - 1e-6 <= descent.objective(table, signs) <= optimum + 3e-3

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import cast, final
 
 import numpy as np
@@ -10,15 +10,14 @@ import numpy as np
 from rerm.numerics.arrays import Floats, Indices, Mask, Matrix
 from rerm.oracles.answers import OUT_OF_TIME, Answer, Cut, Query, no_reasons
 from rerm.oracles.box import Box
-from rerm.oracles.descent import Descent, Effect, fit_within
-from rerm.oracles.effects import shortcut
+from rerm.oracles.descent import Descent, fit_within
+from rerm.oracles.effects import Shortcut, shortcut
 from rerm.oracles.export import Export
 from rerm.oracles.routes.declared import Checks, DeclaredRegions
 from rerm.oracles.storage import spans_of
 from rerm.oracles.table import Table
 from rerm.parallel import in_threads
 from rerm.proofs import pieces
-from rerm.proofs.conic import Interval
 
 _BLOCKS_A_BATCH = (
     32  # so that their rows are worth a call of NumPy, and their sums fit in the cache
@@ -35,7 +34,7 @@ class ClosedFormRegions(DeclaredRegions):
         table, count = self.table, len(self.table)
         with np.errstate(all="ignore"):
             descent = Descent(self._box, self._budget, query)
-            quick = shortcut(self._box, self._budget, descent, query)
+            quick = shortcut(self._box, self._budget, descent, query.c)
         lower, upper, at_x = np.full(count, -np.inf), np.full(count, np.inf), np.full(count, np.nan)
         slack, prices, reason = np.zeros(count), np.zeros((count, 2)), no_reasons(count)
         evident = np.zeros(count, dtype=bool)
@@ -78,31 +77,37 @@ class ClosedFormRegions(DeclaredRegions):
             proof=prices,
             at_x=at_x,
             evident=evident,
+            total=None if quick is None else partial(quick.total, table),
         )
 
     def _sums(
         self,
         spans: list[slice],
         descent: Descent,
-        quick: Callable[[Matrix], Effect] | None,
+        quick: Shortcut | None,
         query: Query,
         prices: Floats,
     ) -> Floats:
         """Read each block once, for every sum over its features, and fill in its prices."""
         table, first = self.table, spans[0].start
         sums = np.zeros((6, spans[-1].stop - first))
-        is_signed = table.storage.extremes[0] < 0
+        value, size, blurred, gain, reached, exposure = sums
+        is_signed, share = table.storage.extremes[0] < 0, descent.blurred_share
         for span in spans:
+            at = slice(span.start - first, span.stop - first)
             X = table.dense(span) if quick is None else table.block(span)
-            effect = descent.effect(self._box_of(span), X) if quick is None else quick(X)
-            part = sums[:, span.start - first : span.stop - first]
-            part[0], magnitudes = X @ query.c, abs(X) if is_signed else X
-            part[1] = magnitudes @ descent.pull
-            if query.blur is not None:
-                part[2] = magnitudes @ query.blur
-            part[3], part[4], part[5], priced = effect
+            effect = descent.effect(self._box_of(span), X) if quick is None else quick.effect(X)
+            gain[at], reached[at], exposure[at], priced = effect
             if priced is not None:
                 prices[span] = priced
+            value[at] = X @ query.c
+            if is_signed:
+                X = np.abs(X, out=X) if _is_scratch(X) else abs(X)
+            size[at] = X @ descent.pull
+            if share is None:
+                blurred[at] = X @ descent.blur
+        if share is not None:
+            blurred[:] = share * size
         return sums
 
     @cached_property
@@ -132,17 +137,6 @@ class ClosedFormRegions(DeclaredRegions):
     def unlimited(self) -> Mask:
         return self._box.unlimited() & (True if self._budget is None else self._budget.weights == 0)
 
-    def corners(self) -> Interval | None:
-        if self._budget is not None:
-            return None
-        table = self.table
-        ends = np.empty((2, len(table), table.features.count))
-        for span in table.spans():
-            X = table.dense(span)
-            for end, way in zip(ends, (-np.inf, np.inf), strict=True):
-                end[span] = self._box.place(X, np.full((1, 1), way))
-        return Interval(*ends)
-
     def pieces(self, answers: Sequence[Answer | None]) -> list[Export]:
         piece, budget = self._box.piece(self.table), self._budget
         if budget is not None:
@@ -157,3 +151,8 @@ class ClosedFormRegions(DeclaredRegions):
     def _cuts(self, z: Floats) -> Iterator[Cut]:
         if self._budget is not None:
             yield self._supporting(self._budget.normal(z - self._x))
+
+
+def _is_scratch(X: Matrix) -> bool:
+    """Say whether a block was gathered for this one use, so that it may be written over."""
+    return isinstance(X, np.ndarray) and X.flags.owndata

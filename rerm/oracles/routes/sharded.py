@@ -172,7 +172,7 @@ def _in_numbers(regions: Regions, query: Query) -> tuple[Answer, Floats]:
 def _pointless(proof: Any) -> Any:
     """Drop the functions that build points, also from the answers that stand as a proof."""
     if isinstance(proof, Answer):
-        return replace(proof, points=_no_points, proof=_pointless(proof.proof))
+        return replace(proof, points=_no_points, total=None, proof=_pointless(proof.proof))
     return [*map(_pointless, proof)] if type(proof) in (list, tuple) else proof
 
 

@@ -1,12 +1,14 @@
 """A run of stochastic mirror descent that can be continued on more rows."""
 
+from collections.abc import Iterator
 from typing import NamedTuple, final
 
 import numpy as np
-from scipy import sparse
 
 from rerm.numerics.arrays import Floats, Indices
 from rerm.numerics.norms import dual_exponent, norm
+from rerm.oracles.storage import spans_of
+from rerm.oracles.table import Table
 from rerm.solvers.mirror_descent.extent import Extent
 from rerm.solvers.mirror_descent.geometry import choose_geometry, with_extreme_exponent_rounded
 from rerm.solvers.mirror_descent.state import (
@@ -15,7 +17,6 @@ from rerm.solvers.mirror_descent.state import (
     GRADIENT_ROOT,
     SLOPE_ROOT,
     Iterate,
-    Matrix,
     Rows,
     Settings,
 )
@@ -33,11 +34,11 @@ class Halfspace(NamedTuple):
     w: Floats
     intercept: float
 
-    def scores(self, X: Matrix) -> Floats:
+    def scores(self, X: Table) -> Floats:
         """Return ⟨w, x⟩ + intercept for each row."""
-        return np.asarray(X @ self.w + self.intercept)
+        return X.times(self.w) + self.intercept
 
-    def margins(self, X: Matrix, signs: Floats) -> Floats:
+    def margins(self, X: Table, signs: Floats) -> Floats:
         """Return each row's score, signed by its label."""
         return signs * self.scores(X)
 
@@ -84,12 +85,12 @@ class Descent:
         self._iterate.scalars[BIAS] += self._iterate.w @ shift
         self._iterate.scalars[AVERAGE_BIAS] += self._iterate.average_w @ shift
 
-    def run(self, X: Matrix, signs: Floats, passes: int) -> None:
+    def run(self, X: Table, signs: Floats, passes: int) -> None:
         """Make shuffled passes over rows that have been admitted."""
         # Importing Numba takes a large part of a second, which only a fit should pay.
         from rerm.solvers.mirror_descent.kernel import descend
 
-        rows, loss = Rows.of(X, signs), self.loss
+        loss = self.loss
         settings = Settings(
             margin=self._rounded_task.margin,
             leak=loss.leak,
@@ -98,13 +99,10 @@ class Descent:
             bias_limit=self._reach + self.task.margin if self.task.fit_intercept else 0.0,
             batch_size=_batch_size(X),
         )
-        # Small sets make many passes in one call; large ones one, so that Ctrl-C gets through.
-        at_once = max(1, 2**16 // len(signs))
-        for done in range(0, passes, at_once):
-            order = self._shuffled(len(signs), min(at_once, passes - done))
+        for rows, order in self._visits(X, signs, passes, settings.batch_size):
             descend(rows, order, settings, self._geometry, self._iterate)
 
-    def objective(self, X: Matrix, signs: Floats) -> float:
+    def objective(self, X: Table, signs: Floats) -> float:
         """Return the mean loss of the average iterate on these rows."""
         t = self._average.margins(X, signs) / self._rounded_task.margin
         return float(self.loss.values(t).mean())
@@ -122,14 +120,29 @@ class Descent:
     def _reach(self) -> float:
         return self.extent.reach(self._centre, self._rounded_task.p)
 
+    def _visits(
+        self, X: Table, signs: Floats, passes: int, batch_size: int
+    ) -> Iterator[tuple[Rows, Indices]]:
+        """Yield rows, and the order to visit them in. A large X is gathered a block at a time."""
+        if not X.storage.is_borrowed:
+            rows, at_once = Rows.of(X.block(slice(None)), signs), max(1, 2**16 // len(signs))
+            for done in range(0, passes, at_once):
+                yield rows, self._shuffled(len(signs), min(at_once, passes - done))
+            return
+        for _ in range(passes):
+            order = self._shuffled(len(signs), 1)
+            for span in spans_of(len(order), -(-X.storage.block_rows // batch_size) * batch_size):
+                chosen = order[span]
+                yield Rows.of(X.block(chosen), signs[chosen]), np.arange(len(chosen))
+
     def _shuffled(self, n_rows: int, passes: int) -> Indices:
         order = np.tile(np.arange(n_rows), (passes, 1))
         return self._generator.permuted(order, axis=1, out=order).ravel()
 
 
-def _batch_size(X: Matrix) -> int:
+def _batch_size(X: Table) -> int:
     """Return enough rows for a step, which touches every feature, to cost about what they do."""
-    if not sparse.issparse(X):
+    if not X.storage.is_sparse:
         return _BATCH_SIZE
-    sparsity = X.shape[0] * X.shape[1] // max(X.size, 1)
-    return int(max(_BATCH_SIZE, min(sparsity, X.shape[0] // _BATCH_SIZE, _LARGEST_BATCH_SIZE)))
+    sparsity = X.features.count // max(X.storage.width, 1)
+    return max(_BATCH_SIZE, min(sparsity, len(X) // _BATCH_SIZE, _LARGEST_BATCH_SIZE))

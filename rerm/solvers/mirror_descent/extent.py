@@ -1,17 +1,21 @@
 """Where the rows lie, summarised in constant memory."""
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import Self, final
 
 import numpy as np
 from scipy import sparse
 
 from rerm.errors import InputError
-from rerm.numerics.arrays import Floats, Sparse
+from rerm.numerics.arrays import Floats, Matrix
 from rerm.numerics.norms import norm
-from rerm.solvers.mirror_descent.state import Matrix, read_only
+from rerm.oracles.storage import column_ranges, spans_of
+from rerm.oracles.table import Table
+from rerm.solvers.mirror_descent.state import read_only
 
 _LARGEST_VALUE = 1e280
+_BLOCKS_AT_ONCE = 8
 
 
 @final
@@ -25,22 +29,18 @@ class Extent:
     highest: Floats
 
     @classmethod
-    def of(cls, X: Matrix) -> Self:
+    def of(cls, X: Table) -> "Extent":
         """Summarise the rows of X."""
-        from rerm.solvers.mirror_descent.columns import summarize_columns  # imports Numba
-
-        if sparse.issparse(X):
-            total, lowest, highest = X.sum(axis=0), X.min(axis=0), X.max(axis=0)
-        else:
-            total, lowest, highest = summarize_columns(read_only(X, np.float64))
-        extent = cls(X.shape[0], _flat(total) / X.shape[0], _flat(lowest), _flat(highest))
-        largest = max(extent.highest.max(), -extent.lowest.min())
+        blocks = (
+            X.block(span) for span in spans_of(len(X), _BLOCKS_AT_ONCE * X.storage.block_rows)
+        )
+        largest = max(map(abs, X.storage.extremes))
         if largest > _LARGEST_VALUE:
             raise InputError(
                 f"X holds a value of size {largest:.3g}, and sums of such values overflow. Rescale "
                 f"X, radius and margin together, so that no value exceeds {_LARGEST_VALUE:g}."
             )
-        return extent
+        return reduce(cls.merged, (cls(block.shape[0], *_summary(block)) for block in blocks))
 
     @classmethod
     def empty(cls, n_features: int) -> Self:
@@ -48,10 +48,10 @@ class Extent:
         infinite = np.full(n_features, np.inf)
         return cls(0, np.zeros(n_features), infinite, -infinite)
 
-    def merged(self, other: Self) -> Self:
+    def merged(self, other: "Extent") -> "Extent":
         """Return the summary of both sets of rows."""
         n_rows = self.n_rows + other.n_rows
-        return type(self)(
+        return Extent(
             n_rows,
             self.mean + other.n_rows / n_rows * (other.mean - self.mean),
             np.minimum(self.lowest, other.lowest),
@@ -63,5 +63,11 @@ class Extent:
         return float(norm(np.maximum(self.highest - centre, centre - self.lowest), p))
 
 
-def _flat(values: Sparse) -> Floats:
-    return np.asarray(values.toarray() if sparse.issparse(values) else values).ravel()
+def _summary(X: Matrix) -> tuple[Floats, Floats, Floats]:
+    from rerm.solvers.mirror_descent.columns import summarize_columns  # imports Numba
+
+    if sparse.issparse(X):
+        total, (lowest, highest) = X.sum(axis=0), column_ranges(X)
+    else:
+        total, lowest, highest = summarize_columns(read_only(X, np.float64))
+    return total / X.shape[0], lowest, highest

@@ -7,11 +7,11 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from rerm.numerics.arrays import Floats
+from rerm.oracles.table import Table
 from rerm.solvers.mirror_descent.descent import Descent
 from rerm.solvers.mirror_descent.diagnosis import RateKnowledge, margin_warning, sampling_allowance
 from rerm.solvers.mirror_descent.extent import Extent
 from rerm.solvers.mirror_descent.selection import Trial, choose_noise_rate
-from rerm.solvers.mirror_descent.state import Matrix
 from rerm.solvers.mirror_descent.task import Task
 from rerm.solvers.mirror_descent.training import Outcome, default_pass_limit, train
 
@@ -29,7 +29,7 @@ class Fit:
 
 def learn(
     task: Task,
-    X: Matrix,
+    X: Table,
     signs: Floats,
     *,
     noise_rate: float | None,
@@ -46,7 +46,7 @@ def learn(
 
 
 def _learn_with_unknown_rate(
-    task: Task, X: Matrix, signs: Floats, limit: int, generator: np.random.Generator
+    task: Task, X: Table, signs: Floats, limit: int, generator: np.random.Generator
 ) -> Fit:
     # The trials are many, and each need only be good enough to be ranked.
     trial_limit = min(limit, max(limit, default_pass_limit(len(signs))) // 8)
@@ -72,7 +72,7 @@ def _warning_about(outcome: Outcome, highest_rate: float) -> Warning | None:
     return margin_warning(diagnosis.task, diagnosis) if diagnosis.contradicts_assumption else None
 
 
-def _warning_if_uninformed(descent: Descent, trial: Trial, X: Matrix) -> Warning | None:
+def _warning_if_uninformed(descent: Descent, trial: Trial, X: Table) -> Warning | None:
     """Catch the fits that an unknown noise rate would excuse, since they call everything noise."""
     if trial.is_guessing:
         return margin_warning(descent.task, f"it gets {trial.error:.1%} of held-out labels wrong")

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from rerm.numerics.arrays import Floats, Mask
+from rerm.oracles.table import Table
 from rerm.solvers.mirror_descent.descent import Descent
 from rerm.solvers.mirror_descent.diagnosis import HIGHEST_TRIED_RATE, RateKnowledge
 from rerm.solvers.mirror_descent.extent import Extent
-from rerm.solvers.mirror_descent.state import Matrix
 from rerm.solvers.mirror_descent.task import Task
 from rerm.solvers.mirror_descent.training import train
 
@@ -51,12 +51,12 @@ class Trial(NamedTuple):
 
 
 def choose_noise_rate(
-    task: Task, X: Matrix, signs: Floats, pass_limit: int, generator: np.random.Generator
+    task: Task, X: Table, signs: Floats, pass_limit: int, generator: np.random.Generator
 ) -> Trial:
     """Try a grid of rates, then finer ones near the best, and return the winner."""
     order = generator.permutation(len(signs))
     held_out, kept = np.split(order, [math.ceil(_HELD_OUT_SHARE * len(order))])
-    X_kept, X_held_out = X[kept], X[held_out]
+    X_kept, X_held_out = X.take(kept), X.take(held_out)
     extent = Extent.of(X_kept)
 
     def attempt(rate: float) -> Trial:

@@ -1,13 +1,11 @@
 """The numbers that pass between Python and the compiled loop."""
 
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rerm.numerics.arrays import Floats, Indices, Sparse
-
-Matrix: TypeAlias = Sparse  # a float64 array of shape (n, d), dense or CSR
+from rerm.numerics.arrays import Floats, Indices, Matrix
 
 
 class Rows(NamedTuple):

@@ -8,10 +8,10 @@ import numpy as np
 
 from rerm.errors import InputError
 from rerm.numerics.arrays import Floats
+from rerm.oracles.table import Table
 from rerm.solvers.mirror_descent.descent import Descent
 from rerm.solvers.mirror_descent.diagnosis import Diagnosis, margin_warning, sampling_allowance
 from rerm.solvers.mirror_descent.extent import Extent
-from rerm.solvers.mirror_descent.state import Matrix
 from rerm.solvers.mirror_descent.task import Task
 
 
@@ -44,7 +44,7 @@ class Stream:
         self.descent.noise_rate = noise_rate
         return self
 
-    def learn(self, X: Matrix, signs: Floats) -> Warning | None:
+    def learn(self, X: Table, signs: Floats) -> Warning | None:
         """Make one pass over a batch. The first contradiction, and no other, gives a warning."""
         self.descent.admit(Extent.of(X))
         self.descent.run(X, signs, passes=1)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rerm.numerics.arrays import Floats
+from rerm.oracles.table import Table
 from rerm.solvers.mirror_descent.descent import Descent
 from rerm.solvers.mirror_descent.diagnosis import Diagnosis, RateKnowledge
-from rerm.solvers.mirror_descent.state import Matrix
 
 # Progress depends on the number of steps, so small sets get more passes than large ones.
 _ROWS_IN_FIRST_ROUND = 2**14
@@ -31,7 +31,7 @@ def default_pass_limit(n_rows: int) -> int:
 
 def train(
     descent: Descent,
-    X: Matrix,
+    X: Table,
     signs: Floats,
     pass_limit: int,
     rate: RateKnowledge,
@@ -48,14 +48,14 @@ def train(
         quiet_rounds = quiet_rounds + 1 if is_quiet else 0
         if is_quiet or passes == pass_limit:
             margins = descent.halfspace.margins(X, signs)
-            diagnosis = Diagnosis.of(descent.task, margins, X.shape[1], rate)
+            diagnosis = Diagnosis.of(descent.task, margins, X.features.count, rate)
             if quiet_rounds >= (1 if diagnosis.meets_target else patience):
                 break
     return Outcome(passes, quiet_rounds > 0, diagnosis)
 
 
 def _rounds(
-    descent: Descent, X: Matrix, signs: Floats, pass_limit: int
+    descent: Descent, X: Table, signs: Floats, pass_limit: int
 ) -> Iterator[tuple[int, bool]]:
     """Yield the passes made so far, and whether the last doubling left the loss unchanged."""
     first = max(1, min(_ROWS_IN_FIRST_ROUND // len(signs), pass_limit // 8))

@@ -1,4 +1,4 @@
-"""Three ways to find the worst points of one class's rows, all with one interface."""
+"""Ways to find the worst points of one class's rows, all with one interface."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -10,7 +10,7 @@ import numpy as np
 from rerm.clock import Clock
 from rerm.numerics.arrays import Floats, Indices
 from rerm.oracles.answers import Query, Regions
-from rerm.proofs.conic import Interval
+from rerm.oracles.corners import Corners
 
 _IDLE_PLAYS = 5  # of the real adversary, before a remembered point that is never worst is dropped
 
@@ -35,20 +35,33 @@ class Adversary(ABC):
 
 
 @final
-class Corners(Adversary):
+class CornerAdversary(Adversary):
     """For boxes: the worst point is a corner, so all minima are two matrix products."""
 
-    def __init__(self, corners: Interval) -> None:
-        self.corners = corners
+    def __init__(self, corners: Corners, rows: Indices) -> None:
+        self._corners, self._rows = corners, slice(int(rows[0]), int(rows[-1]) + 1)
 
     def play(self, directions: Floats, thresholds: Floats, flat_above: bool) -> Play:
-        low, high = self.corners.lower, self.corners.upper
-        least = low @ np.maximum(directions, 0).T + high @ np.minimum(directions, 0).T
-        return Play(
-            least,
-            least,
-            lambda weights: np.where(directions >= 0, weights.T @ low, weights.T @ high),
-        )
+        rising, falling = np.maximum(directions, 0).T, np.minimum(directions, 0).T
+        least = np.empty((self._rows.stop - self._rows.start, len(directions)))
+        for at, (low, high) in self._corners.blocks(self._rows):
+            least[at] = low @ directions.T if low is high else low @ rising + high @ falling
+        least += self._corners.base[0] @ rising + self._corners.base[1] @ falling
+
+        def sums(weights: Floats) -> Floats:
+            low, high = self.sums(weights)
+            return np.asarray(np.where(directions >= 0, low, high))
+
+        return Play(least, least, sums)
+
+    def sums(self, weights: Floats) -> Floats:
+        """Add up the lowest and the highest corners, under each column of weights."""
+        totals = weights.sum(axis=0)[:, None] * self._corners.base[:, None]
+        for at, (low, high) in self._corners.blocks(self._rows):
+            lows = weights[at].T @ low
+            totals[0] += lows
+            totals[1] += lows if low is high else weights[at].T @ high
+        return np.asarray(totals)
 
 
 @final
@@ -143,3 +156,15 @@ class OracleAdversary(Adversary):
             np.column_stack([answer.upper for answer in answers]),
             lambda weights: np.array([total(*pair) for pair in enumerate(weights.T)]),
         )
+
+
+@final
+class OracleBounds(Adversary):
+    """The oracle's lower bounds alone, which give the objective. It plays no points."""
+
+    def __init__(self, regions: Regions) -> None:
+        self._oracle = OracleAdversary(regions, Clock())
+
+    def play(self, directions: Floats, thresholds: Floats, flat_above: bool) -> Play:
+        lower = self._oracle.play(directions, thresholds, flat_above).lower
+        return Play(lower, np.full(lower.shape, np.inf), lambda _: np.zeros(directions.shape))

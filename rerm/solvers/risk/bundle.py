@@ -27,7 +27,7 @@ class Bundle:
         self._weights: Floats = np.ones(1)
         self._heights, self._idle = np.zeros(1), np.zeros(1, dtype=int)
         self._curvature, self.infinite_in_a_row = objective.alpha, 0
-        self._roundings = sum(len(block.shares) for block in objective.blocks) + SPARE
+        self._roundings = objective.rows + SPARE
         self.add(first.cut)
 
     @property

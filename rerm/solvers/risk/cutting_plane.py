@@ -1,59 +1,46 @@
 """Cutting planes on the risk: one averaged cut a round, from the oracle alone."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 from rerm.clock import Clock
 from rerm.numerics.arrays import Floats
-from rerm.solvers.risk.adversaries import Adversary
 from rerm.solvers.risk.bundle import Bundle
-from rerm.solvers.risk.objective import Objective
+from rerm.solvers.risk.objective import Assess
 
 _REHEARSALS = 100  # the most rounds against remembered points for each against the oracle
 
 
-def cutting_planes(
-    objective: Objective, bundle: Bundle, adversaries: Sequence[Adversary]
-) -> Iterator[None]:
-    yield from _between(
-        objective, bundle, adversaries, lambda: bundle.minimise(bundle.best.theta), 0.1
-    )
+def cutting_planes(bundle: Bundle, assess: Assess) -> Iterator[None]:
+    yield from _between(bundle, assess, lambda: bundle.minimise(bundle.best.theta), 0.1)
 
 
 def rehearsed_cutting_planes(
-    objective: Objective,
-    bundle: Bundle,
-    adversaries: Sequence[Adversary],
-    memories: Sequence[Adversary],
-    clock: Clock,
+    bundle: Bundle, assess: Assess, from_memory: Assess, clock: Clock
 ) -> Iterator[None]:
     """Before each pass of the oracle, get all that its past points have to teach."""
 
     def rehearse() -> Floats:
-        best, stride = objective.evaluate(bundle.best.theta, memories), _Stride(0.8)
+        best, stride = from_memory(bundle.best.theta), _Stride(0.8)
         for _ in range(_REHEARSALS):
             target = bundle.minimise(best.theta)
             if best.objective - bundle.bound <= bundle.gap / 4 or clock.is_spent():
                 break
-            found = objective.evaluate(stride.towards(best.theta, target), memories)
+            found = from_memory(stride.towards(best.theta, target))
             bundle.add(found.cut)
             best = found if stride.adapt(found.objective < best.objective) else best
         return best.theta
 
-    yield from _between(objective, bundle, adversaries, rehearse, 1.0)
+    yield from _between(bundle, assess, rehearse, 1.0)
 
 
 def _between(
-    objective: Objective,
-    bundle: Bundle,
-    adversaries: Sequence[Adversary],
-    propose: Callable[[], Floats],
-    share: float,
+    bundle: Bundle, assess: Assess, propose: Callable[[], Floats], share: float
 ) -> Iterator[None]:
     """Ask between the best model and the proposed one, which by itself would swing wildly."""
     stride = _Stride(share)
     while True:
         theta = stride.towards(bundle.best.theta, propose())
-        stride.adapt(bundle.offer(objective.evaluate(theta, adversaries)))
+        stride.adapt(bundle.offer(assess(theta)))
         yield
 
 

@@ -10,14 +10,15 @@ import numpy as np
 from rerm.clock import Clock
 from rerm.errors import InputError
 from rerm.numerics.arrays import Floats
-from rerm.solvers.risk.adversaries import Adversary, Corners, Memory, OracleAdversary
+from rerm.oracles.corners import Corners
+from rerm.solvers.risk.adversaries import CornerAdversary, Memory, OracleAdversary, OracleBounds
 from rerm.solvers.risk.bundle import Bundle
 from rerm.solvers.risk.cutting_plane import cutting_planes, rehearsed_cutting_planes
 from rerm.solvers.risk.gradient import projected_gradient
 from rerm.solvers.risk.objective import Objective
+from rerm.solvers.risk.task import Task
 
 METHODS = ("auto", "cutting_plane", "projected_gradient")
-_MOST_CELLS = 2**26
 _PATIENCE = 400  # rounds, before a gap that has not moved in half of them counts as stuck
 _INFINITE_ROUNDS = 4
 _UNBOUNDED = (
@@ -52,13 +53,10 @@ class Fit:
     shortfall: str  # why the gap is above the tolerance, or ""
 
 
-def minimise_risk(
-    objective: Objective, method: str, limits: Limits, random: np.random.Generator
-) -> Fit:
-    clock = limits.clock
-    clean = [Memory(block.regions, len(block.mixes)) for block in objective.blocks]
+def minimise_risk(task: Task, method: str, limits: Limits, random: np.random.Generator) -> Fit:
+    objective, clock = task.objective, limits.clock
     # At θ = 0 no move matters, so the rows themselves are the worst points.
-    bundle = Bundle(objective, objective.evaluate(objective.origin(), clean))
+    bundle = Bundle(objective, task.clean(objective.origin()))
     floor = _NEGLIGIBLE * bundle.best.objective
 
     def is_close(value: float, share: float = 1.0) -> bool:
@@ -67,9 +65,9 @@ def minimise_risk(
     def is_blurred() -> bool:
         return bundle.best.doubt > limits.tol / 2 * bundle.best.objective
 
-    corners = _corners(objective) if method != "cutting_plane" and _is_small(objective) else None
+    corners = None if method == "cutting_plane" else task.corners()
     gaps: list[float] = []
-    for _ in _rounds(objective, bundle, corners, method, clock.silent(), random):
+    for _ in _rounds(task, bundle, corners, method, clock.silent(), random):
         gaps.append(bundle.gap)
         clock.advance(
             note=f"round {len(gaps):,}, gap {bundle.gap / (bundle.best.objective or 1):.1e}"
@@ -85,10 +83,10 @@ def minimise_risk(
             break
     rounds = len(gaps)
     value = bundle.best.objective
-    if corners:
+    if corners is not None:
         # They stood in for the oracle, whose own bounds give the objective that is reported.
-        judges = [OracleAdversary(block.regions, Clock()) for block in objective.blocks]
-        value = objective.evaluate(bundle.best.theta, judges).objective
+        judges = [OracleBounds(block.regions) for block in task.blocks]
+        value = objective.against(task.blocks, judges)(bundle.best.theta).objective
     gap, shortfall = max(value - bundle.bound, 0.0), ""
     if not is_close(value):
         spent = (
@@ -109,47 +107,29 @@ def _hints(objective: Objective, method: str) -> str:
 
 
 def _rounds(
-    objective: Objective,
+    task: Task,
     bundle: Bundle,
-    corners: list[Corners] | None,
+    corners: Corners | None,
     method: str,
     clock: Clock,
     random: np.random.Generator,
 ) -> Iterator[None]:
-    blocks = objective.blocks
-    plain: list[Adversary] = [OracleAdversary(block.regions, clock) for block in blocks]
-    adversaries = corners or plain
+    objective, blocks, assess = task.objective, task.blocks, task.oracle(clock)
+    if corners is not None:
+        assess = objective.against(blocks, [CornerAdversary(corners, b.rows) for b in blocks])
     if method == "projected_gradient":
-        return projected_gradient(objective, bundle, adversaries)
-    if _is_small(objective) and not corners:
+        return projected_gradient(objective, bundle, assess)
+    if corners is None and task.remembers:
         memories = [Memory(block.regions, len(block.mixes)) for block in blocks]
         oracles = [
             OracleAdversary(b.regions, clock, m) for b, m in zip(blocks, memories, strict=True)
         ]
-        return rehearsed_cutting_planes(objective, bundle, oracles, memories, clock)
-    general = cutting_planes(objective, bundle, adversaries)
-    if corners and len(objective.origin()) == 1 and objective.max_norm == np.inf:
+        assess, from_memory = (objective.against(blocks, side) for side in (oracles, memories))
+        return rehearsed_cutting_planes(bundle, assess, from_memory, clock)
+    general = cutting_planes(bundle, assess)
+    if corners is not None and objective.outputs == 1 and objective.max_norm == np.inf:
         from rerm.solvers.risk.coordinate import coordinate_ascent  # Numba is slow to import
 
-        return itertools.chain(coordinate_ascent(objective, bundle, corners, random), general)
+        ascent = coordinate_ascent(objective, bundle, blocks, corners, random, clock)
+        return itertools.chain(ascent, general)
     return general
-
-
-def _is_small(objective: Objective) -> bool:
-    """Say whether there is room for corners or remembered points, a few dense copies of X."""
-    return (
-        sum(len(block.shares) for block in objective.blocks) * len(objective.units) <= _MOST_CELLS
-    )
-
-
-def _corners(objective: Objective) -> list[Corners] | None:
-    found = []
-    for block in objective.blocks:
-        if (corners := block.regions.corners()) is None:
-            return None
-        for end in (corners.lower, corners.upper):
-            end[:, np.isinf(objective.units)] = 0.0
-        if not corners.bounded().all():
-            return None
-        found.append(Corners(corners))
-    return found

@@ -6,16 +6,22 @@ from typing import NamedTuple
 import numpy as np
 
 from rerm.numerics.arrays import Floats, Indices, Mask
+from rerm.oracles.corners import Ends
 from rerm.solvers.compiler import compiled
 
 HINGE, SQUARED, LOGISTIC = range(3)
 
 
-class Items(NamedTuple):
-    """Margins min ⟨w, v⟩ + sign · b + constant, over lows <= v <= highs."""
+class Frame(NamedTuple):
+    """A corner counts as (its end + base) · scale."""
 
-    lows: Floats
-    highs: Floats
+    base: Floats  # (2, features)
+    scale: Floats
+
+
+class Items(NamedTuple):
+    """Margins min ⟨w, v⟩ + sign · b + constant, over the box of a row's points times the sign."""
+
     signs: Floats
     shares: Floats
     constants: Floats
@@ -31,55 +37,73 @@ class Settings(NamedTuple):
 
 class State(NamedTuple):
     slopes: Floats
-    sums: Floats  # Σ share · slope · (lows, highs) / alpha
     intercept: Floats  # its multiplier, and Σ share · slope · sign / alpha
 
 
-def model(settings: Settings, state: State) -> tuple[Floats, float]:
-    weights = np.maximum(state.sums[0], 0.0) + np.minimum(state.sums[1], 0.0)
-    return weights, float(state.intercept[0] + settings.bias * state.intercept[1])
+class Job(NamedTuple):
+    """Improve the items in `order`, whose rows are at `places` among some ends."""
+
+    order: Indices
+    places: Indices
+    items: Items
+    settings: Settings
+    state: State
+
+
+def start(frame: Frame) -> Floats:
+    """Return Σ share · slope · (lows, highs) / alpha, for slopes of 0."""
+    return np.zeros(frame.base.shape)
+
+
+def weights(sums: Floats) -> Floats:
+    return np.asarray(np.maximum(sums[0], 0.0) + np.minimum(sums[1], 0.0))
+
+
+def squared_lengths(ends: Ends, places: Indices, frame: Frame) -> Floats:
+    low, high = (
+        (end[places] + base) * frame.scale for end, base in zip(ends, frame.base, strict=True)
+    )
+    with np.errstate(over="ignore"):
+        return np.asarray(np.maximum(low * low, high * high).sum(axis=1))
 
 
 @compiled
-def squared_lengths(items: Items) -> Floats:
-    lengths = np.zeros(len(items.signs))
-    for item in range(len(lengths)):
-        low, high, total = items.lows[item], items.highs[item], 0.0
-        for j in range(len(low)):
-            total += max(low[j] * low[j], high[j] * high[j])
-        lengths[item] = total
-    return lengths
-
-
-@compiled
-def sweep(items: Items, lengths: Floats, order: Indices, settings: Settings, state: State) -> Mask:
-    """Improve the slope of each item in `order`, and say which of them moved."""
-    moved = np.zeros(len(order), dtype=np.bool_)
-    lowest, highest = state.sums[0], state.sums[1]
-    for position in range(len(order)):
-        item = order[position]
-        low, high, sign = items.lows[item], items.highs[item], items.signs[item]
-        margin = 0.0
-        for j in range(len(low)):
+def sweep(ends: Ends, frame: Frame, sums: Floats, job: Job) -> Mask:
+    """Improve the slope of each item in turn, and say which of them moved."""
+    moved = np.zeros(len(job.order), dtype=np.bool_)
+    lowest, highest, scale = sums[0], sums[1], frame.scale
+    low, high = np.empty(len(scale)), np.empty(len(scale))
+    for position in range(len(job.order)):
+        row, sign = job.places[position], job.items.signs[job.order[position]]
+        if sign > 0:
+            below, above, down, up = ends.low[row], ends.high[row], frame.base[0], frame.base[1]
+        else:
+            below, above, down, up = ends.high[row], ends.low[row], frame.base[1], frame.base[0]
+        margin = length = 0.0
+        for j in range(len(scale)):
+            low[j] = (below[j] + down[j]) * (sign * scale[j])
+            high[j] = (above[j] + up[j]) * (sign * scale[j])
             margin += max(lowest[j], 0.0) * low[j] + min(highest[j], 0.0) * high[j]
-        margin += sign * (state.intercept[0] + settings.bias * state.intercept[1])
-        rate, old, partner = (
-            items.shares[item] / settings.alpha,
-            state.slopes[item],
-            items.partners[item],
-        )
-        other = state.slopes[partner] if partner != item else 0.0
-        curvature = rate * (lengths[item] + settings.bias)
-        new = _best_slope(settings, margin + items.constants[item], old, other, curvature)
-        if new != old:
-            state.slopes[item], step = new, rate * (new - old)
-            state.intercept[1] += step * sign
-            moved[position] = abs(new - old) > 1e-6 or settings.loss != LOGISTIC
-            for j in range(len(low)):
-                lowest[j] += step * low[j]
-                highest[j] += step * high[j]
-    state.intercept[0] += settings.bias * state.intercept[1]
+            length += max(low[j] * low[j], high[j] * high[j])
+        change, moved[position] = step(job, job.order[position], margin, length)
+        if change != 0:
+            for j in range(len(scale)):
+                lowest[j] += change * low[j]
+                highest[j] += change * high[j]
     return moved
+
+
+@compiled
+def step(job: Job, item: int, score: float, length: float) -> tuple[float, bool]:
+    """Improve one slope. Return how much of its corners to add, and whether it counts as moved."""
+    items, settings, (slopes, intercept) = job.items, job.settings, job.state
+    sign, partner = items.signs[item], items.partners[item]
+    margin = score + sign * (intercept[0] + settings.bias * intercept[1]) + items.constants[item]
+    rate, old = items.shares[item] / settings.alpha, slopes[item]
+    other = slopes[partner] if partner != item else 0.0
+    slopes[item] = new = _best_slope(settings, margin, old, other, rate * (length + settings.bias))
+    intercept[1] += rate * (new - old) * sign
+    return rate * (new - old), abs(new - old) > (1e-6 if settings.loss == LOGISTIC else 0.0)
 
 
 @compiled

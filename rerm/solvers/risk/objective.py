@@ -1,16 +1,14 @@
 """The robust risk with its penalty, and the linear functions that lie below it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import final
+from typing import TypeAlias, final
 
 import numpy as np
 
-from rerm.numerics.arrays import Floats
+from rerm.numerics.arrays import Floats, Indices
 from rerm.numerics.norms import norm
 from rerm.oracles.answers import Regions
-from rerm.solvers.moments import moments
 from rerm.solvers.risk.adversaries import Adversary
 from rerm.solvers.risk.losses import Loss
 
@@ -23,7 +21,9 @@ class Block:
     A class against a rival mixes +1 and −1. Two classes share one output, as does a regression.
     """
 
+    position: int  # of the class
     regions: Regions
+    rows: Indices  # among all the training rows
     shares: Floats  # (rows,), adding up to 1 over all blocks
     mixes: Floats  # (rivals, outputs)
     constants: Floats  # (rows, rivals)
@@ -52,6 +52,10 @@ class Evaluation:
     doubt: float
 
 
+Assess: TypeAlias = Callable[[Floats], Evaluation]
+Risk: TypeAlias = tuple[float, Minorant]  # some rows' part of the mean loss, and of its cut
+
+
 @final
 @dataclass(frozen=True)
 class Objective:
@@ -59,18 +63,28 @@ class Objective:
 
     θ has a row for each output, and acts on (z − centre) / units, so W is what is penalised. An
     infinite unit holds a weight at 0.
+
+    Attributes
+    ----------
+    spread
+        The deviation of a typical feature in those units, if it was measured; else 1.
+    summaries
+        Each class's share, how far its mean row is from the centre, and its mean constant.
     """
 
-    blocks: tuple[Block, ...]
     loss: Loss
     alpha: float
     max_norm: float
     fit_intercept: bool
     centre: Floats
     units: Floats
+    rows: int
+    outputs: int
+    spread: float
+    summaries: Floats
 
     def origin(self) -> Floats:
-        return np.zeros((self.blocks[0].mixes.shape[1], len(self.units) + 1))
+        return np.zeros((self.outputs, len(self.units) + 1))
 
     def in_raw_units(self, theta: Floats) -> tuple[Floats, Floats]:
         coef = theta[:, :-1] / self.units
@@ -83,19 +97,24 @@ class Objective:
             return theta
         return np.column_stack([theta[:, :-1] * (limit / length), theta[:, -1]])
 
-    def evaluate(self, theta: Floats, adversaries: Sequence[Adversary]) -> Evaluation:
+    def against(self, blocks: Sequence[Block], adversaries: Sequence[Adversary]) -> Assess:
+        pairs = list(zip(blocks, adversaries, strict=True))
+        return lambda theta: self.evaluation(theta, [self.risk(theta, *pair) for pair in pairs])
+
+    def risk(self, theta: Floats, block: Block, adversary: Adversary) -> Risk:
         coef, intercept = self.in_raw_units(theta)
-        risk, height, slope = 0.0, 0.0, np.zeros_like(theta)
-        for block, adversary in zip(self.blocks, adversaries, strict=True):
-            offsets = block.mixes @ intercept + block.constants
-            thresholds = (self.loss.kink or 0.0) - offsets.min(axis=0)
-            play = adversary.play(block.mixes @ coef, thresholds, self.loss.kink is not None)
-            with np.errstate(all="ignore"):
-                risk += float(block.shares @ self.loss.value(play.lower + offsets))
-                slopes = self.loss.slopes(play.upper + offsets)
-            slopes[~np.isfinite(slopes)] = 0.0
-            part = self.cut(block, slopes, play.sums(block.shares[:, None] * slopes))
-            height, slope = height + part.height, slope + part.slope
+        offsets = block.mixes @ intercept + block.constants
+        thresholds = (self.loss.kink or 0.0) - offsets.min(axis=0)
+        play = adversary.play(block.mixes @ coef, thresholds, self.loss.kink is not None)
+        with np.errstate(all="ignore"):
+            value = float(block.shares @ self.loss.value(play.lower + offsets))
+            slopes = self.loss.slopes(play.upper + offsets)
+        slopes[~np.isfinite(slopes)] = 0.0
+        return value, self.cut(block, slopes, play.sums(block.shares[:, None] * slopes))
+
+    def evaluation(self, theta: Floats, parts: Sequence[Risk]) -> Evaluation:
+        risk, height = sum(value for value, _ in parts), sum(cut.height for _, cut in parts)
+        slope = sum((cut.slope for _, cut in parts), np.zeros_like(theta))
         value = risk + self.alpha / 2 * float(norm(theta[:, :-1].ravel())) ** 2
         doubt = risk - height - float((slope * theta).sum())
         return Evaluation(
@@ -122,17 +141,7 @@ class Objective:
         By Jensen's inequality a block's mean margin cannot be far below 0. With each mix comes its
         opposite, so that holds b from both sides; for several outputs, their differences.
         """
-        shares, distances, constants = self._summaries
+        shares, distances, constants = self.summaries
         shortfalls = np.maximum(value / shares, np.sqrt(value / shares))
         # A mix has length 1 or √2.
         return float((shortfalls + 1.5 * self.weight_limit(value) * distances + constants).max())
-
-    @cached_property
-    def _summaries(self) -> Floats:
-        """Each block's share, how far its mean row is from the centre, and its mean constant."""
-        summaries = []
-        for block in self.blocks:
-            share, mean = block.shares.sum(), moments(block.regions.table, block.shares)[0]
-            constant = block.shares @ np.abs(block.constants).max(axis=1) / share
-            summaries.append((share, norm((mean - self.centre) / self.units), constant))
-        return np.array(summaries).T

@@ -1,19 +1,25 @@
-"""Classification and regression, posed as one kind of objective."""
+"""From rows and a goal to the objective."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import final
+from functools import partial
+from typing import Any, final
 
 import numpy as np
 
-from rerm.certify.sample import Sample
 from rerm.errors import InputError
-from rerm.numerics.arrays import Floats, Indices
+from rerm.numerics.arrays import Floats, Mask
+from rerm.numerics.norms import norm
 from rerm.oracles.answers import Route
 from rerm.oracles.table import Table
-from rerm.solvers.moments import moments
-from rerm.solvers.risk.losses import SQUARED_ERROR, Loss
+from rerm.solvers.moments import Moments, moments, pooled
+from rerm.solvers.risk.adversaries import Memory, OracleAdversary
+from rerm.solvers.risk.goals import Goal
 from rerm.solvers.risk.objective import Block, Objective
-from rerm.solvers.risk.rows import distinct_rows
+from rerm.solvers.risk.rows import training_rows
+from rerm.solvers.risk.task import Task
+
+_MOST_CELLS = 2**24  # of an X whose past points are kept, which takes a few dense copies of it
 
 
 @final
@@ -23,64 +29,85 @@ class Penalty:
     max_norm: float
     standardize: bool
     fit_intercept: bool
+    needs_spread: bool  # the features' deviations, which take longer than their means
 
 
-def pose_classification(
-    table: Table,
-    positions: Indices,
-    weights: Floats,
-    class_weights: Floats,
-    route: Route,
-    loss: Loss,
-    penalty: Penalty,
-) -> Objective:
-    rows, weights = distinct_rows(table, positions.astype(float), weights)
-    sample = Sample.gather(table.take(rows), positions[rows], route)
-    shares = weights * class_weights[sample.positions]
-    # Two classes share one output, which is as if the first class's were fixed at 0.
-    outputs = np.eye(len(class_weights))[:, int(len(class_weights) == 2) :]
-    blocks = tuple(
-        Block(
-            group.regions,
-            shares[group.rows] / shares.sum(),
-            outputs[group.position] - np.delete(outputs, group.position, axis=0),
-            np.zeros((len(group.rows), len(outputs) - 1)),
-        )
-        for group in sample.groups
+@final
+@dataclass(frozen=True)
+class Summary:
+    """All that the objective needs to know about a block."""
+
+    position: int
+    moments: Moments  # under the sample weights
+    share: float
+    constant: float  # the mean size of its constants
+    unbounded: Mask
+
+    @classmethod
+    def of(cls, block: Block, weights: Floats, penalty: Penalty) -> "Summary":
+        share = float(block.shares.sum())
+        constant = float(block.shares @ np.abs(block.constants).max(axis=1)) / share
+        found = moments(block.regions.table, weights[block.rows], spread=penalty.needs_spread)
+        return cls(block.position, found, share, constant, block.regions.unbounded())
+
+    @classmethod
+    def pooled(cls, parts: Sequence["Summary"]) -> "Summary":
+        """Return the summary of several blocks of one class."""
+        share, found = sum(part.share for part in parts), pooled([part.moments for part in parts])
+        constant = sum(part.share * part.constant for part in parts) / share
+        unbounded = np.logical_and.reduce([part.unbounded for part in parts])
+        return cls(parts[0].position, found, share, constant, unbounded)
+
+
+def pose(
+    table: Table, route: Route, targets: Any, weights: Floats, goal: Goal, penalty: Penalty
+) -> Task:
+    rows, weights = training_rows(table, targets, weights)
+    table, targets = table.take(rows), targets[rows]
+    blocks = goal.blocks(table, targets, goal.shares(targets, weights), route)
+    summaries = [Summary.of(block, weights, penalty) for block in blocks]
+    objective = objective_of(summaries, len(table), goal, penalty)
+    # A closed form or one solve is as quick as a large memory, and takes no room.
+    is_dear = route.name not in ("closed_form", "shift")
+    return Task(
+        objective,
+        clean=objective.against(blocks, [Memory(b.regions, len(b.mixes)) for b in blocks]),
+        oracle=lambda clock: objective.against(
+            blocks, [OracleAdversary(block.regions, clock) for block in blocks]
+        ),
+        blocks=blocks,
+        corners=partial(route.corners, table),
+        remembers=table.is_small or (is_dear and len(table) * table.features.count <= _MOST_CELLS),
     )
-    return _pose(sample.table, weights, blocks, loss, penalty)
 
 
-def pose_regression(
-    table: Table, targets: Floats, weights: Floats, route: Route, penalty: Penalty
-) -> tuple[Objective, float]:
-    """Return the objective for the targets less a constant, and that constant."""
-    rows, weights = distinct_rows(table, targets, weights)
-    table, shares, mixes = table.take(rows), weights / weights.sum(), np.array([[1.0], [-1.0]])
-    level = targets[rows[0]] + shares @ (targets[rows] - targets[rows[0]])
-    level *= penalty.fit_intercept
-    block = Block(route.around(table), shares, mixes, np.outer(level - targets[rows], mixes))
-    return _pose(table, weights, (block,), SQUARED_ERROR, penalty), float(level)
-
-
-def _pose(
-    table: Table, weights: Floats, blocks: tuple[Block, ...], loss: Loss, penalty: Penalty
+def objective_of(
+    summaries: Sequence[Summary], rows: int, goal: Goal, penalty: Penalty
 ) -> Objective:
-    mean, deviation = moments(table, weights)
-    units = np.where(penalty.standardize & (deviation > 0), deviation, 1.0)
+    """Set up the objective from a summary for each class."""
+    _, mean, deviation = pooled([summary.moments for summary in summaries])
     # Any weight on a feature that moves without limit makes some row's loss infinite.
-    unlimited = np.logical_and.reduce([block.regions.unbounded() for block in blocks])
+    unlimited = np.logical_and.reduce([summary.unbounded for summary in summaries])
     if unlimited.all():
         raise InputError(
             "The threat lets every feature move without limit, so only a constant model has a "
             "finite loss. Limit the move, as with `& Ball(radius, p)` or `& Bounds(lower, upper)`."
         )
+    centre = mean * penalty.fit_intercept
+    units = np.where(penalty.standardize & (deviation > 0), deviation, 1.0)
+    units[unlimited] = np.inf
+    spreads = np.ravel([summary.moments.deviation / units for summary in summaries])
     return Objective(
-        blocks=blocks,
-        loss=loss,
+        loss=goal.loss,
         alpha=penalty.alpha,
         max_norm=penalty.max_norm,
         fit_intercept=penalty.fit_intercept,
-        centre=mean * penalty.fit_intercept,
-        units=np.where(unlimited, np.inf, units),
+        centre=centre,
+        units=units,
+        rows=rows,
+        outputs=goal.outputs.shape[1],
+        spread=float(norm(spreads) / np.sqrt(len(spreads))) or 1.0,
+        summaries=np.array(
+            [(s.share, norm((s.moments.mean - centre) / units), s.constant) for s in summaries]
+        ).T,
     )

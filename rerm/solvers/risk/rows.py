@@ -6,7 +6,22 @@ from rerm.numerics.arrays import Floats, Indices
 from rerm.oracles.table import Table
 
 
-def distinct_rows(table: Table, targets: Floats, weights: Floats) -> tuple[Indices, Floats]:
+def training_rows(
+    table: Table, targets: Floats | Indices, weights: Floats
+) -> tuple[Indices, Floats]:
+    """Return the rows with any weight, so that each class is one run of them, and their weights."""
+    if table.is_small:
+        return _distinct_rows(table, targets, weights)
+    # A large X is best read in the order in which it lies, which may be on a disk.
+    rows = np.flatnonzero(weights)
+    if targets.dtype.kind == "i":  # classes
+        rows = rows[np.argsort(targets[rows], kind="stable")]
+    return rows, weights[rows]
+
+
+def _distinct_rows(
+    table: Table, targets: Floats | Indices, weights: Floats
+) -> tuple[Indices, Floats]:
     """Return the distinct rows with any weight, and their total weights.
 
     A fit stops within `tol` of the optimum, at a place that depends on the order of its sums. In

@@ -81,7 +81,7 @@ class Problem:
 
     def __init__(self, sample: Sample, fit_intercept: bool, clock: Clock) -> None:
         self.sample, self._fit_intercept, self._clock = sample, fit_intercept, clock
-        self.mean, self.deviation = moments(sample.table)
+        _, self.mean, self.deviation = moments(sample.table)
         units = np.where(self.deviation > 0, self.deviation, np.abs(self.mean))
         units[units == 0] = 1.0
         self.standard = Frame(self.mean * fit_intercept, units, float(fit_intercept))

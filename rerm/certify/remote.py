@@ -1,0 +1,142 @@
+"""Certifying the blocks of a Dask array where they lie. Only per-row results come back."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, final
+
+import numpy as np
+
+from rerm.certify.certificate import Certificate
+from rerm.certify.labels import positions_among, read_labels
+from rerm.certify.reading import read_model_for
+from rerm.certify.sample import Sample
+from rerm.certify.scores import Scores
+from rerm.certify.verdicts import judge
+from rerm.clock import Clock
+from rerm.cluster import Blocks
+from rerm.errors import InputError
+from rerm.numerics.arrays import Floats, Indices, Mask
+from rerm.numerics.memory import require_memory
+from rerm.oracles.remote import RemoteSets, first_row
+from rerm.oracles.sets.base import Threat
+from rerm.oracles.storage import Storage
+from rerm.oracles.table import Table
+from rerm.proofs.document import Document
+
+_PER_ROW = ("robust", "attacked", "checked", "lower", "upper", "reason")
+
+
+def certify_blocks(
+    model: Any,
+    blocks: Blocks,
+    y: Any,
+    threat: Threat,
+    solver: str | None,
+    tight: bool,
+    clock: Clock,
+) -> Certificate:
+    scores, row = read_model_for(model, first_row(blocks), blocks.dtypes)
+    positions = positions_among(read_labels(y, len(blocks)), scores.classes, scores.weight_rows)
+    job = _Job(scores, RemoteSets.of(threat, row, solver), tight)
+    found = blocks.map(partial(job.verdicts, clock.silent()), blocks.split(positions), clock=clock)
+    digests = tuple(part["digest"] for part in found)
+    per_row: Any = {name: np.concatenate([part[name] for part in found]) for name in _PER_ROW}
+    return Certificate(
+        **per_row,
+        clean_accuracy=sum(part["correct"] for part in found) / len(blocks),
+        route=found[0]["route"],
+        oracle_calls=sum(part["calls"] for part in found),
+        _evidence=_Recomputed(job, blocks, positions, per_row["attacked"], digests),
+    )
+
+
+@final
+@dataclass(frozen=True)
+class _Job:
+    """What a worker does with a block."""
+
+    scores: Scores
+    sets: RemoteSets
+    tight: bool
+
+    def certify(self, table: Table, positions: Indices, clock: Clock) -> Certificate:
+        sample = Sample.gather(table, positions, self.sets.route())
+        return judge(self.scores, sample, tight=self.tight, clock=clock)
+
+    def verdicts(self, clock: Clock, block: Any, first: int, own: tuple[Indices]) -> dict[str, Any]:
+        table = self.sets.table(block, first)
+        found = self.certify(table, *own, clock)
+        return {name: getattr(found, name) for name in _PER_ROW} | {
+            "correct": round(found.clean_accuracy * len(table)),
+            "route": found.route,
+            "calls": found.oracle_calls,
+            "digest": table.storage.digest(),
+        }
+
+    def points(self, block: Any, first: int, wanted: "_Wanted") -> Floats:
+        table = self.unchanged(block, first, wanted.digest)
+        found = self.certify(table, wanted.positions, Clock())
+        if (wanted.attacked & ~found.attacked[wanted.rows]).any():
+            raise InputError(
+                "An attack could not be found again, so the threat's own oracle does not always "
+                "give the same answer. Certify these rows in one process, which keeps its points."
+            )
+        return found.adversarial_at(wanted.rows)
+
+    def rows(self, block: Any, first: int, digest: int) -> Floats:
+        return self.unchanged(block, first, digest).dense(slice(None))
+
+    def unchanged(self, block: Any, first: int, digest: int) -> Table:
+        table = self.sets.table(block, first)
+        if table.storage.digest() != digest:
+            raise InputError(
+                f"X has changed since this result was computed, in the block from row {first:,}. "
+                "Persist it, or ask for the points before its source changes."
+            )
+        return table
+
+
+@final
+class _Wanted:
+    """Some rows of one block. It is no dataclass or tuple, which Dask would take apart."""
+
+    def __init__(self, rows: Indices, attacked: Mask, positions: Indices, digest: int) -> None:
+        self.rows, self.attacked, self.positions, self.digest = rows, attacked, positions, digest
+
+
+@final
+@dataclass(frozen=True)
+class _Recomputed:
+    """Workers keep nothing, so points and proofs are found again when they are asked for."""
+
+    job: _Job
+    blocks: Blocks
+    positions: Indices
+    attacked: Mask
+    digests: tuple[int, ...]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.blocks), self.blocks.columns
+
+    def points(self, rows: Indices) -> Floats:
+        starts = self.blocks.starts
+        owners = np.searchsorted(starts, rows, side="right") - 1
+        among, Z = np.unique(owners).tolist(), np.empty((len(rows), self.shape[1]))
+        wanted = {}
+        for at in among:
+            own, positions = rows[owners == at], self.positions[starts[at] : starts[at + 1]]
+            wanted[at] = _Wanted(own - starts[at], self.attacked[own], positions, self.digests[at])
+        for at, points in zip(
+            among, self.blocks.map(self.job.points, wanted, among=among), strict=True
+        ):
+            Z[owners == at] = points
+        return Z
+
+    def document(self, certificate: Certificate) -> Document:
+        require_memory("The rows and points", (5, *self.shape), "Certify them in several parts.")
+        X = np.vstack(self.blocks.map(self.job.rows, self.digests))
+        table = replace(self.job.sets.row, storage=Storage(X), numbers=np.arange(len(X)))
+        evidence = self.job.certify(table, self.positions, Clock())._evidence
+        assert not isinstance(evidence, Document)
+        return evidence.document(certificate)

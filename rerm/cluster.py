@@ -1,0 +1,143 @@
+"""The row blocks of a Dask collection, and running a function where each of them lies."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar, final
+
+import numpy as np
+
+from rerm.clock import Clock
+from rerm.errors import InputError
+from rerm.numerics.arrays import Indices
+
+_Result = TypeVar("_Result")
+
+
+def is_dask(value: object) -> bool:
+    return hasattr(type(value), "__dask_graph__")
+
+
+def brought_here(value: Any) -> Any:
+    """Compute a Dask collection that has one number a row. Anything else stays as it is."""
+    return value.compute() if is_dask(value) else value
+
+
+@final
+@dataclass(frozen=True)
+class Blocks:
+    """Tasks are pure, so Dask runs those of a lost worker again, with the same results.
+
+    Attributes
+    ----------
+    parts
+        The blocks that hold any rows, as delayed objects.
+    starts
+        The first row of each, and then the number of rows.
+    """
+
+    parts: tuple[Any, ...]
+    starts: Indices
+    columns: int
+    dtypes: tuple[np.dtype[Any], ...]
+    names: tuple[Any, ...] | None
+
+    @classmethod
+    def of(cls, X: Any, *, persist: bool = False) -> "Blocks":
+        """With `persist`, the workers keep their blocks for as long as the result is held."""
+        names = tuple(X.columns) if hasattr(X, "columns") else None
+        if names is None and X.ndim != 2:
+            raise InputError(f"X must have shape (rows, features), not {X.shape}.")
+        if names is not None:
+            X = X.persist() if persist else X
+            sizes, parts = X.map_partitions(len).compute(), X.to_delayed()
+            columns, dtypes = len(names), tuple(X.dtypes)
+        else:
+            X = X.copy().compute_chunk_sizes() if np.isnan(X.shape).any() else X
+            X = X if X.numblocks[1] == 1 else X.rechunk({1: -1})
+            X = X.persist() if persist else X
+            sizes, parts, columns, dtypes = (
+                X.chunks[0],
+                X.to_delayed().ravel(),
+                X.shape[1],
+                (X.dtype,),
+            )
+        kept = np.flatnonzero(sizes)
+        if not len(kept) or not columns:
+            raise InputError(f"X has no {'features' if len(kept) else 'rows'}. Pass at least one.")
+        starts = np.append(0, np.cumsum(np.asarray(sizes)[kept]))
+        return cls(tuple(parts[at] for at in kept), starts, int(columns), dtypes, names)
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    def split(self, *columns: Any) -> list[Any]:
+        """Cut arrays with one entry a row as X is cut, and leave the pieces with the workers."""
+        import dask
+
+        pieces = zip(*(np.split(column, self.starts[1:-1]) for column in columns), strict=True)
+        return list(dask.persist(*(dask.delayed(_same)(*map(_opaque, piece)) for piece in pieces)))
+
+    def map(
+        self,
+        function: Callable[..., _Result],
+        *each: Sequence[Any] | Mapping[int, Any],
+        among: Sequence[int] | None = None,
+        clock: Clock | None = None,
+    ) -> list[_Result]:
+        """Return `function(block, first row, *each)` for the blocks, in order."""
+        import dask
+
+        among = range(len(self.parts)) if among is None else among
+        shared, apply = _opaque(function), dask.delayed(_apply)
+        tasks = [
+            apply(shared, self.parts[at], self.starts[at : at + 2], *(own[at] for own in each))
+            for at in among
+        ]
+        if (client := _client()) is None:
+            return list(dask.compute(*tasks))
+        import distributed
+
+        futures = client.compute(tasks)
+        rows = {
+            future.key: np.diff(self.starts)[at] for future, at in zip(futures, among, strict=True)
+        }
+        try:
+            for future in distributed.as_completed(futures):
+                if future.status == "error":
+                    future.result()
+                if clock is not None:
+                    clock.advance(int(rows[future.key]))
+            return list(client.gather(futures))
+        except BaseException:
+            client.cancel(futures)
+            raise
+
+
+def _apply(function: Callable[..., _Result], block: Any, ends: Indices, *each: Any) -> _Result:
+    # Dask takes the sizes of blocks on trust, and a wrong one would shift the labels.
+    if block.shape[0] != ends[1] - ends[0]:
+        raise InputError(
+            f"The block of X from row {ends[0]:,} has {block.shape[0]:,} rows, where Dask expects "
+            f"{ends[1] - ends[0]:,}. Call X.compute_chunk_sizes() first."
+        )
+    return function(block, int(ends[0]), *each)
+
+
+def _same(*values: Any) -> tuple[Any, ...]:
+    return values
+
+
+def _opaque(value: object) -> Any:
+    """Keep Dask from searching a value for tasks, which would take dataclasses apart."""
+    import dask
+
+    return dask.delayed(value, traverse=False)
+
+
+def _client() -> Any:
+    try:
+        from distributed import get_client
+
+        return get_client()
+    except (ImportError, ValueError):
+        return None

@@ -1,0 +1,75 @@
+"""Classification and regression, as margins that are mixes of a model's outputs."""
+
+from dataclasses import dataclass
+from typing import TypeAlias, final
+
+import numpy as np
+
+from rerm.certify.sample import Sample
+from rerm.numerics.arrays import Floats, Indices
+from rerm.oracles.answers import Route
+from rerm.oracles.table import Table
+from rerm.solvers.risk.losses import SQUARED_ERROR, Loss
+from rerm.solvers.risk.objective import Block
+
+
+@final
+@dataclass(frozen=True)
+class Classes:
+    """The targets are positions among the classes."""
+
+    loss: Loss
+    class_weights: Floats
+
+    @property
+    def outputs(self) -> Floats:
+        """Two classes share one output, which is as if the first class's were fixed at 0."""
+        count = len(self.class_weights)
+        return np.eye(count)[:, int(count == 2) :]
+
+    def shares(self, targets: Indices, weights: Floats) -> Floats:
+        # A row with no weight may be of a class that is not trained on.
+        shares = weights * self.class_weights[np.where(weights > 0, targets, 0)]
+        return np.asarray(shares / shares.sum())
+
+    def blocks(self, table: Table, targets: Indices, shares: Floats, route: Route) -> list[Block]:
+        outputs = self.outputs
+        return [
+            Block(
+                group.position,
+                group.regions,
+                group.rows,
+                shares[group.rows],
+                outputs[group.position] - np.delete(outputs, group.position, axis=0),
+                np.zeros((len(group.rows), len(outputs) - 1)),
+            )
+            for group in Sample.gather(table, targets, route).groups
+        ]
+
+
+@final
+@dataclass(frozen=True)
+class Values:
+    """The targets are numbers. The model is fitted to them less `level`."""
+
+    level: float
+    loss = SQUARED_ERROR
+    outputs = np.ones((1, 1))
+
+    @classmethod
+    def around_mean(cls, targets: Floats, weights: Floats) -> "Values":
+        # In order, so that shuffling the rows does not change a digit.
+        values, codes = np.unique(targets[weights > 0], return_inverse=True)
+        shares = np.bincount(codes, weights[weights > 0]) / weights.sum()
+        return cls(float(values[0] + shares @ (values - values[0])))
+
+    def shares(self, targets: Floats, weights: Floats) -> Floats:
+        return np.asarray(weights / weights.sum())
+
+    def blocks(self, table: Table, targets: Floats, shares: Floats, route: Route) -> list[Block]:
+        mixes = np.array([[1.0], [-1.0]])
+        constants = np.outer(self.level - targets, mixes)
+        return [Block(0, route.around(table), np.arange(len(table)), shares, mixes, constants)]
+
+
+Goal: TypeAlias = Classes | Values
