@@ -1,13 +1,15 @@
 """Proofs, attacks and robust linear models from a threat declared in CVXPY.
 
-The names here, and `rerm.datasets`, are the public API. Each loads on first use, since CVXPY and
-scikit-learn take seconds to import.
+The names here, `rerm.datasets` and `rerm.plots` are the public API. Each loads on first use, since
+CVXPY and scikit-learn take seconds to import.
 """
 
-import importlib
+import importlib.util
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rerm import datasets as datasets
+    from rerm import plots as plots
     from rerm.certify.certificate import Certificate as Certificate
     from rerm.certify.certifier import certify_model as certify_model
     from rerm.certify.claims import ClaimVerdicts as ClaimVerdicts
@@ -91,11 +93,12 @@ if not TYPE_CHECKING:  # a type checker would take these to mean that any name e
     __all__ = sorted(_HOMES)
 
     def __getattr__(name: str) -> Any:
-        if name == "datasets":
-            return importlib.import_module("rerm.datasets")
+        if name in ("datasets", "plots"):
+            return importlib.import_module(f"rerm.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'rerm' has no attribute {name!r}")
         return getattr(importlib.import_module(f"rerm.{_HOMES[name]}"), name)
 
     def __dir__() -> list[str]:
-        return [*__all__, "datasets"]
+        # `help(rerm)` fetches every name that is listed, which must not fail for want of an extra.
+        return [*__all__, "datasets", *["plots"] * bool(importlib.util.find_spec("matplotlib"))]

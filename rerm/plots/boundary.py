@@ -1,0 +1,59 @@
+"""Where a linear model changes its answer."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patches import Polygon
+
+from rerm.numerics.arrays import Floats
+from rerm.plots.canvas import literal
+from rerm.plots.reading import scores_of
+
+_FAR = 20  # views; drawing beyond the frame lets a reader zoom out
+
+
+def draw_boundary(ax: Axes, model: Any, view: Floats, second: object = None) -> None:
+    """Draw the borders between classes. With two, shade the side of the second, named `second`."""
+    centre, span = view.mean(axis=0), view[1] - view[0]
+    scores, classes = scores_of(model, centre + np.vstack([np.zeros(2), np.diag(span)]))
+    coef = (scores[1:] - scores[0]).T / span
+    intercept = scores[0] - coef @ centre
+    pieces = []
+    for own, rival in itertools.combinations(range(len(classes)), 2):
+        ends = _crossings(
+            surround(view), coef[own] - coef[rival], intercept[own] - intercept[rival]
+        )
+        for other in set(range(len(classes))) - {own, rival}:
+            ends = clip(ends, coef[own] - coef[other], intercept[own] - intercept[other])
+        pieces += [ends, np.full((1, 2), np.nan)]
+    if np.isfinite(line := np.vstack(pieces)).any():
+        ax.plot(*line.T, color="black", lw=1.5, zorder=4, label="boundary")
+    if len(classes) == 2 and len(side := clip(surround(view), coef[1], intercept[1])):
+        label = f"predicted {literal(classes[1] if second is None else second)}"
+        ax.add_patch(Polygon(side, color="#F0E442", alpha=0.17, lw=0, zorder=0, label=label))
+
+
+def surround(view: Floats) -> Floats:
+    """Return the corners of a rectangle that reaches far beyond the view."""
+    signs = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])
+    return np.asarray(view.mean(axis=0) + _FAR * signs * (view[1] - view[0]))
+
+
+def clip(polygon: Floats, normal: Floats, offset: float) -> Floats:
+    """Return the part of a convex polygon where ⟨normal, z⟩ + offset > 0."""
+    kept = []
+    for start, end in zip(polygon, np.roll(polygon, -1, axis=0), strict=True):
+        here, there = start @ normal + offset, end @ normal + offset
+        if here > 0:
+            kept.append(start)
+        if (here > 0) != (there > 0):
+            kept.append(start + (end - start) * here / (here - there))
+    return np.reshape(kept, (-1, 2))
+
+
+def _crossings(polygon: Floats, normal: Floats, offset: float) -> Floats:
+    """Return the ends of the line ⟨normal, z⟩ + offset = 0 within a convex polygon."""
+    part = clip(polygon, normal, offset)
+    return np.asarray(part[~(part[:, None] == polygon).all(axis=2).any(axis=1)])

@@ -1,0 +1,68 @@
+"""Rows, labels and models, as a picture needs them."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from rerm import Ball, InputError, LinearModel, compile_oracle
+from rerm.numerics.arrays import Floats, Indices
+
+
+def dense(rows: Any) -> Floats:
+    return np.array(rows.toarray() if sparse.issparse(rows) else rows, dtype=float)
+
+
+def shape_of(X: Any) -> tuple[int, int]:
+    shape = X.shape if hasattr(X, "shape") else np.shape(np.asarray(X, dtype=object))
+    if len(shape) != 2:
+        raise InputError(f"X must have shape (rows, features), not {shape}.")
+    return int(shape[0]), int(shape[1])
+
+
+def read_plane(X: Any) -> tuple[Floats, tuple[Hashable, ...] | None]:
+    """Return rows of two features, and the features' names if they have any."""
+    if (count := shape_of(X)[1]) != 2:
+        raise InputError(
+            f"This picture is of the plane, but X has {count} feature(s). Pass two, with a model "
+            "and a threat for those two: a projection would not show what the verdicts mean."
+        )
+    compile_oracle(Ball(0, np.inf), 2).minimize([0, 0], X)  # names any cell that is not a number
+    return dense(X), tuple(X.columns) if hasattr(X, "columns") else None
+
+
+def read_classes(y: Any, rows: int) -> tuple[list[Any], Indices]:
+    """Return the classes in order, and each row's position among them."""
+    labels = np.asarray(y, dtype=object)
+    if labels.shape not in ((rows,), (rows, 1)):
+        raise InputError(f"y must hold one label for each of {rows} rows, not {labels.shape}.")
+    positions, classes = pd.factorize(labels.ravel(), sort=True)
+    if positions.min() < 0:
+        raise InputError(f"y has no label in row {positions.argmin()}. Fill it in or drop the row.")
+    return list(classes), positions
+
+
+def scores_of(model: Any, points: Floats) -> tuple[Floats, list[Any]]:
+    """Return how far each class's score is above the first's, and the classes.
+
+    The model must have passed `certify_model`, so that these are affine in the points.
+    """
+    model = LinearModel(*model) if isinstance(model, tuple) else model
+    names = getattr(model, "feature_names_in_", None)
+    rows = points if names is None else pd.DataFrame(points, columns=names)
+    # Naive Bayes has no decision function, but its log-probabilities have the same differences.
+    score = getattr(model, "decision_function", None) or model.predict_log_proba
+    scores = np.asarray(score(rows), dtype=float).reshape(len(points), -1)
+    if scores.shape[1] == 1:
+        scores = np.column_stack([np.zeros(len(points)), scores])
+    classes = model.classes if isinstance(model, LinearModel) else model.classes_
+    return scores - scores[:, :1], list(range(scores.shape[1]) if classes is None else classes)
+
+
+def names_of(model: Any) -> tuple[Hashable, ...] | None:
+    """Return the names that a model lends to rows without any."""
+    model = LinearModel(*model) if isinstance(model, tuple) else model
+    names = getattr(model, "feature_names", getattr(model, "feature_names_in_", None))
+    return None if names is None else tuple(names)
