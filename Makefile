@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs figures bench
 
 demo: $(VENV)/has-base
 	$(BIN)/rerm demo
@@ -16,6 +16,12 @@ lint: $(VENV)/has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/has-dev
+	$(BIN)/mkdocs build --strict
+
+figures: $(VENV)/has-dev
+	$(BIN)/python docs/figures/draw.py
 
 bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks
