@@ -26,6 +26,8 @@ plugins:
             docstring_style: numpy
             docstring_section_style: list
             docstring_options: {warn_missing_types: false}
+            extensions: [docs/signatures.py]
+            show_labels: false
             filters: ["!^_"]
             heading_level: 3
             members_order: source
