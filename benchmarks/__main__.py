@@ -3,35 +3,59 @@
 import itertools
 import os
 import platform
+import re
 import sys
 from importlib.metadata import version
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks import certifying, noise, separating, training
-from benchmarks.harness import measure
+from benchmarks import certifying, noise, scale, separating, solves, training
+from benchmarks.harness import Measure, Result, measure
 
-_PACKAGES = "numpy scipy cvxpy clarabel ecos scs highspy scikit-learn numba rsome"
+_MODULES = (certifying, separating, training, noise, scale, solves)
+# The words in a baseline's name, and the packages whose versions they call for.
+_PACKAGES = {
+    "CVXPY": "cvxpy",
+    "CLARABEL": "clarabel",
+    "ECOS": "ecos",
+    "SCS": "scs",
+    "HIGHS": "highspy",
+    "HiGHS": "highspy",
+    "RSOME": "rsome",
+    "SGDClassifier": "scikit-learn",
+    "LinearSVC": "scikit-learn",
+    "NumPy": "numpy",
+}
+
+
+def line(result: Result) -> str:
+    job, words = result.job, "|".join(_PACKAGES)
+    baseline = re.sub(
+        words, lambda word: f"{word[0]} {version(_PACKAGES[word[0]])}", result.baseline
+    )
+    costs = (result.cost, result.baseline_cost)
+    if job.measure is Measure.MEMORY:
+        (ours, theirs), goal = (f"{cost / 1e6:.0f} MB" for cost in costs), f"≤ {job.goal:.0%}"
+    else:
+        ours, theirs = (f"{cost:.3g} s" for cost in costs)
+        goal = f"{'≥' if job.measure is Measure.SPEED else '≤'} {job.goal:g}×"
+    goal += "" if result.meets_goal else " (missed)"
+    ratio, same = job.measure.value.format(result.ratio), "yes" if result.agrees else "NO"
+    return f"| {job.name} | {ours} | {baseline} | {theirs} | {ratio} | {goal} | {same} |"
 
 
 def main(words: list[str]) -> int:
-    print("| job | rerm | fastest baseline | its time | ratio | goal | same answer |")
+    print("| job | rerm | strongest baseline | its cost | ratio | goal | same answer |")
     print("|---|--:|---|--:|--:|--:|---|")
     disagreements = 0
-    for job in itertools.chain(certifying.jobs(), separating.jobs(), training.jobs(), noise.jobs()):
+    for job in itertools.chain.from_iterable(module.jobs() for module in _MODULES):
         if all(word in job.name for word in words):
             with threadpool_limits(1):
                 result = measure(job)
-            missed = " (missed)" if result.ratio < job.goal else ""
-            print(
-                f"| {job.name} | {result.seconds:.3f} s | {result.baseline} "
-                f"| {result.baseline_seconds:.2f} s | {result.ratio:.1f}× | {job.goal:g}×{missed} "
-                f"| {'yes' if result.agrees else 'NO'} |",
-                flush=True,
-            )
+            print(line(result), flush=True)
             disagreements += not result.agrees
-    versions = ", ".join(f"{name} {version(name)}" for name in _PACKAGES.split())
-    print(f"\nOne thread of {os.cpu_count()}, {platform.machine()}, ", end="")
+    versions = ", ".join(f"{name} {version(name)}" for name in ("numpy", "scipy", "numba"))
+    print(f"\n{os.cpu_count()} cores, {platform.machine()}, ", end="")
     print(f"Python {platform.python_version()}, {versions}.")
     return 1 if disagreements else 0
 

@@ -1,8 +1,10 @@
 """Timing a job against its baselines."""
 
 import time
+import tracemalloc
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any
 
 Baselines = dict[str, Callable[[], Any]]
@@ -11,28 +13,45 @@ _REPEATS = 7
 _PATIENCE = 3.0  # seconds; a side that has used this much is not repeated
 
 
+class Measure(Enum):
+    """What a job's ratio is."""
+
+    SPEED = "{:.1f}× as fast"  # the baseline's time over ours, which should reach the goal
+    TIME = "{:.1f}× the time"  # ours over the baseline's, which should stay within it
+    MEMORY = "{:.0%} of the memory"  # our peak over the size of what the baseline gives
+
+
 @dataclass(frozen=True)
 class Job:
-    """`ours` should be `goal` times as fast as the fastest baseline, and `agree` with each."""
+    """`ours` is compared with the strongest baseline, and must `agree` with it."""
 
     name: str
     ours: Callable[[], Any]
     baselines: Baselines | Callable[[], Baselines]  # a function, if choosing them takes time
     goal: float
     agree: Callable[[Any, Any], bool]
+    measure: Measure = Measure.SPEED
 
 
 @dataclass(frozen=True)
 class Result:
+    """The costs are seconds, or bytes."""
+
     job: Job
-    seconds: float
+    cost: float
     baseline: str
-    baseline_seconds: float
+    baseline_cost: float
     agrees: bool
 
     @property
     def ratio(self) -> float:
-        return self.baseline_seconds / self.seconds
+        ratio = self.cost / self.baseline_cost
+        return 1 / ratio if self.job.measure is Measure.SPEED else ratio
+
+    @property
+    def meets_goal(self) -> bool:
+        is_speed = self.job.measure is Measure.SPEED
+        return self.ratio >= self.job.goal if is_speed else self.ratio <= self.job.goal
 
 
 def best_times(runs: dict[Any, Callable[[], Any]]) -> dict[Any, tuple[float, Any]]:
@@ -50,7 +69,20 @@ def best_times(runs: dict[Any, Callable[[], Any]]) -> dict[Any, tuple[float, Any
 def measure(job: Job) -> Result:
     job.ours()  # loads modules and cached machine code; threats are compiled anew in every call
     baselines = job.baselines() if callable(job.baselines) else job.baselines
+    if job.measure is Measure.MEMORY:
+        ((name, given),) = baselines.items()
+        answer, peak = peak_memory(job.ours)
+        return Result(job, peak, name, given().nbytes, job.agree(answer, given()))
     rivals = best_times({None: job.ours, **baselines})
     seconds, answer = rivals.pop(None)
     fastest = min(rivals, key=lambda name: rivals[name][0])
     return Result(job, seconds, fastest, rivals[fastest][0], job.agree(answer, rivals[fastest][1]))
+
+
+def peak_memory(run: Callable[[], Any]) -> tuple[Any, int]:
+    """Return a run's answer and the most bytes that it held, NumPy's arrays included."""
+    tracemalloc.start()
+    try:
+        return run(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

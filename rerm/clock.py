@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 _PATIENCE = 2.0  # seconds before a job counts as long
+_GRACE = 1.0  # seconds, besides a tenth of the limit, for checking what was found in time
 
 
 @final
@@ -31,7 +32,7 @@ class Clock:
         now = time.monotonic()
         limit = math.inf if time_limit is None else time_limit
         self._deadline = now + require_number("time_limit", limit, finite=False)
-        self._grace = 1.0 + limit / 10
+        self._grace = _GRACE + limit / 10
         wanted = progress or (progress is None and sys.stderr is not None and sys.stderr.isatty())
         self._show_at = (now if progress else now + _PATIENCE) if wanted else math.inf
         self._task, self._total, self._done = task, total, 0
@@ -53,6 +54,10 @@ class Clock:
     def is_overdue(self) -> bool:
         """Say whether even the time for checking what was found before the limit has run out."""
         return time.monotonic() > self._deadline + self._grace
+
+    def with_grace(self) -> "Clock":
+        """Return a silent clock that runs until this one is overdue."""
+        return Clock(max(self._deadline + self._grace - time.monotonic(), 0.0))
 
     def __reduce__(self) -> tuple[Callable[[float], "Clock"], tuple[float]]:
         # Another machine shares only the time of day, and a task may wait long in its queue.

@@ -40,11 +40,12 @@ class Blocks:
     columns: int
     dtypes: tuple[np.dtype[Any], ...]
     names: tuple[Any, ...] | None
+    _collections: tuple[Any, ...]  # the workers drop persisted blocks once nothing holds these
 
     @classmethod
     def of(cls, X: Any, *, persist: bool = False) -> "Blocks":
         """With `persist`, the workers keep their blocks for as long as the result is held."""
-        names = tuple(X.columns) if hasattr(X, "columns") else None
+        given, names = X, tuple(X.columns) if hasattr(X, "columns") else None
         if names is None and X.ndim != 2:
             raise InputError(f"X must have shape (rows, features), not {X.shape}.")
         if names is not None:
@@ -65,7 +66,7 @@ class Blocks:
         if not len(kept) or not columns:
             raise InputError(f"X has no {'features' if len(kept) else 'rows'}. Pass at least one.")
         starts = np.append(0, np.cumsum(np.asarray(sizes)[kept]))
-        return cls(tuple(parts[at] for at in kept), starts, int(columns), dtypes, names)
+        return cls(tuple(parts[at] for at in kept), starts, int(columns), dtypes, names, (given, X))
 
     def __len__(self) -> int:
         return int(self.starts[-1])

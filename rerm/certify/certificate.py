@@ -3,6 +3,7 @@
 import math
 import os
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol, final
@@ -146,7 +147,9 @@ class Certificate:
 
     def __str__(self) -> str:
         rows = len(self.robust)
-        lines = [f"{rows:,} rows, route {self.route}, clean accuracy {self.clean_accuracy:.1%}"]
+        lines = [
+            f"{rows:,} rows, route {self.route}, clean accuracy {percent(self.clean_accuracy)}"
+        ]
         for name, count in self._counts().items():
             lines.append(f"  {name:<9}{count:>{len(f'{rows:,}')},}  {percent(count / rows):>6}")
         for reason, count in Counter(self.reason[self.unknown]).most_common(3):
@@ -163,9 +166,10 @@ class Certificate:
 
 
 def _positions(rows: Any, count: int) -> Indices:
-    try:
-        return np.asarray(np.arange(count)[rows])
-    except (IndexError, TypeError) as error:
-        raise InputError(
-            f"rows must be positions, a slice or a boolean mask over the {count:,} rows: {error}."
-        ) from None
+    with suppress(IndexError, TypeError, ValueError):
+        if (chosen := np.asarray(np.arange(count)[rows])).ndim <= 1:
+            return chosen
+    raise InputError(
+        f"rows must be positions, a slice or a boolean mask over the {count:,} rows, "
+        f"not {rows!r:.60}."
+    )

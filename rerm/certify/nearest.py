@@ -21,10 +21,12 @@ from rerm.oracles.sets.algebra import simplify
 from rerm.oracles.sets.base import DeclaredSet, PerturbationSet, Union, parts_of
 from rerm.oracles.sets.finite import ListedSet
 from rerm.oracles.sets.standard import Ball, Bounds, Frozen
+from rerm.oracles.storage import spans_of
 from rerm.oracles.table import Table
 from rerm.proofs.margins import Contest
 
 _CELLS = 2**21  # of the rows that are searched together
+_LISTED_ROWS = 64
 _BISECTIONS = 50
 
 
@@ -97,6 +99,9 @@ class NearestSearch:
                 pair = self._scores.between(own, rival, extra_features=1)
                 chosen = members[(self._likeliest[members] == rival) == first]
                 for span in self._table.spans(len(chosen), _CELLS):
+                    if self._clock.is_spent():
+                        self.bracket.limit(chosen[span], 0.0)
+                        continue
                     crossing = Crossing(near, pair, self.bracket, chosen[span], self._clock)
                     if not first:
                         crossing.skip_if_farther()
@@ -107,7 +112,10 @@ class NearestSearch:
         table = self._table
         within._require_fit(table.features)
         alone = route_of(Ball(0, np.inf), table.features, None)
-        for span in table.spans():
+        for span in spans_of(len(table), _LISTED_ROWS):
+            if self._clock.is_spent():
+                self.bracket.limit(np.arange(span.start, len(table)), 0.0)
+                return
             Z, owners = within._list(table.take(np.arange(span.start, span.stop)))
             owners = owners + span.start
             listed = replace(table.with_values(Z), numbers=owners)

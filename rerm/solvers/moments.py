@@ -27,7 +27,7 @@ def moments(table: Table, weights: Floats | None = None, *, spread: bool = True)
     total = float(weights.sum())
     # Counted from one of the rows, the mean is within the spread, so the squares do not cancel.
     first, shares = table.dense(np.zeros(1, dtype=np.intp))[0], weights / total
-    is_sparse = table.storage.is_sparse and not table.is_small
+    is_sparse = table.storage.is_sparse
     if not spread:
         if is_sparse:
             return Moments(total, table.mixed(shares), 0 * first)

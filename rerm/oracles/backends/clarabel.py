@@ -30,9 +30,11 @@ class Clarabel(ConeBackend):
     def _solve(self, b: Floats) -> Outcome:
         if self._solver is None:
             self._solver = self._start(b)
+            self._solver.set_termination_callback(self._watch.should_stop)
         else:
             self._solver.update(b=b.tolist())
-        found = self._solver.solve()
+        with self._watch:
+            found = self._solver.solve()
         status = str(found.status)
         return Outcome(np.array(found.x), np.array(found.z), status, "PrimalInfeasible" in status)
 

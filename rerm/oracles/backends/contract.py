@@ -9,6 +9,7 @@ from scipy import sparse
 
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.numerics.cones import Cones
+from rerm.oracles.backends.interrupts import Watch
 from rerm.proofs.conic import ConicSystem, Interval
 
 
@@ -44,7 +45,7 @@ class Backend(ABC):
     cones: ClassVar[tuple[type[Cones], ...]]
 
     def __init__(self, task: Task) -> None:
-        self.task = task
+        self.task, self._watch = task, Watch()
 
     @abstractmethod
     def solve(self, b: Floats, box: Interval) -> Outcome: ...

@@ -10,9 +10,10 @@ from scipy import sparse
 from rerm.numerics.arrays import Floats, Indices
 from rerm.numerics.cones import Exponential, Nonnegative, SecondOrder, Zero
 from rerm.oracles.backends.contract import ConeBackend, Outcome
+from rerm.oracles.backends.interrupts import pass_on_interrupt
 from rerm.proofs.conic import ConicSystem
 
-_INFEASIBLE = (1, 11)
+_INFEASIBLE, _INTERRUPTED = (1, 11), -4
 
 
 @final
@@ -54,4 +55,6 @@ class Ecos(ConeBackend):
                 verbose=False,
             )
         info, y = found["info"], np.append(found["y"], found["z"][1:])
+        if info["exitFlag"] == _INTERRUPTED:
+            pass_on_interrupt()
         return Outcome(found["x"], y, info["infostring"], info["exitFlag"] in _INFEASIBLE)

@@ -10,6 +10,7 @@ from rerm.oracles.backends.contract import Backend, Outcome, Task
 from rerm.proofs.conic import Interval
 
 _FINEST = 1e-10  # HiGHS refuses a smaller tolerance
+_LARGE = 20_000  # entries
 
 
 @final
@@ -31,6 +32,8 @@ class Highs(Backend):
         for side in ("primal", "dual"):
             solver.setOptionValue(f"{side}_feasibility_tolerance", max(task.tolerance, _FINEST))
         solver.setOptionValue("small_matrix_value", 1e-12)
+        if A.nnz > _LARGE:  # a callback at every pivot would slow the small ones down
+            solver.cbSimplexInterrupt.subscribe(self._watch.stop_highs)
         free, rows = np.full(A.shape[1], np.inf), np.full(A.shape[0], np.inf)
         solver.addVars(len(free), -free, free)
         solver.changeColsCost(len(free), self._columns, task.c)
@@ -42,7 +45,8 @@ class Highs(Backend):
         upper = np.where(task.has_upper, box.upper, np.inf)
         solver.changeColsBounds(len(lower), self._columns, lower, upper)
         solver.changeRowsBounds(len(b), self._rows, np.where(self._equalities, b, -np.inf), b)
-        solver.run()
+        with self._watch:
+            solver.run()
         found, status = solver.getSolution(), solver.modelStatusToString(solver.getModelStatus())
         return Outcome(
             np.array(found.col_value), -np.array(found.row_dual), status, status == "Infeasible"

@@ -8,6 +8,7 @@ import numpy as np
 from rerm.numerics.arrays import Floats, Mask
 from rerm.numerics.cones import Nonnegative, Zero
 from rerm.numerics.rounding import SPARE, gamma, power_of_two, times
+from rerm.oracles.backends.interrupts import Watch
 from rerm.proofs.conic import ConicSystem, Interval
 
 _TOLERANCE = 1e-9  # on feasibility, integrality and reduced costs, after scaling
@@ -55,7 +56,8 @@ class Milp:
         self._rows = np.repeat(np.arange(height), np.diff(self._A.indptr))
         self._is_equality = np.arange(height) < equalities
         self._whole, self._units = whole, units
-        self._solver = highspy.Highs()
+        self._solver, self._watch = highspy.Highs(), Watch()
+        self._solver.cbMipInterrupt.subscribe(self._watch.stop_highs)
         for name, value in _OPTIONS.items():
             self._solver.setOptionValue(name, value)
 
@@ -88,7 +90,8 @@ class Milp:
         if not (np.isfinite(cost).all() and self._load(cost / size, b, box, units, whole)):
             return MixedOutcome(None, -np.inf, 0.0, "Refused")
         self._solver.setOptionValue("time_limit", max(seconds, 1e-3))
-        self._solver.run()
+        with self._watch:
+            self._solver.run()
         status = self._solver.modelStatusToString(self._solver.getModelStatus())
         found, info = self._solver.getSolution(), self._solver.getInfo()
         scaled = np.array(found.col_value)

@@ -6,6 +6,7 @@ from typing import Any, final
 from rerm.numerics.arrays import Floats
 from rerm.numerics.cones import Exponential, Nonnegative, Power, SecondOrder, Semidefinite, Zero
 from rerm.oracles.backends.contract import ConeBackend, Outcome
+from rerm.oracles.backends.interrupts import pass_on_interrupt
 
 
 @final
@@ -21,6 +22,8 @@ class Scs(ConeBackend):
             self._solver.update(b=b)
         found = self._solver.solve(warm_start=False)
         status = found["info"]["status"]
+        if status == "interrupted":
+            pass_on_interrupt()
         return Outcome(found["x"], found["y"], status, status.startswith("infeasible"))
 
     def _start(self, b: Floats) -> Any:

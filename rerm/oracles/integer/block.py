@@ -42,10 +42,10 @@ class Block:
         whole = admission.admitted[0] and lattice.holds(row.X, admission.Z, admission.V)[0]
         return admission.Z if whole else None
 
-    def find_auxiliaries(self, row: int, z: Floats) -> MixedOutcome:
+    def find_auxiliaries(self, row: int, z: Floats, seconds: float = np.inf) -> MixedOutcome:
         """Look for auxiliary values with which z meets the linear constraints."""
         return self.milp.solve(
-            np.zeros(len(self._lattice.columns)), self.rows.b[row], self._at(row, z), np.inf
+            np.zeros(len(self._lattice.columns)), self.rows.b[row], self._at(row, z), seconds
         )
 
     def complete_auxiliaries(self, row: int, z: Floats) -> Floats | None:

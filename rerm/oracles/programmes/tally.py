@@ -4,7 +4,7 @@ from typing import final
 
 import numpy as np
 
-from rerm.numerics.arrays import Floats, Indices, Mask
+from rerm.numerics.arrays import Floats, Indices, Mask, Matrix
 from rerm.numerics.cones import Zero
 from rerm.numerics.rounding import SPARE, TINY, add_down, add_up, gamma, times
 from rerm.oracles.answers import Query, no_reasons
@@ -16,11 +16,11 @@ from rerm.proofs.conic import ConicSystem
 GAP = 5e-8  # bounds count as tight within this share of what the move changes
 
 
-def values_at(X: Floats, c: Floats) -> tuple[Floats, Floats]:
+def values_at(X: Matrix, c: Floats) -> tuple[Floats, Floats]:
     """Return lower and upper bounds on X @ c."""
     with np.errstate(all="ignore"):
         value = X @ c
-        error = gamma(len(c) + SPARE) * (np.abs(X) @ np.abs(c)) + TINY * len(c) * c.any()
+        error = gamma(len(c) + SPARE) * (abs(X) @ np.abs(c)) + TINY * len(c) * c.any()
     return add_down(value, -error), add_up(value, error)
 
 

@@ -22,14 +22,13 @@ class ConicRegions(SolverRegions):
         rows = min(_CELLS // sum(compiled.form.system.A.shape), _MOST_ROWS)
         self._spans = list(table.spans(cells=rows * table.features.count))
         self._programmes: dict[int, Programme] = {}
-        for span in self._spans:
-            self._require_witnesses(span.start, table.dense(span))
 
     def minimize(self, query: Query) -> Answer:
         search, system, parts = Search(self._compiled, query), self._compiled.form.system, []
         for span in self._spans:
             rows = self._compiled.rows(self.table.dense(span))
             if span.start not in self._programmes:
+                self._require_witnesses(span.start, rows.X, query.clock)
                 self._programmes[span.start] = Programme(system, rows, query.clock)
             tally = search.run(rows, self._programmes[span.start])
             parts.append((*tally.bounds(), tally.slack(), tally.reason, tally.Z, *tally.proof()))

@@ -36,11 +36,13 @@ class IntegerRegions(HullRegions):
         for span in self._spans:
             self._require_whole(span)
         self._relaxed = relaxation.around(table)
-        for span in self._spans if lattice.has_integer_auxiliaries else ():
-            self._require_witnesses(span)
+        self._is_witnessed = not lattice.has_integer_auxiliaries
+        if len(table) == 1:  # the others are checked when their turn comes, on the job's clock
+            self._require_witnesses(Clock())
 
     def minimize(self, query: Query) -> Answer:
         relaxed = self._relaxed.minimize(replace(query, clock=query.clock.silent()))
+        self._require_witnesses(query.clock)
         search, parts = IntegerSearch(self._lattice, query), []
         for span in self._spans:
             ledger = Ledger(self._lattice, query, self.table.dense(span), relaxed, span)
@@ -107,15 +109,20 @@ class IntegerRegions(HullRegions):
                 "must be whole. Pass X before any scaling, or declare the feature as real."
             )
 
-    def _require_witnesses(self, span: slice) -> None:
+    def _require_witnesses(self, clock: Clock) -> None:
         """Check that each row has whole values of the auxiliary variables that admit it."""
+        for span in () if self._is_witnessed else self._spans:
+            self._find_witnesses(span, clock)
+        self._is_witnessed = True
+
+    def _find_witnesses(self, span: slice, clock: Clock) -> None:
         lattice, X = self._lattice, self.table.dense(span)
         v: Floats = np.zeros(len(lattice.columns))
         waiting = np.arange(len(X))
-        while len(waiting):
+        while len(waiting) and not clock.is_spent():
             waiting = waiting[~lattice.holds(X[waiting], X[waiting], v[None], EQUALITY_TOLERANCE)]
             for row in waiting[:1]:
-                found = self._block(span, Clock()).find_auxiliaries(row, X[row])
+                found = self._block(span, clock).find_auxiliaries(row, X[row], clock.remaining())
                 if found.infeasible:
                     checks = lattice.checks
                     clauses = {

@@ -27,14 +27,13 @@ from rerm.parallel import in_processes
 _ROWS = {
     "conic": (128, 1024),
     "integer": (256, 512),
-    "points": (256, 1024),
+    "points": (32, 64),
     "rebuild": (4, 64),
     "callback": (1, 64),
 }
 _SHARDS = 8  # that a table is cut into, between those limits
 _CELLS = 2**18  # the most in a shard
 _MOST_KEPT_SHARDS = 64
-_MOST_KEPT_CELLS = 2**21
 _NO_PROOF = object()
 
 
@@ -70,8 +69,8 @@ class ShardedRegions(HullRegions):
     def __init__(self, sharding: Sharding, table: Table, spans: list[slice]) -> None:
         super().__init__(table)
         self._sharding, self._route, self._spans = sharding, sharding.route, spans
-        cells = len(table) * table.features.count
-        self._is_kept = len(spans) <= _MOST_KEPT_SHARDS and cells <= _MOST_KEPT_CELLS
+        is_small = table.is_small and not table.storage.is_borrowed
+        self._is_kept = is_small and len(spans) <= _MOST_KEPT_SHARDS
         self._kept: dict[int, Regions] = {}
         self._signature: bytes | None = None
 

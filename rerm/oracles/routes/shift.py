@@ -1,7 +1,6 @@
 """The `shift` route: U(x) = x + B, so one solve serves every row."""
 
 from dataclasses import replace
-from functools import cached_property
 from typing import final
 
 import numpy as np
@@ -11,33 +10,25 @@ from rerm.numerics.arrays import Floats, Indices
 from rerm.numerics.rounding import add_down, add_up
 from rerm.oracles.answers import Answer, Query
 from rerm.oracles.programmes.programme import Programme, Rows
-from rerm.oracles.programmes.search import Compiled, Search
+from rerm.oracles.programmes.search import Search
 from rerm.oracles.programmes.tally import values_at
 from rerm.oracles.routes.solver import SolverRegions
-from rerm.oracles.table import Table
 
 _TOLERANCE = 1e-10  # one solve is cheap, and every row depends on it
 
 
 @final
 class ShiftRegions(SolverRegions):
-    def __init__(self, compiled: Compiled, table: Table) -> None:
-        super().__init__(compiled, table)
-        self._require_witnesses(0, self._x[None])
-
-    @cached_property
-    def _origin(self) -> tuple[Rows, Programme]:
-        row = self._compiled.rows(np.zeros((1, self.table.features.count)))
-        return row, Programme(self._compiled.form.system, row, Clock())
+    _origin: tuple[Rows, Programme] | None = None
 
     def minimize(self, query: Query) -> Answer:
-        table, (row, programme) = self.table, self._origin
+        table, (row, programme) = self.table, self._origin or self._prepare(query.clock)
         low, high, slack = np.empty(len(table)), np.empty(len(table)), np.zeros(len(table))
-        for span in table.spans():
-            X = table.dense(span)
+        for span in table.stored_spans():
+            X = table.block(span)
             low[span], high[span] = values_at(X, query.c)
             if query.blur is not None:
-                slack[span] = np.abs(X) @ query.blur
+                slack[span] = abs(X) @ query.blur
         # If B is unbounded, one move must take even the highest row below the threshold.
         threshold = (
             None if query.threshold is None else query.threshold - float((high + slack).max())
@@ -70,3 +61,9 @@ class ShiftRegions(SolverRegions):
             calls=search.calls,
             proof=tally.proof(),
         )
+
+    def _prepare(self, clock: Clock) -> tuple[Rows, Programme]:
+        self._require_witnesses(0, self._x[None], clock)
+        row = self._compiled.rows(np.zeros((1, self.table.features.count)))
+        self._origin = row, Programme(self._compiled.form.system, row, clock)
+        return self._origin

@@ -33,6 +33,8 @@ class SolverRegions(DeclaredRegions):
     def __init__(self, compiled: Compiled, table: Table) -> None:
         super().__init__(compiled.checks, table)
         self._compiled = compiled
+        if len(table) == 1:  # the others are checked when their turn comes, on the job's clock
+            self._require_witnesses(0, self._x[None], Clock())
 
     def contains(self, z: Floats) -> bool:
         if not super().contains(z):
@@ -120,13 +122,13 @@ class SolverRegions(DeclaredRegions):
             raise SolverError("Clarabel could not find the nearest point of the set.")
         return found
 
-    def _require_witnesses(self, start: int, X: Floats) -> None:
+    def _require_witnesses(self, start: int, X: Floats, clock: Clock) -> None:
         """Check that each row has values of the user's auxiliary variables that admit it."""
         compiled, checks = self._compiled, self._checks
         if not compiled.form.auxiliaries:
             return
         v, waiting = np.zeros(compiled.form.system.A.shape[1]), np.arange(len(X))
-        while len(waiting):
+        while len(waiting) and not clock.is_spent():
             values = {
                 **checks.values(X[waiting], X[waiting]),
                 **compiled.form.auxiliary_values(v[None]),

@@ -5,6 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from numbers import Integral
 from typing import Any, final
 
@@ -128,18 +129,13 @@ class ImageTransforms(ListedSet):
             )
 
     def _list(self, table: Table) -> tuple[Floats, Indices]:
-        farthest = min(self.max_shift, max(self.shape[:2]))  # beyond it, there is only fill
-        steps = sorted(range(-farthest, farthest + 1), key=abs)
-        angles = dict.fromkeys((0.0, *self.angles))
-        moves = list(itertools.product(angles, steps, steps))
+        operators = _operators(self)
         # The fill is one more pixel, which everything outside the image reads.
         X = np.column_stack([table.dense(slice(None)), np.full(len(table), self.fill)])
-        Z = np.empty((len(X), len(moves), table.features.count))
-        for position, move in enumerate(moves):
-            Z[:, position] = X @ self._operator(*move).T
+        Z = np.ascontiguousarray(X @ operators.T).reshape(len(X), -1, table.features.count)
         # Rounding must not take a pixel out of the valid range that a later set may declare.
         np.clip(Z, X.min(axis=1)[:, None, None], X.max(axis=1)[:, None, None], out=Z)
-        return Z.reshape(-1, Z.shape[2]), np.repeat(np.arange(len(X)), len(moves))
+        return Z.reshape(-1, Z.shape[2]), np.repeat(np.arange(len(X)), Z.shape[1])
 
     def _operator(self, angle: float, down: int, right: int) -> Sparse:
         """Return the weights with which each new pixel reads the old ones and the fill."""
@@ -161,3 +157,14 @@ class ImageTransforms(ListedSet):
         weights[:, ~inside.any(axis=0)] = np.eye(4, 1)
         entries = weights.ravel(), (np.tile(np.arange(count), 4), read.ravel())
         return sparse.csr_array(entries, shape=(count, count + 1))
+
+
+@lru_cache(maxsize=2)
+def _operators(images: ImageTransforms) -> Sparse:
+    """Stack the operator of every transform. Each shard of the rows asks for them anew."""
+    farthest = min(images.max_shift, max(images.shape[:2]))  # beyond it, there is only fill
+    steps = sorted(range(-farthest, farthest + 1), key=abs)
+    moves = itertools.product(dict.fromkeys((0.0, *images.angles)), steps, steps)
+    stacked = sparse.vstack([images._operator(*move) for move in moves], format="csr")
+    stacked.eliminate_zeros()
+    return stacked

@@ -1,5 +1,6 @@
 """`find_separator`: the one loop that stops the methods, keeps their history and judges them."""
 
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, final
@@ -14,13 +15,14 @@ from rerm.certify.scores import Scores
 from rerm.certify.verdicts import judge
 from rerm.clock import Clock
 from rerm.errors import InputError
+from rerm.numerics.memory import physical_memory
 from rerm.numerics.norms import norm
 from rerm.numerics.options import require_choice, require_count, require_positive
 from rerm.oracles.oracle import route_of
 from rerm.oracles.sets.base import Threat
 from rerm.oracles.table import read_table
 from rerm.solvers.separation.cutting_plane import CuttingPlanes
-from rerm.solvers.separation.ellipsoid import EllipsoidMethod
+from rerm.solvers.separation.ellipsoid import EllipsoidMethod, require_room_for_ellipsoid
 from rerm.solvers.separation.problem import Problem, Step, Trial
 from rerm.solvers.separation.results import Round, Solution
 
@@ -66,7 +68,7 @@ def find_separator(
     callback : callable, optional
         Called with each `Round`.
     solver, n_jobs, time_limit, progress
-        As in `certify_model`. The final certificate is made after the time limit.
+        As in `certify_model`.
 
     Warns
     -----
@@ -78,6 +80,8 @@ def find_separator(
     if callback is not None and not callable(callback):
         raise InputError(f"callback must be a function of one Round, not {callback!r:.60}.")
     table = read_table(X)
+    if kind is EllipsoidMethod:
+        require_room_for_ellipsoid(table.features.count + bool(fit_intercept))
     classes, positions = two_classes(read_labels(y, len(table)))
     with Clock(time_limit, progress, "Separating") as clock:
         route = route_of(threat, table.features, solver, n_jobs)
@@ -107,7 +111,7 @@ class _Run:
         self._problem, self._classes, self._tol = problem, classes, tol
         self._rounds, self._callback, self._clock = rounds, callback, clock
         self._history: list[Round] = []
-        self.shortfall = ""
+        self._held, self.shortfall = 0, ""
 
     def solve(self, method: Method, max_margin: bool) -> Solution:
         best: Trial | None = None
@@ -168,17 +172,24 @@ class _Run:
             if (step := next(steps, None)) is None:
                 return
             self._history.append(step.round)
+            self._held += step.round.points.nbytes
             self._clock.advance(note=f"round {len(self._history):,}")
             if self._callback is not None:
                 self._callback(step.round)
             yield step
 
     def _is_spent(self) -> bool:
-        return len(self._history) >= self._rounds or self._clock.is_spent()
+        return len(self._history) >= self._rounds or self._clock.is_spent() or self._is_full()
+
+    def _is_full(self) -> bool:
+        """The history holds every cut, densely, and the master takes a few copies of many."""
+        return self._held > physical_memory() / 8
 
     def _limit(self) -> str:
         if self._clock.is_spent():
             return "the time ran out. Raise time_limit"
+        if self._is_full():
+            return "its cuts, which are dense, would outgrow the memory. Use RobustClassifier"
         if self._is_spent():
             return f"max_iter={self._rounds} rounds were not enough. Raise max_iter or tol"
         return "the method stalled, on an unbounded set or at the limit of rounding. Raise tol"
@@ -191,9 +202,19 @@ class _Run:
         sample, length = self._problem.sample, float(norm(coef)) or 1.0
         names = sample.table.features.names
         model = LinearModel(coef / length, intercept / length, self._classes, feature_names=names)
-        certificate = judge(Scores.of(model), sample, tight=True, clock=Clock())
+        if self._clock.remaining() == math.inf:
+            return model, self._judge(model, Clock(), tight=True)
+        # The verdicts come first, and tight bounds only if there is time for them too.
+        rough = self._judge(model, self._clock.with_grace(), tight=False)
+        if self._clock.is_spent():
+            return model, rough
+        fine = self._judge(model, self._clock.silent(), tight=True)
+        return model, rough if self._clock.is_spent() else fine
+
+    def _judge(self, model: LinearModel, clock: Clock, *, tight: bool) -> Certificate:
+        certificate = judge(Scores.of(model), self._problem.sample, tight=tight, clock=clock)
         self._problem.calls += certificate.oracle_calls
-        return model, certificate
+        return certificate
 
     def _solution(
         self,

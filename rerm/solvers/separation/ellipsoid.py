@@ -21,6 +21,15 @@ _MOST_ROUNDS = 100_000
 _DRAWABLE = 15  # features; beyond this, keeping each round's ellipsoid would only fill memory
 
 
+def require_room_for_ellipsoid(size: int) -> None:
+    if size > _MOST_FEATURES:
+        raise InputError(
+            f"method='ellipsoid' would keep a {size:,} × {size:,} matrix "
+            f"({8 * size**2 / 1e9:.1f} GB) and update it about as often as it has entries. "
+            "Use method='cutting_plane'."
+        )
+
+
 @final
 class EllipsoidMethod:
     """Keeps an ellipsoid around the halfspaces still in question, and tries its centre.
@@ -30,12 +39,6 @@ class EllipsoidMethod:
     """
 
     def __init__(self, problem: Problem, tol: float) -> None:
-        if (size := problem.frame.size) > _MOST_FEATURES:
-            raise InputError(
-                f"method='ellipsoid' would keep a {size:,} × {size:,} matrix "
-                f"({8 * size**2 / 1e9:.1f} GB) and update it about as often as it has entries. "
-                "Use method='cutting_plane'."
-            )
         self._problem, self._tol = problem, tol
         self._pool = problem.clean(np.array([group.rows[0] for group in problem.sample.groups]))
 

@@ -1,0 +1,185 @@
+"""Dask arrays on a cluster of local processes."""
+
+import logging
+import os
+import signal
+
+import cvxpy as cp
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+import rerm
+from rerm import Ball, Bounds, InputError, certify_model
+from tests.scale.data import clipped, dense_rows, margins
+
+X, Y, MODEL = dense_rows(600, 6)
+BOX, LEAST = clipped(0.05)
+
+
+def balanced(z, x):
+    return [cp.norm(z - x) <= 0.1, cp.sum(z) == cp.sum(x), z >= 0, z <= 1]
+
+
+def in_blocks(values=X):
+    return da.from_array(values, chunks=(150, 4))
+
+
+class TestOnWorkers:
+    """One test, since a cluster takes seconds to start and each process of pytest needs its own."""
+
+    def test_blocks_stay_put_and_a_lost_worker_changes_nothing(self, tmp_path):
+        options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+        options |= {"local_directory": tmp_path, "silence_logs": logging.CRITICAL}
+        with LocalCluster(n_workers=2, threads_per_worker=2, **options) as cluster, Client(cluster):
+            self.blocks_stay_put()
+            self.lose_a_worker(tmp_path)
+            self.errors_come_back()
+
+    def blocks_stay_put(self):
+        class Pinned(np.ndarray):
+            def __reduce_ex__(self, protocol):
+                raise AssertionError("A block was sent.")
+
+        rows = da.from_array(X, chunks=(150, 6)).map_blocks(lambda b: b.view(Pinned), meta=X[:0])
+        fitted = rerm.RobustClassifier(BOX, loss="logistic", alpha=0.1).fit(rows, Y)
+        local = rerm.RobustClassifier(BOX, loss="logistic", alpha=0.1, tol=1e-8).fit(X, Y)
+        assert -1e-8 <= fitted.objective_ - local.objective_ <= fitted.gap_
+        found = certify_model(MODEL, rows, Y, lambda z, x: balanced(z, x))
+        assert_allclose(found.lower, certify_model(MODEL, X, Y, balanced).lower, atol=1e-7)
+
+    def lose_a_worker(self, folder):
+        def threat_that_kills(name, after):
+            calls = []
+
+            def minimize(c, x):
+                calls.append(None)
+                if len(calls) > after:
+                    try:
+                        (folder / name).touch(exist_ok=False)
+                    except FileExistsError:
+                        pass
+                    else:
+                        os.kill(os.getpid(), signal.SIGKILL)
+                return np.clip(x - 0.05 * np.sign(c), 0, 1)
+
+            return rerm.SupportSet(minimize)
+
+        rows, y = in_blocks()[:160:2].rechunk((10, 6)).persist(), Y[:160:2]
+        found = certify_model(MODEL, rows, y, threat_that_kills("certifying", 15))
+        assert (folder / "certifying").exists()
+        assert_allclose(found.lower, margins(LEAST, MODEL, X[:160:2], y), atol=1e-12)
+        fits = [
+            rerm.RobustClassifier(threat_that_kills("training", after), loss="logistic", alpha=0.3)
+            for after in (np.inf, 90)
+        ]
+        calm, disturbed = (fit.fit(rows, y) for fit in fits)
+        assert (folder / "training").exists()
+        assert_array_equal(disturbed.gap_curve_, calm.gap_curve_)
+        assert_array_equal(disturbed.coef_, calm.coef_)
+
+    def errors_come_back(self):
+        spoilt = X.copy()
+        spoilt[437, 2] = 1.5
+        with pytest.raises(rerm.OutsideSetError, match="Row 437 is outside"):
+            certify_model(MODEL, in_blocks(spoilt), Y, BOX)
+
+
+# The rest run on Dask's own threads, by the same tasks.
+COLLECTIONS = {
+    "array": in_blocks,
+    "sparse blocks": lambda: in_blocks().rechunk({1: -1}).map_blocks(sparse.csr_array),
+    "unknown and empty blocks": lambda: (both := in_blocks(np.vstack([X + 2, X])))[both[:, 0] < 2],
+    "frame": lambda: dd.from_pandas(pd.DataFrame(X, columns=[*"abcdef"]), npartitions=3),
+}
+
+
+@pytest.mark.parametrize("kind", COLLECTIONS)
+def test_verdicts_points_and_proofs_are_those_of_the_rows(kind, tmp_path):
+    found = certify_model(MODEL, COLLECTIONS[kind](), da.from_array(Y, chunks=77), BOX)
+    expected = margins(LEAST, MODEL, X, Y)
+    assert_allclose(found.lower, expected, atol=1e-12)
+    assert_array_equal([found.robust, found.attacked], [expected > 0, expected < 0])
+    assert found.clean_accuracy == np.mean(Y * (X @ MODEL[0] + MODEL[1]) > 0)
+    points = np.clip(X - 0.05 * np.sign(np.outer(Y, MODEL[0])), 0, 1)
+    assert_allclose(found.adversarial_at([599, 3, 200]), points[[599, 3, 200]], atol=1e-15)
+    found.save(tmp_path / "proof.npz")
+    assert rerm.verify_certificate(tmp_path / "proof.npz", X=X, y=Y, threat=BOX).valid
+
+
+@pytest.mark.parametrize("kind", COLLECTIONS)
+def test_training_takes_every_option(kind):
+    # Sorted labels leave blocks with one class, and the first has no weight at all.
+    y, weights = (
+        np.array([*"cab"])[np.sort(X[:, 1] * 2.99).astype(int)],
+        (np.arange(600) // 200) ** 0.5,
+    )
+    y[::7] = "b"
+    options = {"loss": "logistic", "alpha": 0.1, "standardize": True, "class_weight": "balanced"}
+    rows = COLLECTIONS[kind]()
+    fitted = rerm.RobustClassifier(Ball(0.05, 2), **options).fit(rows, y, da.from_array(weights))
+    local = rerm.RobustClassifier(Ball(0.05, 2), tol=1e-7, **options).fit(X, y, weights)
+    assert -1e-7 <= fitted.objective_ - local.objective_ <= fitted.gap_
+    scores = X @ fitted.coef_.T + fitted.intercept_
+    assert_allclose(fitted.decision_function(rows), scores.squeeze(), atol=1e-12)
+    assert hasattr(fitted, "feature_names_in_") == (kind == "frame")
+
+
+def test_regression_reaches_the_local_optimum():
+    targets = X @ MODEL[0] + 5
+    fitted, local = (rerm.RobustRegressor(BOX).fit(rows, targets) for rows in (in_blocks(), X))
+    assert abs(fitted.objective_ - local.objective_) <= max(fitted.gap_, local.gap_)
+
+
+def test_float32_blocks_are_judged_in_float32():
+    from sklearn.linear_model import LogisticRegression
+
+    rows = X.astype(np.float32)
+    model = LogisticRegression().fit(rows, Y)
+    model.intercept_[:] = 0
+    model.coef_[:] = [1, -1, 0, 0, 0, 0]
+    rows[:, 0], rows[:, 1] = 1 + np.float32(2**-23), 1
+    found = certify_model(model, in_blocks(rows), np.ones(600), Ball(0, 2))
+    assert found.unknown.all()
+
+
+def test_points_are_not_built_from_a_source_that_has_changed():
+    source = X.copy()
+    rows = in_blocks(np.arange(600)[:, None] + np.zeros(6, dtype=int)).rechunk({1: -1})
+    found = certify_model(MODEL, rows.map_blocks(lambda at: source[at[:, 0]], meta=X[:0]), Y, BOX)
+    source[310, 0] = 0.123
+    with pytest.raises(InputError, match=r"X has changed .* from row 300"):
+        found.adversarial_at([301])
+
+
+def with_nan():
+    spoilt = X.copy()
+    spoilt[451, 3] = np.nan
+    return in_blocks(spoilt)
+
+
+BAD = {
+    "NaN in row 451, feature 3": lambda: (with_nan(), Y),
+    r"y must have shape \(600,\)": lambda: (in_blocks(), Y[1:]),
+    r"shape \(rows, features\)": lambda: (in_blocks()[:, 0], Y),
+    "no rows": lambda: (in_blocks()[:0], Y[:0]),
+    "has 149 rows, where Dask expects 150": lambda: (
+        in_blocks().rechunk({1: -1}).map_blocks(lambda block: block[1:], meta=X[:0]),
+        Y,
+    ),
+}
+
+
+@pytest.mark.parametrize("message", BAD)
+def test_bad_input_is_named(message):
+    for job in (
+        lambda rows, y: certify_model(MODEL, rows, y, Ball(0.1, 2) & Bounds(0, 1)),
+        rerm.RobustClassifier(BOX).fit,
+    ):
+        with pytest.raises(InputError, match=message):
+            job(*BAD[message]())
