@@ -18,6 +18,7 @@ from rerm.oracles.routes.declared import Checks
 # Shares of the way from the solver's point to an anchor inside the set.
 _NUDGES = (1e-13, 1e-11, 1e-10, 1e-9, 1e-8, 1e-7)
 _SHOVES = (0.0, 1e-13, 1e-9, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 0.5)
+_RETREATS = (1e-6, 1e-3, 0.01, 0.03, 0.1, 0.3)
 _TEETH = 4096
 # Room to spare, so that the user's own check passes whatever order it adds things up in.
 _SPARE_ROOM = -gamma(8)
@@ -45,6 +46,13 @@ class Admission:
 
     def try_quickly(self) -> "Admission":
         self._pull(np.zeros(1), _NUDGES[::4], _SPARE_ROOM, self._balanced())
+        return self
+
+    def try_roughly(self) -> "Admission":
+        """Give up as much of a rough point's move as it takes."""
+        for row in np.flatnonzero(~self._balanced()):
+            self._meet(np.arange(self._equalities.shape[0]), int(row), self._proposed[row])
+        self._pull(np.zeros(1), _RETREATS, _SPARE_ROOM, self._balanced())
         return self
 
     def try_hard(self, clock: Clock) -> "Admission":

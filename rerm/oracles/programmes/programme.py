@@ -11,6 +11,7 @@ from rerm.numerics.rounding import power_of_two
 from rerm.oracles.backends.contract import Backend, Outcome, Task
 from rerm.oracles.programmes.bounding import enclose
 from rerm.oracles.programmes.scaling import row_factors
+from rerm.oracles.programmes.sketch import Sketch
 from rerm.proofs.conic import ConicSystem, Interval, dual_bound
 from rerm.proofs.enclosure import downhill_part
 
@@ -71,12 +72,21 @@ class Programme:
         self._has_sides = np.isfinite([rows.box.lower, rows.box.upper]).any(axis=1)
 
     def start(self, backend: type[Backend], c: Floats, tolerance: float, clock: Clock) -> "Session":
-        scaled = (c * self.units)[self._moving]
-        size = float(power_of_two(np.abs(scaled).max(initial=0.0)))
+        scaled, size = self._objective(c)
         has_lower, has_upper = np.asarray(self._has_sides)[:, self._moving]
         seconds = max(clock.remaining(), 1e-3)
-        task = Task(self._scaled, scaled / size, has_lower, has_upper, tolerance, seconds)
+        task = Task(self._scaled, scaled, has_lower, has_upper, tolerance, seconds)
         return Session(self, backend(task), size)
+
+    def sketch(
+        self, c: Floats, rows: Rows, V: Floats, Y: Floats, steps: int
+    ) -> tuple[Floats, Floats]:
+        """Take these points and duals some first-order steps towards each row's own."""
+        (scaled, size), (b, box) = self._objective(c), self._to_solver(rows)
+        with np.errstate(all="ignore"):
+            start = (V / self.units)[:, self._moving], Y[:, self._kept] / (self._factors * size)
+            found = Sketch(self._scaled, scaled).advance(b, box, *start, steps)
+            return self._from_solver(*map(np.nan_to_num, found), size)
 
     def lower_bound(self, c: Floats, Y: Floats, rows: Rows) -> tuple[Floats, Floats]:
         """Return proven bounds on min ⟨c, v⟩ from any duals `Y`, and the duals that prove them."""
@@ -90,6 +100,11 @@ class Programme:
             bound, Y = dual_bound(self.system, c, relaxed, rows.b, box), relaxed
         return bound, Y
 
+    def _objective(self, c: Floats) -> tuple[Floats, float]:
+        scaled = (c * self.units)[self._moving]
+        size = float(power_of_two(np.abs(scaled).max(initial=0.0)))
+        return scaled / size, size
+
     def _to_solver(self, rows: Rows) -> tuple[Floats, Interval]:
         units = self.units[self._moving]
         # A side far outside the set changes nothing, but would spoil the solver's accuracy.
@@ -99,16 +114,11 @@ class Programme:
             b = rows.b.middle()[:, self._kept] * self._factors
             return b, Interval(box.lower / units, box.upper / units) & Interval(-far, far)
 
-    def _from_solver(self, outcomes: list[Outcome], size: float) -> tuple[Floats, Floats]:
-        V, Y = (
-            np.zeros((len(outcomes), len(self.units))),
-            np.zeros((len(outcomes), len(self._kept))),
-        )
+    def _from_solver(self, points: Floats, duals: Floats, size: float) -> tuple[Floats, Floats]:
+        V, Y = np.zeros((len(points), len(self.units))), np.zeros((len(duals), len(self._kept)))
         with np.errstate(all="ignore"):
-            V[:, self._moving] = (
-                np.array([found.v for found in outcomes]) * self.units[self._moving]
-            )
-            Y[:, self._kept] = np.array([found.y for found in outcomes]) * (self._factors * size)
+            V[:, self._moving] = points * self.units[self._moving]
+            Y[:, self._kept] = duals * (self._factors * size)
         return V, Y
 
 
@@ -129,4 +139,5 @@ class Session:
             outcomes.append(self.backend.attempt(b[row], box[row]))
             if clock.is_spent():
                 break
-        return *self.programme._from_solver(outcomes, self.objective_size), outcomes
+        V, Y = np.array([found.v for found in outcomes]), np.array([found.y for found in outcomes])
+        return *self.programme._from_solver(V, Y, self.objective_size), outcomes

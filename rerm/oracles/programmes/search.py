@@ -12,6 +12,7 @@ from rerm.oracles.backends.contract import Backend
 from rerm.oracles.programmes.admission import Admission
 from rerm.oracles.programmes.bounding import LOOSE, redundant_auxiliaries
 from rerm.oracles.programmes.programme import Programme, Rows, Session
+from rerm.oracles.programmes.sketch import can_sketch
 from rerm.oracles.programmes.tally import GAP, Tally
 from rerm.oracles.reading.conic_form import ConicForm
 from rerm.oracles.routes.declared import Checks
@@ -20,6 +21,8 @@ from rerm.proofs.conic import Interval
 USUAL, FINE = 1e-9, 1e-12  # solver tolerances
 _LARGEST_WAVE = 256
 _REMEMBERED = 32
+_FEWEST_SKETCHED = 16  # rows
+_SKETCH_STEPS = (40, 80, 160)
 
 
 @final
@@ -76,10 +79,13 @@ class Search:
         """Solve in growing waves, and after each let the other rows borrow what was found."""
         waiting, wave, session = np.zeros(len(tally.rows), dtype=bool), 1, None
         waiting[tally.open_rows()] = True
-        done = 0
+        query = self._query
+        done, may_sketch = 0, query.threshold is not None and (query.flat_above or not query.tight)
         while not self._clock.is_spent():
             self._borrow(tally, programme, np.flatnonzero(waiting))
             at = np.intersect1d(np.flatnonzero(waiting), tally.open_rows())
+            if may_sketch and len(self._duals):
+                at, may_sketch = self._sketch(tally, programme, at), False
             self._clock.advance(len(waiting) - len(at) - done)
             done = len(waiting) - len(at)
             if not len(at):
@@ -119,6 +125,25 @@ class Search:
             tally.offer_duals(at[chosen], programme, Y)
             admission = self._compiled.admission(programme, rows[chosen], V[chosen])
             tally.offer_points(at[chosen], admission.try_quickly(), Y)
+
+    def _sketch(self, tally: Tally, programme: Programme, at: Indices) -> Indices:
+        """Adapt a solution to all these rows at once. Return those that are still open."""
+        if len(at) < _FEWEST_SKETCHED or not can_sketch(self._system):
+            return at
+        V, Y = (np.tile(known[-1], (len(at), 1)) for known in (self._points, self._duals))
+        for steps in _SKETCH_STEPS:
+            V, Y = programme.sketch(tally.c, tally.rows[at], V, Y, steps)
+            tally.offer_duals(at, programme, Y)
+            with np.errstate(all="ignore"):
+                hopeful = np.flatnonzero(V @ tally.c <= tally.band()[0][at])
+            if len(hopeful) and not self._query.tight:
+                admission = self._compiled.admission(programme, tally.rows[at[hopeful]], V[hopeful])
+                tally.offer_points(at[hopeful], admission.try_roughly(), Y[hopeful])
+            still = np.isin(at, tally.open_rows())
+            at, V, Y = at[still], V[still], Y[still]
+            if not len(at) or still.mean() > 0.5 or self._clock.is_spent():
+                break
+        return at
 
     def _solve_alone(self, tally: Tally, at: Indices) -> None:
         """Give one row units and an enclosure of its own, and the solvers' finest tolerance."""
