@@ -64,6 +64,7 @@ nav:
   - Running:
       - command-line.md
       - data-files.md
+      - scale.md
       - performance.md
   - Reference:
       - paper.md

@@ -35,6 +35,8 @@ class Query:
     flat_above
         The caller sees no difference between values above the threshold, so rows that are proven
         to be there may stop, even if `tight`.
+    accuracy
+        A gap between the bounds that is small enough for the caller, wherever it lies.
     blur, cushion
         How far the caller's true direction may be from `c`, entry by entry, and its true
         threshold from `threshold`. A row is clear of the threshold only beyond both.
@@ -47,6 +49,7 @@ class Query:
     cushion: float = 0.0
     clock: Clock = field(default_factory=Clock)
     flat_above: bool = False
+    accuracy: float = 0.0
 
     def band(self, low: Floats, high: Floats, slack: Floats) -> tuple[Floats, Floats]:
         """Return the values of ⟨c, z − x⟩ between which a row is not clear of the threshold.

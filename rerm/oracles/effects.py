@@ -30,7 +30,7 @@ class Shortcut(ABC):
 
 def shortcut(box: Box, budget: Budget | None, descent: Descent, c: Floats) -> Shortcut | None:
     if box.moves_with_x and (budget is None or not budget.radius.varies().any()):
-        shared = _Shared(box, descent, np.zeros((1, len(c))))
+        shared = Shared(box, descent, np.zeros((1, len(c))))
         # An endless move is cut to a length that depends on the row.
         return shared if np.isfinite(shared.same.gain).all() else None
     if budget is None and box.is_finite and not box.outer.varying:
@@ -39,7 +39,7 @@ def shortcut(box: Box, budget: Budget | None, descent: Descent, c: Floats) -> Sh
 
 
 @final
-class _Shared(Shortcut):
+class Shared(Shortcut):
     """Every row makes the move that the origin does."""
 
     def __init__(self, box: Box, descent: Descent, origin: Floats) -> None:

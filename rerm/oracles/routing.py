@@ -32,7 +32,7 @@ from rerm.oracles.routes.union import UnionRegions
 from rerm.oracles.sets.algebra import simplify
 from rerm.oracles.sets.base import PerturbationSet, Then, Union
 from rerm.oracles.sets.black_box import BlackBoxSet
-from rerm.oracles.sets.finite import ListedSet
+from rerm.oracles.sets.finite import ImageTransforms, ListedSet
 from rerm.oracles.table import Table
 from rerm.oracles.travel import digest_of, signature_of
 
@@ -53,7 +53,9 @@ def choose_route(
         return union, sum(declarations, ())
     route, read = _single(threat, features, solver, jobs or 1)
     if jobs is not None:
-        route = in_shards(route, partial(_for_a_shard, threat, features, solver), jobs)
+        first = threat.first if isinstance(threat, Then) else threat
+        kind = "images" if isinstance(first, ImageTransforms) else route.name
+        route = in_shards(route, partial(_for_a_shard, threat, features, solver), jobs, kind)
     return route, read
 
 

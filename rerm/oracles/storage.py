@@ -14,7 +14,9 @@ from rerm.numerics.arrays import Floats, Indices, Matrix
 
 BLOCK = 2**15  # cells; a few arrays of this many numbers fit in a core's cache together
 SMALL = 2**20  # cells; a copy of this many costs nobody anything
-_SPARSE_BLOCK = 2**18  # SciPy takes longer to set a block up than NumPy does
+# Blocks that are read as they are stored need room for one array or two. SciPy takes longer to set
+# one up than NumPy does.
+_DENSE_BLOCK, _SPARSE_BLOCK = 2**16, 2**18
 
 
 def spans_of(length: int, step: int) -> Iterator[slice]:
@@ -43,9 +45,10 @@ class Storage:
         self._values, self.is_borrowed = values, is_borrowed
         self.is_sparse, self.rows = sparse.issparse(values), int(values.shape[0])
         self.width = -(-values.size // max(self.rows, 1))  # stored numbers in an average row
-        fitting = (_SPARSE_BLOCK if self.is_sparse else BLOCK) // (self.width or 1)
+        fitting = (_SPARSE_BLOCK if self.is_sparse else _DENSE_BLOCK) // (self.width or 1)
         self.block_rows = 1 << max(fitting * 4 // 3, 1).bit_length() - 1  # a power of two near it
         self._digests: list[int] = []
+        self._products: tuple[Floats, Floats, Floats] | None = None
 
     @classmethod
     def of_user(cls, values: Matrix) -> "Storage":
@@ -68,16 +71,40 @@ class Storage:
         spans = spans_of(self.rows, self.block_rows)
         return np.concatenate([self.read(span) @ columns for span in spans])
 
+    def products(self, c: Floats, wanted: int) -> tuple[float, Floats, Floats] | None:
+        """Return a sign, X @ c times that sign, and |X| @ |c|; or None if too few rows are wanted.
+
+        Two classes ask about opposite directions, and their rows lie mixed. One pass in order then
+        serves both, where picking out each class would read all the memory twice.
+        """
+        if not self.is_borrowed:
+            return None
+        if (known := self._products) is not None:
+            for sign in (1.0, -1.0):
+                if np.array_equal(known[0], sign * c):
+                    return sign, known[1], known[2]
+        if 3 * wanted < self.rows:
+            return None
+        (value, size), pull = np.empty((2, self.rows)), np.abs(c)
+        for span in spans_of(self.rows, self.block_rows):
+            block = self.read(span)
+            value[span], size[span] = (
+                block @ c,
+                (abs(block) if self.extremes[0] < 0 else block) @ pull,
+            )
+        self._products = c.copy(), value, size
+        return 1.0, value, size
+
     @cached_property
     def extremes(self) -> tuple[float, float]:
         """The least and the greatest value, or NaN. The same pass takes the digests."""
         found = [(0.0, 0.0)] * self.is_sparse
         for span in spans_of(self.rows, self.block_rows):
             parts = self._parts(span)
-            if parts[0].size:
-                found.append((parts[0].min(), parts[0].max()))
             if self.is_borrowed:
                 self._digests.append(_digest(parts))
+            if parts[0].size:
+                found.append((parts[0].min(), parts[0].max()))
         with np.errstate(over="ignore"):
             lows, highs = np.array(found, dtype=float).T
         return float(lows.min()), float(highs.max())

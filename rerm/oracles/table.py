@@ -41,7 +41,7 @@ class Table:
     def take(self, rows: Indices) -> "Table":
         if not self.storage.is_borrowed:
             return self.copy(rows)
-        picks = self._stored(rows)
+        picks = self.stored(rows)
         return replace(self, picks=picks, numbers=self._numbers(rows))
 
     def copy(self, rows: Indices) -> "Table":
@@ -52,7 +52,7 @@ class Table:
 
     def block(self, rows: Indices | slice) -> Matrix:
         """Return some rows, sparse if X is. Do not write to those of a slice."""
-        return self.storage.read(self._stored(rows))
+        return self.storage.read(self.stored(rows))
 
     def dense(self, rows: Indices | slice) -> Floats:
         block = self.block(rows)
@@ -77,7 +77,7 @@ class Table:
         return np.asarray(sum(weights[..., at] @ self.block(at) for at in self.stored_spans()))
 
     def require_unchanged(self, rows: Indices | None = None) -> None:
-        self.storage.require_unchanged(self.picks if rows is None else self._stored(rows))
+        self.storage.require_unchanged(self.picks if rows is None else self.stored(rows))
 
     def describe(self, row: int) -> str:
         return "x" if self.numbers is None else f"Row {self.numbers[row]}"
@@ -85,7 +85,8 @@ class Table:
     def _numbers(self, rows: Indices) -> Indices | None:
         return None if self.numbers is None else self.numbers[rows]
 
-    def _stored(self, rows: Any) -> Any:
+    def stored(self, rows: Any) -> Any:
+        """Return where some rows are in the storage."""
         return rows if self.picks is None else self.picks[rows]
 
 

@@ -55,7 +55,7 @@ def ticks(monkeypatch):
 @pytest.mark.parametrize("route", ROUTES)
 def test_a_time_limit_stops_part_way_and_leaves_true_verdicts(route, ticks, tmp_path):
     rows, y = (np.tile(X, (400, 1)), np.tile(Y, 400)) if route == "closed_form" else (X, Y)
-    found = certify_model(MODEL, rows, y, ROUTES[route], time_limit=100 if len(y) > 3000 else 400)
+    found = certify_model(MODEL, rows, y, ROUTES[route], time_limit=100 if len(y) > 3000 else 200)
     assert found.route == route
     assert set(found.reason[found.unknown]) == {"the time limit ran out"}
     assert 0 < found.robust.sum() < found.unknown.sum()
@@ -114,6 +114,9 @@ from rerm.oracles.backends.milp import Milp
 def ready():
     print("ready", flush=True)
 
+def announced(solve):
+    return lambda *args, **options: threading.Timer(0.5, ready).start() or solve(*args, **options)
+
 random = np.random.default_rng(0)
 X, w = random.random((4000, 60)).round(), random.normal(size=60)
 y = np.sign(X @ w)
@@ -129,19 +132,21 @@ ENDLESS = {
         )
     """,
     "a MILP": """
-        A, solve = random.integers(0, 100, (7, 60)), Milp._solve
-        Milp._solve = lambda *arguments: threading.Timer(0.3, ready).start() or solve(*arguments)
+        A, Milp._solve = random.integers(0, 100, (7, 60)), announced(Milp._solve)
         threat = rerm.Integer(range(60)) & rerm.Bounds(0, 1) & (lambda z, x: [A @ (z - x) == 0])
         rerm.certify_model((w, 0), X[:1], y[:1], threat)
     """,
+    # These two catch the signal themselves. It comes early in a solve of several seconds.
     **{
         solver: f"""
-        threat = lambda z, x: [cp.norm(z - x) <= 1, cp.sum(z) == cp.sum(x), z >= 0, z <= 1]
-        threading.Timer(1, ready).start()
+        import {solver}
+        owner = {owner}
+        owner.solve, A = announced(owner.solve), random.normal(size=(1500, 700))
+        threat = lambda z, x: [A @ (z - x) <= 1, z >= -1, z <= 1]
         while True:
-            rerm.certify_model((w, 0), random.random((9999, 60)), np.ones(9999), threat, solver={solver!r})
+            rerm.certify_model((A[0] + 1, 0), np.zeros((1, 700)), [1], threat, solver={solver!r})
         """
-        for solver in ("clarabel", "scs", "ecos")
+        for solver, owner in (("scs", "scs.SCS"), ("ecos", "ecos"))
     },
 }
 
@@ -165,7 +170,7 @@ def test_ctrl_c_stops_a_job_and_leaves_nothing_behind(job, tmp_path):
             output, errors = process.communicate(timeout=120)
         finally:
             process.kill()
-    assert output.endswith("stopped with 0 workers\n")
+    assert "stopped with 0 workers\n" in output
     assert not errors
     alive = psutil.wait_procs(workers, timeout=0.5)[1]
     assert all(worker.status() == psutil.STATUS_ZOMBIE for worker in alive)

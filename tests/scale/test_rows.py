@@ -110,7 +110,7 @@ def test_nothing_is_built_from_rows_that_have_changed(tmp_path):
         lambda: minimum.points,
         lambda: minimum.weighted_sum(np.ones(len(rows))),
     ):
-        with pytest.raises(InputError, match=r"X has changed .* rows 19,456 and 20,479"):
+        with pytest.raises(InputError, match=r"X has changed .* rows 18,432 and 20,479"):
             ask()
     assert not list(tmp_path.iterdir())
 

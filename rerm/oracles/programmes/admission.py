@@ -9,6 +9,7 @@ from scipy.sparse.linalg import lsqr
 from rerm.clock import Clock
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.numerics.cones import Zero
+from rerm.numerics.conjugate import conjugate_gradients
 from rerm.numerics.rounding import gamma
 from rerm.oracles.backends.clarabel import Clarabel
 from rerm.oracles.programmes.programme import Programme, Rows
@@ -19,6 +20,7 @@ from rerm.oracles.routes.declared import Checks
 _NUDGES = (1e-13, 1e-11, 1e-10, 1e-9, 1e-8, 1e-7)
 _SHOVES = (0.0, 1e-13, 1e-9, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 0.5)
 _RETREATS = (1e-6, 1e-3, 0.01, 0.03, 0.1, 0.3)
+_MOST_CONJUGATE = 20  # steps
 _TEETH = 4096
 # Room to spare, so that the user's own check passes whatever order it adds things up in.
 _SPARE_ROOM = -gamma(8)
@@ -50,8 +52,8 @@ class Admission:
 
     def try_roughly(self) -> "Admission":
         """Give up as much of a rough point's move as it takes."""
-        for row in np.flatnonzero(~self._balanced()):
-            self._meet(np.arange(self._equalities.shape[0]), int(row), self._proposed[row])
+        for _ in range(3 * bool(self._equalities.nnz)):
+            self._rebalance()
         self._pull(np.zeros(1), _RETREATS, _SPARE_ROOM, self._balanced())
         return self
 
@@ -126,6 +128,15 @@ class Admission:
             return np.asarray(
                 ((reached >= b.lower - allowed) & (reached <= b.upper + allowed)).all(1)
             )
+
+    def _rebalance(self) -> None:
+        """Take all points towards the equalities at once: quicker than `_meet`, and less sure."""
+        A, V, box = self._equalities, self._proposed, self._box
+        with np.errstate(all="ignore"):
+            room = np.clip(np.minimum(V - box.lower, box.upper - V), 0, self._programme.units)
+            missed = self._rows.b[:, : A.shape[0]].middle() - V @ A.T
+            prices = conjugate_gradients(lambda Y: (Y @ A * room) @ A.T, missed, _MOST_CONJUGATE)
+            V[:] = self._clip(V + prices @ A * room, box.lower, box.upper)
 
     def _meet(self, constraints: Indices, row: int, v: Floats) -> None:
         """Make constraints hold with equality, in place. Variables with room move most."""

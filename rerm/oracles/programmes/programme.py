@@ -85,8 +85,8 @@ class Programme:
         (scaled, size), (b, box) = self._objective(c), self._to_solver(rows)
         with np.errstate(all="ignore"):
             start = (V / self.units)[:, self._moving], Y[:, self._kept] / (self._factors * size)
-            found = Sketch(self._scaled, scaled).advance(b, box, *start, steps)
-            return self._from_solver(*map(np.nan_to_num, found), size)
+            V, Y = Sketch(self._scaled, scaled).advance(b, box, *start, steps)
+        return self._from_solver(np.nan_to_num(V), np.nan_to_num(Y), size)
 
     def lower_bound(self, c: Floats, Y: Floats, rows: Rows) -> tuple[Floats, Floats]:
         """Return proven bounds on min ⟨c, v⟩ from any duals `Y`, and the duals that prove them."""

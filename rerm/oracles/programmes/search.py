@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import final
+from typing import TypeAlias, final
 
 import numpy as np
 
@@ -18,10 +18,13 @@ from rerm.oracles.reading.conic_form import ConicForm
 from rerm.oracles.routes.declared import Checks
 from rerm.proofs.conic import Interval
 
+Start: TypeAlias = tuple[Floats, Floats]
+
 USUAL, FINE = 1e-9, 1e-12  # solver tolerances
 _LARGEST_WAVE = 256
 _REMEMBERED = 32
 _FEWEST_SKETCHED = 16  # rows
+_DEAR = 100  # variables; with fewer, a solve is quicker than an accurate sketch
 _SKETCH_STEPS = (40, 80, 160)
 
 
@@ -60,11 +63,14 @@ class Search:
         self._points, self._duals = np.empty((0, width)), np.empty((0, height))
         self.calls = 0
 
-    def run(self, rows: Rows, programme: Programme) -> Tally:
+    def run(self, rows: Rows, programme: Programme, start: Start | None = None) -> Tally:
+        """`start` holds the rows' points and duals for a direction near this one."""
         tally = Tally(self._system, rows, self._query)
         # With no dual at all, the bound is that of the box around the set.
         tally.offer_duals(np.arange(len(rows)), programme, np.zeros_like(tally.Y))
-        self._solve_together(tally, programme)
+        if start is not None and len(at := tally.open_rows()):
+            self._sketch(tally, programme, at, start[0][at], start[1][at])
+        self._solve_together(tally, programme, may_sketch=start is None)
         for row in tally.open_rows():
             if not self._clock.is_spent():
                 self._solve_alone(tally, np.array([row]))
@@ -75,17 +81,17 @@ class Search:
             tally.reason[~finished] = OUT_OF_TIME
         return tally
 
-    def _solve_together(self, tally: Tally, programme: Programme) -> None:
+    def _solve_together(self, tally: Tally, programme: Programme, *, may_sketch: bool) -> None:
         """Solve in growing waves, and after each let the other rows borrow what was found."""
         waiting, wave, session = np.zeros(len(tally.rows), dtype=bool), 1, None
         waiting[tally.open_rows()] = True
-        query = self._query
-        done, may_sketch = 0, query.threshold is not None and (query.flat_above or not query.tight)
+        done = 0
         while not self._clock.is_spent():
             self._borrow(tally, programme, np.flatnonzero(waiting))
             at = np.intersect1d(np.flatnonzero(waiting), tally.open_rows())
             if may_sketch and len(self._duals):
-                at, may_sketch = self._sketch(tally, programme, at), False
+                V, Y = (np.tile(last[-1], (len(at), 1)) for last in (self._points, self._duals))
+                at, may_sketch = self._sketch(tally, programme, at, V, Y), False
             self._clock.advance(len(waiting) - len(at) - done)
             done = len(waiting) - len(at)
             if not len(at):
@@ -126,22 +132,28 @@ class Search:
             admission = self._compiled.admission(programme, rows[chosen], V[chosen])
             tally.offer_points(at[chosen], admission.try_quickly(), Y)
 
-    def _sketch(self, tally: Tally, programme: Programme, at: Indices) -> Indices:
-        """Adapt a solution to all these rows at once. Return those that are still open."""
-        if len(at) < _FEWEST_SKETCHED or not can_sketch(self._system):
-            return at
-        V, Y = (np.tile(known[-1], (len(at), 1)) for known in (self._points, self._duals))
-        for steps in _SKETCH_STEPS:
+    def _sketch(
+        self, tally: Tally, programme: Programme, at: Indices, V: Floats, Y: Floats
+    ) -> Indices:
+        """Improve rough solutions for all these rows at once. Return those that are still open."""
+        query = self._query
+        wants_verdicts = query.threshold is not None and not query.tight
+        saves_solves = wants_verdicts or (query.accuracy and len(tally.c) >= _DEAR)
+        is_worthwhile = saves_solves and len(at) >= _FEWEST_SKETCHED
+        for steps in _SKETCH_STEPS if is_worthwhile and can_sketch(self._system) else ():
             V, Y = programme.sketch(tally.c, tally.rows[at], V, Y, steps)
             tally.offer_duals(at, programme, Y)
             with np.errstate(all="ignore"):
-                hopeful = np.flatnonzero(V @ tally.c <= tally.band()[0][at])
-            if len(hopeful) and not self._query.tight:
+                enough = tally.band()[0] if wants_verdicts else tally.least + query.accuracy
+                hopeful = np.flatnonzero(
+                    (V @ tally.c <= enough[at]) & np.isin(at, tally.open_rows())
+                )
+            if len(hopeful):
                 admission = self._compiled.admission(programme, tally.rows[at[hopeful]], V[hopeful])
                 tally.offer_points(at[hopeful], admission.try_roughly(), Y[hopeful])
             still = np.isin(at, tally.open_rows())
             at, V, Y = at[still], V[still], Y[still]
-            if not len(at) or still.mean() > 0.5 or self._clock.is_spent():
+            if not len(at) or (wants_verdicts and still.mean() > 0.5) or self._clock.is_spent():
                 break
         return at
 

@@ -36,7 +36,10 @@ class Sketch:
     ) -> tuple[Floats, Floats]:
         """Improve points and duals, of which there is one for each row of `b` and `box`."""
         # The two sides should cover their distances in about as many steps.
-        sizes = norm((V / np.sqrt(self._primal_step)).ravel()), norm((Y / np.sqrt(self._dual_step)).ravel())
+        sizes = (
+            norm((V / np.sqrt(self._primal_step)).ravel()),
+            norm((Y / np.sqrt(self._dual_step)).ravel()),
+        )
         balance = float(np.clip(sizes[0] / sizes[1], 1e-4, 1e4)) if all(sizes) else 1.0
         primal, dual = self._primal_step * balance, self._dual_step / balance
         forward = (self._A * dual[:, None]).tocsr().astype(np.float32)

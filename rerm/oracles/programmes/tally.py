@@ -107,6 +107,8 @@ class Tally:
         if not self._query.tight and self._query.threshold is not None:
             return np.flatnonzero(~clear)
         spared = self._query.flat_above & (self.least > self.band()[1])
+        if self._query.accuracy:
+            spared |= self.most - self.least <= self._query.accuracy
         return np.flatnonzero(~(clear & self.is_tight() | spared))
 
     def _doubt(self, rows: Rows, V: Floats, prices: Floats) -> Floats:

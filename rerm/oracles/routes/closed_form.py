@@ -7,14 +7,15 @@ from typing import cast, final
 
 import numpy as np
 
-from rerm.numerics.arrays import Floats, Indices, Mask, Matrix
+from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.oracles.answers import OUT_OF_TIME, Answer, Cut, Query, no_reasons
 from rerm.oracles.box import Box
 from rerm.oracles.descent import Descent, fit_within
-from rerm.oracles.effects import Shortcut, shortcut
+from rerm.oracles.effects import shortcut
 from rerm.oracles.export import Export
 from rerm.oracles.routes.declared import Checks, DeclaredRegions
 from rerm.oracles.storage import spans_of
+from rerm.oracles.sums import Summer
 from rerm.oracles.table import Table
 from rerm.parallel import in_threads
 from rerm.proofs import pieces
@@ -35,6 +36,7 @@ class ClosedFormRegions(DeclaredRegions):
         with np.errstate(all="ignore"):
             descent = Descent(self._box, self._budget, query)
             quick = shortcut(self._box, self._budget, descent, query.c)
+            summer = Summer(table, query, descent, quick, self._box_of)
         lower, upper, at_x = np.full(count, -np.inf), np.full(count, np.inf), np.full(count, np.nan)
         slack, prices, reason = np.zeros(count), np.zeros((count, 2)), no_reasons(count)
         evident = np.zeros(count, dtype=bool)
@@ -45,16 +47,16 @@ class ClosedFormRegions(DeclaredRegions):
                 reason[rows] = OUT_OF_TIME
                 return
             with np.errstate(all="ignore"):
-                sums = self._sums(spans, descent, quick, query, prices)
-                at_x[rows], size, blurred, gain, reached, exposure = sums
-                low, high = lower[rows], upper[rows] = descent.bounds(sums[0], size, gain, reached)
-                slack[rows] = np.fmin(blurred + exposure, np.inf)
+                value, size, blurred, (gain, reached, exposure, priced) = summer(spans)
+                low, high = lower[rows], upper[rows] = descent.bounds(value, size, gain, reached)
+                at_x[rows], slack[rows] = value, np.fmin(blurred + exposure, np.inf)
                 evident[rows] = descent.stays_finite(size, reached)
+            if priced is not None:
+                prices[rows] = priced
             reason[rows][np.isinf(low)] = "the set is unbounded in this direction"
             reason[rows][np.isinf(high)] = "the value overflows"
 
-        spans = list(table.spans() if quick is None else table.stored_spans())
-        batches = [spans[at] for at in spans_of(len(spans), _BLOCKS_A_BATCH)]
+        batches = [summer.spans[at] for at in spans_of(len(summer.spans), _BLOCKS_A_BATCH)]
         with in_threads(settle, batches, self._jobs) as settled:
             for batch, _ in zip(batches, settled, strict=True):
                 query.clock.advance(batch[-1].stop - batch[0].start)
@@ -79,36 +81,6 @@ class ClosedFormRegions(DeclaredRegions):
             evident=evident,
             total=None if quick is None else partial(quick.total, table),
         )
-
-    def _sums(
-        self,
-        spans: list[slice],
-        descent: Descent,
-        quick: Shortcut | None,
-        query: Query,
-        prices: Floats,
-    ) -> Floats:
-        """Read each block once, for every sum over its features, and fill in its prices."""
-        table, first = self.table, spans[0].start
-        sums = np.zeros((6, spans[-1].stop - first))
-        value, size, blurred, gain, reached, exposure = sums
-        is_signed, share = table.storage.extremes[0] < 0, descent.blurred_share
-        for span in spans:
-            at = slice(span.start - first, span.stop - first)
-            X = table.dense(span) if quick is None else table.block(span)
-            effect = descent.effect(self._box_of(span), X) if quick is None else quick.effect(X)
-            gain[at], reached[at], exposure[at], priced = effect
-            if priced is not None:
-                prices[span] = priced
-            value[at] = X @ query.c
-            if is_signed:
-                X = np.abs(X, out=X) if _is_scratch(X) else abs(X)
-            size[at] = X @ descent.pull
-            if share is None:
-                blurred[at] = X @ descent.blur
-        if share is not None:
-            blurred[:] = share * size
-        return sums
 
     @cached_property
     def _box_of(self) -> Callable[[Indices | slice], Box]:
@@ -151,8 +123,3 @@ class ClosedFormRegions(DeclaredRegions):
     def _cuts(self, z: Floats) -> Iterator[Cut]:
         if self._budget is not None:
             yield self._supporting(self._budget.normal(z - self._x))
-
-
-def _is_scratch(X: Matrix) -> bool:
-    """Say whether a block was gathered for this one use, so that it may be written over."""
-    return isinstance(X, np.ndarray) and X.flags.owndata

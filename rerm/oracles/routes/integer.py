@@ -41,7 +41,7 @@ class IntegerRegions(HullRegions):
             self._require_witnesses(Clock())
 
     def minimize(self, query: Query) -> Answer:
-        relaxed = self._relaxed.minimize(replace(query, clock=query.clock.silent()))
+        relaxed = self._relaxed.minimize(replace(query, accuracy=0.0, clock=query.clock.silent()))
         self._require_witnesses(query.clock)
         search, parts = IntegerSearch(self._lattice, query), []
         for span in self._spans:

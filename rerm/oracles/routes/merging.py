@@ -15,17 +15,23 @@ def least_by_row(answers: Sequence[Answer], owners: Indices, table: Table, proof
     each = end_to_end(answers, table)
     lower, upper, slack, admitted = each.lower, each.upper, each.slack, each.checked_points()
     proven = each.checked_lower()
-    firsts = np.searchsorted(np.sort(owners), np.arange(len(table)))
 
-    def least(values: Floats) -> Indices:
-        return np.asarray(np.lexsort((values, owners))[firsts])
+    def least(values: Floats, instead_of_nan: float) -> Indices:
+        """Return each row's first set with its least value."""
+        values = np.where(np.isnan(values), instead_of_nan, values)
+        minima, firsts = np.full(len(table), np.inf), np.full(len(table), len(owners))
+        np.minimum.at(minima, owners, values)
+        attaining = np.flatnonzero(values == minima[owners])
+        np.minimum.at(firsts, owners[attaining], attaining)
+        return firsts
 
-    lowest, best, proven = least(lower), least(upper), proven[least(proven)]
+    lowest, best = least(lower, -np.inf), least(upper, np.inf)
+    proven = proven[least(proven, -np.inf)]
 
     return Answer(
         lower=lower[lowest],
         upper=upper[best],
-        slack=slack[least(-np.nan_to_num(slack, nan=np.inf))],
+        slack=slack[least(-slack, -np.inf)],
         checked=(proven >= lower[lowest]) & admitted[best],
         reason=each.reason[lowest],
         points=lambda rows: each.points(best[rows]),
@@ -34,6 +40,7 @@ def least_by_row(answers: Sequence[Answer], owners: Indices, table: Table, proof
         proof=proof,
         proven=proven,
         admitted=admitted[best],
+        evident=None if each.evident is None else each.evident[best],
     )
 
 
@@ -46,6 +53,7 @@ def end_to_end(answers: Sequence[Answer], table: Table) -> Answer:
     lower, upper, slack, checked, reason, proven, admitted = map(
         np.concatenate, zip(*columns, strict=True)
     )
+    evident = [np.zeros_like(a.checked) if a.evident is None else a.evident for a in answers]
     starts = np.cumsum([0, *(len(answer.lower) for answer in answers)])
 
     def points(rows: Indices) -> Floats:
@@ -63,6 +71,7 @@ def end_to_end(answers: Sequence[Answer], table: Table) -> Answer:
         proof=answers,
         proven=proven,
         admitted=admitted,
+        evident=np.concatenate(evident),
     )
 
 

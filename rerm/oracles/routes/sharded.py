@@ -23,16 +23,18 @@ from rerm.oracles.table import Table
 from rerm.oracles.travel import Recipe
 from rerm.parallel import in_processes
 
-# The least and the most rows in a shard. Rows that borrow each other's solutions want many.
+# The least and the most rows in a shard. Rows that borrow each other's solutions want many, and
+# the user's own functions few, since the time limit is looked at between shards.
 _ROWS = {
     "conic": (128, 1024),
     "integer": (256, 512),
+    "images": (256, 1024),
     "points": (32, 64),
     "rebuild": (4, 64),
     "callback": (1, 64),
 }
 _SHARDS = 8  # that a table is cut into, between those limits
-_CELLS = 2**18  # the most in a shard
+_CELLS = 2**17  # the most in a shard
 _MOST_KEPT_SHARDS = 64
 _NO_PROOF = object()
 
@@ -45,9 +47,10 @@ class Sharding:
     route: Route
     compile_: Callable[[], Route]
     jobs: int
+    kind: str
 
     def around(self, table: Table) -> Regions:
-        least, most = _ROWS[self.route.name]
+        least, most = _ROWS[self.kind]
         rows = min(max(len(table) // _SHARDS, least), most, max(_CELLS // table.features.count, 1))
         shards = -(-len(table) // rows)
         if shards == 1:
@@ -56,10 +59,10 @@ class Sharding:
         return ShardedRegions(self, table, list(spans_of(len(table), -(-len(table) // shards))))
 
 
-def in_shards(route: Route, compile_: Callable[[], Route], jobs: int) -> Route:
-    if route.name not in _ROWS:
+def in_shards(route: Route, compile_: Callable[[], Route], jobs: int, kind: str) -> Route:
+    if kind not in _ROWS:
         return route
-    return replace(route, around=Sharding(route, compile_, jobs).around)
+    return replace(route, around=Sharding(route, compile_, jobs, kind).around)
 
 
 @final

@@ -34,7 +34,12 @@ class ShiftRegions(SolverRegions):
             None if query.threshold is None else query.threshold - float((high + slack).max())
         )
         shared = replace(
-            query, threshold=threshold, tight=True, flat_above=False, clock=query.clock.silent()
+            query,
+            threshold=threshold,
+            tight=True,
+            flat_above=False,
+            accuracy=0.0,
+            clock=query.clock.silent(),
         )
         search = Search(self._compiled, shared, _TOLERANCE)
         tally = search.run(row, programme)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import final
 
 import numpy as np
@@ -132,14 +133,19 @@ class _Shelf:
 class OracleAdversary(Adversary):
     """Asks the set's own oracle, so its lower bounds are proven."""
 
-    def __init__(self, regions: Regions, clock: Clock, memory: Memory | None = None) -> None:
-        self._regions, self._clock, self._memory = regions, clock, memory
+    def __init__(
+        self,
+        regions: Regions,
+        clock: Clock,
+        memory: Memory | None = None,
+        accuracy: Callable[[], float] = lambda: 0.0,
+    ) -> None:
+        self._regions, self._clock, self._memory, self._accuracy = regions, clock, memory, accuracy
 
     def play(self, directions: Floats, thresholds: Floats, flat_above: bool) -> Play:
+        ask = partial(Query, clock=self._clock, flat_above=flat_above, accuracy=self._accuracy())
         answers = [
-            self._regions.minimize(
-                Query(c, float(threshold), clock=self._clock, flat_above=flat_above)
-            )
+            self._regions.minimize(ask(c, float(threshold)))
             for c, threshold in zip(directions, thresholds, strict=True)
         ]
 

@@ -20,6 +20,7 @@ from rerm.solvers.risk.task import Task
 
 METHODS = ("auto", "cutting_plane", "projected_gradient")
 _PATIENCE = 400  # rounds, before a gap that has not moved in half of them counts as stuck
+_SHARE_OF_GAP = 0.125  # that the oracle's own bounds may add to it
 _INFINITE_ROUNDS = 4
 _UNBOUNDED = (
     "The threat lets features move together without limit, or no bound on it could be proven, so "
@@ -120,9 +121,15 @@ def _rounds(
     if method == "projected_gradient":
         return projected_gradient(objective, bundle, assess)
     if corners is None and task.remembers:
+
+        def accuracy() -> float:
+            """While the gap is wide, exact margins would be wasted on it."""
+            return _SHARE_OF_GAP * bundle.gap / objective.loss.steepness(bundle.best.objective)
+
         memories = [Memory(block.regions, len(block.mixes)) for block in blocks]
         oracles = [
-            OracleAdversary(b.regions, clock, m) for b, m in zip(blocks, memories, strict=True)
+            OracleAdversary(b.regions, clock, m, accuracy)
+            for b, m in zip(blocks, memories, strict=True)
         ]
         assess, from_memory = (objective.against(blocks, side) for side in (oracles, memories))
         return rehearsed_cutting_planes(bundle, assess, from_memory, clock)

@@ -1,5 +1,6 @@
 """Convex losses of a row's worst-case margins, one margin for each rival."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import final
@@ -18,6 +19,10 @@ class Loss(ABC):
     """
 
     kink: float | None = None  # the loss is 0 once every margin is above this
+
+    def steepness(self, mean: float) -> float:
+        """Bound the mean slope, where the mean loss is `mean`."""
+        return 1.0
 
     @abstractmethod
     def value(self, margins: Floats) -> Floats: ...
@@ -63,6 +68,9 @@ class Squared(Loss):
     def height(self, slopes: Floats) -> Floats:
         total = slopes.sum(axis=1)
         return np.asarray(total * (self.kink - total / 4))
+
+    def steepness(self, mean: float) -> float:
+        return 2 * math.sqrt(mean) or 1.0
 
     def _shortfall(self, margins: Floats) -> Floats:
         return np.asarray(np.maximum(self.kink - margins.min(axis=1), 0.0))
