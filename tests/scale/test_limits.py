@@ -1,7 +1,9 @@
 """Ctrl-C, time limits, and requests that cannot fit."""
 
+import contextlib
 import itertools
 import os
+import pkgutil
 import signal
 import subprocess
 import sys
@@ -136,18 +138,6 @@ ENDLESS = {
         threat = rerm.Integer(range(60)) & rerm.Bounds(0, 1) & (lambda z, x: [A @ (z - x) == 0])
         rerm.certify_model((w, 0), X[:1], y[:1], threat)
     """,
-    # These two catch the signal themselves. It comes early in a solve of several seconds.
-    **{
-        solver: f"""
-        import {solver}
-        owner = {owner}
-        owner.solve, A = announced(owner.solve), random.normal(size=(1500, 700))
-        threat = lambda z, x: [A @ (z - x) <= 1, z >= -1, z <= 1]
-        while True:
-            rerm.certify_model((A[0] + 1, 0), np.zeros((1, 700)), [1], threat, solver={solver!r})
-        """
-        for solver, owner in (("scs", "scs.SCS"), ("ecos", "ecos"))
-    },
 }
 
 
@@ -177,15 +167,36 @@ def test_ctrl_c_stops_a_job_and_leaves_nothing_behind(job, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_signal_during_a_solve_reaches_the_users_own_handler():
-    seen, watch = [], Watch()
-    former = signal.signal(signal.SIGINT, lambda *_: seen.append("signal"))
+@pytest.mark.parametrize(
+    ("solver", "function", "report"),
+    [("scs", "scs.SCS.solve", {"status": "interrupted"}), ("ecos", "ecos.solve", {"exitFlag": -4})],
+)
+def test_a_solver_that_catches_ctrl_c_does_not_keep_it(solver, function, report, monkeypatch):
+    solve = pkgutil.resolve_name(function)
+
+    def interrupted(*arguments, **options):
+        found = solve(*arguments, **options)
+        return {**found, "info": found["info"] | report}
+
+    monkeypatch.setattr(function, interrupted)
+    with handled_by(signal.default_int_handler), pytest.raises(KeyboardInterrupt):
+        certify_model(MODEL, X[:2], Y[:2], Ball(0.1, 2), solver=solver)
+
+
+@contextlib.contextmanager
+def handled_by(handler):
+    former = signal.signal(signal.SIGINT, handler)
     try:
-        with watch:
-            signal.raise_signal(signal.SIGINT)
-            seen.append(watch.should_stop(None))
+        yield
     finally:
         signal.signal(signal.SIGINT, former)
+
+
+def test_a_signal_during_a_solve_reaches_the_users_own_handler():
+    seen, watch = [], Watch()
+    with handled_by(lambda *_: seen.append("signal")), watch:
+        signal.raise_signal(signal.SIGINT)
+        seen.append(watch.should_stop(None))
     assert seen == [True, "signal"]
     assert not watch.should_stop(None)
 

@@ -52,6 +52,8 @@ class Ecos(ConeBackend):
                 *(self.task.c.copy(), G, np.append(1.0, b[split:]), dimensions),
                 *(A, b[:split] if split else None),
                 **dict.fromkeys(("abstol", "reltol", "feastol"), tolerance),
+                # Else it reports an interrupted solve as "close to optimal".
+                **dict.fromkeys(("abstol_inacc", "reltol_inacc", "feastol_inacc"), 1e-300),
                 verbose=False,
             )
         info, y = found["info"], np.append(found["y"], found["z"][1:])
