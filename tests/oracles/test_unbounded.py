@@ -1,6 +1,7 @@
 """Sets that go on for ever: proven where there is a minimum, attacked at a finite point if not."""
 
 import cvxpy as cp
+import ecos
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -77,3 +78,10 @@ def test_cuts_separate(threat):
     z = z if not rerm.compile_oracle(threat, 3).contains(X[0], z) else X[0] + 9 * L[0, :3]
     cut = rerm.compile_oracle(threat, 3).separate(X[0], z)
     assert cut.normal @ z > cut.offset >= -plain_minimum(threat, -cut.normal, X[:1])[0] - 1e-6
+
+
+def test_ecos_never_gets_a_matrix_with_no_entries_which_may_crash_it(monkeypatch):
+    entries, solve = [], ecos.solve
+    monkeypatch.setattr(ecos, "solve", lambda *a, **k: entries.append(a[1].nnz) or solve(*a, **k))
+    rerm.compile_oracle(rerm.Frozen([0]), 3, solver="ecos").minimize([1, 1, 0], X)
+    assert min(entries) == 1

@@ -36,8 +36,9 @@ class Ecos(ConeBackend):
             "q": self._cones.sizes(SecondOrder),
             "e": self._cones.count(Exponential),
         }
-        # ECOS cannot do without an inequality, so it always gets 0 <= 1 first.
-        blank = sparse.csc_matrix((1, len(self.task.c)))
+        # ECOS cannot do without an inequality, so it always gets 0 <= 1 first. The 0 is stored,
+        # because a matrix with no entries makes it read memory that is not its own.
+        blank = sparse.csc_matrix(([0.0], ([0], [0])), shape=(1, len(self.task.c)))
         inequalities = sparse.csc_matrix(sparse.vstack([blank, self._A[equalities:]]))
         return inequalities, self._A[:equalities] if equalities else None, dimensions
 
