@@ -36,7 +36,7 @@ class Minimum:
     oracle_calls : int
         Solver calls, or on the `callback` route calls of the user's function.
     proof : object
-        The multipliers behind `lower`. Their layout depends on the route, and may change.
+        The multipliers behind `lower`, if any. Their layout depends on the route, and may change.
     """
 
     def __init__(self, regions: Regions, answer: Answer) -> None:

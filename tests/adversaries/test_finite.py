@@ -7,11 +7,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage, sparse
 
 import rerm
+from rerm.oracles.table import read_table
 from tests.black_boxes import ball
 
 
 def listed(threat, x):
-    return rerm.compile_oracle(threat, len(x)).minimize(np.ones(len(x)), [x]).proof
+    return threat._list(read_table([x]))[0]
 
 
 @pytest.mark.parametrize("shape", [(4, 4), (3, 6), (5, 4, 3)])

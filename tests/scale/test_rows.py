@@ -1,6 +1,7 @@
 """A large X is read where it lies."""
 
 import pickle
+import tempfile
 
 import cvxpy as cp
 import numpy as np
@@ -92,6 +93,15 @@ def test_listed_points_are_held_a_shard_at_a_time(monkeypatch):
     expected = np.min([y * (Z @ model[0] + model[1]) for Z in shifts], axis=0)
     assert_allclose(found.lower, expected, atol=1e-10)
     assert_allclose(y * (found.adversarial @ model[0] + model[1]), expected, atol=1e-10)
+
+
+def test_only_the_worst_listed_points_are_kept(monkeypatch, tmp_path):
+    rows, y, model = dense_rows(4000, 64)
+    monkeypatch.setattr(spool, "_IN_MEMORY", rows.nbytes)
+    monkeypatch.setattr(sharded, "_MOST_KEPT_SHARDS", 0)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "nowhere to spill"))
+    found = certify_model(model, rows, y, rerm.ImageTransforms((8, 8), max_shift=1))
+    assert_allclose(y * (found.adversarial @ model[0] + model[1]), found.lower, atol=1e-10)
 
 
 def test_nothing_is_built_from_rows_that_have_changed(tmp_path):

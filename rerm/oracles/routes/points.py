@@ -44,7 +44,7 @@ class PointRegions(_ListedRegions):
         query.clock.advance(len(self.table))
         checked = np.ones(count, dtype=bool)
         each = Answer(lower, upper, slack, checked, reason, Z.__getitem__, True, 1, None)
-        return least_by_row([each], self._owners, self.table, Z)
+        return least_by_row([each], self._owners, self.table, None)
 
     def contains(self, z: Floats) -> bool:
         return bool((self._points == z).all(axis=1).any())
