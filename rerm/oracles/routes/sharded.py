@@ -55,6 +55,7 @@ class Sharding:
         shards = -(-len(table) // rows)
         if shards == 1:
             return self.route.around(table)
+        shards += shards % 2  # or the last would leave half of the cores idle
         self.route.screen(table)
         return ShardedRegions(self, table, list(spans_of(len(table), -(-len(table) // shards))))
 
