@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -131,6 +132,12 @@ class Certificate:
         classes = plain_labels("class", document.classes)
         names = plain_labels("feature name", document.feature_names)
         write_document(replace(document, classes=classes, feature_names=names), path)
+        if len(withdrawn := np.flatnonzero(self.robust & ~document.robust)):
+            warnings.warn(
+                f"The file says unknown for {len(withdrawn):,} of the robust rows, from row "
+                f"{withdrawn[0]}. The checker rounds differently, and cannot follow their proofs.",
+                stacklevel=2,
+            )
 
     def _document(self) -> Document:
         evidence = self._evidence

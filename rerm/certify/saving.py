@@ -119,12 +119,16 @@ def _with_auxiliaries(export: Export, X: Floats, Z: Floats, waiting: Mask) -> Pi
 
 
 def _as_far_as_shown(draft: Document, unplaced: Mask) -> Document:
-    """Weaken each bound to what its proof shows, and mark a verdict with no proof as unchecked."""
+    """Weaken each bound to what its proof shows.
+
+    A verdict with no proof is marked as unchecked, or withdrawn if its set allows no such excuse.
+    """
     # A point that cannot be shown to be in its set is given up, unless the verdict needs it.
     needed = draft.attacked & (upper_at(draft, draft.X) > 0)
     points = np.where((unplaced & ~needed)[:, None], draft.X, draft.points)
     shown = examine(replace(draft, points=points), rechecks(draft))
-    checked = shown.is_inside & (shown.is_robust | ~draft.robust)
-    lower = np.where(checked, np.minimum(draft.lower, shown.lower), draft.lower)
+    robust = draft.robust & (shown.is_robust | ~shown.is_provable)
+    checked = shown.is_inside & (shown.is_robust | ~robust)
+    lower = np.where(checked | shown.is_provable, np.minimum(draft.lower, shown.lower), draft.lower)
     upper = np.maximum(draft.upper, shown.upper)
-    return replace(draft, points=points, checked=checked, lower=lower, upper=upper)
+    return replace(draft, points=points, robust=robust, checked=checked, lower=lower, upper=upper)

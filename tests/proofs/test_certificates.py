@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import cvxpy as cp
@@ -206,3 +207,14 @@ def test_format_version_1_still_opens():
     )
     assert result.valid
     assert (result.rows, round(result.robust_accuracy * 12)) == (12, 5)
+
+
+def test_a_verdict_that_the_checker_cannot_follow_is_saved_as_unknown(tmp_path):
+    found = certify_model(([1, 1], 0), [[2, 2], [0.1, 0.1]], [1, 1], Ball(0.1, np.inf))
+    assert_array_equal(found.robust, [True, False])
+    both = np.ones(2, dtype=bool)
+    bolder = replace(found, robust=both, attacked=~both, lower=found.lower + 1e-12)
+    with pytest.warns(UserWarning, match="unknown for 1 of the robust rows, from row 1"):
+        bolder.save(tmp_path / "proof.npz")
+    assert verify_certificate(tmp_path / "proof.npz").valid
+    assert_array_equal(np.load(tmp_path / "proof.npz")["robust"], [True, False])
