@@ -72,6 +72,12 @@ class Form:
             used |= np.diff(matrix.indptr) > 0
         return used
 
+    def is_never_negative(self) -> bool:
+        """Say whether that is plain, as it is for a + B|x| with nothing negative in a or B."""
+        numbers = np.concatenate([self.constant, *(matrix.data for matrix, _ in self.terms)])
+        of_sizes = not self.matrix.nnz and all(function is np.abs for _, function in self.terms)
+        return of_sizes and bool((np.isfinite(numbers) & (numbers >= 0)).all())
+
     def __add__(self, other: "Form") -> "Form":
         shape = np.broadcast_shapes(self.shape, other.shape)
         left, right = self.broadcast(shape), other.broadcast(shape)

@@ -139,6 +139,8 @@ class Reader:
             sizes = np.where(np.isfinite(values), np.abs(values), 0.0).ravel()
             return Form.of_numbers(values, self.features, gamma(SPARE) * sizes)
         evaluate, key = evaluator(node), self._x_id
+        if type(node) is cp.abs and getattr(node.args[0], "id", None) == key:
+            return Form.of_function(np.abs, node.shape, self.features)
         return Form.of_function(
             lambda X: evaluate({key: X}).reshape(len(X), -1), node.shape, self.features
         )

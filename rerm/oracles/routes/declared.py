@@ -97,7 +97,8 @@ class DeclaredRegions(Regions):
 def require_inside(checks: Checks, table: Table) -> None:
     """Check each row against the box, and against the clauses that need no auxiliary values."""
     box, conditions, values = checks.structure.box, checks.conditions, checks.values
-    by_range = not checks.structure.conditions and not box.outer.varying
+    has_room = all(limit.room.is_never_negative() for limit in box.outer.varying)
+    by_range = has_room and not checks.structure.conditions
     # The storage knows its range, which often spares a pass over the rows.
     if by_range and box.admits(np.outer(table.storage.extremes, box.outer.ways[1])).all():
         return
