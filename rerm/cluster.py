@@ -12,20 +12,30 @@ from rerm.numerics.arrays import Indices
 
 _Result = TypeVar("_Result")
 
+# Dask's shuffles on disk and between workers put rows in the order in which they happen to arrive.
+_UNORDERED_TASKS = ("shuffle-partition", "shuffle-transfer", "hash-join-transfer")
+
 
 def is_dask(value: object) -> bool:
     return hasattr(type(value), "__dask_graph__")
 
 
-def brought_here(value: Any) -> Any:
-    """Compute a Dask collection that has one number a row. Anything else stays as it is."""
-    return value.compute() if is_dask(value) else value
+def require_fixed_order(name: str, value: Any) -> None:
+    """Rows and labels are computed apart, so each must come in the same order every time."""
+    for key in value.__dask_graph__() if is_dask(value) else ():
+        task = str(key[0] if isinstance(key, tuple) else key)
+        if any(word in task for word in _UNORDERED_TASKS):
+            raise InputError(
+                f"{name} comes from a Dask shuffle, such as set_index, merge or sort_values. Its "
+                "rows change places each time it is computed, and would get each other's labels. "
+                "Call frame = frame.persist(), and then take X and y from that frame."
+            )
 
 
 @final
 @dataclass(frozen=True)
 class Blocks:
-    """Tasks are pure, so Dask runs those of a lost worker again, with the same results.
+    """Our tasks are pure, so Dask runs those of a lost worker again, with the same results.
 
     Attributes
     ----------
@@ -45,6 +55,12 @@ class Blocks:
     @classmethod
     def of(cls, X: Any, *, persist: bool = False) -> "Blocks":
         """With `persist`, the workers keep their blocks for as long as the result is held."""
+        if not hasattr(type(X), "ndim"):
+            raise InputError(
+                f"X is a Dask {type(X).__name__}, which has no rows. Pass a Dask array or "
+                "DataFrame, as from dask.array.from_delayed."
+            )
+        require_fixed_order("X", X)
         given, names = X, tuple(X.columns) if hasattr(X, "columns") else None
         if names is None and X.ndim != 2:
             raise InputError(f"X must have shape (rows, features), not {X.shape}.")

@@ -5,12 +5,13 @@ from typing import Any
 from rerm.certify.certificate import Certificate
 from rerm.certify.reading import read_model_and_rows, read_positions
 from rerm.certify.remote import certify_blocks
-from rerm.certify.sample import Sample, index_of
+from rerm.certify.sample import Sample
 from rerm.certify.verdicts import judge
 from rerm.clock import Clock
-from rerm.cluster import Blocks, brought_here, is_dask
+from rerm.cluster import Blocks, is_dask
 from rerm.oracles.oracle import route_of
 from rerm.oracles.sets.base import Threat
+from rerm.oracles.table import index_of
 from rerm.parallel import count_jobs
 
 
@@ -52,7 +53,7 @@ def certify_model(
         count_jobs(n_jobs)
         blocks = Blocks.of(X)
         with Clock(time_limit, progress, "Certifying", len(blocks)) as clock:
-            return certify_blocks(model, blocks, brought_here(y), threat, solver, tight, clock)
+            return certify_blocks(model, blocks, y, threat, solver, tight, clock)
     scores, table = read_model_and_rows(model, X)
     positions = read_positions(y, scores, table)
     with Clock(time_limit, progress, "Certifying", len(table) * (len(scores.coef) - 1)) as clock:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from rerm.cluster import require_fixed_order
 from rerm.errors import InputError
 from rerm.numerics.arrays import Indices
 from rerm.oracles.features import abbreviate
@@ -13,6 +14,7 @@ from rerm.oracles.features import abbreviate
 
 def read_labels(y: Any, rows: int) -> NDArray[Any]:
     """Check that there is one label for each row, and that none is missing."""
+    require_fixed_order("y", y)
     labels = np.array(y, dtype=object if isinstance(y, list | tuple) else None)
     if labels.shape not in ((rows,), (rows, 1)):
         raise InputError(

@@ -17,7 +17,7 @@ from rerm.cluster import Blocks
 from rerm.errors import InputError
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.numerics.memory import require_memory
-from rerm.oracles.remote import RemoteSets, first_row
+from rerm.oracles.remote import RemoteRows, RemoteSets
 from rerm.oracles.sets.base import Threat
 from rerm.oracles.storage import Storage
 from rerm.oracles.table import Table
@@ -35,18 +35,20 @@ def certify_blocks(
     tight: bool,
     clock: Clock,
 ) -> Certificate:
-    scores, row = read_model_for(model, first_row(blocks), blocks.dtypes)
-    positions = positions_among(read_labels(y, len(blocks)), scores.classes, scores.weight_rows)
-    job = _Job(scores, RemoteSets.of(threat, row, solver), tight)
+    rows = RemoteRows.of(blocks)
+    scores, row = read_model_for(model, rows.row, blocks.dtypes)
+    labels = read_labels(rows.fetch("y", y), len(blocks))
+    positions = positions_among(labels, scores.classes, scores.weight_rows)
+    job = _Job(scores, RemoteSets.of(threat, replace(rows, row=row), solver), tight)
     found = blocks.map(partial(job.verdicts, clock.silent()), blocks.split(positions), clock=clock)
-    digests = tuple(part["digest"] for part in found)
     per_row: Any = {name: np.concatenate([part[name] for part in found]) for name in _PER_ROW}
     return Certificate(
         **per_row,
         clean_accuracy=sum(part["correct"] for part in found) / len(blocks),
         route=found[0]["route"],
         oracle_calls=sum(part["calls"] for part in found),
-        _evidence=_Recomputed(job, blocks, positions, per_row["attacked"], digests),
+        _index=rows.index,
+        _evidence=_Recomputed(job, blocks, positions, per_row["attacked"]),
     )
 
 
@@ -70,12 +72,10 @@ class _Job:
             "correct": round(found.clean_accuracy * len(table)),
             "route": found.route,
             "calls": found.oracle_calls,
-            "digest": table.storage.digest(),
         }
 
     def points(self, block: Any, first: int, wanted: "_Wanted") -> Floats:
-        table = self.unchanged(block, first, wanted.digest)
-        found = self.certify(table, wanted.positions, Clock())
+        found = self.certify(self.sets.table(block, first), wanted.positions, Clock())
         if (wanted.attacked & ~found.attacked[wanted.rows]).any():
             raise InputError(
                 "An attack could not be found again, so the threat's own oracle does not always "
@@ -83,25 +83,16 @@ class _Job:
             )
         return found.adversarial_at(wanted.rows)
 
-    def rows(self, block: Any, first: int, digest: int) -> Floats:
-        return self.unchanged(block, first, digest).dense(slice(None))
-
-    def unchanged(self, block: Any, first: int, digest: int) -> Table:
-        table = self.sets.table(block, first)
-        if table.storage.digest() != digest:
-            raise InputError(
-                f"X has changed since this result was computed, in the block from row {first:,}. "
-                "Persist it, or ask for the points before its source changes."
-            )
-        return table
+    def rows(self, block: Any, first: int) -> Floats:
+        return self.sets.table(block, first).dense(slice(None))
 
 
 @final
 class _Wanted:
     """Some rows of one block. It is no dataclass or tuple, which Dask would take apart."""
 
-    def __init__(self, rows: Indices, attacked: Mask, positions: Indices, digest: int) -> None:
-        self.rows, self.attacked, self.positions, self.digest = rows, attacked, positions, digest
+    def __init__(self, rows: Indices, attacked: Mask, positions: Indices) -> None:
+        self.rows, self.attacked, self.positions = rows, attacked, positions
 
 
 @final
@@ -113,7 +104,6 @@ class _Recomputed:
     blocks: Blocks
     positions: Indices
     attacked: Mask
-    digests: tuple[int, ...]
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -126,7 +116,7 @@ class _Recomputed:
         wanted = {}
         for at in among:
             own, positions = rows[owners == at], self.positions[starts[at] : starts[at + 1]]
-            wanted[at] = _Wanted(own - starts[at], self.attacked[own], positions, self.digests[at])
+            wanted[at] = _Wanted(own - starts[at], self.attacked[own], positions)
         for at, points in zip(
             among, self.blocks.map(self.job.points, wanted, among=among), strict=True
         ):
@@ -135,7 +125,7 @@ class _Recomputed:
 
     def document(self, certificate: Certificate) -> Document:
         require_memory("The rows and points", (5, *self.shape), "Certify them in several parts.")
-        X = np.vstack(self.blocks.map(self.job.rows, self.digests))
+        X = np.vstack(self.blocks.map(self.job.rows))
         table = replace(self.job.sets.row, storage=Storage(X), numbers=np.arange(len(X)))
         evidence = self.job.certify(table, self.positions, Clock())._evidence
         assert not isinstance(evidence, Document)

@@ -43,7 +43,3 @@ class Sample:
         in_order = np.argsort(np.arange(len(table)) if table.numbers is None else table.numbers)
         route.around(table.take(in_order))  # raises for the first such row of X
         raise first_of_class
-
-
-def index_of(X: Any) -> Any:
-    return X.index if hasattr(X, "iloc") else None

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rerm.cluster import Blocks, is_dask
+from rerm.cluster import Blocks, is_dask, require_fixed_order
 from rerm.errors import InputError
 from rerm.numerics.arrays import Floats, Indices, Sparse
 from rerm.oracles.storage import Storage
@@ -51,6 +51,8 @@ class LinearEstimator(BaseEstimator):  # type: ignore[misc]
     def _validate_training_data(
         self, X: ArrayLike | Sparse, y: ArrayLike, *, reset: bool = True, y_numeric: bool = False
     ) -> tuple[Table, NDArray[Any]]:
+        require_fixed_order("X", X)
+        require_fixed_order("y", y)
         with as_input_errors():
             rows, labels = validate_data(
                 self,

@@ -11,14 +11,14 @@ from sklearn.utils.validation import validate_data
 
 from rerm.certify.labels import read_labels
 from rerm.clock import Clock
-from rerm.cluster import Blocks, brought_here, is_dask
+from rerm.cluster import Blocks, is_dask
 from rerm.errors import InputError
 from rerm.estimators.base import LinearEstimator, as_input_errors, blank_row
 from rerm.numerics.arrays import Floats
 from rerm.numerics.options import require_choice, require_count, require_number, require_positive
 from rerm.numerics.randomness import Seed, make_generator
 from rerm.oracles.oracle import route_of
-from rerm.oracles.remote import RemoteSets, first_row
+from rerm.oracles.remote import RemoteRows, RemoteSets
 from rerm.oracles.sets.base import Threat
 from rerm.oracles.sets.standard import Ball
 from rerm.oracles.table import Table, read_numbers
@@ -68,26 +68,28 @@ class RiskMinimiser(LinearEstimator):
 
     def _read(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, *, y_numeric: bool = False
-    ) -> tuple[Table | Blocks, NDArray[Any], Floats]:
+    ) -> tuple[Table | RemoteRows, NDArray[Any], Floats]:
         if hasattr(self, "coef_"):
             del self.coef_  # a failed fit must not leave the last one's model behind
         read = self._validate_blocks if is_dask(X) else self._validate_training_data
         rows, targets = read(X, y, y_numeric=y_numeric)
-        return rows, targets, _read_weights(brought_here(sample_weight), len(rows))
+        if isinstance(rows, RemoteRows):
+            sample_weight = rows.fetch("sample_weight", sample_weight)
+        return rows, targets, _read_weights(sample_weight, len(rows))
 
     def _validate_blocks(
         self, X: Any, y: ArrayLike, *, y_numeric: bool
-    ) -> tuple[Blocks, NDArray[Any]]:
-        blocks = Blocks.of(X, persist=True)
+    ) -> tuple[RemoteRows, NDArray[Any]]:
+        rows = RemoteRows.of(Blocks.of(X, persist=True))
         with as_input_errors():
-            targets = validate_data(self, y=brought_here(y), y_numeric=y_numeric)
-            validate_data(self, blank_row(blocks))
-        read_labels(targets, len(blocks))
-        return blocks, targets
+            targets = validate_data(self, y=rows.fetch("y", y), y_numeric=y_numeric)
+            validate_data(self, blank_row(rows.blocks))
+        read_labels(targets, len(rows))
+        return rows, targets
 
     def _minimise(
         self,
-        rows: Table | Blocks,
+        rows: Table | RemoteRows,
         targets: NDArray[Any],
         weights: Floats,
         goal: Goal,
@@ -95,10 +97,10 @@ class RiskMinimiser(LinearEstimator):
         limits: Limits,
     ) -> Fit:
         threat = Ball(0, math.inf) if self.threat is None else self.threat
-        if isinstance(rows, Blocks):
+        if isinstance(rows, RemoteRows):
             count_jobs(self.n_jobs)
-            sets = RemoteSets.of(threat, first_row(rows), self.solver)
-            task = pose_remotely(rows, sets, targets, weights, goal, penalty)
+            sets = RemoteSets.of(threat, rows, self.solver)
+            task = pose_remotely(rows.blocks, sets, targets, weights, goal, penalty)
         else:
             route = route_of(threat, rows.features, self.solver, self.n_jobs)
             task = pose(rows, route, targets, weights, goal, penalty)

@@ -1,29 +1,71 @@
 """The sets around rows that lie on a cluster."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, final
 
 import numpy as np
 
-from rerm.cluster import Blocks
+from rerm.cluster import Blocks, is_dask, require_fixed_order
 from rerm.errors import InputError
 from rerm.oracles.answers import Route
 from rerm.oracles.features import Features
 from rerm.oracles.oracle import route_of
 from rerm.oracles.sets.base import Threat, as_set
-from rerm.oracles.table import Table, read_table
+from rerm.oracles.table import Table, index_of, read_table
 from rerm.oracles.travel import Recipe
 
 
-def first_row(blocks: Blocks) -> Table:
-    """Fetch one row, which stands for X wherever only its features and its type matter."""
-    (row,) = blocks.map(_first_row, among=[0])
-    return replace(row, features=Features(blocks.columns, blocks.names))
+@final
+@dataclass(frozen=True)
+class RemoteRows:
+    """X as it was before its labels were fetched, so that any later change in its order shows.
+
+    Attributes
+    ----------
+    row
+        The first, which stands for X wherever only its features and its type matter.
+    digests
+        Of each block, by its first row.
+    index
+        A DataFrame's, or None.
+    """
+
+    blocks: Blocks
+    row: Table
+    digests: Mapping[int, int]
+    index: Any
+
+    @classmethod
+    def of(cls, blocks: Blocks) -> "RemoteRows":
+        digests, rows, (index, *others) = zip(*blocks.map(_survey), strict=True)
+        row = replace(rows[0], features=Features(blocks.columns, blocks.names))
+        by_start = dict(zip(blocks.starts[:-1].tolist(), digests, strict=True))
+        return cls(blocks, row, by_start, None if index is None else index.append(others))
+
+    def __len__(self) -> int:
+        return len(self.blocks)
+
+    def fetch(self, name: str, column: Any) -> Any:
+        """Bring a column to this process, unless it is plainly out of step with X."""
+        require_fixed_order(name, column)
+        column = column.compute() if is_dask(column) else column
+        ours, theirs = self.index, index_of(column)
+        if ours is None or theirs is None or len(ours) != len(theirs) or ours.equals(theirs):
+            return column
+        if ours.isin(theirs).all() and theirs.isin(ours).all():
+            raise InputError(
+                f"{name} has X's index in another order, as happens when from_pandas sorts X. Take "
+                f"both from one Dask frame, or pass {name} as an array if its order is right."
+            )
+        return column
 
 
-def _first_row(block: Any, first: int) -> Table:
-    return read_table(block).copy(np.zeros(1, dtype=np.intp))
+def _survey(block: Any, first: int) -> tuple[int, Table | None, Any]:
+    table = read_table(block, first=first)
+    row = None if first else table.copy(np.zeros(1, dtype=np.intp))
+    return table.storage.digest(), row, index_of(block)
 
 
 @final
@@ -32,19 +74,26 @@ class RemoteSets:
     """What a worker needs to read its block, and to compile the threat."""
 
     row: Table
+    digests: Mapping[int, int]
     recipe: Recipe
 
     @classmethod
-    def of(cls, threat: Threat, row: Table, solver: str | None) -> "RemoteSets":
+    def of(cls, threat: Threat, rows: RemoteRows, solver: str | None) -> "RemoteSets":
         # Compiling it here first brings up any mistake in the threat at once.
-        compile_ = partial(route_of, as_set(threat), row.features, solver)
-        return cls(row, Recipe.of(compile_(), compile_, row))
+        compile_ = partial(route_of, as_set(threat), rows.row.features, solver)
+        return cls(rows.row, rows.digests, Recipe.of(compile_(), compile_, rows.row))
 
     def route(self) -> Route:
         return self.recipe.follow()
 
     def table(self, block: Any, first: int) -> Table:
         table, expected = read_table(block, first=first), self.row
+        if table.storage.digest() != self.digests[first]:
+            raise InputError(
+                f"X has changed since it was first read, in the block from row {first:,}. It must "
+                "give the same rows in the same order each time. Persist it; or, if a lost worker "
+                "made Dask repeat a shuffle, run this again."
+            )
         expected.features.require_same(table.features, "the rest of X")
         if table.precision.itemsize < expected.precision.itemsize:
             raise InputError(

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from rerm.cluster import require_fixed_order
 from rerm.errors import InputError
 from rerm.numerics.arrays import Floats, Indices, Matrix, Sparse
 from rerm.oracles.features import Features
@@ -107,6 +108,10 @@ def read_table(X: object, names: Any = None, first: int = 0) -> Table:
     return table
 
 
+def index_of(X: Any) -> Any:
+    return X.index if hasattr(X, "iloc") else None
+
+
 def require_matrix(shape: tuple[int, ...]) -> None:
     if len(shape) != 2:
         raise InputError(
@@ -149,6 +154,7 @@ def read_numbers(
 
 def _as_array(name: str, given: Any, labels: tuple[Hashable, ...] | None) -> NDArray[Any]:
     """Return an array of a real type, which is no copy if `given` is one already."""
+    require_fixed_order(name, given)
     if isinstance(given, np.ma.MaskedArray):
         given = np.ma.filled(given.astype(float), np.nan)
     kinds = set(given.dtypes) if hasattr(given, "columns") and hasattr(given, "iloc") else set()
@@ -171,7 +177,22 @@ def _as_csr(X: Sparse) -> Sparse:
     if not values.has_canonical_format:
         values = values.copy()
         values.sum_duplicates()
+    if values.nnz < X.nnz and values.dtype.kind != "f":
+        _require_true_sums(X.tocoo(), values)
     return values
+
+
+def _require_true_sums(entries: Any, summed: Sparse) -> None:
+    """SciPy adds duplicates up in their own type, which may overflow. A model uses floats."""
+    true = sparse.csr_array((entries.data.astype(float), (entries.row, entries.col)), entries.shape)
+    rows, columns = (true != summed).nonzero()
+    if len(rows):
+        at = rows[0], columns[0]
+        raise InputError(
+            f"X has duplicate entries in row {at[0]}, column {at[1]}. They add up to {true[at]:g}, "
+            f"but to {summed[at]} as {summed.dtype}. Build X with dtype=float, or call "
+            "X.sum_duplicates() to keep the latter."
+        )
 
 
 def _precision_of(values: Matrix) -> np.dtype[Any]:

@@ -1,10 +1,12 @@
 """Dask arrays on a cluster of local processes."""
 
+import itertools
 import logging
 import os
 import signal
 
 import cvxpy as cp
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -167,6 +169,7 @@ BAD = {
     "NaN in row 451, feature 3": lambda: (with_nan(), Y),
     r"y must have shape \(600,\)": lambda: (in_blocks(), Y[1:]),
     r"shape \(rows, features\)": lambda: (in_blocks()[:, 0], Y),
+    "X is a Dask Delayed": lambda: (dask.delayed(X), Y),
     "no rows": lambda: (in_blocks()[:0], Y[:0]),
     "has 149 rows, where Dask expects 150": lambda: (
         in_blocks().rechunk({1: -1}).map_blocks(lambda block: block[1:], meta=X[:0]),
@@ -183,3 +186,59 @@ def test_bad_input_is_named(message):
     ):
         with pytest.raises(InputError, match=message):
             job(*BAD[message]())
+
+
+FRAME = pd.DataFrame(X, columns=[*"abcdef"]).assign(y=Y, key=np.arange(600) * 7 % 50)
+SHUFFLES = {
+    "set_index": lambda frame: frame.set_index("key"),
+    "merge": lambda frame: frame.merge(dd.from_pandas(FRAME[["key"]][:50], 4), on="key"),
+}
+
+
+@pytest.mark.parametrize("method", ["disk", "p2p"])
+@pytest.mark.parametrize("shuffle", SHUFFLES)
+def test_rows_and_labels_with_no_fixed_order_are_refused(shuffle, method):
+    jobs = (
+        lambda rows, y: certify_model(MODEL, rows, y, BOX),
+        lambda rows, y: rerm.certified_radius(MODEL, rows, y, 2),
+        lambda rows, y: rerm.find_separator(rows, y, BOX),
+        rerm.RobustClassifier(BOX).fit,
+    )
+    with dask.config.set({"dataframe.shuffle.method": method}):
+        frame = SHUFFLES[shuffle](dd.from_pandas(FRAME, 4))
+        rows = frame[[*"abcdef"]]
+        cases = (
+            ("X", rows, Y),
+            ("X", rows.values, Y),
+            ("y", in_blocks(), frame.y),
+            ("y", X, frame.y),
+        )
+        for job, (name, *given) in itertools.product(jobs, cases):
+            with pytest.raises(InputError, match=f"^{name} comes from a Dask shuffle"):
+                job(*given)
+
+
+@pytest.mark.parametrize("shuffle", SHUFFLES)
+def test_a_shuffled_frame_that_is_persisted_keeps_its_labels_and_index(shuffle):
+    frame = SHUFFLES[shuffle](dd.from_pandas(FRAME, 4)).persist()
+    found, whole = certify_model(MODEL, frame[[*"abcdef"]], frame.y, BOX), frame.compute()
+    expected = margins(LEAST, MODEL, whole[[*"abcdef"]].to_numpy(), whole.y.to_numpy())
+    assert_allclose(found.lower, expected, atol=1e-12)
+    assert_array_equal(found.to_frame().index, whole.index)
+
+
+def test_labels_that_were_not_sorted_with_their_rows_are_refused():
+    frame = FRAME[::-1]
+    rows = dd.from_pandas(frame[[*"abcdef"]], 3)
+    with pytest.raises(InputError, match="y has X's index in another order"):
+        certify_model(MODEL, rows, frame.y, BOX)
+    with pytest.raises(InputError, match="sample_weight has X's index in another order"):
+        rerm.RobustClassifier(BOX).fit(rows, FRAME.y, frame.key)
+
+
+def test_blocks_that_come_back_in_another_order_are_refused():
+    turns = itertools.count()
+    rows = da.from_array(X, chunks=(150, 6))
+    rows = rows.map_blocks(lambda block: np.roll(block, next(turns), axis=0), meta=X[:0])
+    with pytest.raises(InputError, match="X has changed since it was first read"):
+        certify_model(MODEL, rows, Y, BOX)

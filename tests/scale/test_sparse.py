@@ -2,6 +2,7 @@
 
 from fractions import Fraction
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -89,6 +90,36 @@ def test_duplicate_entries_add_up_and_are_left_as_they_were():
     with pytest.raises(InputError, match=r"feature 0 is 1\.5"):
         certify_model(([1, 1], 0), rows, [1], Bounds(-1, 1))
     assert rows.data.tolist() == [0.75, 0.75, -1.0]
+
+
+@pytest.mark.parametrize("layout", ["csr", "csc", "coo"])
+@pytest.mark.parametrize(("dtype", "count"), [(bool, 3), (np.int8, 130), (np.uint8, 256)])
+def test_duplicate_entries_that_overflow_their_type_are_refused(dtype, count, layout):
+    def tokens(count):
+        zeros = np.zeros(count, dtype=int)
+        where = [(zeros, zeros)] if layout == "coo" else [zeros, [0, count]]
+        return getattr(sparse, f"{layout}_array")((np.ones(count, dtype), *where), shape=(1, 1))
+
+    with pytest.raises(InputError, match=f"row 0, column 0. They add up to {count},"):
+        certify_model(([1], -1.5), tokens(count), [0], Ball(0.1, 2))
+    if dtype is not bool:
+        assert_allclose(certify_model(([1], 0), tokens(100), [1], Ball(0.1, 2)).lower, 99.9)
+
+
+@pytest.mark.usefixtures("_never_dense")
+def test_relative_limits_need_no_dense_pass_before_the_time_limit_is_looked_at():
+    rows, y, model = sparse_rows(2000, 1000, 20)
+    found = certify_model(model, rows, y, rerm.Relative(0.1) & Bounds(0, 1), time_limit=0)
+    assert set(found.reason[found.unknown]) == {"the time limit ran out"}
+
+
+@pytest.mark.parametrize(
+    "room", [lambda x: cp.abs(x) - 1, lambda x: 1 - cp.abs(x), lambda x: cp.abs(x) + 2 * x]
+)
+def test_other_limits_that_depend_on_x_are_checked_on_every_row(room):
+    rows = sparse.csr_array([[-2.0], [-0.5], [3.0]])
+    with pytest.raises(rerm.OutsideSetError):
+        certify_model(([1], 0), rows, [1, 1, 1], lambda z, x: [cp.abs(z - x) <= room(x)])
 
 
 def objective_of(fitted, least, loss, alpha, units):

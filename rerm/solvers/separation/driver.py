@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from rerm.certify.certificate import Certificate
 from rerm.certify.labels import read_labels, two_classes
 from rerm.certify.model import LinearModel
-from rerm.certify.sample import Sample, index_of
+from rerm.certify.sample import Sample
 from rerm.certify.scores import Scores
 from rerm.certify.verdicts import judge
 from rerm.clock import Clock
@@ -20,7 +20,7 @@ from rerm.numerics.norms import norm
 from rerm.numerics.options import require_choice, require_count, require_positive
 from rerm.oracles.oracle import route_of
 from rerm.oracles.sets.base import Threat
-from rerm.oracles.table import read_table
+from rerm.oracles.table import index_of, read_table
 from rerm.solvers.separation.cutting_plane import CuttingPlanes
 from rerm.solvers.separation.ellipsoid import EllipsoidMethod, require_room_for_ellipsoid
 from rerm.solvers.separation.problem import Problem, Step, Trial
