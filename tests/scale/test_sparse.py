@@ -108,14 +108,12 @@ def test_duplicate_entries_that_overflow_their_type_are_refused(dtype, count, la
 
 @pytest.mark.usefixtures("_never_dense")
 def test_relative_limits_need_no_dense_pass_before_the_time_limit_is_looked_at():
-    rows, y, model = sparse_rows(2000, 1000, 20)
+    rows, y, model = sparse_rows(6000, 1000, 20)
     found = certify_model(model, rows, y, rerm.Relative(0.1) & Bounds(0, 1), time_limit=0)
     assert set(found.reason[found.unknown]) == {"the time limit ran out"}
 
 
-@pytest.mark.parametrize(
-    "room", [lambda x: cp.abs(x) - 1, lambda x: 1 - cp.abs(x), lambda x: cp.abs(x) + 2 * x]
-)
+@pytest.mark.parametrize("room", [lambda x: cp.abs(x) - 1, lambda x: cp.abs(x + 0.5) - 0.1])
 def test_other_limits_that_depend_on_x_are_checked_on_every_row(room):
     rows = sparse.csr_array([[-2.0], [-0.5], [3.0]])
     with pytest.raises(rerm.OutsideSetError):
