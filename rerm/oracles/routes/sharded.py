@@ -51,11 +51,11 @@ class Sharding:
 
     def around(self, table: Table) -> Regions:
         least, most = _ROWS[self.kind]
-        rows = min(max(len(table) // _SHARDS, least), most, max(_CELLS // table.features.count, 1))
-        shards = -(-len(table) // rows)
+        most = min(most, max(_CELLS // table.features.count, 1))
+        shards = max(min(len(table) // least, _SHARDS), -(-len(table) // most))
         if shards == 1:
             return self.route.around(table)
-        shards += shards % 2  # or the last would leave half of the cores idle
+        shards += shards % 2  # so that two cores finish together
         self.route.screen(table)
         return ShardedRegions(self, table, list(spans_of(len(table), -(-len(table) // shards))))
 
