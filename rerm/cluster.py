@@ -32,6 +32,12 @@ def require_fixed_order(name: str, value: Any) -> None:
             )
 
 
+def brought_here(name: str, value: Any) -> Any:
+    """Compute a Dask collection whole. Anything else stays as it is."""
+    require_fixed_order(name, value)
+    return value.compute() if is_dask(value) else value
+
+
 @final
 @dataclass(frozen=True)
 class Blocks:

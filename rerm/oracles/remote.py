@@ -7,7 +7,7 @@ from typing import Any, final
 
 import numpy as np
 
-from rerm.cluster import Blocks, is_dask, require_fixed_order
+from rerm.cluster import Blocks, brought_here
 from rerm.errors import InputError
 from rerm.oracles.answers import Route
 from rerm.oracles.features import Features
@@ -49,8 +49,7 @@ class RemoteRows:
 
     def fetch(self, name: str, column: Any) -> Any:
         """Bring a column to this process, unless it is plainly out of step with X."""
-        require_fixed_order(name, column)
-        column = column.compute() if is_dask(column) else column
+        column = brought_here(name, column)
         ours, theirs = self.index, index_of(column)
         if ours is None or theirs is None or len(ours) != len(theirs) or ours.equals(theirs):
             return column

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from rerm.cluster import require_fixed_order
+from rerm.cluster import brought_here
 from rerm.errors import InputError
 from rerm.numerics.arrays import Floats, Indices, Matrix, Sparse
 from rerm.oracles.features import Features
@@ -96,6 +96,7 @@ def read_table(X: object, names: Any = None, first: int = 0) -> Table:
 
     `first` is the number of its first row, if it is one block of the user's X.
     """
+    X = brought_here("X", X)
     names = getattr(X, "columns", names)
     labels = None if names is None else tuple(names)
     values = _as_csr(X) if sparse.issparse(X) else _as_array("X", X, labels)
@@ -148,13 +149,12 @@ def read_numbers(
     name: str, given: object, labels: tuple[Hashable, ...] | None = None
 ) -> tuple[Floats, np.dtype[Any]]:
     """Return a float64 copy of an array of real numbers, and the precision that it came in."""
-    raw = _as_array(name, given, labels)
+    raw = _as_array(name, brought_here(name, given), labels)
     return np.array(raw, dtype=float, order="C"), _precision_of(raw)
 
 
 def _as_array(name: str, given: Any, labels: tuple[Hashable, ...] | None) -> NDArray[Any]:
     """Return an array of a real type, which is no copy if `given` is one already."""
-    require_fixed_order(name, given)
     if isinstance(given, np.ma.MaskedArray):
         given = np.ma.filled(given.astype(float), np.nan)
     kinds = set(given.dtypes) if hasattr(given, "columns") and hasattr(given, "iloc") else set()

@@ -242,3 +242,15 @@ def test_blocks_that_come_back_in_another_order_are_refused():
     rows = rows.map_blocks(lambda block: np.roll(block, next(turns), axis=0), meta=X[:0])
     with pytest.raises(InputError, match="X has changed since it was first read"):
         certify_model(MODEL, rows, Y, BOX)
+
+
+WHOLE = {
+    **COLLECTIONS,
+    "mixed frame": lambda: dd.from_pandas(FRAME[[*"abcdef"]].astype({"a": np.float32}), 3),
+}
+
+
+@pytest.mark.parametrize("kind", WHOLE)
+def test_other_functions_compute_the_rows_whole(kind):
+    distances = np.maximum(Y * (X @ MODEL[0] + MODEL[1]), 0) / np.linalg.norm(MODEL[0])
+    assert_allclose(rerm.certified_radius(MODEL, WHOLE[kind](), Y, 2).lower, distances, atol=1e-6)
