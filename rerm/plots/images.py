@@ -54,7 +54,7 @@ def plot_attack(
     classes, positions = read_classes(y, count)
     lone, label = _take(X, row), classes[positions[row]]
     certificate = certify_model(model, lone, [label], threat)
-    points = np.vstack([dense(lone), dense(certificate.adversarial)])
+    points = np.vstack([dense(lone), certificate.adversarial])
     grid = new_figure(8, 2.9).subplots(1, 3) if axes is None else given_axes(axes, (3,), "in a row")
     _draw_images(grid, points.reshape(2, *sides))
     before, after = _predictions(model, points, classes)

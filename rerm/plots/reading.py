@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from rerm import Ball, InputError, LinearModel, compile_oracle
+from rerm import InputError, LinearModel
 from rerm.numerics.arrays import Floats, Indices
+from rerm.oracles.table import read_table
 
 
 def dense(rows: Any) -> Floats:
@@ -29,8 +30,8 @@ def read_plane(X: Any) -> tuple[Floats, tuple[Hashable, ...] | None]:
             f"This picture is of the plane, but X has {count} feature(s). Pass two, with a model "
             "and a threat for those two: a projection would not show what the verdicts mean."
         )
-    compile_oracle(Ball(0, np.inf), 2).minimize([0, 0], X)  # names any cell that is not a number
-    return dense(X), tuple(X.columns) if hasattr(X, "columns") else None
+    table = read_table(X)
+    return table.dense(np.arange(len(table))), table.features.names
 
 
 def read_classes(y: Any, rows: int) -> tuple[list[Any], Indices]:

@@ -22,7 +22,7 @@ from rerm.plots.canvas import (
     literal,
     one_axes,
 )
-from rerm.plots.reading import dense, names_of, read_plane
+from rerm.plots.reading import names_of, read_plane
 from rerm.plots.scene import Scene
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ def plot_verdicts(model: Any, X: Any, y: Any, threat: "Threat", *, ax: Axes | No
     plane, _ = read_plane(X)
     certificate = certify_model(model, X, y, threat)
     attacked = np.flatnonzero(certificate.attacked)
-    attacks = dense(certificate.adversarial)[attacked]
+    attacks = certificate.adversarial_at(attacked)
     # In an unbounded set an attack may be anywhere. A far one would shrink all else to a dot.
     is_near = (np.abs(attacks - plane[attacked]) <= 2 * np.ptp(plane, axis=0)).all(axis=1)
     scene = Scene.read(X, y, threat, names=names_of(model), extra=attacks[is_near])
