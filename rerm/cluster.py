@@ -121,9 +121,8 @@ class Blocks:
         import distributed
 
         futures = client.compute(tasks)
-        rows = {
-            future.key: np.diff(self.starts)[at] for future, at in zip(futures, among, strict=True)
-        }
+        sizes = np.diff(self.starts)
+        rows = {future.key: sizes[at] for future, at in zip(futures, among, strict=True)}
         try:
             for future in distributed.as_completed(futures):
                 if future.status == "error":

@@ -20,9 +20,7 @@ from rerm.oracles.table import Table
 from rerm.parallel import in_threads
 from rerm.proofs import pieces
 
-_BLOCKS_A_BATCH = (
-    32  # so that their rows are worth a call of NumPy, and their sums fit in the cache
-)
+_BLOCKS_A_BATCH = 32  # enough to be worth a call of NumPy, with sums that fit in the cache
 
 
 @final
