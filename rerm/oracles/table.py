@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Real
 from typing import Any, final
 
@@ -12,6 +13,7 @@ from scipy import sparse
 from rerm.cluster import brought_here
 from rerm.errors import InputError
 from rerm.numerics.arrays import Floats, Indices, Matrix, Sparse
+from rerm.oracles.extremes import dense_extreme_rows, sparse_extreme_rows
 from rerm.oracles.features import Features
 from rerm.oracles.storage import BLOCK, SMALL, Storage, spans_of
 
@@ -76,6 +78,23 @@ class Table:
     def mixed(self, weights: Floats) -> Floats:
         """Return `weights @ X`."""
         return np.asarray(sum(weights[..., at] @ self.block(at) for at in self.stored_spans()))
+
+    def probe_rows(self, most: int) -> Indices:
+        """Return the sorted positions of rows on which to compare two computations.
+
+        They are all the rows, if there are at most `most`. Otherwise they are a fixed sample of
+        `most` rows, and also the rows that hold each feature's least and greatest value.
+        """
+        if len(self) <= most:
+            return np.arange(len(self))
+        sample = np.random.default_rng(0).choice(len(self), most, replace=False)
+        return np.union1d(sample, self._extreme_rows)
+
+    @cached_property
+    def _extreme_rows(self) -> Indices:
+        if self.storage.is_sparse:
+            return sparse_extreme_rows(self.block(slice(None)))
+        return dense_extreme_rows(map(self.block, self.stored_spans()), self.features.count)
 
     def require_unchanged(self, rows: Indices | None = None) -> None:
         self.storage.require_unchanged(self.picks if rows is None else self.stored(rows))
