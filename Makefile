@@ -3,13 +3,21 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint docs figures bench
+.PHONY: demo test oldest lint docs figures bench
 
 demo: $(VENV)/has-base
 	$(BIN)/rerm demo
 
 test: $(VENV)/has-dev
 	$(BIN)/pytest -n auto
+
+# The lower bounds in pyproject.toml must be true.
+oldest: $(VENV)/has-dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(VENV)/oldest
+	$(BIN)/uv pip install --quiet --python $(VENV)/oldest --resolution lowest-direct -e '.[dask,ecos,onnx,plot]'
+	$(VENV)/oldest/bin/rerm --help > /dev/null
+	$(VENV)/oldest/bin/rerm certify --help > /dev/null
+	$(VENV)/oldest/bin/rerm demo > /dev/null
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .

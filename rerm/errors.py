@@ -21,5 +21,9 @@ class FormatError(InputError):
     """A file is damaged, ambiguous, too large, or of a format version that is too new."""
 
 
+class ResourceError(RermError, OSError, RuntimeError):
+    """The machine let a job down: a worker process was killed, or the temporary folder is full."""
+
+
 class SolverError(RermError):
     """A solver failed where there is no "unknown" to fall back on."""

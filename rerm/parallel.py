@@ -1,11 +1,15 @@
 """Running one function over many blocks, through joblib."""
 
+import os
+import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from numbers import Integral
 from typing import Any, TypeVar
 
-from rerm.errors import InputError
+from rerm.errors import InputError, ResourceError
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -40,7 +44,26 @@ def in_processes(
     function: Callable[[_Item], _Result], items: Iterable[_Item], jobs: int
 ) -> Iterator[Iterator[_Result]]:
     """Give the results in order. An error or Ctrl-C, there or here, ends the workers."""
-    yield from _run(function, items, n_jobs=jobs, batch_size=1, max_nbytes=None)
+    start = {"initializer": _exit_with, "initargs": (os.getpid(),)}
+    try:
+        yield from _run(function, items, n_jobs=jobs, batch_size=1, max_nbytes=None, **start)
+    except BrokenExecutor as error:
+        cause = " ".join(str(error).split())
+        raise ResourceError(
+            "A worker process ended before its work was done. Most often the system has killed it "
+            f"for lack of memory, so try a smaller n_jobs. joblib says: {cause}"
+        ) from error
+
+
+def _exit_with(parent: int) -> None:
+    """End this worker when its parent is gone, since a parent that is killed cannot do so."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _run(function: Callable[[Any], Any], items: Iterable[Any], **options: Any) -> Iterator[Any]:

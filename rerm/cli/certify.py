@@ -6,7 +6,7 @@ import rerm
 from rerm.certify.certificate import Certificate
 from rerm.cli.commands import CertifyFlags
 from rerm.cli.groups import given
-from rerm.cli.inputs import describe_data, open_data
+from rerm.cli.inputs import describe_data, open_data, open_model
 from rerm.cli.paths import require_outputs
 from rerm.cli.report import Report
 from rerm.cli.rows import require_room, write_rows
@@ -20,8 +20,9 @@ def run(flags: CertifyFlags) -> Report:
     require_threat(flags.radius, flags.sets)
     outputs = {"--output": flags.output, "--rows": flags.table.rows}
     require_outputs(outputs, [flags.model, flags.data, flags.sets.threat])
-    report, model = Report(), rerm.load_model(flags.model, allow_pickle=flags.allow_pickle)
-    with open_data(flags.data, flags.reading, model, report) as data:
+    model, reading = open_model(flags.model, flags.allow_pickle, flags.reading)
+    report = Report()
+    with open_data(flags.data, reading, model, report) as data:
         require_room(flags.table, data)
         ball = ball_of(flags.radius, flags.norm, data.features)
         with open_threat(ball, flags.sets, data.features) as threat:

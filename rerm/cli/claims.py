@@ -9,7 +9,7 @@ from rerm.certify.claims import ClaimVerdicts
 from rerm.certify.model import LinearModel
 from rerm.cli.commands import ClaimsFlags
 from rerm.cli.groups import given
-from rerm.cli.inputs import describe_data, hints_of, open_data
+from rerm.cli.inputs import describe_data, hints_of, open_data, open_model
 from rerm.cli.paths import require_outputs
 from rerm.cli.report import Report
 from rerm.cli.rows import require_room, write_rows
@@ -25,8 +25,9 @@ _OUTCOMES = ("confirmed", "refuted", "unknown")
 def run(flags: ClaimsFlags) -> Report:
     inputs = [flags.model, flags.data, flags.claims, flags.sets.threat]
     require_outputs({"--rows": flags.table.rows}, inputs)
-    report, model = Report(), rerm.load_model(flags.model, allow_pickle=flags.allow_pickle)
-    with open_data(flags.data, flags.reading, model, report) as data:
+    model, reading = open_model(flags.model, flags.allow_pickle, flags.reading)
+    report = Report()
+    with open_data(flags.data, reading, model, report) as data:
         require_room(flags.table, data)
         claims = read_claims(flags.claims, data, hints_of(flags.reading))
         describe_data(data, report)

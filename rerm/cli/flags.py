@@ -33,6 +33,9 @@ class DataFlags:
     encoding: Annotated[str | None, _data(metavar="NAME", help="Such as cp1252.")] = None
     match_case: Annotated[bool, _data("--match-case", help="Labels a and A differ.")] = False
     zero_based: Annotated[bool, _data("--zero-based", help="LIBSVM indices start at 0.")] = False
+    drop_extra_features: Annotated[
+        bool, _data("--drop-extra-features", help="Leave out LIBSVM indices past the model's.")
+    ] = False
 
 
 @final

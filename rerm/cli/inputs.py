@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from rerm.certify.model import LinearModel
 from rerm.cli.flags import DataFlags
@@ -11,6 +11,13 @@ from rerm.cli.report import Report
 from rerm.errors import RermError
 from rerm.formats.data.dataset import Dataset, Hints
 from rerm.formats.data.loading import read_data
+from rerm.formats.models.loading import read_model_file
+
+
+def open_model(path: str, allow_pickle: bool, flags: DataFlags) -> tuple[LinearModel, DataFlags]:
+    """Return the model, and the flags with which to read rows as its own program would."""
+    model, is_liblinear = read_model_file(path, allow_pickle)
+    return model, replace(flags, drop_extra_features=flags.drop_extra_features or is_liblinear)
 
 
 def hints_of(flags: DataFlags) -> Hints:

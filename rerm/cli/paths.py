@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from rerm.errors import InputError
+from rerm.files import descriptor_of
 
 
 def require_outputs(outputs: Mapping[str, str | None], inputs: Iterable[str | None]) -> None:
@@ -31,6 +32,9 @@ def _is_same(path: str, other: str) -> bool:
 def _require_writable(flag: str, path: str) -> None:
     target = Path(os.path.realpath(path))
     try:
+        if (descriptor := descriptor_of(path)) is not None:
+            os.write(descriptor, b"")  # fails unless it is open for writing
+            return
         if path.endswith(os.sep) or path == "-" or (target.exists() and not target.is_file()):
             raise InputError(f"{flag} {path} is not a regular file. Give the name of one.")
         # Outputs are drafted beside their target, so it is the folder that must be writable.

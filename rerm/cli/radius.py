@@ -6,7 +6,7 @@ import rerm
 from rerm.certify.radii import Radii
 from rerm.cli.commands import RadiusFlags
 from rerm.cli.groups import given
-from rerm.cli.inputs import describe_data, open_data
+from rerm.cli.inputs import describe_data, open_data, open_model
 from rerm.cli.paths import require_outputs
 from rerm.cli.report import Report
 from rerm.cli.rows import require_room, write_rows
@@ -18,8 +18,9 @@ _QUANTILES = {"min": 0, "lower_quartile": 0.25, "median": 0.5, "upper_quartile":
 def run(flags: RadiusFlags) -> Report:
     p = require_p(flags.norm, "A radius")
     require_outputs({"--rows": flags.table.rows}, [flags.model, flags.data, flags.sets.threat])
-    report, model = Report(), rerm.load_model(flags.model, allow_pickle=flags.allow_pickle)
-    with open_data(flags.data, flags.reading, model, report) as data:
+    model, reading = open_model(flags.model, flags.allow_pickle, flags.reading)
+    report = Report()
+    with open_data(flags.data, reading, model, report) as data:
         require_room(flags.table, data)
         scale = scale_of(flags.norm, data.features)
         with open_threat(None, flags.sets, data.features) as within:

@@ -25,6 +25,10 @@ class Exit(IntEnum):
     BUG = 3  # Python's own code for a crash is 1, which would pass for a failed check
 
 
+_LESS_MEMORY = "Use a machine with more, or fewer rows, features or classes: all three take memory."
+_OUTPUTS = ("output", "rows", "witness")
+
+
 # The library's messages name its keywords, and the user typed flags.
 _KEYWORDS = re.compile(
     r"\b(?:(allow_unchecked|exact|standardize)=True"
@@ -38,12 +42,14 @@ def command(job: Callable[[Any], Report]) -> Callable[..., None]:
     parameters = list(parameters_of(group))
 
     def run(**values: Any) -> None:
+        from rerm.files import descriptor_of  # it imports NumPy, which `--help` does without
+
         report = _attempt(lambda: job(fill(group, values)))
         _write(sys.stderr, (f"Note: {note}" for note in report.notes))
-        if values["as_json"]:
-            typer.echo(report.as_json(job.__name__))
-        else:
-            _write(sys.stdout, report.as_lines())
+        # Where a file goes to standard output, the result must not end up inside it.
+        is_taken = any(descriptor_of(values[name]) == 1 for name in _OUTPUTS if values.get(name))
+        lines = report.as_json(job.__name__).split("\n") if values["as_json"] else report.as_lines()
+        _write(sys.stderr if is_taken else sys.stdout, lines)
         raise typer.Exit(Exit.PASSED if report.passed else Exit.FAILED)
 
     run.__name__, run.__doc__ = job.__name__, job.__doc__
@@ -64,8 +70,12 @@ def _attempt(job: Callable[[], Report]) -> Report:
         message = str(error) if isinstance(error, FormatError) else _in_flags(str(error))
         _write(sys.stderr, [*notes, *f"Error: {message}".split("\n")])
         raise typer.Exit(Exit.BAD_INPUT) from None
-    except MemoryError:
-        _write(sys.stderr, ["Error: out of memory. Split the rows over several files."])
+    except MemoryError as error:
+        cause = f" {str(error).rstrip('.')}." if str(error) else ""
+        _write(sys.stderr, [f"Error: out of memory.{cause} {_LESS_MEMORY}"])
+        raise typer.Exit(Exit.BAD_INPUT) from None
+    except OSError as error:
+        _write(sys.stderr, [f"Error: the operating system refused a request: {error}."])
         raise typer.Exit(Exit.BAD_INPUT) from None
     except (Exception, SystemExit):
         _write(sys.stderr, [*traceback.format_exc().splitlines(), "This is a bug in rerm."])

@@ -15,16 +15,18 @@ def run(flags: VerifyFlags) -> Report:
         raise InputError("Flags such as --label describe a data file. Name it with --data.")
     report = Report()
     model = X = y = features = None
+    reading = flags.reading
     # The readers import pandas, which a bare check does without.
     if flags.model is not None:
         from rerm.certify.model import features_of
+        from rerm.cli.inputs import open_model
 
-        model = rerm.load_model(flags.model, allow_pickle=flags.allow_pickle)
+        model, reading = open_model(flags.model, flags.allow_pickle, reading)
         features = features_of(model)
     if flags.data is not None:
         from rerm.cli.inputs import open_data
 
-        with open_data(flags.data, flags.reading, model, report) as data:
+        with open_data(flags.data, reading, model, report) as data:
             X, y, features = data.X, data.y, data.features
     with open_threat(ball_of(flags.radius, flags.norm, features), flags.sets, features) as threat:
         options = {"exact": flags.exact, "allow_unchecked": flags.allow_unchecked}

@@ -8,7 +8,7 @@ from typing import Any, final
 import numpy as np
 
 from rerm.errors import FormatError, InputError
-from rerm.files import MOST_UNPACKED_BYTES, atomic_write, read_npz
+from rerm.files import MOST_UNPACKED_BYTES, atomic_write, open_npz
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.proofs.fields import Fields
 from rerm.proofs.margins import Weights
@@ -82,8 +82,26 @@ def require_within_limit(size: int) -> None:
 
 def read_document(path: str | os.PathLike[str]) -> Document:
     """Read a file that anyone may have written. What is returned is well formed, not yet true."""
-    fields = Fields(read_npz(path), str(path))
-    header = _read_header(fields, path)
+    with open_npz(path) as arrays:
+        fields = Fields(arrays, str(path))
+        header = _read_header(fields, path)
+        _require_matching_shapes(fields)
+        return _read_arrays(fields, header)
+
+
+def _require_matching_shapes(fields: Fields) -> None:
+    """A small file can unpack to gigabytes, so the shapes are compared before anything is read."""
+    rows, features = fields.shape("X", (None, None))
+    classes, _ = fields.shape("coef", (None, features))
+    fields.shape("coef_size", (classes, features))
+    fields.shape("points", (rows, features))
+    for name in ("intercept", "intercept_size"):
+        fields.shape(name, (classes,))
+    for name in ("y", *_PER_ROW):
+        fields.shape(name, (rows,))
+
+
+def _read_arrays(fields: Fields, header: dict[str, Any]) -> Document:
     X = fields.numbers("X", (None, None))
     coef = fields.numbers("coef", (None, X.shape[1]))
     fields.require(X.size > 0 and len(coef) >= 2, "X", "and coef must not be empty")

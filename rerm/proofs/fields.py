@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rerm.errors import FormatError
+from rerm.files import PackedArray
 from rerm.numerics.arrays import Floats, Indices, Mask
 
 # A length, any of several lengths, or None for any at all.
@@ -14,7 +15,7 @@ Shape = tuple[int | tuple[int, ...] | None, ...]
 
 @final
 class Fields:
-    def __init__(self, arrays: dict[str, NDArray[Any]], path: str, prefix: str = "") -> None:
+    def __init__(self, arrays: dict[str, PackedArray], path: str, prefix: str = "") -> None:
         self._arrays, self._path, self._prefix = arrays, path, prefix
 
     def __contains__(self, name: str) -> bool:
@@ -54,13 +55,19 @@ class Fields:
         self.require(((start <= values) & (values < stop)).all(), name, "is out of range")
         return values.astype(np.intp)
 
-    def _take(self, name: str, kind: str, shape: Shape) -> NDArray[Any]:
+    def shape(self, name: str, shape: Shape) -> tuple[int, ...]:
+        """Check an array's shape and return it, without unpacking the array."""
         self.require(name in self, name, "is missing")
-        values = self._arrays.pop(self._prefix + name)
-        self.require(values.dtype.kind == kind, name, f"has type {values.dtype}")
-        fits = values.ndim == len(shape) and all(
+        found = self._arrays[self._prefix + name].shape
+        fits = len(found) == len(shape) and all(
             wanted is None or length in np.atleast_1d(wanted)
-            for length, wanted in zip(values.shape, shape, strict=True)
+            for length, wanted in zip(found, shape, strict=True)
         )
-        self.require(fits, name, f"has shape {values.shape}")
-        return values
+        self.require(fits, name, f"has shape {found}")
+        return found
+
+    def _take(self, name: str, kind: str, shape: Shape) -> NDArray[Any]:
+        self.shape(name, shape)
+        packed = self._arrays.pop(self._prefix + name)
+        self.require(packed.dtype.kind == kind, name, f"has type {packed.dtype}")
+        return packed.unpack()

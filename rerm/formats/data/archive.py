@@ -1,12 +1,11 @@
 """NPZ archives of rows, labels and feature names."""
 
-from typing import Any, final
+from typing import final
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rerm.errors import FormatError
-from rerm.files import read_npz
+from rerm.files import PackedArray
 from rerm.formats.data.columns import Columns
 from rerm.formats.data.spelling import quote, tidy
 from rerm.numerics.arrays import Floats
@@ -15,10 +14,10 @@ from rerm.oracles.features import abbreviate
 
 @final
 class Archive:
-    """Named arrays, each checked as it is taken."""
+    """Named arrays, each checked for its type and shape before it is unpacked."""
 
-    def __init__(self, path: str) -> None:
-        self.path, self._arrays = path, read_npz(path)
+    def __init__(self, path: str, arrays: dict[str, PackedArray]) -> None:
+        self.path, self._arrays = path, arrays
         self.names = Columns(path, len(self._arrays), tuple(self._arrays))
 
     def find(self, *names: str) -> str | None:
@@ -35,29 +34,30 @@ class Archive:
             )
         return name
 
-    def matrix(self, name: str) -> Floats:
-        values = self._arrays[name]
-        if values.ndim != 2 or not values.size:
+    def matrix_shape(self, name: str) -> tuple[int, ...]:
+        shape = self._arrays[name].shape
+        if len(shape) != 2 or 0 in shape:
             raise self._fault(name, "numbers of shape (rows, features), with at least one of each")
-        return self.numbers(name, values.shape)
+        return shape
 
     def numbers(self, name: str, shape: tuple[int, ...]) -> Floats:
         """Return an array of this shape. Floats keep their precision, which verdicts allow for."""
-        values = self._arrays[name]
-        if values.dtype.kind not in "biuf" or values.shape != shape:
+        packed = self._arrays[name]
+        if packed.dtype.kind not in "biuf" or packed.shape != shape:
             raise self._fault(name, f"numbers of shape {shape}")
+        values = packed.unpack()
         narrow = values.dtype.kind == "f" and values.dtype.itemsize < 8
         with np.errstate(over="ignore"):
             return values.astype(values.dtype.newbyteorder("=") if narrow else float, copy=False)
 
     def cells(self, name: str, length: int) -> list[str]:
         """Return one value for each of `length` things, spelt as in a text file."""
-        values: NDArray[Any] = self._arrays[name]
+        values = self._arrays[name]
         if values.dtype.kind not in "biufUS" or values.shape not in ((length,), (length, 1)):
             raise self._fault(name, f"numbers or text of shape ({length},)")
         return [
             value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-            for value in values.ravel().tolist()
+            for value in values.unpack().ravel().tolist()
         ]
 
     def columns(self, count: int) -> Columns:

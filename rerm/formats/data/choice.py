@@ -57,7 +57,7 @@ def choose_features(
         f"Left out {columns.describe(j)} as an id. For a feature, pass --keep {columns.key(j)}."
         for j in ids
     ]
-    _require_count(columns, positions, wanted, notes)
+    require_count(columns, len(positions), wanted, notes)
     if wanted is not None and (wanted.names is None) != (columns.names is None):
         nameless = "the model" if wanted.names is None else columns.owner
         notes.append(f"Matched columns to weights by position, since {nameless} has no names.")
@@ -99,15 +99,14 @@ def _choose_by_name(columns: Columns, free: list[int], names: tuple[Hashable, ..
     return Choice(positions, names, notes)
 
 
-def _require_count(
-    columns: Columns, positions: list[int], wanted: Features | None, notes: list[str]
-) -> None:
-    if not positions:
+def require_count(columns: Columns, count: int, wanted: Features | None, notes: list[str]) -> None:
+    """Refuse a number of feature columns that is 0, or is not the model's."""
+    if not count:
         fault = "has no column left for a feature. Check --delimiter, --label and --ignore."
-    elif wanted is not None and len(positions) != wanted.count:
-        fault = f"has {len(positions)} feature columns, but the model has {wanted.count}. " + (
+    elif wanted is not None and count != wanted.count:
+        fault = f"has {count} feature columns, but the model has {wanted.count}. " + (
             "Leave out the others, such as an id, with --ignore."
-            if len(positions) > wanted.count
+            if count > wanted.count
             else "Pass the columns that it was fitted on, and the label."
         )
     else:

@@ -6,13 +6,15 @@ from typing import final
 import numpy as np
 
 from rerm.errors import FormatError
+from rerm.files import open_npz
 from rerm.formats.data.archive import Archive
 from rerm.formats.data.columns import Columns
 from rerm.formats.data.dataset import Dataset, Hints, Origin, attack_column
 from rerm.formats.data.numbers import standard_form
 from rerm.formats.data.sheet import Sheet
-from rerm.formats.data.spelling import fold, is_missing, quote
+from rerm.formats.data.spelling import fold, is_missing, quote, tidy
 from rerm.formats.data.text import is_archive, read_text
+from rerm.formats.data.writing import escape
 from rerm.numerics.arrays import Floats, Mask
 
 _ROBUST = ("robust", "yes")
@@ -49,7 +51,8 @@ class Claims:
 def read_claims(path: str, data: Dataset, hints: Hints) -> Claims:
     """Read claims about `data`. Of the hints, only those about notation carry over."""
     if is_archive(path):
-        claims = _from_archive(Archive(path), data)
+        with open_npz(path) as arrays:
+            claims = _from_archive(Archive(path, arrays), data)
     else:
         notation = Hints(encoding=hints.encoding, decimal=hints.decimal)
         claims = _from_sheet(Sheet(read_text(path, notation), notation), data)
@@ -99,8 +102,16 @@ def _unread(columns: Columns, points: list[int]) -> list[str]:
 def _attack_columns(columns: Columns, data: Dataset) -> list[int]:
     if columns.names is None:
         return columns.used if len(columns.used) == data.features.count else []
-    keys = data.names or range(data.features.count)
-    for names in ([attack_column(key) for key in keys], [str(key) for key in data.names or ()]):
+    plain = [attack_column(key) for key in data.names or range(data.features.count)]
+    written = tuple(tidy(escape(name)) for name in plain)
+    # Two names can be written alike, and then only their order in our own file tells them apart.
+    if columns.names[-len(written) :] == written:
+        return list(range(columns.count - len(written), columns.count))
+    spelt = [
+        ours if columns.named(name) is None else name
+        for name, ours in zip(plain, written, strict=True)
+    ]
+    for names in (spelt, [str(key) for key in data.names or ()]):
         missing = [name for name in names if columns.named(name) is None]
         if names and not missing:
             return columns.match(names)

@@ -99,5 +99,5 @@ class Columns:
 
 
 def _fold_name(name: str) -> str:
-    """Return a key that "Loan Amount" shares with "loan_amount"."""
-    return fold(name.replace("_", " ")) or name
+    """Return a key that "Loan Amount" shares with "loan_amount" and "# loan amount"."""
+    return fold(name.replace("_", " ")).removeprefix("# ") or name

@@ -26,6 +26,7 @@ class Hints:
     encoding: str | None = None
     match_case: bool = False
     zero_based: bool = False
+    drop_extra_features: bool = False
 
 
 @final

@@ -18,6 +18,7 @@ from rerm.formats.data.text import Text
 _DELIMITERS = "\t;|,"
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.I)
+_COMMENTED = re.compile(r"# +(?! |of )(.+)", re.I)  # as numpy.savetxt writes; not "# of rooms"
 
 
 class Record(NamedTuple):
@@ -59,6 +60,13 @@ def find_layout(text: Text, hints: Hints) -> Layout:
     if not sample:
         raise _no_rows(text, delimiter, "has no rows")
     width = _usual_width(sample)
+    # Between spaces, the mark that numpy.savetxt puts before a header is a cell of its own.
+    sample = [
+        Record(line, [f"# {cells[1]}", *cells[2:]])
+        if delimiter == " " and cells[0] == "#" and len(cells) == width + 1
+        else Record(line, cells)
+        for line, cells in sample
+    ]
     starts_with_a_row = hints.header is False and len(sample[0].cells) == width
     titles = 0 if starts_with_a_row else _count_titles(sample, width)
     top, rows = sample[titles], [row for row in sample[titles + 1 :] if len(row.cells) == width]
@@ -70,13 +78,18 @@ def find_layout(text: Text, hints: Hints) -> Layout:
     if has_header and len(sample) == titles + 1:
         raise _no_rows(text, delimiter, f"has a header on line {top.line}, but no rows below it")
     columns = zip(_fit(top, width), *(row.cells for row in rows), strict=True)
+    names = tuple(map(tidy, _fit(top, width))) if has_header else None
+    notes = [f"Skipped the text above the header on line {top.line}."] * bool(titles)
+    if names and (marked := _COMMENTED.fullmatch(names[0])) and marked[1] not in names:
+        notes.append(f"Read the first column's name as {quote(marked[1])}, without the '# '.")
+        names = (marked[1], *names[1:])
     return Layout(
         delimiter=delimiter,
         first_line=top.line + has_header,
         width=width,
-        names=tuple(map(tidy, _fit(top, width))) if has_header else None,
+        names=names,
         padding=tuple(j for j, cells in enumerate(columns) if not any(map(tidy, cells))),
-        notes=(f"Skipped the text above the header on line {top.line}.",) * bool(titles),
+        notes=tuple(notes),
     )
 
 

@@ -26,15 +26,25 @@ def is_libsvm(text: Text) -> bool:
     return bool(rows) and 2 * sum(_ROW.fullmatch(row) is not None for row in rows) >= len(rows)
 
 
-def read_libsvm(text: Text, hints: Hints, width: int | None) -> tuple[Sparse, list[str], Origin]:
-    """Return the rows and their labels. `width` is the model's, since zeros are not written."""
+def read_libsvm(
+    text: Text, hints: Hints, width: int | None
+) -> tuple[Sparse, list[str], Origin, list[int]]:
+    """Return the rows, their labels and origin, and the lines that had values past `width`.
+
+    `width` is the model's, since zeros are not written.
+    """
     first = 0 if hints.zero_based else 1
     indices, values, ends = array("i"), array("d"), array("q", [0])
-    labels, lines = [], []
+    labels, lines, dropped = [], [], []
     for number, line in enumerate(text.lines(), text.skipped + 1):
         try:
             if tokens := _without_comment(line).split():
-                entries = _read_entries(tokens, first, width)
+                entries = _read_entries(tokens, first)
+                if (last := max(entries, default=0)) >= (width or MOST_FEATURES):
+                    if width is None or not hints.drop_extra_features:
+                        raise FormatError(_past_the_end(last + first, first, width))
+                    entries = {index: value for index, value in entries.items() if index < width}
+                    dropped.append(number)
                 indices.extend(entries)
                 values.extend(entries.values())
                 ends.append(len(indices))
@@ -47,14 +57,14 @@ def read_libsvm(text: Text, hints: Hints, width: int | None) -> tuple[Sparse, li
     shape = (len(labels), width or int(np.max(indices, initial=0)) + 1)
     rows = sparse.csr_array((np.array(values), np.array(indices), np.array(ends, np.int32)), shape)
     rows.sort_indices()
-    return rows, labels, Origin(text.path, np.array(lines))
+    return rows, labels, Origin(text.path, np.array(lines)), dropped
 
 
 def _without_comment(line: str) -> str:
     return line.partition("#")[0].strip()
 
 
-def _read_entries(tokens: list[str], first: int, width: int | None) -> dict[int, float]:
+def _read_entries(tokens: list[str], first: int) -> dict[int, float]:
     if ":" in tokens[0] or "," in tokens[0]:
         raise FormatError(f"it starts with {quote(tokens[0])}. Start each row with one label.")
     entries: dict[int, float] = {}
@@ -62,8 +72,11 @@ def _read_entries(tokens: list[str], first: int, width: int | None) -> dict[int,
         if token.startswith("qid:"):
             continue
         index, value = _read_pair(token)
-        if not 0 <= index - first < (width or MOST_FEATURES):
-            raise FormatError(_out_of_range(index, first, width))
+        if index < first:
+            raise FormatError(
+                "it has index 0, but LIBSVM counts from 1. Pass --zero-based for this file, and "
+                "for every other from the same source."
+            )
         if index - first in entries:
             raise FormatError(f"index {index} appears twice. Give each feature one value.")
         entries[index - first] = value
@@ -83,15 +96,11 @@ def _read_pair(token: str) -> tuple[int, float]:
     )
 
 
-def _out_of_range(index: int, first: int, width: int | None) -> str:
-    if index < first:
-        return (
-            "it has index 0, but LIBSVM counts from 1. Pass --zero-based for this file, and for "
-            "every other from the same source."
-        )
+def _past_the_end(index: int, first: int, width: int | None) -> str:
     if width is None:
         return f"index {index} is past the limit of {MOST_FEATURES:,} features. Renumber them."
     return (
         f"it has index {index}, but the model's features are {first} to {width - 1 + first}. "
-        "Pass the features that it was fitted on."
+        "Pass the features that it was fitted on or, if the others never occurred in its training "
+        "rows, pass --drop-extra-features."
     )

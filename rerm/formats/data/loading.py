@@ -6,8 +6,9 @@ import numpy as np
 
 from rerm.certify.model import LinearModel, features_of
 from rerm.errors import FormatError, InputError
+from rerm.files import open_npz
 from rerm.formats.data.archive import Archive
-from rerm.formats.data.choice import choose_features, choose_label, require_no_id
+from rerm.formats.data.choice import choose_features, choose_label, require_count, require_no_id
 from rerm.formats.data.classes import Labels
 from rerm.formats.data.dataset import Dataset, Hints, Origin
 from rerm.formats.data.libsvm import is_libsvm, read_libsvm
@@ -26,7 +27,8 @@ def read_data(
     """
     path, hints = os.fspath(path), hints or Hints()
     if is_archive(path):
-        return _from_archive(Archive(path), hints, model)
+        with open_npz(path) as arrays:
+            return _from_archive(Archive(path, arrays), hints, model)
     text = read_text(path, hints)
     if is_libsvm(text):
         return _from_libsvm(text, hints, model)
@@ -63,11 +65,19 @@ def _require_plain_first_line(sheet: Sheet, label: int, cells: list[str], origin
 
 
 def _from_archive(archive: Archive, hints: Hints, model: LinearModel | None) -> Dataset:
-    rows = archive.matrix(archive.require("rows", "X", "arr_0"))
+    name = archive.require("rows", "X", "arr_0")
+    length, width = archive.matrix_shape(name)
     label = archive.require("labels", *([hints.label] if hints.label else ["y", "arr_1"]))
-    columns, origin = archive.columns(rows.shape[1]), Origin(archive.path)
     wanted = None if model is None else features_of(model)
+    cells, columns, origin = (
+        archive.cells(label, length),
+        archive.columns(width),
+        Origin(archive.path),
+    )
+    if wanted is not None and columns.names is None and not hints.ignore:
+        require_count(columns, width, wanted, [])  # before a list of that many columns is made
     choice = choose_features(columns, None, hints, wanted)
+    rows = archive.numbers(name, (length, width))
     values = rows if choice.positions == columns.used else rows[:, choice.positions]
     for row, j in np.argwhere(~np.isfinite(values))[:1]:
         raise FormatError(
@@ -76,7 +86,7 @@ def _from_archive(archive: Archive, hints: Hints, model: LinearModel | None) -> 
         )
     if wanted is None or wanted.names is None or columns.names is None:
         require_no_id(columns, choice.positions[0], values[:, 0], hints)
-    labels = Labels(archive.cells(label, len(rows)), origin.describe, hints.match_case)
+    labels = Labels(cells, origin.describe, hints.match_case)
     y = labels.classify(model)
     notes = (*choice.notes, *labels.notes)
     return Dataset(values=values, names=choice.names, y=y, origin=origin, notes=notes)
@@ -89,10 +99,15 @@ def _from_libsvm(text: Text, hints: Hints, model: LinearModel | None) -> Dataset
             "Leave out --label and --ignore."
         )
     width, names = (None, None) if model is None else (model.coef.shape[-1], model.feature_names)
-    values, cells, origin = read_libsvm(text, hints, width)
+    values, cells, origin, dropped = read_libsvm(text, hints, width)
     labels = Labels(cells, origin.describe, hints.match_case)
     y, notes = labels.classify(model), labels.notes
-    if (reached := int(values.indices.max(initial=-1)) + 1) < values.shape[1]:
+    if dropped:
+        notes.append(
+            f"Left out the values past the model's {width:,} features, as LIBLINEAR does. They are "
+            f"on {len(dropped):,} line(s), of which the first is line {dropped[0]}."
+        )
+    elif (reached := int(values.indices.max(initial=-1)) + 1) < values.shape[1]:
         notes.append(
             f"The file has values for only the first {reached} of {values.shape[1]} features, so "
             "the rest are 0."

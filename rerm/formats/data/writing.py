@@ -32,6 +32,11 @@ def _cell(value: object) -> object:
         return None if math.isnan(value) else value
     if not isinstance(value, str) or not value:
         return value
+    return escape(value)
+
+
+def escape(value: str) -> str:
+    """Return text as it is written, so that no terminal or spreadsheet takes it for a command."""
     # Where the list separator is a semicolon, a spreadsheet starts a new cell after each one.
     text = re.sub(r';(?=[\s"]*[=+\-@])', ";'", printable(value))
-    return text if text[0].isalpha() and not _CONVERTED.fullmatch(text) else f"'{text}"
+    return text if text[:1].isalpha() and not _CONVERTED.fullmatch(text) else f"'{text}"

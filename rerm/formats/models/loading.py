@@ -39,9 +39,14 @@ def load_model(path: str | os.PathLike[str], *, allow_pickle: bool = False) -> L
     FormatError
         If the file is damaged, too large, too new, or holds no model that is known to be linear.
     """
+    return read_model_file(path, allow_pickle)[0]
+
+
+def read_model_file(path: str | os.PathLike[str], allow_pickle: bool) -> tuple[LinearModel, bool]:
+    """Return the model in a file, and whether LIBLINEAR wrote the file."""
     content = _read_bytes(path)
     try:
-        return _read(content, Path(path).suffix.lower(), allow_pickle)
+        return _read(content, Path(path).suffix.lower(), allow_pickle), _is_liblinear(content)
     except InputError as error:
         raise FormatError(f"Cannot load {path}. {error}") from error.__cause__
 
@@ -64,15 +69,23 @@ def _read_bytes(path: str | os.PathLike[str]) -> bytes:
     return content
 
 
+def _start(content: bytes) -> str:
+    return content[:4096].decode(_encoding(content), errors="ignore").lstrip()
+
+
+def _is_liblinear(content: bytes) -> bool:
+    return _start(content).startswith("solver_type")
+
+
 def _read(content: bytes, suffix: str, allow_pickle: bool) -> LinearModel:
-    start = content[:4096].decode(_encoding(content), errors="ignore").lstrip()
+    start = _start(content)
     if content.startswith(_PICKLED):
         return _read_pickle(content, allow_pickle)
     if content.startswith(b"\x08"):
         return _read_onnx(content)
     if start.startswith("{"):
         return read_json(_text(content))
-    if start.startswith("solver_type"):
+    if _is_liblinear(content):
         return read_liblinear(_text(content))
     if not content.strip():
         raise FormatError("It is empty. Check that it was saved and copied in full.")
@@ -122,6 +135,8 @@ def _read_pickle(content: bytes, allow_pickle: bool) -> LinearModel:
 
     try:
         model = joblib.load(io.BytesIO(content))
+    except MemoryError:
+        raise
     except Exception as error:  # unpickling runs other people's code, which may raise anything
         raise FormatError(
             f"Unpickling it failed with {error!r:.200}. Check that it is whole, and that the "
