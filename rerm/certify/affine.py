@@ -8,7 +8,7 @@ from typing import Any, final
 import numpy as np
 from scipy import sparse
 
-from rerm.certify.model import LinearModel, Rounding, coarsest, with_rounding
+from rerm.certify.model import IntermediateBound, LinearModel, Rounding, coarsest, with_rounding
 from rerm.errors import InputError
 from rerm.numerics.arrays import Floats, Indices, Sparse
 from rerm.oracles.table import read_numbers
@@ -35,6 +35,8 @@ class Affine:
         The coarsest arithmetic of any stage.
     follows_input
         Whether a stage computes in the precision of the rows that it is given.
+    earlier
+        A bound on the values that the program computes before its outputs, if there are any.
     """
 
     matrix: Floats | Sparse
@@ -45,6 +47,7 @@ class Affine:
     folding: int = 0
     precision: np.dtype[Any] = _DOUBLE
     follows_input: bool = False
+    earlier: IntermediateBound | None = None
 
     @property
     def inputs(self) -> int:
@@ -53,6 +56,13 @@ class Affine:
     @property
     def outputs(self) -> int:
         return int(self.matrix.shape[0])
+
+    @property
+    def intermediate(self) -> IntermediateBound:
+        """A bound on the inputs that are used, on the outputs, and on every value in between."""
+        largest = _dense(self.matrix_size.max(axis=0)).ravel()
+        own = IntermediateBound(np.maximum(largest, largest > 0), self.offset_size.max())
+        return own if self.earlier is None else _greatest([own, self.earlier])
 
     def then(self, outer: "Affine") -> "Affine":
         """Return the map that applies this one first."""
@@ -63,6 +73,12 @@ class Affine:
             )
         is_exact = not outer.depth or (not self.depth and self.matrix_size.sum(axis=0).max() <= 1)
         with np.errstate(all="ignore"):
+            later = outer.intermediate
+            later = replace(
+                later,
+                weights=later.weights @ self.matrix_size,
+                offset=float(later.weights @ self.offset_size + later.offset),
+            )
             return Affine(
                 outer.matrix @ self.matrix,
                 outer.matrix @ self.offset + outer.offset,
@@ -72,6 +88,7 @@ class Affine:
                 self.folding + outer.folding + (0 if is_exact else _terms(outer.matrix_size) + 2),
                 coarsest(self.precision, outer.precision),
                 self.follows_input or outer.follows_input,
+                _greatest([self.intermediate, later]),
             )
 
     def as_model(self, classes: Any, feature_names: Iterable[Hashable] | None) -> LinearModel:
@@ -89,6 +106,7 @@ class Affine:
             max(self.folding, self.depth - (self.inputs + 1 + _CONVERSIONS)),
             self.precision,
             self.follows_input,
+            self.intermediate,
         )
         model = LinearModel(coef, self.offset, classes, feature_names=feature_names)
         return with_rounding(model, rounding)
@@ -110,7 +128,8 @@ def product(matrix: Any, offset: Any = 0.0) -> Affine:
     precision = coarsest(precision if precision.kind == "f" else _DOUBLE, offset_precision)
     sizes = abs(weights)
     step = Affine(weights, offsets, sizes, np.abs(offsets), _terms(sizes) + 1 + _CONVERSIONS)
-    return _allow_underflow(replace(step, precision=precision), precision)
+    earlier = IntermediateBound(np.zeros(step.inputs), 0.0, _is_integer(matrix))
+    return _allow_underflow(replace(step, precision=precision, earlier=earlier), precision)
 
 
 def scaling(factors: Any, *, divide: bool = False) -> Affine:
@@ -120,7 +139,12 @@ def scaling(factors: Any, *, divide: bool = False) -> Affine:
         matrix = sparse.diags_array(1 / values if divide else values, format="csr")
     zeros = np.zeros(len(values))
     step = Affine(matrix, zeros, abs(matrix), zeros, 1 + _CONVERSIONS, int(divide), precision, True)
-    return _allow_underflow(step, _HALF)
+    # A factor is rounded to the type of the rows, where it must become neither inf nor 0.
+    sizes = np.abs(values[values != 0])
+    with np.errstate(over="ignore"):
+        largest = np.maximum(sizes, 1 / sizes).max(initial=0.0)
+    earlier = IntermediateBound(zeros, largest, _is_integer(factors))
+    return _allow_underflow(replace(step, earlier=earlier), _HALF)
 
 
 def shift(offsets: Any) -> Affine:
@@ -155,7 +179,20 @@ def side_by_side(branches: Sequence[Affine]) -> Affine:
         max(branch.folding for branch in branches),
         coarsest(*(branch.precision for branch in branches)),
         any(branch.follows_input for branch in branches),
+        _greatest([branch.intermediate for branch in branches]),
     )
+
+
+def _greatest(bounds: Sequence[IntermediateBound]) -> IntermediateBound:
+    return IntermediateBound(
+        reduce(np.maximum, (bound.weights for bound in bounds)),
+        np.max([bound.offset for bound in bounds]),
+        any(bound.multiplies_integers for bound in bounds),
+    )
+
+
+def _is_integer(values: Any) -> bool:
+    return (values if sparse.issparse(values) else np.asarray(values)).dtype.kind in "iu"
 
 
 def _allow_underflow(step: Affine, precision: np.dtype[Any]) -> Affine:

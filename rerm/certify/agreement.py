@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from rerm.certify.model import LinearModel
 from rerm.certify.scores import Scores
 from rerm.errors import InputError
-from rerm.numerics.arrays import Floats
+from rerm.numerics.arrays import Floats, Matrix
 from rerm.numerics.rounding import SPARE, gamma
 
 _REMEDY = "It computes something other than its parameters say, so it cannot be certified."
@@ -29,36 +29,44 @@ def require_same_scores(
     model: LinearModel, rows: Floats, theirs: Any, owner: str, *, shifted: bool = False
 ) -> None:
     """Refuse scores that differ by more than rounding; if `shifted`, but for a constant a row."""
-    ours, error = (part[:, -len(np.atleast_2d(model.coef)) :] for part in _scores(model, rows))
-    if np.size(theirs) != ours.size:
+    if np.size(theirs) != len(rows) * len(np.atleast_2d(model.coef)):
         raise InputError(f"{owner} gives scores of shape {np.shape(theirs)[1:]} a row. {_REMEDY}")
+    if (found := first_difference(Scores.of(model), rows, theirs, shifted=shifted)) is not None:
+        raise InputError(
+            f"{owner} scores a trial row {found[1]:.9g}, where its weights give "
+            f"{found[2]:.9g}. {_REMEDY}"
+        )
+
+
+def first_difference(
+    scores: Scores, rows: Matrix, theirs: Any, *, shifted: bool
+) -> tuple[int, float, float] | None:
+    """Return the first row where two scores differ by more than rounding, their score and ours."""
+    ours, error = (part[:, -scores.weight_rows :] for part in _scores(scores, rows))
     theirs = np.reshape(theirs, ours.shape)
     with np.errstate(all="ignore"):
         if shifted:
             theirs = theirs + (ours.max(axis=1) - theirs.max(axis=1))[:, None]
-            error = 2 * error.max(axis=1, keepdims=True) + gamma(SPARE, Scores.of(model).precision)
+            error = 2 * error.max(axis=1, keepdims=True) + gamma(SPARE, scores.precision)
         agrees = np.abs(ours - theirs) <= error
     for row, column in np.argwhere(~agrees)[:1]:
-        raise InputError(
-            f"{owner} scores a trial row {theirs[row, column]:.9g}, where its weights give "
-            f"{ours[row, column]:.9g}. {_REMEDY}"
-        )
+        return int(row), theirs[row, column], ours[row, column]
+    return None
 
 
 def require_same_labels(model: LinearModel, rows: Floats, theirs: NDArray[Any], owner: str) -> None:
     """Refuse predictions that are not the class with the clearly highest score."""
     if np.shape(theirs) != (len(rows),):
         raise InputError(f"{owner} predicts several labels a row. Certify each by itself.")
-    ours, error = _scores(model, rows)
+    ours, error = _scores(Scores.of(model), rows)
     second, best = np.sort(ours, axis=1)[:, -2:].T
     if ((best - second > 2 * error.max(axis=1)) & (model.predict(rows) != theirs)).any():
         raise InputError(f"{owner} does not predict the class with the highest score. {_REMEDY}")
 
 
-def _scores(model: LinearModel, rows: Floats) -> tuple[Floats, Floats]:
+def _scores(scores: Scores, rows: Matrix) -> tuple[Floats, Floats]:
     """Return every class's score, and how far their arithmetic and ours can be apart."""
-    scores = Scores.of(model)
     share = 3 * gamma(rows.shape[1] + scores.roundings + SPARE, scores.precision)
     with np.errstate(all="ignore"):
-        sizes = np.abs(rows) @ scores.coef_size.T + scores.intercept_size
+        sizes = abs(rows) @ scores.coef_size.T + scores.intercept_size
         return rows @ scores.coef.T + scores.intercept, np.where(sizes > 0, share * sizes, 0.0)

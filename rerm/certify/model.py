@@ -19,6 +19,22 @@ from rerm.oracles.table import read_numbers, read_table
 
 @final
 @dataclass(frozen=True, eq=False)
+class IntermediateBound:
+    """No value that a model's steps compute from z exceeds ⟨weights, |z|⟩ + offset in size.
+
+    Attributes
+    ----------
+    multiplies_integers
+        Whether a step multiplies integer rows by integers, so that the product may wrap around.
+    """
+
+    weights: Floats
+    offset: float
+    multiplies_integers: bool = False
+
+
+@final
+@dataclass(frozen=True, eq=False)
 class Rounding:
     """What a model that was folded from several steps remembers of their arithmetic.
 
@@ -32,6 +48,8 @@ class Rounding:
         The coarsest arithmetic of any step.
     follows_input
         Whether a step computes in the precision of the rows that it is given.
+    intermediate
+        A bound on the values between the steps. A JSON file does not hold it.
     """
 
     coef_size: Floats
@@ -39,6 +57,7 @@ class Rounding:
     roundings: int
     precision: np.dtype[Any]
     follows_input: bool
+    intermediate: IntermediateBound | None = None
 
 
 @final
@@ -63,6 +82,7 @@ class LinearModel:
     classes: NDArray[Any] | None
     feature_names: tuple[Hashable, ...] | None
     _rounding: Rounding | None = None
+    _estimator: Any = None  # the scikit-learn model that this one was folded from
 
     def __init__(
         self,
@@ -126,6 +146,13 @@ def with_rounding(model: LinearModel, rounding: Rounding) -> LinearModel:
     """Return the same model, to be certified with this allowance for rounding."""
     marked = copy.copy(model)
     vars(marked).update(_rounding=rounding)
+    return marked
+
+
+def with_estimator(model: LinearModel, estimator: Any) -> LinearModel:
+    """Return the same model, to be compared with this estimator on the rows that it is given."""
+    marked = copy.copy(model)
+    vars(marked).update(_estimator=estimator)
     return marked
 
 

@@ -8,9 +8,11 @@ import numpy as np
 
 from rerm.certify.certificate import Certificate
 from rerm.certify.labels import positions_among, read_labels
-from rerm.certify.reading import read_model_for
+from rerm.certify.model import LinearModel
+from rerm.certify.reading import read_model, scores_for
 from rerm.certify.sample import Sample
 from rerm.certify.scores import Scores
+from rerm.certify.stored_rows import require_same_on_rows
 from rerm.certify.verdicts import judge
 from rerm.clock import Clock
 from rerm.cluster import Blocks
@@ -36,10 +38,11 @@ def certify_blocks(
     clock: Clock,
 ) -> Certificate:
     rows = RemoteRows.of(blocks)
-    scores, row = read_model_for(model, rows.row, blocks.dtypes)
+    folded = read_model(model)
+    scores, row = scores_for(folded, rows.row)
     labels = read_labels(rows.fetch("y", y), len(blocks))
     positions = positions_among(labels, scores.classes, scores.weight_rows)
-    job = _Job(scores, RemoteSets.of(threat, replace(rows, row=row), solver), tight)
+    job = _Job(folded, RemoteSets.of(threat, replace(rows, row=row), solver), tight)
     found = blocks.map(partial(job.verdicts, clock.silent()), blocks.split(positions), clock=clock)
     per_row: Any = {name: np.concatenate([part[name] for part in found]) for name in _PER_ROW}
     return Certificate(
@@ -57,16 +60,17 @@ def certify_blocks(
 class _Job:
     """What a worker does with a block."""
 
-    scores: Scores
+    model: LinearModel
     sets: RemoteSets
     tight: bool
 
     def certify(self, table: Table, positions: Indices, clock: Clock) -> Certificate:
         sample = Sample.gather(table, positions, self.sets.route())
-        return judge(self.scores, sample, tight=self.tight, clock=clock)
+        return judge(self._scores(table), sample, tight=self.tight, clock=clock)
 
     def verdicts(self, clock: Clock, block: Any, first: int, own: tuple[Indices]) -> dict[str, Any]:
         table = self.sets.table(block, first)
+        require_same_on_rows(self.model, self._scores(table), table, block)
         found = self.certify(table, *own, clock)
         return {name: getattr(found, name) for name in _PER_ROW} | {
             "correct": round(found.clean_accuracy * len(table)),
@@ -82,6 +86,10 @@ class _Job:
                 "give the same answer. Certify these rows in one process, which keeps its points."
             )
         return found.adversarial_at(wanted.rows)
+
+    def _scores(self, table: Table) -> Scores:
+        """Every block gets the first one's precision, but may have narrower integers."""
+        return Scores.of(self.model, self.sets.row.precision, table.largest_integer)
 
     def rows(self, block: Any, first: int) -> Floats:
         return self.sets.table(block, first).dense(slice(None))

@@ -17,8 +17,9 @@ from sklearn.svm import SVC, SVR, NuSVC, NuSVR
 
 from rerm.certify.affine import Affine, chain, product, shift, side_by_side
 from rerm.certify.agreement import require_same_labels, require_same_scores, trial_rows
-from rerm.certify.model import LinearModel
+from rerm.certify.model import LinearModel, with_estimator
 from rerm.certify.stock import BY_HAND, comes_from, require_fitted, steps_of
+from rerm.certify.stored_rows import scoring_method
 from rerm.certify.transformers import stages_of
 from rerm.errors import InputError
 
@@ -67,7 +68,7 @@ def read_estimator(model: Any, *, regressor: bool | None = False) -> LinearModel
             f"This {type(model).__name__} does not work as a fitted model should: {error!s:.300}. "
             "Fit it again, with this version of scikit-learn."
         ) from error
-    return folded
+    return with_estimator(folded, model)
 
 
 def _steps(model: Any) -> list[Any]:
@@ -166,11 +167,7 @@ def _require_agreement(model: Any, folded: LinearModel, regressor: bool) -> None
         with warnings.catch_warnings(action="ignore"):
             return np.asarray(getattr(model, method)(given))
 
-    if regressor:
-        require_same_scores(folded, rows, answer("predict"), owner)
-        return
-    require_same_labels(folded, rows, answer("predict"), owner)
-    if hasattr(model, "decision_function"):
-        require_same_scores(folded, rows, answer("decision_function"), owner)
-    else:
-        require_same_scores(folded, rows, answer("predict_log_proba"), owner, shifted=True)
+    if not regressor:
+        require_same_labels(folded, rows, answer("predict"), owner)
+    method, shifted = scoring_method(model, folded)
+    require_same_scores(folded, rows, answer(method), owner, shifted=shifted)

@@ -8,11 +8,15 @@ import numpy as np
 
 from rerm.certify.labels import positions_among, read_labels
 from rerm.certify.reading import read_model
+from rerm.certify.scores import Scores
+from rerm.certify.stored_rows import require_same_on_rows
+from rerm.cluster import brought_here
 from rerm.errors import InputError, SolverError
 from rerm.numerics.arrays import Indices
 from rerm.oracles.features import Features
 from rerm.oracles.storage import Storage
 from rerm.oracles.table import Table, read_table
+from rerm.proofs.checker import examine, rechecks
 from rerm.proofs.document import Document
 from rerm.proofs.piece_file import piece_arrays
 
@@ -40,14 +44,16 @@ def mismatches(document: Document, model: Any, X: Any, y: Any, threat: Any) -> I
     features = Features(document.X.shape[1], names)
     table = Table(Storage(document.X), features, np.arange(len(document.X)), np.dtype(float))
     if X is not None:
-        given = read_table(X)
-        table = replace(table, precision=given.precision)
-        yield from _rows(document, given, features)
+        given = read_table(X := brought_here("X", X))
+        table = replace(table, precision=given.precision, largest_integer=given.largest_integer)
+        if differences := list(_rows(document, given, features)):
+            yield from differences
+            X = None
         # Where the file has no names, the model and the threat must still fit those of X.
         if names is None and given.features.count == features.count:
             table = replace(table, features=given.features)
     if model is not None:
-        yield from _model(document, model, table)
+        yield from _model(document, model, table, X)
     if y is not None:
         yield from _labels(document, y)
     if threat is not None:
@@ -67,8 +73,9 @@ def _rows(document: Document, given: Table, features: Features) -> Iterator[str]
         yield f"X differs from the file's rows, first in row {differs.argmax()}."
 
 
-def _model(document: Document, model: Any, table: Table) -> Iterator[str]:
-    given, saved = read_model(model, table.precision), document.weights
+def _model(document: Document, model: Any, table: Table, X: Any) -> Iterator[str]:
+    folded, saved = read_model(model), document.weights
+    given = Scores.of(folded, table.precision, table.largest_integer)
     same = given.coef.shape == saved.coef.shape and _same_features(table.features, given.features)
     # Folding a pipeline rounds, and the file's proofs allow for as much as its own sizes say.
     drift = _ULPS * np.sqrt(given.roundings)
@@ -84,8 +91,24 @@ def _model(document: Document, model: Any, table: Table) -> Iterator[str]:
         and (given.intercept_size <= 1.001 * saved.intercept_size).all()
     ):
         yield "The model rounds more coarsely than the file's proofs allow for."
+    else:
+        yield from _overflows(document, given)
+        try:
+            require_same_on_rows(folded, given, table, document.X if X is None else X)
+        except InputError as error:
+            yield str(error)
     if not _same_classes(given.classes, document.classes, saved.weight_rows):
         yield "The model has other classes than the file's, or has them in another order."
+
+
+def _overflows(document: Document, given: Scores) -> Iterator[str]:
+    """The file does not hold the model's steps, so its proofs are checked again with them."""
+    if given.guard is None:
+        return
+    guarded = replace(document, weights=replace(document.weights, guard=given.guard))
+    found = examine(guarded, rechecks(guarded))
+    for row in np.flatnonzero(document.robust & document.checked & ~found.is_robust)[:1]:
+        yield f"Row {row} is called robust, but a step of the model may overflow on its set."
 
 
 def _same_classes(given: Any, saved: Any, weight_rows: int) -> bool:

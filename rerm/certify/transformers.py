@@ -108,7 +108,9 @@ def _join(step: Any, parts: Iterable[tuple[str, Any, Indices | None]]) -> Affine
     for name, stages in branches:
         branch = chain(stages or [selection(np.arange(width), width)])
         if weights.get(name) is not None:
-            branch = branch.then(scaling(np.full(branch.outputs, weights[name])))
+            # Integers stay integers only in a branch that does no arithmetic of its own.
+            weight = weights[name] * 1.0 if branch.depth else weights[name]
+            branch = branch.then(scaling(np.full(branch.outputs, weight)))
         joined.append(branch)
     return side_by_side(joined)
 

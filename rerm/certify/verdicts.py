@@ -147,10 +147,12 @@ class _Ledger:
 
     def _explain(self, given: Reasons, lower: Floats, evaluation: Floats) -> Reasons:
         precision = self._scores.precision
+        wraps = self._scores.guard is not None and precision == np.float64
+        narrow = "the rows' integer type" if wraps else precision
         ours = np.select(
             [(lower > 0) & np.isinf(evaluation), lower > 0],
             [
-                f"evaluating the model in {precision} may overflow on this set",
+                f"evaluating the model in {narrow} may overflow on this set",
                 f"the margin is positive, but within the rounding error of the model's {precision}",
             ],
             "the margin is too close to 0 for rounding to tell its sign",

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from rerm.errors import InputError
 from rerm.numerics.arrays import Floats, Indices, Matrix
+from rerm.oracles.extremes import RunningExtremes, sparse_extreme_rows
 
 BLOCK = 2**15  # cells; a few arrays of this many numbers fit in a core's cache together
 SMALL = 2**20  # cells; a copy of this many costs nobody anything
@@ -97,17 +98,31 @@ class Storage:
 
     @cached_property
     def extremes(self) -> tuple[float, float]:
-        """The least and the greatest value, or NaN. The same pass takes the digests."""
-        found = [(0.0, 0.0)] * self.is_sparse
-        for span in spans_of(self.rows, self.block_rows):
-            parts = self._parts(span)
-            if self.is_borrowed:
-                self._digests.append(_digest(parts))
-            if parts[0].size:
-                found.append((parts[0].min(), parts[0].max()))
-        with np.errstate(over="ignore"):
-            lows, highs = np.array(found, dtype=float).T
-        return float(lows.min()), float(highs.max())
+        """The least and the greatest value, or NaN."""
+        ends = self._survey.ends
+        return float(ends[0].min()), float(ends[1].max())
+
+    @cached_property
+    def extreme_rows(self) -> Indices:
+        """The rows that hold each feature's least and greatest value."""
+        if self.is_sparse:
+            return sparse_extreme_rows(self._values)
+        return self._survey.rows(np.asarray(self._values), min(self.block_rows, self.rows))
+
+    @cached_property
+    def _survey(self) -> RunningExtremes:
+        """One pass takes the extremes and the digests. Sparse values count as one column."""
+        found = RunningExtremes(1 if self.is_sparse else self._values.shape[1])
+        with np.errstate(all="ignore"):
+            for span in spans_of(self.rows, self.block_rows):
+                parts = self._parts(span)
+                if self.is_borrowed:
+                    self._digests.append(_digest(parts))
+                block = parts[0]
+                if self.is_sparse:
+                    block = np.array([[block.min(initial=0)], [block.max(initial=0)]])
+                found.add(block, span.start)
+        return found
 
     def digest(self) -> int:
         """Return one digest of all the values, as they were when `extremes` read them."""

@@ -1,11 +1,12 @@
 """The user's rows, checked once and then read in blocks."""
 
+import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from numbers import Real
 from typing import Any, final
 
+import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
@@ -13,7 +14,6 @@ from scipy import sparse
 from rerm.cluster import brought_here
 from rerm.errors import InputError
 from rerm.numerics.arrays import Floats, Indices, Matrix, Sparse
-from rerm.oracles.extremes import dense_extreme_rows, sparse_extreme_rows
 from rerm.oracles.features import Features
 from rerm.oracles.storage import BLOCK, SMALL, Storage, spans_of
 
@@ -25,6 +25,13 @@ class Table:
 
     A large X is not copied, so whatever reads it after the user's call has returned must first
     `require_unchanged`.
+
+    Attributes
+    ----------
+    precision
+        The coarsest floating-point type of any column of X.
+    largest_integer
+        The greatest value that every integer column of X can hold, or inf if there is none.
     """
 
     storage: Storage
@@ -32,6 +39,7 @@ class Table:
     numbers: Indices | None  # each row's position in the user's X; None for a lone x
     precision: np.dtype[Any]
     picks: Indices | None = None  # each row's position in the storage, unless it is its own
+    largest_integer: float = math.inf
 
     def __len__(self) -> int:
         return self.storage.rows if self.picks is None else len(self.picks)
@@ -88,13 +96,8 @@ class Table:
         if len(self) <= most:
             return np.arange(len(self))
         sample = np.random.default_rng(0).choice(len(self), most, replace=False)
-        return np.union1d(sample, self._extreme_rows)
-
-    @cached_property
-    def _extreme_rows(self) -> Indices:
-        if self.storage.is_sparse:
-            return sparse_extreme_rows(self.block(slice(None)))
-        return dense_extreme_rows(map(self.block, self.stored_spans()), self.features.count)
+        own = self if self.picks is None else self.copy(np.arange(len(self)))
+        return np.union1d(sample, own.storage.extreme_rows)
 
     def require_unchanged(self, rows: Indices | None = None) -> None:
         self.storage.require_unchanged(self.picks if rows is None else self.stored(rows))
@@ -116,13 +119,16 @@ def read_table(X: object, names: Any = None, first: int = 0) -> Table:
     `first` is the number of its first row, if it is one block of the user's X.
     """
     X = brought_here("X", X)
-    names = getattr(X, "columns", names)
+    names = getattr(X, "column_names", getattr(X, "columns", names))  # the first is Arrow's
     labels = None if names is None else tuple(names)
     values = _as_csr(X) if sparse.issparse(X) else _as_array("X", X, labels)
     require_matrix(values.shape)
     numbers = np.arange(first, first + values.shape[0])
     features = Features(values.shape[1], labels)
-    table = Table(Storage.of_user(values), features, numbers, _precision_of(values))
+    types = {values.dtype, *_column_types(X)}
+    precision = min(map(_precision_of, types), key=lambda kind: kind.itemsize)
+    largest = min((np.iinfo(kind).max for kind in types if kind.kind in "iu"), default=math.inf)
+    table = Table(Storage.of_user(values), features, numbers, precision, largest_integer=largest)
     if not np.isfinite(table.storage.extremes).all():
         raise _not_finite(table, first)
     return table
@@ -169,7 +175,7 @@ def read_numbers(
 ) -> tuple[Floats, np.dtype[Any]]:
     """Return a float64 copy of an array of real numbers, and the precision that it came in."""
     raw = _as_array(name, brought_here(name, given), labels)
-    return np.array(raw, dtype=float, order="C"), _precision_of(raw)
+    return np.array(raw, dtype=float, order="C"), _precision_of(raw.dtype)
 
 
 def _as_array(name: str, given: Any, labels: tuple[Hashable, ...] | None) -> NDArray[Any]:
@@ -214,9 +220,21 @@ def _require_true_sums(entries: Any, summed: Sparse) -> None:
         )
 
 
-def _precision_of(values: Matrix) -> np.dtype[Any]:
-    narrow = values.dtype.kind == "f" and values.dtype.itemsize < 8
-    return np.dtype(f"f{values.dtype.itemsize}" if narrow else float)
+def _column_types(X: Any) -> set[np.dtype[Any]]:
+    """A ColumnTransformer hands on a float32 column as it is, even from among float64 ones."""
+    if index_of(X) is not None:  # pandas lets two columns have one name, and narwhals does not
+        X = X.set_axis(range(X.shape[1]), axis=1)
+    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    if not isinstance(frame, nw.DataFrame):
+        return set()
+    # One column stands for each numeric type. A sparse or categorical one may hold any type.
+    names = {kind if kind.is_numeric() else (name,): name for name, kind in frame.schema.items()}
+    first = frame.head(1)
+    return {first.get_column(name).to_numpy().dtype for name in names.values()}
+
+
+def _precision_of(kind: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype(f"f{kind.itemsize}" if kind.kind == "f" and kind.itemsize < 8 else float)
 
 
 def _require_real(name: str, cells: Any, labels: tuple[Hashable, ...] | None) -> None:

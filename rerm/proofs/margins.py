@@ -1,13 +1,26 @@
 """A model's margins, with what rounding may do to them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, final
 
 import numpy as np
 
-from rerm.numerics.arrays import Floats, Matrix
+from rerm.numerics.arrays import Floats, Indices, Matrix
 from rerm.numerics.rounding import SPARE, TINY, add_down, add_up, exact_dot, gamma, round_up
+
+
+@final
+@dataclass(frozen=True)
+class OverflowGuard:
+    """A test that no value between two steps of a model overflows.
+
+    None does at a point z where ⟨coef_size, |z|⟩ + intercept_size < `ceiling`.
+    """
+
+    coef_size: Floats
+    intercept_size: float
+    ceiling: float
 
 
 @dataclass(frozen=True)
@@ -22,6 +35,8 @@ class Weights:
         How many of those went into `coef` and `intercept`. With none, they are the model's own.
     precision
         The arithmetic that the model is evaluated in.
+    guard
+        Present if the model has several steps, and some compute in a narrow type.
     """
 
     coef: Floats
@@ -31,23 +46,34 @@ class Weights:
     roundings: int
     precision: np.dtype[Any]
     weight_rows: int
+    guard: OverflowGuard | None = field(default=None, kw_only=True)
 
 
 @final
 class Contest:
-    """The margin of one class over one rival: ⟨c, z⟩ + offset."""
+    """The margin of one class over one rival: ⟨c, z⟩ + offset.
 
-    def __init__(self, scores: Weights, own: int, rival: int) -> None:
-        self._scores, self._pair = scores, [own, rival]
+    Given an array of rivals, `c` and `blur` have a row for each, and the methods that turn bounds
+    into margins take a column for each.
+    """
+
+    def __init__(self, scores: Weights, own: int, rival: int | Indices) -> None:
+        self._scores, self._pair, self._width = scores, (own, rival), scores.coef.shape[1]
         with np.errstate(over="ignore"):
             self.c = scores.coef[own] - scores.coef[rival]
-            self.offset = float(scores.intercept[own] - scores.intercept[rival])
-            self._coef_size = scores.coef_size[self._pair].sum(axis=0)
-            self._offset_size = float(scores.intercept_size[self._pair].sum())
+            self.offset: Any = scores.intercept[own] - scores.intercept[rival]
+            self._coef_size = scores.coef_size[own] + scores.coef_size[rival]
+            self._offset_size = scores.intercept_size[own] + scores.intercept_size[rival]
+        self._ceiling = float(np.finfo(scores.precision).max) / 2
+        if (guard := scores.guard) is not None:
+            # An oracle's slack bounds these sizes over the set, and so it bounds the guard's too.
+            self._coef_size = np.maximum(self._coef_size, guard.coef_size)
+            self._offset_size = np.maximum(self._offset_size, guard.intercept_size)
+            self._ceiling = min(self._ceiling, guard.ceiling)
         # How far c and offset are from the model's, and then its arithmetic from exact.
         roundings = scores.roundings + 2 * (scores.weight_rows > 1)
         self._fold = gamma(roundings)
-        self._total = self._fold + gamma(len(self.c) + roundings + SPARE, scores.precision)
+        self._total = self._fold + gamma(self._width + roundings + SPARE, scores.precision)
 
     @cached_property
     def blur(self) -> Floats:
@@ -56,21 +82,21 @@ class Contest:
             return np.where(self._coef_size > 0, np.maximum(self._total * self._coef_size, TINY), 0)
 
     @cached_property
-    def cushion(self) -> float:
+    def cushion(self) -> Any:
         smallest = float(np.finfo(self._scores.precision).smallest_subnormal)
         with np.errstate(all="ignore"):
-            underflow = (smallest * self._coef_size).sum() + smallest * (len(self.c) + SPARE)
-        return float(self._total * self._offset_size + underflow)
+            underflow = (smallest * self._coef_size).sum(axis=-1) + smallest * (self._width + SPARE)
+            return self._total * self._offset_size + underflow
 
     @property
     def is_finite(self) -> bool:
-        return bool(np.isfinite(self.c).all() and np.isfinite(self.offset))
+        return bool(np.isfinite(self.c).all() and np.isfinite(self.offset).all())
 
     def errors(self, slack: Floats) -> tuple[Floats, Floats]:
         """Split an oracle's `slack` into the error of c and offset, and that of evaluation."""
         with np.errstate(all="ignore"):
             error = slack + self.cushion
-            fits = error / self._total < np.finfo(self._scores.precision).max / 2
+            fits = error / self._total < self._ceiling
         return self._folding(slack), np.where(fits, error, np.inf)
 
     def lower_from(self, least: Floats, slack: Floats) -> tuple[Floats, Floats]:
@@ -88,7 +114,7 @@ class Contest:
         with np.errstate(all="ignore"):
             margin = value + self.offset
             # One share is for the product, and the other for the two sums here.
-            error = 2 * (slack + self.cushion) + TINY * len(self.c)
+            error = 2 * (slack + self.cushion) + TINY * self._width
             return np.where((np.abs(margin) > error) & np.isfinite(margin), margin + error, np.inf)
 
     def upper_at(self, Z: Matrix) -> Floats:
@@ -96,11 +122,12 @@ class Contest:
         with np.errstate(all="ignore"):
             value = Z @ self.c + self.offset
             size = abs(Z) @ self._coef_size + self._offset_size
-            error = (gamma(len(self.c) + SPARE) + self._fold) * size + TINY * len(self.c)
+            error = (gamma(self._width + SPARE) + self._fold) * size + TINY * self._width
             upper = add_up(value, error)
             doubtful = np.flatnonzero(~(np.abs(value) > error))
         if len(doubtful) and not self._scores.roundings:
-            own, rival = np.column_stack([self._scores.coef, self._scores.intercept])[self._pair]
+            scores = self._scores
+            own, rival = (np.append(scores.coef[k], scores.intercept[k]) for k in self._pair)
             for row in doubtful:
                 z = np.append(Z[row] if isinstance(Z, np.ndarray) else Z[[row]].toarray(), 1.0)
                 upper[row] = round_up(exact_dot(own, z) - exact_dot(rival, z))
@@ -108,6 +135,7 @@ class Contest:
 
     def _folding(self, slack: Floats) -> Floats:
         if not self._fold:
-            return np.zeros(len(slack))
+            return np.zeros_like(slack)
         with np.errstate(all="ignore"):
-            return np.nan_to_num((slack + self.cushion) * (self._fold / self._total), nan=np.inf)
+            folding: Floats = (slack + self.cushion) * (self._fold / self._total)
+        return np.nan_to_num(folding, nan=np.inf)
