@@ -216,6 +216,78 @@ def test_exported_models_that_are_not_linear(load, model, classes, message):
         load(graph)
 
 
+def learning(operator, kind=onnx.TensorProto.FLOAT, **attributes):
+    graph = plain([node(operator, ["X"], ["Y"], domain="ai.onnx.ml", **attributes)], {})
+    graph.graph.input[0].type.tensor_type.elem_type = kind
+    graph.opset_import.append(onnx.helper.make_opsetid("ai.onnx.ml", 1))
+    return graph
+
+
+@pytest.mark.parametrize("intercepts", [{}, {"intercepts": [5.0]}, {"intercepts": [5.0, 6.0]}])
+@pytest.mark.parametrize("targets", [1, 2])
+def test_a_regressor_has_the_intercepts_that_the_runtime_adds(load, targets, intercepts):
+    weights = W.T[:targets].ravel().tolist()
+    graph = learning("LinearRegressor", coefficients=weights, targets=targets, **intercepts)
+    expected = run(graph, np.float32(X)).squeeze()
+    assert_allclose(load(graph).decision_function(X), expected, atol=1e-5)
+
+
+def test_weights_that_do_not_fit_the_number_of_targets(load):
+    with pytest.raises(FormatError, match="15 weights for 1 score"):
+        load(learning("LinearRegressor", coefficients=W.ravel().tolist()))
+
+
+@pytest.mark.parametrize("kind", ["int32", "int64", "float64"])
+def test_a_scaler_on_other_types(load, kind):
+    rows = (X * 10).astype(kind)
+    element = onnx.helper.np_dtype_to_tensor_dtype(rows.dtype)
+    graph = learning("Scaler", element, offset=W[:, 0].tolist(), scale=W[:, 1].tolist())
+    assert_allclose(load(graph).decision_function(rows), run(graph, rows), rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["float32", "float64", "int64"])
+@pytest.mark.parametrize(
+    "model",
+    [
+        SVC(kernel="linear"),
+        OneVsRestClassifier(LOGISTIC),
+        OneVsRestClassifier(SVC(kernel="linear")),
+        lm.SGDClassifier("modified_huber", random_state=0),
+        make_pipeline(pp.StandardScaler(), LOGISTIC),
+        make_pipeline(pp.RobustScaler(), pp.MaxAbsScaler(), LOGISTIC),
+    ],
+    ids=short,
+)
+def test_text_labels_on_each_type_of_input(load, model, kind):
+    rows, model = X.astype(kind), clone(model).fit(X, labels(2))
+    options = {"zipmap": False}
+    graph = to_onnx(model, rows[:1], options=options)
+    assert_array_equal(load(graph).predict(rows), run(graph, rows))
+
+
+def test_graphs_that_the_runtime_does_not_take_as_they_are(load):
+    model = SVR(kernel="linear").fit(X, X @ W[:, 0])
+    assert_allclose(load(to_onnx(model, X[:1])).decision_function(X), model.predict(X), atol=1e-4)
+    for version in (6, onnx.defs.onnx_opset_version()):
+        graph = plain([node("MatMul", ["X", "W"], ["Y"])], {"W": W}, (8, 5))
+        graph.ir_version, graph.opset_import[0].version = onnx.IR_VERSION, version
+        assert_allclose(load(graph).decision_function(X), X @ W, atol=1e-5)
+
+
+@pytest.mark.parametrize(("low", "last"), [(-1, "C"), (-1, "A"), (-2, "D"), (0, "D")])
+def test_a_clip_is_refused_unless_it_is_all_of_a_huber_probability(load, low, last):
+    nodes = [
+        node("MatMul", ["X", "W"], ["S"]),
+        node("Clip", ["S", "low", "one"], ["C"]),
+        node("Add", ["C", "one"], ["A"]),
+        node("Div", ["A", "two"], ["D"]),
+        node("Identity", [last], ["Y"]),
+    ]
+    constants = {"low": np.float32(low), "one": np.float32(1), "two": np.float32(2)}
+    with pytest.raises(FormatError, match="Clip node"):
+        load(plain(nodes, {"W": W[:, :1], **constants}))
+
+
 def test_limits_versions_and_outside_files(load, tmp_path):
     def gemm(shape=(None, 5)):
         return plain([node("Gemm", ["X", "W"], ["Y"])], {"W": W}, shape)

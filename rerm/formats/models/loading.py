@@ -119,7 +119,9 @@ def _read_onnx(content: bytes) -> LinearModel:
     try:
         from rerm.formats.models.onnx_file import read_onnx
     except ImportError as error:
-        raise FormatError("Reading ONNX needs an extra: pip install 'rerm[onnx]'.") from error
+        raise FormatError(
+            "Reading ONNX needs onnx and onnxruntime: pip install 'rerm[onnx]'."
+        ) from error
     return read_onnx(content)
 
 

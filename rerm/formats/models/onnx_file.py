@@ -11,6 +11,7 @@ from rerm.certify.affine import selection
 from rerm.certify.model import LinearModel
 from rerm.errors import FormatError, InputError
 from rerm.formats.models import onnx_learning, onnx_tensors
+from rerm.formats.models.onnx_huber import huber_step
 from rerm.formats.models.onnx_trial import Inputs, require_agreement
 from rerm.formats.models.onnx_values import Columns, Labels, Unsupported, require_small
 
@@ -28,9 +29,9 @@ def read_onnx(content: bytes) -> LinearModel:
     try:
         with np.errstate(all="ignore"):
             return _read(onnx.load_model_from_string(content))
-    except InputError:
+    except (InputError, MemoryError):
         raise
-    except Exception as error:  # protobuf, onnx's checker and its evaluator each have their own
+    except Exception as error:  # protobuf, onnx's checker and ONNX Runtime each have their own
         raise FormatError(
             f"It is not a whole, valid ONNX graph: {' '.join(str(error).split()):.300}. "
             "Check that it was exported and copied in full."
@@ -109,6 +110,8 @@ def _input_values(inputs: Inputs) -> dict[str, Columns]:
 def _run(node: Any, values: dict[str, Any]) -> list[Any]:
     """Return a node's outputs. What is not understood matters only if the answer depends on it."""
     given = [values[name] if name else None for name in node.input]
+    if (step := huber_step(node, given)) is not None:
+        return [step]
     if obstacles := [value for value in given if isinstance(value, Unsupported)]:
         return obstacles[:1] * len(node.output)
     attributes = {attribute.name: _value_of(attribute) for attribute in node.attribute}

@@ -1,4 +1,4 @@
-"""The linear operators of ONNX's `ai.onnx.ml` domain. Their parameters are float32."""
+"""The linear operators of ONNX's `ai.onnx.ml` domain, as ONNX Runtime computes them in float32."""
 
 from typing import Any
 
@@ -35,14 +35,17 @@ def _scaler(attributes: Attributes, rows: Any) -> Columns:
     return columns(rows).then(shift(-offset), scaling(scale))
 
 
-def _linear(attributes: Attributes, rows: Any) -> Columns:
-    weights = _floats(attributes, "coefficients").reshape(-1, columns(rows).width)
-    return columns(rows).then(product(weights, _floats(attributes, "intercepts", 0)))
+def _weights(attributes: Attributes, rows: Any, outputs: int) -> NDArray[Any]:
+    weights, width = _floats(attributes, "coefficients"), columns(rows).width
+    if weights.size != outputs * width:
+        raise Unsupported(f"has {weights.size} weights for {outputs} score(s) of {width} features")
+    return weights.reshape(outputs, width)
 
 
 def _linear_classifier(attributes: Attributes, rows: Any) -> tuple[Labels, Any]:
     """The label goes by the raw scores, whatever is then done to make probabilities of them."""
-    scores = _linear(attributes, rows)
+    intercepts = _floats(attributes, "intercepts")  # their number is that of the scores
+    scores = columns(rows).then(product(_weights(attributes, rows, len(intercepts)), intercepts))
     transform = attributes.get("post_transform", b"NONE")
     second: Any = Unsupported(f"Its LinearClassifier node gives {transform!r} probabilities")
     if scores.width > 1 and transform == b"NONE":
@@ -59,7 +62,12 @@ def _require_plain_output(attributes: Attributes) -> None:
 
 def _linear_regressor(attributes: Attributes, rows: Any) -> Columns:
     _require_plain_output(attributes)
-    return _linear(attributes, rows)
+    weights = _weights(attributes, rows, attributes.get("targets", 1))
+    intercepts = _floats(attributes, "intercepts", 0)
+    # ONNX Runtime does not broadcast them: it adds none unless there is one for each target.
+    return columns(rows).then(
+        product(weights, intercepts if len(intercepts) == len(weights) else 0.0)
+    )
 
 
 def _over_support_vectors(attributes: Attributes, rows: Any, sign: int) -> Columns:
@@ -75,8 +83,12 @@ def _svm_classifier(attributes: Attributes, rows: Any) -> tuple[Labels, Any]:
         raise Unsupported("votes one against one among several classes")
     # A positive sum is a vote for the first class.
     scores = _over_support_vectors(attributes, rows, -1)
-    # Runtimes lay the scores of two classes out in different ways, and agree only on the label.
-    return Labels(scores, _classes(attributes)), Unsupported("It uses an SVMClassifier's scores")
+    second: Any = Unsupported("It uses an SVMClassifier's probabilities")
+    is_raw = attributes.get("post_transform", b"NONE") == b"NONE" and not attributes.get("prob_a")
+    # ONNX Runtime has another layout for coefficients of one sign, which no fitted model has.
+    if is_raw and (_floats(attributes, "coefficients") < 0).any():
+        second = scores.then(product([[1.0], [-1.0]]))
+    return Labels(scores, _classes(attributes)), second
 
 
 def _svm_regressor(attributes: Attributes, rows: Any) -> Columns:

@@ -11,7 +11,13 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from rerm.certify.affine import product, scaling, shift, side_by_side
-from rerm.formats.models.onnx_values import Columns, Labels, Unsupported, require_small
+from rerm.formats.models.onnx_values import (
+    Columns,
+    Labels,
+    Unsupported,
+    are_opposite,
+    require_small,
+)
 
 Attributes: TypeAlias = dict[str, Any]
 Operator: TypeAlias = Callable[..., Any]  # (attributes, *inputs) -> an output, or a tuple of them
@@ -39,6 +45,8 @@ def per_column(value: Any, rows: Columns) -> NDArray[Any]:
 
 def gather(attributes: Attributes, data: Any, indices: Any) -> Any:
     if isinstance(indices, Labels) and isinstance(data, np.ndarray) and data.ndim == 1:
+        if indices.classes.max() >= len(data):
+            raise Unsupported(f"looks up {len(indices.classes)} scores among {len(data)} classes")
         return replace(indices, classes=data[indices.classes])
     _require_column_axis(attributes.get("axis", 0))
     if constant(indices, "i").ndim > 1:
@@ -81,6 +89,8 @@ def _multiply(_: Attributes, left: Any, right: Any) -> Columns:
 
 
 def _divide(_: Attributes, rows: Any, divisors: Any) -> Columns:
+    if columns(rows).squash and (per_column(divisors, rows) == 1).all():
+        return columns(rows)
     return columns(rows).then(scaling(per_column(divisors, rows), divide=True))
 
 
@@ -177,6 +187,21 @@ def _softmax(attributes: Attributes, rows: Any) -> Columns:
     return _argmax({"axis": 1}, rows).scores.squashed("softmax")
 
 
+def _absolute(_: Attributes, rows: Any) -> Columns:
+    if columns(rows).squash != "sigmoid":
+        raise Unsupported("is not known to be affine")
+    return columns(rows)
+
+
+def _sum(attributes: Attributes, rows: Any, axes: Any = None) -> NDArray[Any]:
+    """Only sigmoid(−s) + sigmoid(s) = 1 is known, by which two probabilities are normalised."""
+    axes = attributes.get("axes") if axes is None else constant(axes, "i").tolist()
+    is_pair = columns(rows).squash == "sigmoid" and rows.width == 2 and are_opposite(rows.map)
+    if not is_pair or axes not in ([1], [-1]) or not attributes.get("keepdims", 1):
+        raise Unsupported("is not known to be affine")
+    return np.ones((1, 1), dtype=rows.map.precision)
+
+
 def _constant(attributes: Attributes) -> NDArray[Any]:
     ((name, value),) = attributes.items()
     return np.asarray(value, dtype=np.float32 if "float" in name else None)
@@ -187,6 +212,7 @@ def _transpose(attributes: Attributes, value: Any) -> NDArray[Any]:
 
 
 OPERATORS: dict[str, Operator] = {
+    "Abs": _absolute,
     "Add": _add,
     "ArgMax": _argmax,
     "Cast": _cast,
@@ -201,6 +227,7 @@ OPERATORS: dict[str, Operator] = {
     "MatMul": _matmul,
     "Mul": _multiply,
     "Neg": lambda _, rows: _negated(columns(rows)),
+    "ReduceSum": _sum,
     "Reshape": _reshape,
     "Sigmoid": lambda _, rows: columns(rows).squashed("sigmoid"),
     "Slice": _slice,

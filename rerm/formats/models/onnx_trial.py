@@ -1,18 +1,23 @@
-"""Running an ONNX graph on a few rows, to check what was read from it."""
+"""Running an ONNX graph in ONNX Runtime on a few rows, to check what was read from it."""
 
 import math
-import warnings
 from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
-from onnx.reference import ReferenceEvaluator
+import onnxruntime
 
 from rerm.certify.agreement import require_same_labels, require_same_scores, trial_rows
 from rerm.certify.model import LinearModel
 from rerm.numerics.arrays import Floats
 
 Inputs: TypeAlias = dict[str, tuple[tuple[int, ...], np.dtype[Any]]]  # the shape of a row, and type
+
+# The oldest and newest versions that ONNX Runtime 1.19 runs. It lags behind the onnx package, and
+# the operators that are read here mean the same in the versions beyond these.
+_OPSETS = {"": (7, 21), "ai.onnx.ml": (1, 4)}
+_IR_VERSION = 9
+_IN_FLOAT32 = ("LinearClassifier", "LinearRegressor", "SVMClassifier", "SVMRegressor", "Scaler")
 
 
 def require_agreement(
@@ -24,10 +29,12 @@ def require_agreement(
         return
     feeds = [_split(row, inputs) for row in trial_rows(model)]
     rows = np.array([np.hstack([part.ravel() for part in feed.values()]) for feed in feeds], float)
-    with warnings.catch_warnings(action="ignore"):
-        evaluator = ReferenceEvaluator(_leading_to(file, wanted))
-        # One row at a time, since a graph may have its number of rows fixed.
-        answers = [evaluator.run(wanted, feed) for feed in feeds]
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4  # no threads, and no printing
+    graph = _runnable(_leading_to(file, wanted), wanted).SerializeToString()
+    session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    # One row at a time, since a graph may have its number of rows fixed.
+    answers = [session.run(wanted, feed) for feed in feeds]
     if scores is not None:
         theirs = np.array([np.ravel(answer[0]) for answer in answers], dtype=float)
         require_same_scores(model, rows, theirs[:, -len(model.coef) :], "The graph")
@@ -63,3 +70,28 @@ def _leading_to(file: Any, wanted: list[str]) -> Any:
         needed.update(node.input)
         consumed.update(node.input)
     return part
+
+
+def _runnable(part: Any, wanted: list[str]) -> Any:
+    """Make these tensors the outputs, and restate in ONNX Runtime's terms what it would refuse."""
+    graph, nodes = part.graph, []
+    for node in graph.node:
+        if node.op_type in _IN_FLOAT32:  # each gives float32, but not all of them take float64
+            narrow = f"{node.output[0]} (its input as float32)"
+            nodes.append(
+                onnx.helper.make_node("Cast", node.input, [narrow], to=onnx.TensorProto.FLOAT)
+            )
+            node.input[0] = narrow
+        nodes.append(node)
+    constants = {tensor.name for tensor in graph.initializer}
+    inputs = [entry for entry in graph.input if entry.name not in constants]
+    for entry in inputs:
+        entry.type.tensor_type.shape.dim[0].dim_value = 1
+    outputs = [onnx.ValueInfoProto(name=name) for name in wanted]
+    versions = {used.domain: used.version for used in part.opset_import}
+    opsets = [
+        onnx.helper.make_opsetid(domain, min(max(versions.get(domain, newest), oldest), newest))
+        for domain, (oldest, newest) in _OPSETS.items()
+    ]
+    whole = onnx.helper.make_graph(nodes, "trial", inputs, outputs, graph.initializer)
+    return onnx.helper.make_model(whole, opset_imports=opsets, ir_version=_IR_VERSION)

@@ -78,7 +78,7 @@ class Columns:
     def scores(self) -> Affine:
         """Return the scores whose highest wins; for two that are opposite, only the second."""
         scores = self.map
-        if scores.outputs == 2 and _are_opposite(scores):
+        if scores.outputs == 2 and are_opposite(scores):
             first, second = (scores.then(selection(np.array([row]), 2)) for row in (0, 1))
             larger = second.matrix_size + abs(first.matrix_size - second.matrix_size)
             return replace(
@@ -110,6 +110,6 @@ def require_small(width: int, cells: int) -> None:
         )
 
 
-def _are_opposite(scores: Affine) -> bool:
+def are_opposite(scores: Affine) -> bool:
     with np.errstate(all="ignore"):
         return not (np.ones(2) @ scores.matrix).any() and not scores.offset.sum()
