@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+from scipy import sparse
+
 import rerm
 from rerm.certify.model import LinearModel
 from rerm.cli.certify import describe_verdicts
@@ -21,6 +23,9 @@ from rerm.formats.data.dataset import Dataset
 from rerm.formats.data.spelling import quote
 
 _FOR_THE_CERTIFICATE = ("n_jobs", "progress")  # mirror descent has no use for them
+_MOST_EMPTY = 2**22  # features that a model may have, however few values its rows hold
+_FEATURES_PER_VALUE = 10_000  # beyond that, the features that it may have for each value
+_MOST_CLASSES = 500
 
 
 def run(flags: TrainFlags) -> Report:
@@ -33,6 +38,7 @@ def run(flags: TrainFlags) -> Report:
     with open_data(flags.data, flags.reading, None, report) as data:
         describe_data(data, report)
         _describe_classes(data, report)
+        _require_used_features(data)
         ball = ball_of(flags.radius, flags.norm, data.features)
         with open_threat(ball, flags.sets, data.features) as threat:
             report.add("threat", repr(threat))
@@ -61,6 +67,21 @@ def _describe_classes(data: Dataset, report: Report) -> None:
         report.notes.append(f"The class {quote(label)} has only one row: {place}.")
 
 
+def _require_used_features(data: Dataset) -> None:
+    """Refuse a LIBSVM file in which a few large indices call for a vast model of zeros."""
+    rows: Any = data.values
+    width = data.features.count
+    if not sparse.issparse(rows) or width <= max(_MOST_EMPTY, _FEATURES_PER_VALUE * rows.nnz):
+        return
+    row = int(rows.indptr.searchsorted(rows.indices.argmax(), side="right")) - 1
+    raise InputError(
+        f"{data.origin.describe(row)}: its last index makes a model of {width:,} features, but "
+        f"the whole file has only {rows.nnz:,} values. Training and the model's file would take "
+        f"about {160 * width / 1e9:.1f} GB of memory, nearly all for weights that no row uses. "
+        "Correct the index if it is a slip, or renumber the features that occur without gaps."
+    )
+
+
 def _options_for(learner: Callable[..., Any], flags: TrainFlags, **more: Any) -> dict[str, Any]:
     """Return the options that were given. One that would have no effect is refused."""
     options, known = {**given(flags.training), **more}, inspect.signature(learner).parameters
@@ -76,6 +97,12 @@ def _options_for(learner: Callable[..., Any], flags: TrainFlags, **more: Any) ->
 
 def _minimise_risk(data: Dataset, threat: Any, flags: TrainFlags, report: Report) -> LinearModel:
     options = _options_for(rerm.RobustClassifier, flags, **given(flags.job))
+    if (count := len(set(data.y.tolist()))) > _MOST_CLASSES:
+        raise InputError(
+            f"{data.origin.path} has {count:,} different labels, and the limit is {_MOST_CLASSES}: "
+            "a round of training attacks each class on behalf of every other, which makes "
+            f"{count * (count - 1):,} pairs. Check that --label names the classes, or merge some."
+        )
     fitted = rerm.RobustClassifier(threat, **options).fit(data.X, data.y)
     report.add("iterations", int(fitted.n_iter_))
     report.add("objective", float(fitted.objective_))

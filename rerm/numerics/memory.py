@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 
 from rerm.errors import InputError
 
@@ -18,7 +19,11 @@ def require_memory(what: str, shape: tuple[int, ...], remedy: str) -> None:
 
 
 def physical_memory() -> float:
-    try:
-        return float(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    except (AttributeError, ValueError, OSError):  # Windows does not say
-        return math.inf
+    """Return the machine's memory in bytes, or this process's limit (`ulimit -v`) if it is less."""
+    if sys.platform == "win32":
+        return math.inf  # Windows does not say
+    import resource
+
+    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return float(installed if limit == resource.RLIM_INFINITY else min(installed, limit))

@@ -137,3 +137,12 @@ def test_shapes_are_compared_before_an_archive_is_unpacked(shell, line, name, sh
     tracemalloc.stop()
     assert message in error
     assert peak < 2**23  # the array takes 2**25 bytes
+
+
+def test_training_names_the_index_or_the_label_that_is_too_large(shell):
+    shell.write("wide.svm", "0 1:1\n1 2:1 33554432:1\n1 2:3\n")
+    error = shell.error("train wide.svm --radius 0.1 --p 2 -o out.json")
+    assert "line 2: its last index makes a model of 33,554,432 features" in error
+    shell.write("many.csv", "a,y\n" + "".join(f"{j / 7},{j % 1000}\n" for j in range(3000)))
+    error = shell.error("train many.csv --label y --radius 0.1 --p 2 -o out.json")
+    assert "1,000 different labels, and the limit is 500" in error

@@ -36,6 +36,18 @@ class Adversary(ABC):
 
 
 @final
+class NoAdversary(Adversary):
+    """Leaves every row where it is."""
+
+    def __init__(self, regions: Regions) -> None:
+        self._table = regions.table
+
+    def play(self, directions: Floats, thresholds: Floats, flat_above: bool) -> Play:
+        values = self._table.times(directions.T)
+        return Play(values, values, lambda weights: np.asarray(self._table.mixed(weights.T)))
+
+
+@final
 class CornerAdversary(Adversary):
     """For boxes: the worst point is a corner, so all minima are two matrix products."""
 

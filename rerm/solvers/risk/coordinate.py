@@ -91,7 +91,7 @@ def _items(blocks: Sequence[Block]) -> tuple[Indices, kernel.Items]:
     for block in blocks:
         count = len(block.rows)
         for rival, sign in enumerate(block.mixes[:, 0]):
-            partners = start + (len(block.mixes) - 1 - rival) * count + np.arange(count)
+            partners = start + (block.rivals - 1 - rival) * count + np.arange(count)
             constants = block.constants[:, rival]
             parts.append((block.rows, np.full(count, sign), block.shares, constants, partners))
         start += block.constants.size
@@ -112,7 +112,7 @@ def _dual_cut(
     sides, start = [], 0
     for block, adversary in zip(blocks, adversaries, strict=True):
         stop = start + block.constants.size
-        own, start = slopes[start:stop].reshape(len(block.mixes), -1).T, stop
+        own, start = slopes[start:stop].reshape(block.rivals, -1).T, stop
         (low, high), rising = adversary.sums(block.shares[:, None] * own), block.mixes > 0
         sides.append(
             [objective.cut(block, own, np.where(way, low, high)) for way in (rising, ~rising)]

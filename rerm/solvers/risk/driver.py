@@ -126,7 +126,7 @@ def _rounds(
             """While the gap is wide, exact margins would be wasted on it."""
             return _SHARE_OF_GAP * bundle.gap / objective.loss.steepness(bundle.best.objective)
 
-        memories = [Memory(block.regions, len(block.mixes)) for block in blocks]
+        memories = [Memory(block.regions, block.rivals) for block in blocks]
         oracles = [
             OracleAdversary(b.regions, clock, m, accuracy)
             for b, m in zip(blocks, memories, strict=True)

@@ -4,13 +4,16 @@ from dataclasses import dataclass
 from typing import TypeAlias, final
 
 import numpy as np
+from scipy import sparse
 
 from rerm.certify.sample import Sample
-from rerm.numerics.arrays import Floats, Indices
+from rerm.numerics.arrays import Floats, Indices, Sparse
 from rerm.oracles.answers import Route
 from rerm.oracles.table import Table
 from rerm.solvers.risk.losses import SQUARED_ERROR, Loss
 from rerm.solvers.risk.objective import Block
+
+_MOST_DENSE = 64  # classes; the dense mixes of K classes take K³ numbers in all
 
 
 @final
@@ -22,10 +25,19 @@ class Classes:
     class_weights: Floats
 
     @property
-    def outputs(self) -> Floats:
+    def outputs(self) -> int:
         """Two classes share one output, which is as if the first class's were fixed at 0."""
         count = len(self.class_weights)
-        return np.eye(count)[:, int(count == 2) :]
+        return 1 if count == 2 else count
+
+    def mixes(self, position: int) -> Floats | Sparse:
+        """Return a row for each rival of a class, with +1 for the class and −1 for the rival."""
+        count = len(self.class_weights)
+        rivals = np.delete(np.arange(count), position)
+        columns = np.column_stack([np.full(count - 1, position), rivals]).ravel()
+        signs, starts = np.tile([1.0, -1.0], count - 1), 2 * np.arange(count)
+        mixes = sparse.csr_array((signs, columns, starts), shape=(count - 1, count))
+        return mixes if count > _MOST_DENSE else mixes.toarray()[:, -self.outputs :]
 
     def shares(self, targets: Indices, weights: Floats) -> Floats:
         # A row with no weight may be of a class that is not trained on.
@@ -33,15 +45,14 @@ class Classes:
         return np.asarray(shares / shares.sum())
 
     def blocks(self, table: Table, targets: Indices, shares: Floats, route: Route) -> list[Block]:
-        outputs = self.outputs
         return [
             Block(
                 group.position,
                 group.regions,
                 group.rows,
                 shares[group.rows],
-                outputs[group.position] - np.delete(outputs, group.position, axis=0),
-                np.zeros((len(group.rows), len(outputs) - 1)),
+                self.mixes(group.position),
+                np.zeros((len(group.rows), len(self.class_weights) - 1)),
             )
             for group in Sample.gather(table, targets, route).groups
         ]
@@ -54,7 +65,7 @@ class Values:
 
     level: float
     loss = SQUARED_ERROR
-    outputs = np.ones((1, 1))
+    outputs = 1
 
     @classmethod
     def around_mean(cls, targets: Floats, weights: Floats) -> "Values":

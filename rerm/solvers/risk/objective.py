@@ -1,12 +1,12 @@
 """The robust risk with its penalty, and the linear functions that lie below it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias, final
 
 import numpy as np
 
-from rerm.numerics.arrays import Floats, Indices
+from rerm.numerics.arrays import Floats, Indices, Sparse
 from rerm.numerics.norms import norm
 from rerm.oracles.answers import Regions
 from rerm.solvers.risk.adversaries import Adversary
@@ -25,8 +25,12 @@ class Block:
     regions: Regions
     rows: Indices  # among all the training rows
     shares: Floats  # (rows,), adding up to 1 over all blocks
-    mixes: Floats  # (rivals, outputs)
+    mixes: Floats | Sparse  # (rivals, outputs); dense for one output
     constants: Floats  # (rows, rivals)
+
+    @property
+    def rivals(self) -> int:
+        return int(self.mixes.shape[0])
 
 
 @final
@@ -99,7 +103,7 @@ class Objective:
 
     def against(self, blocks: Sequence[Block], adversaries: Sequence[Adversary]) -> Assess:
         pairs = list(zip(blocks, adversaries, strict=True))
-        return lambda theta: self.evaluation(theta, [self.risk(theta, *pair) for pair in pairs])
+        return lambda theta: self.evaluation(theta, (self.risk(theta, *pair) for pair in pairs))
 
     def risk(self, theta: Floats, block: Block, adversary: Adversary) -> Risk:
         coef, intercept = self.in_raw_units(theta)
@@ -112,9 +116,11 @@ class Objective:
         slopes[~np.isfinite(slopes)] = 0.0
         return value, self.cut(block, slopes, play.sums(block.shares[:, None] * slopes))
 
-    def evaluation(self, theta: Floats, parts: Sequence[Risk]) -> Evaluation:
-        risk, height = sum(value for value, _ in parts), sum(cut.height for _, cut in parts)
-        slope = sum((cut.slope for _, cut in parts), np.zeros_like(theta))
+    def evaluation(self, theta: Floats, parts: Iterable[Risk]) -> Evaluation:
+        """Add up the blocks' parts one at a time, since each is as large as θ."""
+        risk, height, slope = 0.0, 0.0, np.zeros_like(theta)
+        for part, cut in parts:
+            risk, height, slope = risk + part, height + cut.height, slope + cut.slope
         value = risk + self.alpha / 2 * float(norm(theta[:, :-1].ravel())) ** 2
         doubt = risk - height - float((slope * theta).sum())
         return Evaluation(
@@ -128,7 +134,7 @@ class Objective:
         height = block.shares @ self.loss.height(slopes) - (weights * block.constants).sum()
         moved = (sums - totals * self.centre) / self.units
         return Minorant(
-            float(height), -block.mixes.T @ np.hstack([moved, totals * self.fit_intercept])
+            float(height), -(block.mixes.T @ np.hstack([moved, totals * self.fit_intercept]))
         )
 
     def weight_limit(self, value: float) -> float:

@@ -9,17 +9,21 @@ import numpy as np
 
 from rerm.errors import InputError
 from rerm.numerics.arrays import Floats, Mask
+from rerm.numerics.memory import require_memory
 from rerm.numerics.norms import norm
 from rerm.oracles.answers import Route
 from rerm.oracles.table import Table
 from rerm.solvers.moments import Moments, moments, pooled
-from rerm.solvers.risk.adversaries import Memory, OracleAdversary
+from rerm.solvers.risk.adversaries import NoAdversary, OracleAdversary
 from rerm.solvers.risk.goals import Goal
 from rerm.solvers.risk.objective import Block, Objective
 from rerm.solvers.risk.rows import training_rows
 from rerm.solvers.risk.task import Task
 
 _MOST_CELLS = 2**24  # of an X whose past points are kept, which takes a few dense copies of it
+_MOST_REMEMBERED = 2**28  # numbers, in one past point for each row against each rival
+_MODEL_COPIES = 16  # at the least, among the cuts, the iterates and the features' moments
+_SHELF_CELLS = 2**12  # a pair of classes costs as much to keep track of as this many numbers
 
 
 @final
@@ -62,6 +66,7 @@ class Summary:
 def pose(
     table: Table, route: Route, targets: Any, weights: Floats, goal: Goal, penalty: Penalty
 ) -> Task:
+    require_room(len(table), table.features.count, goal.outputs)
     rows, weights = training_rows(table, targets, weights)
     table, targets = table.take(rows), targets[rows]
     blocks = goal.blocks(table, targets, goal.shares(targets, weights), route)
@@ -69,16 +74,34 @@ def pose(
     objective = objective_of(summaries, len(table), goal, penalty)
     # A closed form or one solve is as quick as a large memory, and takes no room.
     is_dear = route.name not in ("closed_form", "shift")
+    cells, rivals = len(table) * table.features.count, blocks[0].rivals
+    fits = rivals * (cells + _SHELF_CELLS * len(blocks)) <= _MOST_REMEMBERED
     return Task(
         objective,
-        clean=objective.against(blocks, [Memory(b.regions, len(b.mixes)) for b in blocks]),
+        clean=objective.against(blocks, [NoAdversary(block.regions) for block in blocks]),
         oracle=lambda clock: objective.against(
             blocks, [OracleAdversary(block.regions, clock) for block in blocks]
         ),
         blocks=blocks,
         corners=partial(route.corners, table),
-        remembers=table.is_small or (is_dear and len(table) * table.features.count <= _MOST_CELLS),
+        remembers=fits and (table.is_small or (is_dear and cells <= _MOST_CELLS)),
     )
+
+
+def require_room(rows: int, features: int, outputs: int) -> None:
+    """Refuse a fit that cannot be held in memory, and say which of its sizes is to blame."""
+    require_memory(
+        f"Training a model of {features:,} features and {outputs:,} score(s)",
+        (_MODEL_COPIES, outputs, features),
+        "The weights are dense however few or sparse the rows are. Drop the features that are "
+        "always 0, or use fewer classes.",
+    )
+    if outputs > 1:
+        require_memory(
+            f"The margins of {rows:,} rows against each of {outputs:,} classes",
+            (rows, outputs),
+            "Check that the labels are classes, and merge the rare ones.",
+        )
 
 
 def objective_of(
@@ -105,7 +128,7 @@ def objective_of(
         centre=centre,
         units=units,
         rows=rows,
-        outputs=goal.outputs.shape[1],
+        outputs=goal.outputs,
         spread=float(norm(spreads) / np.sqrt(len(spreads))) or 1.0,
         summaries=np.array(
             [(s.share, norm((s.moments.mean - centre) / units), s.constant) for s in summaries]

@@ -12,7 +12,7 @@ from rerm.clock import Clock
 from rerm.cluster import Blocks
 from rerm.numerics.arrays import Floats
 from rerm.oracles.remote import RemoteSets
-from rerm.solvers.risk.adversaries import Memory, OracleAdversary
+from rerm.solvers.risk.adversaries import NoAdversary, OracleAdversary
 from rerm.solvers.risk.goals import Goal
 from rerm.solvers.risk.objective import Assess, Block, Evaluation, Objective, Risk
 from rerm.solvers.risk.posing import Penalty, Summary, objective_of
@@ -66,7 +66,7 @@ class _Worker:
             objective.risk(
                 theta,
                 block,
-                Memory(block.regions, len(block.mixes))
+                NoAdversary(block.regions)
                 if clock is None
                 else OracleAdversary(block.regions, clock),
             )
