@@ -6,7 +6,7 @@ import sys
 import traceback
 import warnings
 from collections.abc import Callable, Iterable
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from enum import IntEnum
 from typing import Any, TextIO
 
@@ -49,7 +49,7 @@ def command(job: Callable[[Any], Report]) -> Callable[..., None]:
         # Where a file goes to standard output, the result must not end up inside it.
         is_taken = any(descriptor_of(values[name]) == 1 for name in _OUTPUTS if values.get(name))
         lines = report.as_json(job.__name__).split("\n") if values["as_json"] else report.as_lines()
-        _write(sys.stderr if is_taken else sys.stdout, lines)
+        _write_result(sys.stderr if is_taken else sys.stdout, lines)
         raise typer.Exit(Exit.PASSED if report.passed else Exit.FAILED)
 
     run.__name__, run.__doc__ = job.__name__, job.__doc__
@@ -86,6 +86,18 @@ def _attempt(job: Callable[[], Report]) -> Report:
 
 def _in_flags(message: str) -> str:
     return _KEYWORDS.sub(lambda match: "--" + (match[1] or match[2]).replace("_", "-"), message)
+
+
+def _write_result(stream: TextIO, lines: Iterable[str]) -> None:
+    try:
+        _write(stream, lines)
+    except BrokenPipeError:
+        raise  # Typer ends quietly, as `rerm ... | head` expects
+    except OSError as error:
+        _write(sys.stderr, [f"Error: cannot write the result: {error.strerror}."])
+        with suppress(OSError):
+            stream.close()  # or Python would try once more on its way out
+        raise typer.Exit(Exit.BAD_INPUT) from None
 
 
 def _write(stream: TextIO, lines: Iterable[str]) -> None:

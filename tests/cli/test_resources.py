@@ -37,6 +37,14 @@ def test_rows_on_standard_output_are_added_to_a_log(shell):
     assert Path("log.txt").read_bytes() == b"earlier\n" + Path("rows.csv").read_bytes()
 
 
+def test_a_full_standard_output_is_not_a_failed_check(shell):
+    with open("/dev/full", "wb") as full:
+        command = [sys.executable, "-m", "rerm", *CERTIFY.split()]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, env=ENVIRONMENT)
+    assert done.returncode == 2
+    assert done.stderr.endswith(b"cannot write the result: No space left on device.\n")
+
+
 @pytest.mark.parametrize("mode", ["ab", "wb"])
 @pytest.mark.parametrize("folder", ["/dev/fd", "/proc/self/fd", "/proc/thread-self/fd", "link"])
 def test_saving_to_a_descriptor_keeps_what_is_written_before_and_after(shell, folder, mode):
