@@ -1,5 +1,7 @@
 """Intervals that are proven to hold every solution of a conic system."""
 
+import math
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import final
 
@@ -7,37 +9,98 @@ import numpy as np
 from scipy import linalg, sparse
 
 from rerm.numerics.arrays import Floats, Indices, Mask, Sparse
-from rerm.numerics.cones import SPREAD, Nonnegative, Zero
+from rerm.numerics.cones import SPREAD, Nonnegative, SecondOrder, Zero
 from rerm.numerics.norms import norm
 from rerm.numerics.rounding import SPARE, TINY, add_down, add_up, gamma, times
 from rerm.proofs.conic import ConicSystem, Interval
 
 MOST_COLUMNS = 8000  # of a trap, which needs a dense Cholesky factorisation of this order
+_DENSE = 0.05  # with this share of its entries filled, a matrix multiplies faster as a dense one
 
 
 def propagate(system: ConicSystem, b: Interval, v: Interval) -> Interval:
     """Tighten `v` by passing intervals between the variables and the cones, rounding outwards."""
-    entries = system.A.tocoo()
-    rows, columns, values = entries.row, entries.col, entries.data
-    positive = values > 0
-    v = v & _floors_of_absolute_values(system, b)
+    return _sweep(system, b, v & _floors_of_absolute_values(system, b), np.empty(0, dtype=np.intp))
+
+
+def propagate_rotated(system: ConicSystem, b: Interval, v: Interval) -> Interval:
+    """Go on from `propagate`, reading second-order cones in their rotated form too.
+
+    That is how CVXPY writes squares and powers: with p = s₀ + s₁ and q = s₀ − s₁, the cone
+    s₀ >= ‖(s₁, r)‖ says p, q >= 0 and ‖r‖ <= √(pq). It is a step of its own because the tolerance
+    on a stored attack is a share of the intervals that `propagate` gives.
+    """
+    return _sweep(system, b, v, first) if len(first := rotated_rows(system)) else v
+
+
+def _sweep(system: ConicSystem, b: Interval, v: Interval, first: Indices) -> Interval:
+    """Pass intervals until they settle. `first` holds the first row of each rotated cone."""
+    height = system.A.shape[0]
+    A, b = _with_sums_and_differences(system.A, b, first)
+    rows, columns, values = np.repeat(np.arange(A.shape[0]), np.diff(A.indptr)), A.indices, A.data
+    cone_of = system.cones.owners
+    in_tail = np.flatnonzero(
+        np.isin(cone_of, cone_of[first]) & ~np.isin(np.arange(height), [first, first + 1])
+    )
+    tail_of = np.searchsorted(first, in_tail) - 1
     for _ in range(len(v.lower) + 2):
         with np.errstate(all="ignore"):
             at_lower, at_upper = values * v.lower[columns], values * v.upper[columns]
-            least, least_of_rest = _sums(system, rows, np.minimum(at_lower, at_upper))
-            most, most_of_rest = _sums(system, rows, -np.maximum(at_lower, at_upper))
-            slack = system.cones.tighten(add_down(b.lower, most), add_up(b.upper, -least))
+            least, least_of_rest = _sums(system, len(b.lower), rows, np.minimum(at_lower, at_upper))
+            most, most_of_rest = _sums(system, len(b.lower), rows, -np.maximum(at_lower, at_upper))
+            low, high = add_down(b.lower, most), add_up(b.upper, -least)
+            low[:height], high[:height] = system.cones.tighten(low[:height], high[:height])
+            low[height:] = np.maximum(low[height:], 0.0)
+            roots = np.sqrt(np.maximum(high[height:], 0.0)).reshape(2, -1)
+            limit = _widen(roots[0] * roots[1])[tail_of]  # NaN, from 0 × ∞, is ignored below
+            low[in_tail], high[in_tail] = (
+                np.fmax(low[in_tail], -limit),
+                np.fmin(high[in_tail], limit),
+            )
+            ends = np.append(v.upper, -v.lower)
             # Each entry times its variable equals b − s − the rest of the row.
-            top = add_up(add_up(b.upper, -slack[0])[rows], -least_of_rest) / values
-            bottom = add_down(add_down(b.lower, -slack[1])[rows], most_of_rest) / values
-            lower, upper = v.lower.copy(), v.upper.copy()
-            np.fmax.at(lower, columns, -_widen(-np.where(positive, bottom, top)))
-            np.fmin.at(upper, columns, _widen(np.where(positive, top, bottom)))
-            before, v = v, Interval(lower, upper)
-            narrowed = (upper - lower < 0.5 * (before.upper - before.lower)).any()
+            for sign, room, rest in (
+                (1, add_up(b.upper, -low), least_of_rest),
+                (-1, add_up(-b.lower, high), most_of_rest),
+            ):
+                at = np.flatnonzero((rest > -np.inf) & (room < np.inf)[rows])
+                end = _widen(add_up(room[rows[at]], -rest[at]) / np.abs(values[at]))
+                np.fmin.at(ends, columns[at] + len(v.lower) * (sign * values[at] < 0), end)
+            before, v = v, Interval(-ends[len(v.lower) :], ends[: len(v.lower)])
+            narrowed = (v.upper - v.lower < 0.5 * (before.upper - before.lower)).any()
         if not narrowed and _open_ends(v) == _open_ends(before):
             break
     return v
+
+
+def rotated_rows(system: ConicSystem) -> Indices:
+    """Return the first row of each second-order cone whose first two rows are u + w and u − w.
+
+    They must share variables, and only with equal or opposite coefficients, so that their sum and
+    their difference are exact.
+    """
+    starts = [
+        np.arange(rows.start, rows.stop, part.size)
+        for part, rows in system.cones
+        if isinstance(part, SecondOrder) and part.size > 2
+    ]
+    if not starts:
+        return np.empty(0, dtype=np.intp)
+    first = np.concatenate(starts)
+    top, below = system.sizes[first], system.sizes[first + 1]
+    shared = top.sign() * below.sign()
+    return first[(shared.sum(axis=1) > 0) & ((shared * abs(top - below)).sum(axis=1) == 0)]
+
+
+def _with_sums_and_differences(A: Sparse, b: Interval, first: Indices) -> tuple[Sparse, Interval]:
+    """Append the sum of each of the rows `first` and the row after it, and then the differences."""
+    if not len(first):
+        return A, b
+    top, below, one, other = A[first], A[first + 1], b[first], b[first + 1]
+    lower = b.lower, add_down(one.lower, other.lower), add_down(one.lower, -other.upper)
+    upper = b.upper, add_up(one.upper, other.upper), add_up(one.upper, -other.lower)
+    A = sparse.vstack([A, top + below, top - below], "csr")
+    return A, Interval(np.concatenate(lower), np.concatenate(upper))
 
 
 def mirrored_rows(system: ConicSystem) -> tuple[Indices, Indices]:
@@ -66,9 +129,8 @@ def _open_ends(v: Interval) -> int:
     return int(np.isinf(v.lower).sum() + np.isinf(v.upper).sum())
 
 
-def _sums(system: ConicSystem, rows: Indices, terms: Floats) -> tuple[Floats, Floats]:
+def _sums(system: ConicSystem, height: int, rows: Indices, terms: Floats) -> tuple[Floats, Floats]:
     """Bound from below each row's sum of `terms`, and the same sum without each term."""
-    height = system.A.shape[0]
     endless = ~np.isfinite(terms)
     finite = np.where(endless, 0.0, terms)
     total = np.bincount(rows, finite, height) - system.rounding * np.bincount(
@@ -81,10 +143,62 @@ def _sums(system: ConicSystem, rows: Indices, terms: Floats) -> tuple[Floats, Fl
     return np.where(ends > 0, -np.inf, total), np.where(ends[rows] > endless, -np.inf, rest)
 
 
-def downhill_part(system: ConicSystem, b: Interval, c: Floats) -> tuple[ConicSystem, Interval]:
-    """Add ⟨c, v⟩ <= 0. If the minimum is below 0, it lies in this part, which is often bounded."""
-    system, at = system.with_inequalities(sparse.csr_array(c[None]))
-    return system, Interval(np.insert(b.lower, at, 0.0), np.insert(b.upper, at, 0.0))
+def downhill_part(
+    system: ConicSystem, b: Interval, c: Floats, features: int = 0
+) -> tuple[ConicSystem, Interval]:
+    """Add ⟨c, v⟩ <= 0. If the minimum is below 0, it lies in this part, which is often bounded.
+
+    Also add the floors that `_floors_on_rays` finds. They cut off no value of the first
+    `features` variables, nor of any up to the last that `c` uses.
+    """
+    movable = np.arange(len(c)) >= max(features, len(np.trim_zeros(c, "b")))
+    floors = _floors_on_rays(system, b, movable)
+    floored = np.flatnonzero(np.isfinite(floors))
+    rows = sparse.csr_array(c[None]), -sparse.eye_array(len(c), format="csr")[floored]
+    system, at = system.with_inequalities(sparse.vstack(rows, "csr"))
+    sides = np.append(0.0, -floors[floored])
+    return system, Interval(np.insert(b.lower, at, sides), np.insert(b.upper, at, sides))
+
+
+def _floors_on_rays(system: ConicSystem, b: Interval, movable: Mask) -> Floats:
+    """Return lower bounds that a change of `movable` variables alone lets every solution meet.
+
+    CVXPY writes the sum of the k largest uᵢ as Σtᵢ + kq, with uᵢ <= tᵢ + q and t >= 0. If k counts
+    all the entries, as it often does in `dotsort`, then lowering every tᵢ and raising q alike
+    changes no row but t >= 0, so the solutions are unbounded. Going that way until some tᵢ is 0
+    ends at a solution with q >= minᵢ uᵢ.
+    """
+    A, floors = system.A, np.full(len(movable), -np.inf)
+    first, counts = system.cones.count(Zero), np.diff(A.indptr)
+    linear = np.isin(np.arange(len(counts)), first + np.arange(system.cones.count(Nonnegative)))
+    is_sign = linear & (counts == 1) & (b.lower == 0) & (b.upper == 0) & (A.sum(axis=1) < 0)
+    signed = movable & np.isin(np.arange(len(movable)), A.indices[A.indptr[:-1][is_sign]])
+    if not signed.any():
+        return floors
+    v = propagate(system, b, Interval(floors, -floors))
+    # A row uᵢ <= tᵢ + q links one t to a q. Those q that have the same t's must move together.
+    links = np.flatnonzero(linear & (system.sizes.sign() @ signed == 1))
+    negative, rays = sparse.csc_array(A[links] < 0), defaultdict(list)
+    for q in np.flatnonzero(movable & (v.lower == -np.inf)):
+        own = links[negative[:, [q]].indices]
+        ts = A[own].indices[signed[A[own].indices]]
+        if len(own):
+            rays[frozenset(ts.tolist())].append((q, own))
+    for shared, group in rays.items():
+        step = np.zeros(len(movable))
+        step[list(shared)], step[[q for q, _ in group]] = -1, 1
+        changes = sparse.csr_array(
+            A[np.flatnonzero(~is_sign & (system.sizes @ abs(step) > 0))] * step
+        )
+        if any(math.fsum(row) for row in np.split(changes.data, changes.indptr[1:-1])):
+            continue
+        for q, own in group:
+            row, moved = A[own].tocoo(), step[A[own].indices] != 0
+            if moved.sum() == 2 * len(own):
+                ends = np.where(row.data > 0, v.lower[row.col], v.upper[row.col])
+                least = _sums(system, len(own), row.row, np.where(moved, 0.0, row.data * ends))[0]
+                floors[q] = -_widen(add_up(b.upper[own], -least) / -row.data[row.col == q]).max()
+    return floors
 
 
 @final
@@ -96,7 +210,7 @@ class Trap:
     ----------
     near : the upper and then the lower ends of loose variables that the proof uses as rows
     units, factors : powers of two that scale the loose variables, and each cone of the subsystem
-    y : the dual for `radius_bound`
+    y : the dual for `radius_bound`; if it is empty, `propagate_rotated` is the whole proof
     """
 
     loose: Mask
@@ -105,20 +219,29 @@ class Trap:
     factors: Floats
     y: Floats
 
+    @classmethod
+    def with_no_dual(cls, width: int) -> "Trap":
+        """Return the trap that only propagates. A file needs one loose variable, so it has one."""
+        near, one = np.zeros(2 * width, dtype=bool), np.ones(1)
+        return cls(np.arange(width) == 0, near, one, one, np.empty(0))
+
     def spring(self, system: ConicSystem, b: Interval, v: Interval) -> Interval:
         """Return `v` tightened by as much as the proof holds, which may be not at all."""
-        system, sides = subsystem(system, b, v, self.loose, self.near)
-        if not len(self.y) == system.A.shape[0] > 0 or len(self.factors) <= system.cones.owners[-1]:
+        v = propagate_rotated(system, b, v)
+        if not len(self.y):
             return v
-        factors = self.factors[system.cones.owners]
+        part, sides = subsystem(system, b, v, self.loose, self.near)
+        if len(self.y) != part.A.shape[0] or len(self.factors) <= part.cones.owners[-1]:
+            return v
+        factors = self.factors[part.cones.owners]
         with np.errstate(all="ignore"):
-            scaled = system.scaled(factors, self.units)
-            if (scaled.scaled(1 / factors, 1 / self.units).A != system.A).nnz:
+            scaled = part.scaled(factors, self.units)
+            if (scaled.scaled(1 / factors, 1 / self.units).A != part.A).nnz:
                 return v  # the scaling was not exact
             sides = Interval(sides.lower * factors - TINY, sides.upper * factors + TINY)
             reach = np.full(len(self.loose), np.inf)
             reach[self.loose] = radius_bound(scaled, sides, self.y) * self.units
-        return v & Interval(-reach, reach)
+        return propagate_rotated(system, b, v & Interval(-reach, reach))
 
 
 def subsystem(
@@ -155,7 +278,10 @@ def radius_bound(system: ConicSystem, b: Interval, y: Floats) -> float:
 
 def least_singular_value(A: Sparse) -> float:
     """Bound the least singular value from below, by a Cholesky factorisation of AᵀA − tI."""
-    gram = (A.T @ A).toarray()
+    if A.nnz > _DENSE * A.shape[0] * A.shape[1]:
+        gram = (dense := A.toarray()).T @ dense
+    else:
+        gram = (A.T @ A).toarray()
     # Forming AᵀA and factorising it are each exact for a matrix this close (Demmel's bound).
     doubt = 2 * gamma(sum(A.shape) + SPARE) * float(np.trace(gram))
     shift = float(np.diag(gram).min()) / 2

@@ -10,7 +10,8 @@ from rerm.numerics.cones import Exponential, Nonnegative, Power, SecondOrder, Se
 from rerm.oracles.backends.contract import ConeBackend, Outcome
 from rerm.proofs.conic import ConicSystem
 
-_CAREFUL = 1e-10  # tolerances below this need other settings
+_CAREFUL = 2e-11  # tolerances below this need other settings
+_ROUGH = 1e-9  # from this tolerance up, refining each step doubles the time for nothing
 
 
 @final
@@ -46,6 +47,7 @@ class Clarabel(ConeBackend):
         settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = self.task.tolerance
         # Either of these would make `update` refuse.
         settings.presolve_enable = settings.chordal_decomposition_enable = False
+        settings.iterative_refinement_enable = self.task.tolerance < _ROUGH
         if self.task.tolerance < _CAREFUL:
             # Shorter steps and less regularisation take longer, but stall later.
             settings.max_step_fraction, settings.min_switch_step_length = 0.8, 1e-3

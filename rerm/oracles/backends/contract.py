@@ -12,6 +12,8 @@ from rerm.numerics.cones import Cones
 from rerm.oracles.backends.interrupts import Watch
 from rerm.proofs.conic import ConicSystem, Interval
 
+MOST_ITERATIONS = 100_000
+
 
 @final
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Task:
     has_upper: Mask
     tolerance: float
     seconds: float
+    iterations: int = MOST_ITERATIONS  # of a first-order solver
 
 
 @final
@@ -35,6 +38,11 @@ class Outcome:
     y: Floats
     status: str
     infeasible: bool = False
+
+    @classmethod
+    def empty(cls, task: Task, status: str) -> "Outcome":
+        """Return zeros, which prove nothing false."""
+        return cls(np.zeros(len(task.c)), np.zeros(task.system.A.shape[0]), status)
 
 
 class Backend(ABC):
@@ -51,19 +59,19 @@ class Backend(ABC):
     def solve(self, b: Floats, box: Interval) -> Outcome: ...
 
     def attempt(self, b: Floats, box: Interval) -> Outcome:
-        """Solve, turning a crash or a malformed answer into zeros, which prove nothing false."""
-        nothing = np.zeros(len(self.task.c)), np.zeros(len(b))
+        """Solve, turning a crash or a malformed answer into zeros."""
+        empty = Outcome.empty(self.task, "not run")
         if not len(self.task.c) or not np.isfinite(b).all():
-            return Outcome(*nothing, "not run")
+            return empty
         try:
             found = self.solve(b, box)
         except (KeyboardInterrupt, SystemExit, MemoryError):
             raise
         except BaseException as error:  # a panic in Rust is not an `Exception`
-            return Outcome(*nothing, f"{type(error).__name__}: {error}")
+            return Outcome.empty(self.task, f"{type(error).__name__}: {error}")
         v, y = (
             part if part.shape == blank.shape and np.isfinite(part).all() else blank
-            for part, blank in zip((found.v, found.y), nothing, strict=True)
+            for part, blank in zip((found.v, found.y), (empty.v, empty.y), strict=True)
         )
         return Outcome(v, y, found.status, found.infeasible)
 

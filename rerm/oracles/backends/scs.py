@@ -43,6 +43,7 @@ class Scs(ConeBackend):
             {"A": self._A, "b": b, "c": task.c},
             cones,
             verbose=False,
+            max_iters=task.iterations,
             eps_abs=task.tolerance,
             eps_rel=task.tolerance,
             time_limit_secs=task.seconds if math.isfinite(task.seconds) else 0,  # 0 is no limit

@@ -40,7 +40,8 @@ class Admission:
         self, checks: Checks, form: ConicForm, programme: Programme, rows: Rows, V: Floats
     ) -> None:
         self._checks, self._form, self._programme, self._rows = checks, form, programme, rows
-        self._box = rows.box & programme.enclosure
+        # A downhill enclosure may leave out auxiliary values that are as good as any others.
+        self._box = rows.box if programme.is_downhill else rows.box & programme.enclosure
         self._proposed = self._clip(V, self._box.lower, self._box.upper)
         self._equalities = programme.system.A[: programme.system.cones.count(Zero)]
         self.Z, self.V = rows.X.copy(), np.zeros_like(self._proposed)
@@ -57,7 +58,8 @@ class Admission:
         self._pull(np.zeros(1), _RETREATS, _SPARE_ROOM, self._balanced())
         return self
 
-    def try_hard(self, clock: Clock) -> "Admission":
+    def try_hard(self, clock: Clock, *, is_coarse: bool = False) -> "Admission":
+        """Points that are `is_coarse` can be solved for again, so they may give up more instead."""
         balanced = self._balanced()
         self._pull(np.zeros(1), _NUDGES, _SPARE_ROOM, balanced)
         if len(self._equalities.data) and not self.admitted.all():
@@ -65,6 +67,7 @@ class Admission:
                 self._meet(np.arange(self._equalities.shape[0]), int(row), self._proposed[row])
             balanced = self._balanced()
             self._pull(np.zeros(1), _NUDGES, _SPARE_ROOM, balanced)
+        self._pull(np.zeros(1), _SHOVES[3:7] if is_coarse else (), _SPARE_ROOM, balanced)
         # Pulling towards x cannot mend a constraint that is tight at x too. A central point can.
         waiting = ~self.admitted & balanced
         while waiting.any() and not clock.is_spent():
@@ -92,7 +95,8 @@ class Admission:
         ends = np.stack([self._proposed[row], centre])
         with np.errstate(all="ignore"):
             tight = np.abs(b - ends @ system.A.T) <= 1e-7 * (system.sizes @ self._programme.units)
-        if not len(flat := np.flatnonzero(tight.all(axis=0))):
+        flat = np.flatnonzero(tight.all(axis=0))
+        if not (flat >= self._equalities.shape[0]).any():
             return
         ends[0] += 1e-8 * (ends[1] - ends[0])
         for end in ends:

@@ -1,6 +1,8 @@
 """A conic system made ready for a group of rows."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import final
 
 import numpy as np
@@ -8,9 +10,10 @@ import numpy as np
 from rerm.clock import Clock
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.numerics.rounding import power_of_two
-from rerm.oracles.backends.contract import Backend, Outcome, Task
+from rerm.oracles.backends.contract import MOST_ITERATIONS, Backend, Outcome, Task
+from rerm.oracles.backends.deadline import needs_process, yielded_within
 from rerm.oracles.programmes.bounding import enclose
-from rerm.oracles.programmes.scaling import row_factors
+from rerm.oracles.programmes.scaling import RowScaling
 from rerm.oracles.programmes.sketch import Sketch
 from rerm.proofs.conic import ConicSystem, Interval, dual_bound
 from rerm.proofs.enclosure import downhill_part
@@ -62,21 +65,30 @@ class Programme:
     ) -> None:
         self.system = system
         b, box = rows.b.hull(), rows.box.hull()
-        enclosed, sides = (system, b) if downhill is None else downhill_part(system, b, downhill)
+        enclosed, sides = (
+            (system, b) if downhill is None else downhill_part(system, b, downhill, rows.X.shape[1])
+        )
         self.is_downhill = downhill is not None
         self.enclosure, self.units, self.trap = enclose(enclosed, sides, box, clock.remaining())
         self._moving = self.enclosure.reach() > 0
         reduced, self._kept = system.restricted(self._moving)
-        self._factors = row_factors(reduced, b.reach()[self._kept], self.units[self._moving])
-        self._scaled = reduced.scaled(self._factors, self.units[self._moving])
+        self._scaling = RowScaling(reduced, b[self._kept], self.units[self._moving])
+        self._scaled = self._scaling.system
         self._has_sides = np.isfinite([rows.box.lower, rows.box.upper]).any(axis=1)
 
-    def start(self, backend: type[Backend], c: Floats, tolerance: float, clock: Clock) -> "Session":
+    def start(
+        self,
+        backend: type[Backend],
+        c: Floats,
+        tolerance: float,
+        clock: Clock,
+        iterations: int = MOST_ITERATIONS,
+    ) -> "Session":
         scaled, size = self._objective(c)
         has_lower, has_upper = np.asarray(self._has_sides)[:, self._moving]
         seconds = max(clock.remaining(), 1e-3)
-        task = Task(self._scaled, scaled, has_lower, has_upper, tolerance, seconds)
-        return Session(self, backend(task), size)
+        task = Task(self._scaled, scaled, has_lower, has_upper, tolerance, seconds, iterations)
+        return Session(self, backend, task, size)
 
     def sketch(
         self, c: Floats, rows: Rows, V: Floats, Y: Floats, steps: int
@@ -84,7 +96,10 @@ class Programme:
         """Take these points and duals some first-order steps towards each row's own."""
         (scaled, size), (b, box) = self._objective(c), self._to_solver(rows)
         with np.errstate(all="ignore"):
-            start = (V / self.units)[:, self._moving], Y[:, self._kept] / (self._factors * size)
+            start = (
+                (V / self.units)[:, self._moving],
+                self._scaling.duals_to_solver(Y[:, self._kept] / size),
+            )
             V, Y = Sketch(self._scaled, scaled).advance(b, box, *start, steps)
         return self._from_solver(np.nan_to_num(V), np.nan_to_num(Y), size)
 
@@ -111,14 +126,14 @@ class Programme:
         far = np.minimum(2 * self.enclosure.reach()[self._moving] / units, _FAR)
         with np.errstate(all="ignore"):
             box = rows.box[:, self._moving]
-            b = rows.b.middle()[:, self._kept] * self._factors
+            b = self._scaling.sides(rows.b.middle()[:, self._kept])
             return b, Interval(box.lower / units, box.upper / units) & Interval(-far, far)
 
     def _from_solver(self, points: Floats, duals: Floats, size: float) -> tuple[Floats, Floats]:
         V, Y = np.zeros((len(points), len(self.units))), np.zeros((len(duals), len(self._kept)))
         with np.errstate(all="ignore"):
             V[:, self._moving] = points * self.units[self._moving]
-            Y[:, self._kept] = duals * (self._factors * size)
+            Y[:, self._kept] = self._scaling.duals_from_solver(duals * size)
         return V, Y
 
 
@@ -128,16 +143,33 @@ class Session:
     """A solver loaded with a programme and an objective."""
 
     programme: Programme
-    backend: Backend
+    backend: type[Backend]
+    task: Task
     objective_size: float
 
     def solve(self, rows: Rows, clock: Clock) -> tuple[Floats, Floats, list[Outcome]]:
         """Return unchecked points and duals for the first rows: all, if time allows."""
         b, box = self.programme._to_solver(rows)
+        if needs_process(self.task.system.A.nnz, seconds := clock.remaining()):
+            work = partial(_attempts, partial(self.backend, self.task), b, box)
+            attempts = yielded_within(seconds, work)
+        else:
+            attempts = _attempts(lambda: self._solver, b, box)
         outcomes = []
-        for row in range(len(rows)):
-            outcomes.append(self.backend.attempt(b[row], box[row]))
+        for found in attempts:
+            outcomes.append(found)
             if clock.is_spent():
                 break
+        outcomes = outcomes or [Outcome.empty(self.task, "out of time")]
         V, Y = np.array([found.v for found in outcomes]), np.array([found.y for found in outcomes])
         return *self.programme._from_solver(V, Y, self.objective_size), outcomes
+
+    @cached_property
+    def _solver(self) -> Backend:
+        return self.backend(self.task)
+
+
+def _attempts(load: Callable[[], Backend], b: Floats, box: Interval) -> Iterator[Outcome]:
+    solver = load()
+    for row in range(len(b)):
+        yield solver.attempt(b[row], box[row])

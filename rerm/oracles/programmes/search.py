@@ -8,7 +8,7 @@ import numpy as np
 
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.oracles.answers import OUT_OF_TIME, Query
-from rerm.oracles.backends.contract import Backend
+from rerm.oracles.backends.contract import MOST_ITERATIONS, Backend
 from rerm.oracles.programmes.admission import Admission
 from rerm.oracles.programmes.bounding import LOOSE, redundant_auxiliaries
 from rerm.oracles.programmes.programme import Programme, Rows, Session
@@ -20,7 +20,10 @@ from rerm.proofs.conic import Interval
 
 Start: TypeAlias = tuple[Floats, Floats]
 
-USUAL, FINE = 1e-9, 1e-12  # solver tolerances
+USUAL, CLOSE, FINE = 1e-9, 2e-11, 1e-12  # solver tolerances
+_FEW_ITERATIONS = 100  # of a first-order solver, which cost about as much as one other solve
+_NEARLY_TIGHT = 200 * GAP
+_MANY = 8  # rows still to solve, for which a change of tolerance pays
 _LARGEST_WAVE = 256
 _REMEMBERED = 32
 _FEWEST_SKETCHED = 16  # rows
@@ -43,6 +46,11 @@ class Compiled:
         if not self.form.auxiliaries:
             return np.zeros(self.form.system.A.shape[1] - features, dtype=bool)
         return redundant_auxiliaries(self.form.system, features)[features:]
+
+    @cached_property
+    def at_origin(self) -> list[tuple[Rows, Programme]]:
+        """The shift route's one programme, once it is made: every class and shard can use it."""
+        return []
 
     def rows(self, X: Floats) -> Rows:
         moves = self.checks.structure.box.moves(X)
@@ -70,9 +78,11 @@ class Search:
         tally.offer_duals(np.arange(len(rows)), programme, np.zeros_like(tally.Y))
         if start is not None and len(at := tally.open_rows()):
             self._sketch(tally, programme, at, start[0][at], start[1][at])
-        self._solve_together(tally, programme, may_sketch=start is None)
+        refined = self._solve_together(tally, programme, may_sketch=start is None)
+        # The last digits of a clear verdict are not worth another solve.
+        enough = refined & tally.is_clear() & tally.is_tight(_NEARLY_TIGHT)
         for row in tally.open_rows():
-            if not self._clock.is_spent():
+            if not (enough[row] or self._clock.is_spent()):
                 self._solve_alone(tally, np.array([row]))
         finished = np.ones(len(rows), dtype=bool)
         finished[tally.open_rows()] = False
@@ -81,11 +91,14 @@ class Search:
             tally.reason[~finished] = OUT_OF_TIME
         return tally
 
-    def _solve_together(self, tally: Tally, programme: Programme, *, may_sketch: bool) -> None:
-        """Solve in growing waves, and after each let the other rows borrow what was found."""
+    def _solve_together(self, tally: Tally, programme: Programme, *, may_sketch: bool) -> Mask:
+        """Solve in growing waves, and after each let the other rows borrow what was found.
+
+        Return the rows that stayed open even at the tolerance `CLOSE`.
+        """
         waiting, wave, session = np.zeros(len(tally.rows), dtype=bool), 1, None
         waiting[tally.open_rows()] = True
-        done = 0
+        done, refined = 0, np.zeros_like(waiting)
         while not self._clock.is_spent():
             self._borrow(tally, programme, np.flatnonzero(waiting))
             at = np.intersect1d(np.flatnonzero(waiting), tally.open_rows())
@@ -95,15 +108,26 @@ class Search:
             self._clock.advance(len(waiting) - len(at) - done)
             done = len(waiting) - len(at)
             if not len(at):
-                return
+                break
             backend = self._compiled.backends[0]
             session = session or programme.start(backend, tally.c, self._tolerance, self._clock)
             waiting[:] = False
             waiting[at[wave:]] = True
             V, Y = self._solve(tally, at[:wave], session)
+            left = np.intersect1d(at[:wave], tally.open_rows())
+            if self._tolerance == CLOSE:
+                refined[left] = True
+            elif (
+                2 * len(left) > len(V)
+                and waiting.sum() >= _MANY
+                and programme.enclosure.bounded().all()
+            ):
+                # This tolerance is too coarse for the set, and would have each row solved twice.
+                self._tolerance, session, waiting[left] = CLOSE, None, True
             self._points = np.vstack([self._points, V])[-_REMEMBERED:]
             self._duals = np.vstack([self._duals, Y])[-_REMEMBERED:]
             wave = min(wave * (4 if self._query.tight else 2), _LARGEST_WAVE)
+        return refined
 
     def _borrow(self, tally: Tally, programme: Programme, at: Indices) -> None:
         """Try on each row the remembered solution whose dual suits it best.
@@ -172,13 +196,20 @@ class Search:
             return
         for backend in spares:
             # Another solver can be slow, and is not worth the last digits of a clear verdict.
-            if not (tally.is_clear() & tally.is_tight(200 * GAP))[at].all():
+            if not tally.is_clear()[at].all():
                 self._settles(tally, at, programme, backend)
+            elif not tally.is_tight(_NEARLY_TIGHT)[at].all():
+                self._settles(tally, at, programme, backend, _FEW_ITERATIONS)
 
     def _settles(
-        self, tally: Tally, at: Indices, programme: Programme, backend: type[Backend]
+        self,
+        tally: Tally,
+        at: Indices,
+        programme: Programme,
+        backend: type[Backend],
+        iterations: int = MOST_ITERATIONS,
     ) -> bool:
-        self._solve(tally, at, programme.start(backend, tally.c, FINE, self._clock))
+        self._solve(tally, at, programme.start(backend, tally.c, FINE, self._clock, iterations))
         return self._clock.is_spent() or not np.isin(at, tally.open_rows()).any()
 
     def _venture(self, tally: Tally, at: Indices, programme: Programme) -> None:
@@ -210,7 +241,8 @@ class Search:
         self.calls += len(at)
         tally.offer_duals(at, programme, Y)
         admission = self._compiled.admission(programme, tally.rows[at], V)
-        tally.offer_points(at, admission.try_hard(self._clock), Y)
+        admission.try_hard(self._clock, is_coarse=session.task.tolerance == USUAL)
+        tally.offer_points(at, admission, Y)
         if session.backend.name == self._compiled.backends[0].name:
             tally.reason[at] = [
                 f"{session.backend.name} ended with status {found.status!r}, and "

@@ -69,6 +69,11 @@ class ShiftRegions(SolverRegions):
 
     def _prepare(self, clock: Clock) -> tuple[Rows, Programme]:
         self._require_witnesses(0, self._x[None], clock)
-        row = self._compiled.rows(np.zeros((1, self.table.features.count)))
-        self._origin = row, Programme(self._compiled.form.system, row, clock)
+        if made := self._compiled.at_origin:
+            self._origin = made[0]
+        else:
+            row = self._compiled.rows(np.zeros((1, self.table.features.count)))
+            self._origin = row, Programme(self._compiled.form.system, row, clock)
+            if not clock.is_spent():  # else it may have been cut short
+                made.append(self._origin)
         return self._origin
