@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 
 import rerm
 from benchmarks.data import balanced_ball, breast_cancer, clipped_box, mnist
-from benchmarks.harness import Job, best_times
+from benchmarks.harness import Job, Measure, best_times
 
 _SOLVERS = ("CLARABEL", "ECOS", "SCS", "HIGHS")
 
@@ -67,7 +67,22 @@ def job(name, X, y, threat, goal):
     )
 
 
+def many_classes(classes):
+    """Return a run on 2,000 rows of 10 features, under an ℓ2 ball."""
+    random = np.random.default_rng(0)
+    W, X = random.normal(size=(classes, 10)), random.normal(size=(2000, 10))
+    return partial(rerm.certify_model, (W, 0), X, (X @ W.T).argmax(axis=1), rerm.Ball(0.05, 2))
+
+
 def jobs():
+    yield Job(
+        "certify 1,000 classes, ℓ2",
+        many_classes(1000),
+        {"100 classes": many_classes(100)},
+        10,
+        lambda many, few: not (many.unknown.any() or few.unknown.any()),
+        Measure.TIME,
+    )
     X, y = mnist(3, 8)
     yield job("certify MNIST 3 v 8, clipped ℓ∞", X, y, clipped_box(0.05), 100)
     yield job("certify MNIST 3 v 8, clipped ℓ2", X, y, clipped_ball, 100)

@@ -37,10 +37,10 @@ class Metric:
             underflow = TINY * X.shape[1] * moved.any(axis=1)
             return np.maximum(length * (1 - share) - underflow, 0), length * (1 + share) + underflow
 
-    def steepness(self, c: Floats) -> float:
-        """Return the most that ⟨c, z⟩ can fall in one unit of distance."""
+    def steepness(self, c: Floats) -> Floats:
+        """Return the most that ⟨c, z⟩ can fall in one unit of distance, for c or each row of it."""
         with np.errstate(all="ignore"):
-            return float(norm(c * self.scale, dual_exponent(self.p)))
+            return norm(c * self.scale, dual_exponent(self.p))
 
 
 @final

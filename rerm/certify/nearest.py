@@ -16,12 +16,13 @@ from rerm.certify.scores import Scores
 from rerm.certify.verdicts import judge
 from rerm.clock import Clock
 from rerm.numerics.arrays import Floats, Indices
+from rerm.numerics.rounding import SPARE, TINY, gamma
 from rerm.oracles.oracle import route_of
 from rerm.oracles.sets.algebra import simplify
 from rerm.oracles.sets.base import DeclaredSet, PerturbationSet, Union, parts_of
 from rerm.oracles.sets.finite import ListedSet
 from rerm.oracles.sets.standard import Ball, Bounds, Frozen
-from rerm.oracles.storage import spans_of
+from rerm.oracles.storage import BLOCK, spans_of
 from rerm.oracles.table import Table
 from rerm.proofs.margins import Contest
 
@@ -47,11 +48,9 @@ class NearestSearch:
         self._scores, self._table, self._positions = scores, table, positions
         self._metric, self._solver, self._n_jobs, self._clock = metric, solver, n_jobs, clock
         self.bracket = Bracket(table, metric)
-        margins, slopes = self._margins(table, positions)
-        wrong = np.flatnonzero((margins <= 0).any(axis=1))
+        least, self._likeliest = self._margins(table, positions)
+        wrong = np.flatnonzero(least <= 0)
         self.bracket.lower[wrong] = self.bracket.upper[wrong] = 0.0
-        reach = np.where(np.isfinite(margins), np.minimum(margins / slopes, 1e308), np.inf)
-        self._likeliest = reach.argmin(axis=1)
 
     def search(self, within: PerturbationSet) -> None:
         within = simplify(within)
@@ -68,16 +67,23 @@ class NearestSearch:
         else:
             self._opaque(within)
 
-    def _margins(self, table: Table, positions: Indices) -> tuple[Floats, Floats]:
-        """Bound each row's margin over each rival from above, and say how fast it can fall."""
-        classes = len(self._scores.coef)
-        margins, slopes = np.full((len(table), classes), np.inf), np.ones((len(table), classes))
-        for own, rival, rows in _contests(positions, np.arange(len(table)), classes):
-            contest = Contest(self._scores, own, rival)
-            slopes[rows, rival] = self._metric.steepness(contest.c)
-            for span in table.spans(len(rows)):
-                margins[rows[span], rival] = contest.upper_at(table.dense(rows[span]))
-        return margins, slopes
+    def _margins(self, table: Table, positions: Indices) -> tuple[Floats, Indices]:
+        """Bound each row's margin from above, and guess which rival is the nearest to it."""
+        least, likeliest = np.empty(len(table)), np.empty(len(table), dtype=np.intp)
+        for own, rows in _by_class(positions, np.arange(len(table))):
+            rivals = np.delete(np.arange(len(self._scores.coef)), own)
+            contest = Contest(self._scores, own, rivals)
+            slopes = self._metric.steepness(contest.c)
+            for span in spans_of(len(rows), BLOCK // max(contest.c.shape)):
+                X = table.dense(rows[span])
+                margins = contest.upper_if_clear(X @ contest.c.T, np.abs(X) @ contest.blur.T)
+                for at in np.flatnonzero((margins == np.inf).any(axis=0)):
+                    if (margins.min(axis=1) > 0).any():
+                        margins[:, at] = Contest(self._scores, own, rivals[at]).upper_at(X)
+                reach = np.where(np.isfinite(margins), np.minimum(margins / slopes, 1e308), np.inf)
+                least[rows[span]] = np.fmin.reduce(margins, axis=1)
+                likeliest[rows[span]] = rivals[reach.argmin(axis=1)]
+        return least, likeliest
 
     def _judge(self, threat: PerturbationSet, solver: str | None) -> Certificate:
         route = route_of(threat, self._table.features, solver, self._n_jobs)
@@ -93,20 +99,39 @@ class NearestSearch:
         near = Neighbourhoods(parts, self._metric, self._table.features, self._solver, self._n_jobs)
         classes = len(self._scores.coef)
         self._clock.advance((len(self._table) - len(rows)) * (classes - 1))
-        # Once the likeliest rival has been searched, most of the others take one look.
-        for first in (True, False):
-            for own, rival, members in _contests(self._positions, rows, classes):
-                pair = self._scores.between(own, rival, extra_features=1)
-                chosen = members[(self._likeliest[members] == rival) == first]
-                for span in self._table.spans(len(chosen), _CELLS):
-                    if self._clock.is_spent():
-                        self.bracket.limit(chosen[span], 0.0)
-                        continue
-                    crossing = Crossing(near, pair, self.bracket, chosen[span], self._clock)
-                    if not first:
-                        crossing.skip_if_farther()
-                    crossing.run()
-                    self._clock.advance(len(chosen[span]))
+        # Once the likeliest rival has been searched, most of the others are plainly farther.
+        for first in (True, False)[: classes - 1]:
+            for own, members in _by_class(self._positions, rows):
+                for span in spans_of(len(members), _CELLS // max(self._scores.coef.shape)):
+                    for rival, chosen in self._contenders(own, members[span], first):
+                        if self._clock.is_spent():
+                            self.bracket.limit(chosen, 0.0)
+                            continue
+                        pair = self._scores.between(own, rival, extra_features=1)
+                        crossing = Crossing(near, pair, self.bracket, chosen, self._clock)
+                        if not first:
+                            crossing.skip_if_farther()
+                        crossing.run()
+                    self._clock.advance(len(members[span]) * (1 if first else classes - 2))
+
+    def _contenders(self, own: int, rows: Indices, first: bool) -> Iterator[tuple[int, Indices]]:
+        """Yield rivals with their rows: the likeliest, or else the others that may be nearer."""
+        if first:
+            yield from _by_class(self._likeliest, rows)
+            return
+        rivals = np.delete(np.arange(len(self._scores.coef)), own)
+        contest, metric = Contest(self._scores, own, rivals), self._metric
+        X, radius = self._table.dense(rows), self.bracket.upper[rows, None]
+        fall, width = radius * (metric.steepness(contest.c) + TINY * X.shape[1]), X.shape[1]
+        error = gamma(2 * (width + SPARE)) * (np.abs(X) @ np.abs(contest.c).T + fall) + TINY * width
+        slack = np.abs(X) @ contest.blur.T + 2 * radius * metric.steepness(contest.blur)
+        lower, evaluation = contest.lower_from(X @ contest.c.T - fall - error, slack)
+        matters = ~(lower > evaluation) & (rivals != self._likeliest[rows, None])
+        for at in np.flatnonzero(matters.any(axis=0)):
+            if self._clock.is_spent():
+                self.bracket.limit(rows[matters[:, at:].any(axis=1)], 0.0)
+                return
+            yield int(rivals[at]), rows[matters[:, at]]
 
     def _listed(self, within: ListedSet) -> None:
         table = self._table
@@ -160,14 +185,11 @@ class NearestSearch:
         return far
 
     def _is_wrong(self, row: Indices, Z: Floats) -> bool:
-        margins, _ = self._margins(self._table.with_values(Z), self._positions[row])
-        return bool((margins <= 0).any())
+        least, _ = self._margins(self._table.with_values(Z), self._positions[row])
+        return bool((least <= 0).any())
 
 
-def _contests(
-    positions: Indices, rows: Indices, classes: int
-) -> Iterator[tuple[int, int, Indices]]:
-    """Yield each class among the rows with each of its rivals, and the rows of that class."""
+def _by_class(positions: Indices, rows: Indices) -> Iterator[tuple[int, Indices]]:
+    """Yield each class among the rows, with the rows of that class."""
     for own in np.unique(positions[rows]).tolist():
-        members = rows[positions[rows] == own]
-        yield from ((own, rival, members) for rival in range(classes) if rival != own)
+        yield own, rows[positions[rows] == own]

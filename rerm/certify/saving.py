@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, final
 import numpy as np
 
 from rerm.certify.scores import Scores
+from rerm.clock import Clock
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.numerics.memory import require_memory
-from rerm.oracles.answers import Answer
+from rerm.oracles.answers import Answer, Query
 from rerm.oracles.export import Export
 from rerm.proofs.checker import examine, rechecks, upper_at
 from rerm.proofs.document import Document
-from rerm.proofs.margins import Weights
+from rerm.proofs.margins import Contest, Weights
 from rerm.proofs.pieces import Piece
 from rerm.proofs.recheck import Recheck
 
@@ -25,6 +26,11 @@ if TYPE_CHECKING:
 ITSELF = -1  # the source of a worst point that is x
 
 
+def query_of(contest: Contest, tight: bool, clock: Clock) -> Query:
+    """Return the question to an oracle whose answer settles this contest."""
+    return Query(contest.c, -contest.offset, tight, contest.blur, contest.cushion, clock)
+
+
 @final
 @dataclass(frozen=True)
 class Evidence:
@@ -32,6 +38,7 @@ class Evidence:
     sample: "Sample"
     answers: Mapping[tuple[int, int], Answer]  # by class and rival
     sources: tuple[Indices, ...]  # by group: the rival whose answer has each row's worst point
+    pruned: tuple[Mask, ...]  # by group: the rivals that a cheaper bound ruled out
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -58,9 +65,16 @@ class Evidence:
 
     def exports(self) -> list[Export]:
         found = []
-        for group in self.sample.groups:
-            rivals = [k for k in range(len(self.scores.coef)) if k != group.position]
-            answers = [self.answers.get((group.position, rival)) for rival in rivals]
+        for group, pruned in zip(self.sample.groups, self.pruned, strict=True):
+            own = group.position
+            # A file holds a proof for every rival, so those that were pruned get theirs now.
+            answers = [
+                group.regions.minimize(query_of(Contest(self.scores, own, rival), True, Clock()))
+                if pruned[rival]
+                else self.answers.get((own, rival))
+                for rival in range(len(self.scores.coef))
+                if rival != own
+            ]
             found += [export.within(group.rows) for export in group.regions.pieces(answers)]
         return found
 

@@ -1,21 +1,25 @@
 """From an oracle's bounds to verdicts."""
 
+from collections.abc import Iterator
 from typing import final
 
 import numpy as np
 
 from rerm.certify.certificate import Certificate
 from rerm.certify.sample import Group, Sample
-from rerm.certify.saving import ITSELF, Evidence
+from rerm.certify.saving import ITSELF, Evidence, query_of
 from rerm.certify.scores import Scores
 from rerm.clock import Clock
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.numerics.rounding import add_up
-from rerm.oracles.answers import OUT_OF_TIME, Answer, Query, Reasons, no_reasons
-from rerm.oracles.storage import spans_of
+from rerm.oracles.answers import OUT_OF_TIME, Answer, Reasons, no_reasons
+from rerm.oracles.routes.closed_form import ClosedFormRegions
+from rerm.oracles.storage import SMALL, spans_of
 from rerm.proofs.margins import Contest
 
 _ROWS = 2**13  # whose bounds fit in the cache together
+_FEW_CLASSES = 16  # with no more, nearly every rival is the nearest to some row
+_MOST_BOUNDS = 2**22  # with more, a class has so many rows that a call for each rival costs little
 
 
 def judge(scores: Scores, sample: Sample, *, tight: bool, clock: Clock) -> Certificate:
@@ -23,11 +27,11 @@ def judge(scores: Scores, sample: Sample, *, tight: bool, clock: Clock) -> Certi
     count = len(sample.table)
     robust, attacked, checked = (np.empty(count, dtype=bool) for _ in range(3))
     lower, upper, reason = np.empty(count), np.empty(count), no_reasons(count)
-    correct, answers, sources = 0, {}, []
+    correct, answers, sources, pruned = 0, {}, [], []
     for group in sample.groups:
         ledger, rows = _Ledger(scores, group, clock), group.rows
-        for rival in range(len(scores.coef)):
-            if rival != group.position and (answer := ledger.play(rival, tight)) is not None:
+        for rival in ledger.rivals():
+            if (answer := ledger.play(rival, tight)) is not None:
                 answers[group.position, rival] = answer
         robust[rows], attacked[rows], checked[rows] = ledger.verdicts()
         lower[rows], upper[rows] = np.minimum(ledger.lower, ledger.upper), ledger.upper
@@ -35,6 +39,7 @@ def judge(scores: Scores, sample: Sample, *, tight: bool, clock: Clock) -> Certi
         reason[rows[unknown]] = ledger.reason[unknown]
         correct += int(ledger.correct.sum())
         sources.append(ledger.source)
+        pruned.append(ledger.pruned)
     return Certificate(
         robust=robust,
         attacked=attacked,
@@ -46,7 +51,7 @@ def judge(scores: Scores, sample: Sample, *, tight: bool, clock: Clock) -> Certi
         route=sample.route.name,
         oracle_calls=sum(answer.calls for answer in answers.values()),
         _index=sample.index,
-        _evidence=Evidence(scores, sample, answers, tuple(sources)),
+        _evidence=Evidence(scores, sample, answers, tuple(sources), tuple(pruned)),
     )
 
 
@@ -61,6 +66,47 @@ class _Ledger:
         self.safe, self.correct = np.ones(count, dtype=bool), np.ones(count, dtype=bool)
         self._checked, self._proven, self._admitted = np.ones((3, count), dtype=bool)
         self.reason, self.source = no_reasons(count), np.full(count, ITSELF)
+        self.pruned = np.zeros(len(scores.coef), dtype=bool)
+
+    def rivals(self) -> Iterator[int]:
+        """Yield the rivals that need an oracle call, and then account for the others."""
+        classes = len(self._scores.coef)
+        waiting = np.arange(classes) != self._group.position
+        for rival in self._contenders(np.flatnonzero(waiting)):
+            # With two classes, the route's own answer to a spent clock costs as little.
+            if classes > 2 and self._clock.is_spent():
+                self.lower[:], self.safe[:], self.reason[:] = -np.inf, False, OUT_OF_TIME
+                break
+            yield rival
+            waiting[rival] = False
+        else:
+            self.pruned = waiting
+            self._clock.advance(len(self._table) * int(waiting.sum()))
+        if waiting.any():
+            self._enter_clean_at_once(np.flatnonzero(waiting))
+
+    def _contenders(self, rivals: Indices) -> Iterator[int]:
+        """Leave out each rival that a closed form proves unable to change any row's result."""
+        regions = self._group.regions
+        if (
+            not isinstance(regions, ClosedFormRegions)
+            or len(rivals) < _FEW_CLASSES
+            or len(rivals) * len(self._table) > _MOST_BOUNDS
+            or self._clock.is_spent()
+        ):
+            yield from rivals.tolist()
+            return
+        contest = Contest(self._scores, self._group.position, rivals)
+        lower, evaluation = contest.lower_from(*regions.lower_bounds(contest.c, contest.blur))
+        waiting = np.ones(len(rivals), dtype=bool)
+        while True:
+            in_doubt = ~(lower > evaluation) & (self.upper > 0)[:, None]
+            matters = waiting & (in_doubt | ~(lower >= self.lower[:, None]))
+            if not matters.any():
+                return
+            nearest = np.where(matters, lower, np.inf)[matters.any(axis=1)].argmin(axis=1)
+            waiting[nearest] = False
+            yield from rivals[np.unique(nearest)].tolist()
 
     def play(self, rival: int, tight: bool) -> Answer | None:
         contest = Contest(self._scores, self._group.position, rival)
@@ -69,8 +115,7 @@ class _Ledger:
             self.lower[:], self.safe[:] = -np.inf, False
             self.reason[:] = "the difference between two classes' weights overflows"
             return None
-        query = Query(contest.c, -contest.offset, tight, contest.blur, contest.cushion, self._clock)
-        answer = self._group.regions.minimize(query)
+        answer = self._group.regions.minimize(query_of(contest, tight, self._clock))
         for span in spans_of(len(self._table), _ROWS):
             part = answer.part(span)
             self._enter_clean(contest, part, span)
@@ -96,6 +141,21 @@ class _Ledger:
             clean[doubtful[some]] = contest.upper_at(self._table.block(span.start + doubtful[some]))
         self.correct[span] &= clean > 0
         self._improve(span, clean, ITSELF, np.ones(len(clean), dtype=bool))
+
+    def _enter_clean_at_once(self, rivals: Indices) -> None:
+        """The same for many rivals, by one matrix product."""
+        own, table = self._group.position, self._table
+        contest = Contest(self._scores, own, rivals)
+        for span in spans_of(len(table), min(table.storage.block_rows, SMALL // len(rivals))):
+            X = table.block(span)
+            with np.errstate(all="ignore"):
+                clean = contest.upper_if_clear(X @ contest.c.T, abs(X) @ contest.blur.T)
+            least, doubtful = clean.min(axis=1), clean == np.inf
+            self.correct[span] &= least > 0
+            self._improve(span, least, ITSELF, np.ones(len(least), dtype=bool))
+            for at in np.flatnonzero(doubtful.any(axis=0)):
+                if (doubtful[:, at] & self.correct[span]).any():
+                    self._enter_clean(Contest(self._scores, own, rivals[at]), None, span)
 
     def _enter(self, contest: Contest, rival: int, answer: Answer, span: slice) -> None:
         lower, evaluation = contest.lower_from(answer.lower, answer.slack)

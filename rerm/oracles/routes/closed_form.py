@@ -8,6 +8,8 @@ from typing import cast, final
 import numpy as np
 
 from rerm.numerics.arrays import Floats, Indices, Mask
+from rerm.numerics.norms import dual_exponent, norm
+from rerm.numerics.rounding import SPARE, TINY, gamma
 from rerm.oracles.answers import OUT_OF_TIME, Answer, Cut, Query, no_reasons
 from rerm.oracles.box import Box
 from rerm.oracles.descent import Descent, fit_within
@@ -79,6 +81,43 @@ class ClosedFormRegions(DeclaredRegions):
             evident=evident,
             total=None if quick is None else partial(quick.total, table),
         )
+
+    def lower_bounds(self, C: Floats, blur: Floats) -> tuple[Floats, Floats]:
+        """Bound min ⟨c, z⟩ for all the rows c of C at once, and return an `Answer`'s slack too.
+
+        Both have shape (rows, directions). The budgeted features are held to the budget alone, or
+        to the box alone, so the bounds are tight unless the two bind together.
+        """
+        table, width = self.table, C.shape[1]
+        lower, slack = np.empty((2, len(table), len(C)))
+        for span in table.spans():
+            X, walls = table.dense(span), self._box_of(span).outer
+            with np.errstate(all="ignore"):
+                down, up = (walls.room(X, np.full(width, upward)) for upward in (False, True))
+                gain = self._gain(X, (down, np.maximum(C, 0.0)), (up, np.maximum(-C, 0.0)))
+                error = gamma(2 * (width + SPARE)) * (np.abs(X) @ np.abs(C).T + gain)
+                lower[span] = X @ C.T - gain - (error + 2 * TINY * width)
+                slack[span] = np.abs(X) @ blur.T + 2 * self._gain(X, (np.maximum(down, up), blur))
+        return np.where(np.isfinite(lower), lower, -np.inf), slack
+
+    def _gain(self, X: Floats, *sides: tuple[Floats, Floats]) -> Floats:
+        """Bound what a move can gain, given each side's room and its gains per unit of room."""
+        budget = self._budget
+        paid = np.zeros(X.shape[1], dtype=bool) if budget is None else budget.weights > 0
+
+        def within_box(features: Mask) -> Floats:
+            rooms = np.hstack([np.broadcast_to(room, X.shape)[:, features] for room, _ in sides])
+            pulls, endless = np.hstack([pull[:, features] for _, pull in sides]).T, np.isinf(rooms)
+            gain = np.where(endless, 0.0, np.maximum(rooms, 0.0)) @ pulls
+            return np.where(endless @ pulls > 0, np.inf, gain)
+
+        if budget is None:
+            return within_box(~paid)
+        moving = paid & np.any([(room != 0).any(axis=0) for room, _ in sides], axis=0)
+        rates = np.sum([pull for _, pull in sides], axis=0)[:, moving] / budget.weights[moving]
+        radius, steepest = budget.radii(X)[1][:, None], norm(rates, dual_exponent(budget.p))
+        by_budget = (radius + TINY) * (steepest + TINY * len(paid))
+        return np.asarray(within_box(~paid) + np.fmin(within_box(paid), by_budget))
 
     @cached_property
     def _box_of(self) -> Callable[[Indices | slice], Box]:
