@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, final
 
 import numpy as np
+from scipy import sparse
 
 from rerm.clock import Clock
 from rerm.errors import InputError
@@ -14,28 +15,110 @@ _Result = TypeVar("_Result")
 
 # Dask's shuffles on disk and between workers put rows in the order in which they happen to arrive.
 _UNORDERED_TASKS = ("shuffle-partition", "shuffle-transfer", "hash-join-transfer")
+_ORDERED_SHUFFLES = ("taskshuffle", "simpleshuffle")
+_PERSIST = "Call frame = frame.persist(), and then take X and y from that frame."
 
 
 def is_dask(value: object) -> bool:
     return hasattr(type(value), "__dask_graph__")
 
 
+def index_of(X: Any) -> Any:
+    return X.index if hasattr(X, "iloc") else None
+
+
+def _has_task(value: Any, words: Sequence[str]) -> bool:
+    keys = value.__dask_graph__() if is_dask(value) else ()
+    tasks = {str(key[0] if isinstance(key, tuple) else key) for key in keys}
+    return any(word in task for task in tasks for word in words)
+
+
 def require_fixed_order(name: str, value: Any) -> None:
     """Rows and labels are computed apart, so each must come in the same order every time."""
-    for key in value.__dask_graph__() if is_dask(value) else ():
-        task = str(key[0] if isinstance(key, tuple) else key)
-        if any(word in task for word in _UNORDERED_TASKS):
-            raise InputError(
-                f"{name} comes from a Dask shuffle, such as set_index, merge or sort_values. Its "
-                "rows change places each time it is computed, and would get each other's labels. "
-                "Call frame = frame.persist(), and then take X and y from that frame."
-            )
+    if _has_task(value, _UNORDERED_TASKS):
+        raise InputError(
+            f"{name} comes from a Dask shuffle, such as set_index, merge or sort_values. Its "
+            "rows change places each time it is computed, and would get each other's labels. "
+            f"{_PERSIST}"
+        )
 
 
 def brought_here(name: str, value: Any) -> Any:
     """Compute a Dask collection whole. Anything else stays as it is."""
     require_fixed_order(name, value)
-    return value.compute() if is_dask(value) else value
+    if not is_dask(value):
+        return value
+    if not hasattr(type(value), "dtypes"):
+        return value.compute()
+    import dask
+    import pandas as pd
+
+    # A frame's own `compute` sorts it as one partition, so ties get another order than in blocks.
+    parts = dask.compute(*value.to_delayed())
+    return pd.concat([part for part in parts if len(part)] or parts)
+
+
+@final
+@dataclass(frozen=True)
+class RowOrder:
+    """What is known of the order of X's rows, for checking values that are passed one per row.
+
+    Attributes
+    ----------
+    index
+        A DataFrame's, as computed, or None.
+    is_lazy, is_shuffled
+        Whether X is a Dask collection, and whether computing it shuffles its rows.
+    """
+
+    index: Any = None
+    is_lazy: bool = False
+    is_shuffled: bool = False
+
+    @classmethod
+    def of(cls, X: Any, index: Any) -> "RowOrder":
+        return cls(index, is_dask(X), _has_task(X, _ORDERED_SHUFFLES))
+
+    def fetch(self, name: str, given: Any) -> Any:
+        """Bring per-row values to this process, unless they are plainly out of step with X."""
+        column, lazy = brought_here(name, given), self.is_lazy + is_dask(given)
+        if not lazy or column is None or np.isscalar(column):
+            return column  # in memory, values pair up by position, as they do in scikit-learn
+        ours, theirs = self.index, index_of(column)
+        is_same = ours is not None and ours.equals(theirs)
+        if self.is_shuffled != _has_task(given, _ORDERED_SHUFFLES) and not (
+            is_same and ours.is_unique and not _counting_runs(ours)
+        ):
+            raise InputError(
+                f"Only one of X and {name} is shuffled when Dask computes it, so their rows need "
+                f"not come in the same order. {_PERSIST}"
+            )
+        if is_same or ours is None or theirs is None or len(ours) != len(theirs):
+            return column
+        remedy = f"Take both from one Dask frame, or pass {name} as an array if its order is right."
+        if ours.isin(theirs).all() and theirs.isin(ours).all():
+            raise InputError(
+                f"{name} has X's index in another order, as happens when from_pandas sorts X. "
+                + remedy
+            )
+        # An index that only counts the rows of each file says nothing about their order. But two
+        # frames with equally many partitions, of other lengths, have lost different rows.
+        runs = _counting_runs(ours), _counting_runs(theirs)
+        if not (all(runs) and runs[0] != runs[1] if lazy == 2 else any(runs)):
+            raise InputError(
+                f"{name} has another index than X, as happens when dropna or a filter is applied "
+                f"to each apart, so it belongs to other rows. {remedy}"
+            )
+        return column
+
+
+def _counting_runs(index: Any) -> int:
+    """Return how many runs 0, 1, 2, ... an index consists of, or 0 if it is anything else."""
+    values = np.asarray(index)
+    if values.dtype.kind not in "iu":
+        return 0
+    starts = values == 0
+    return int(starts.sum()) if (starts | (np.diff(values, prepend=-1) == 1)).all() else 0
 
 
 @final
@@ -54,7 +137,6 @@ class Blocks:
     parts: tuple[Any, ...]
     starts: Indices
     columns: int
-    dtypes: tuple[np.dtype[Any], ...]
     names: tuple[Any, ...] | None
     _collections: tuple[Any, ...]  # the workers drop persisted blocks once nothing holds these
 
@@ -70,25 +152,28 @@ class Blocks:
         given, names = X, tuple(X.columns) if hasattr(X, "columns") else None
         if names is None and X.ndim != 2:
             raise InputError(f"X must have shape (rows, features), not {X.shape}.")
-        if names is not None:
-            X = X.persist() if persist else X
-            sizes, parts = X.map_partitions(len).compute(), X.to_delayed()
-            columns, dtypes = len(names), tuple(X.dtypes)
-        else:
-            X = X.copy().compute_chunk_sizes() if np.isnan(X.shape).any() else X
+        if names is None and not np.isnan(X.shape).any():
             X = X if X.numblocks[1] == 1 else X.rechunk({1: -1})
             X = X.persist() if persist else X
-            sizes, parts, columns, dtypes = (
-                X.chunks[0],
-                X.to_delayed().ravel(),
-                X.shape[1],
-                (X.dtype,),
-            )
+            parts, shapes = X.to_delayed().ravel(), [(rows, X.shape[1]) for rows in X.chunks[0]]
+        else:
+            import dask
+
+            parts = X.to_delayed()
+            if names is None:
+                parts = [dask.delayed(_side_by_side)(*row) for row in parts]
+            parts = dask.persist(*parts) if persist else parts
+            # Dask may fuse partitions, so the shapes come from the very blocks that tasks will get.
+            shapes = list(dask.compute(*(dask.delayed(np.shape)(part) for part in parts)))
+        sizes = np.array([shape[0] for shape in shapes])
         kept = np.flatnonzero(sizes)
-        if not len(kept) or not columns:
+        if not len(kept) or not (columns := int(shapes[kept[0]][1])):
             raise InputError(f"X has no {'features' if len(kept) else 'rows'}. Pass at least one.")
-        starts = np.append(0, np.cumsum(np.asarray(sizes)[kept]))
-        return cls(tuple(parts[at] for at in kept), starts, int(columns), dtypes, names, (given, X))
+        starts = np.append(0, np.cumsum(sizes[kept]))
+        return cls(tuple(parts[at] for at in kept), starts, columns, names, (given, X))
+
+    def order(self, index: Any) -> RowOrder:
+        return RowOrder.of(self._collections[0], index)
 
     def __len__(self) -> int:
         return int(self.starts[-1])
@@ -143,6 +228,18 @@ def _apply(function: Callable[..., _Result], block: Any, ends: Indices, *each: A
             f"{ends[1] - ends[0]:,}. Call X.compute_chunk_sizes() first."
         )
     return function(block, int(ends[0]), *each)
+
+
+def _side_by_side(*blocks: Any) -> Any:
+    """Join the blocks that hold the columns of the same rows."""
+    if len(heights := {block.shape[0] for block in blocks}) > 1:
+        raise InputError(
+            f"Blocks of X that lie side by side have {sorted(heights)} rows. Give each of them the "
+            "same rows, or call X.rechunk({1: -1}) before you filter the rows."
+        )
+    if len(blocks) == 1:
+        return blocks[0]
+    return sparse.hstack(blocks) if sparse.issparse(blocks[0]) else np.hstack(blocks)
 
 
 def _same(*values: Any) -> tuple[Any, ...]:

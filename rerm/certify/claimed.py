@@ -7,10 +7,10 @@ from scipy import sparse
 
 from rerm.errors import InputError
 from rerm.numerics.arrays import Floats, Mask
-from rerm.oracles.table import Table, read_numbers
+from rerm.oracles.table import Table, per_row, read_numbers
 
 
-def read_flags(robust: Any, rows: int) -> Mask:
+def read_flags(robust: Any, rows: int | Table) -> Mask:
     values = _per_row("robust", robust, rows)
     for row in np.flatnonzero((values != 0) & (values != 1))[:1]:
         raise InputError(
@@ -19,8 +19,9 @@ def read_flags(robust: Any, rows: int) -> Mask:
     return np.asarray(values == 1)
 
 
-def read_radii(radii: Any, rows: int) -> Floats:
-    values = _per_row("radii", np.full(rows, radii) if np.isscalar(radii) else radii, rows)
+def read_radii(radii: Any, rows: int | Table) -> Floats:
+    count = len(rows) if isinstance(rows, Table) else rows
+    values = _per_row("radii", np.full(count, radii) if np.isscalar(radii) else radii, rows)
     for row in np.flatnonzero(values < 0)[:1]:
         raise InputError(
             f"radii is {values[row]:g} in row {row}. Give at least 0, or NaN for no claim."
@@ -33,6 +34,7 @@ def read_attacks(adversarial: Any, table: Table) -> tuple[Floats, np.dtype[Any]]
     shape = len(table), table.features.count
     if adversarial is None:
         return np.broadcast_to(np.nan, shape), np.dtype(float)
+    adversarial = table.order.fetch("adversarial", adversarial)
     given = adversarial.toarray() if sparse.issparse(adversarial) else adversarial
     Z, precision = read_numbers("adversarial", given)
     if Z.shape != shape:
@@ -53,7 +55,8 @@ def read_attacks(adversarial: Any, table: Table) -> tuple[Floats, np.dtype[Any]]
     return Z, precision
 
 
-def _per_row(name: str, given: Any, rows: int) -> Floats:
+def _per_row(name: str, given: Any, table: int | Table) -> Floats:
+    given, rows = per_row(name, given, table)
     values, _ = read_numbers(name, given)
     if values.shape not in ((rows,), (rows, 1)):
         raise InputError(

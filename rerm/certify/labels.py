@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from rerm.cluster import require_fixed_order
 from rerm.errors import InputError
 from rerm.numerics.arrays import Indices
 from rerm.oracles.features import abbreviate
+from rerm.oracles.table import Table, per_row
 
 
-def read_labels(y: Any, rows: int) -> NDArray[Any]:
+def read_labels(y: Any, table: int | Table) -> NDArray[Any]:
     """Check that there is one label for each row, and that none is missing."""
-    require_fixed_order("y", y)
+    y, rows = per_row("y", y, table)
     labels = np.array(y, dtype=object if isinstance(y, list | tuple) else None)
     if labels.shape not in ((rows,), (rows, 1)):
         raise InputError(

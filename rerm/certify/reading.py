@@ -7,16 +7,14 @@ from rerm.certify.labels import positions_among, read_labels
 from rerm.certify.model import LinearModel
 from rerm.certify.scores import Scores
 from rerm.certify.stored_rows import require_same_on_rows
-from rerm.cluster import brought_here
 from rerm.errors import InputError
 from rerm.numerics.arrays import Indices
-from rerm.oracles.table import Table, read_table
+from rerm.oracles.table import Table, read_stored
 
 
 def read_model_and_rows(model: Any, X: Any, *, regressor: bool = False) -> tuple[Scores, Table]:
     """Read a model and its rows, and check that it scores them as its weights say."""
-    stored = brought_here("X", X)
-    table = read_table(stored)
+    table, stored = read_stored(X)
     folded = read_model(model, regressor=regressor)
     scores, table = scores_for(folded, table)
     require_same_on_rows(folded, scores, table, stored)
@@ -33,7 +31,7 @@ def scores_for(model: LinearModel, table: Table) -> tuple[Scores, Table]:
 
 
 def read_positions(y: Any, scores: Scores, table: Table) -> Indices:
-    return positions_among(read_labels(y, len(table)), scores.classes, scores.weight_rows)
+    return positions_among(read_labels(y, table), scores.classes, scores.weight_rows)
 
 
 def read_model(model: Any, *, regressor: bool = False) -> LinearModel:

@@ -40,7 +40,7 @@ def certify_blocks(
     rows = RemoteRows.of(blocks)
     folded = read_model(model)
     scores, row = scores_for(folded, rows.row)
-    labels = read_labels(rows.fetch("y", y), len(blocks))
+    labels = read_labels(rows.order.fetch("y", y), len(blocks))
     positions = positions_among(labels, scores.classes, scores.weight_rows)
     job = _Job(folded, RemoteSets.of(threat, replace(rows, row=row), solver), tight)
     found = blocks.map(partial(job.verdicts, clock.silent()), blocks.split(positions), clock=clock)
@@ -50,7 +50,7 @@ def certify_blocks(
         clean_accuracy=sum(part["correct"] for part in found) / len(blocks),
         route=found[0]["route"],
         oracle_calls=sum(part["calls"] for part in found),
-        _index=rows.index,
+        _index=rows.order.index,
         _evidence=_Recomputed(job, blocks, positions, per_row["attacked"]),
     )
 

@@ -10,12 +10,11 @@ from rerm.certify.labels import positions_among, read_labels
 from rerm.certify.reading import read_model
 from rerm.certify.scores import Scores
 from rerm.certify.stored_rows import require_same_on_rows
-from rerm.cluster import brought_here
 from rerm.errors import InputError, SolverError
 from rerm.numerics.arrays import Indices
 from rerm.oracles.features import Features
 from rerm.oracles.storage import Storage
-from rerm.oracles.table import Table, read_table
+from rerm.oracles.table import Table, read_stored
 from rerm.proofs.checker import examine, rechecks
 from rerm.proofs.document import Document
 from rerm.proofs.piece_file import piece_arrays
@@ -44,7 +43,8 @@ def mismatches(document: Document, model: Any, X: Any, y: Any, threat: Any) -> I
     features = Features(document.X.shape[1], names)
     table = Table(Storage(document.X), features, np.arange(len(document.X)), np.dtype(float))
     if X is not None:
-        given = read_table(X := brought_here("X", X))
+        given, X = read_stored(X)
+        y = given.order.fetch("y", y)
         table = replace(table, precision=given.precision, largest_integer=given.largest_integer)
         if differences := list(_rows(document, given, features)):
             yield from differences

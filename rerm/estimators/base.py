@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rerm.cluster import Blocks, is_dask, require_fixed_order
+from rerm.cluster import Blocks, RowOrder, brought_here, index_of, is_dask
 from rerm.errors import InputError
 from rerm.numerics.arrays import Floats, Indices, Sparse
 from rerm.oracles.storage import Storage
@@ -51,20 +52,21 @@ class LinearEstimator(BaseEstimator):  # type: ignore[misc]
     def _validate_training_data(
         self, X: ArrayLike | Sparse, y: ArrayLike, *, reset: bool = True, y_numeric: bool = False
     ) -> tuple[Table, NDArray[Any]]:
-        require_fixed_order("X", X)
-        require_fixed_order("y", y)
+        stored = brought_here("X", X)
+        order = RowOrder.of(X, index_of(stored))
         with as_input_errors():
             rows, labels = validate_data(
                 self,
-                X,
-                y,
+                stored,
+                order.fetch("y", y),
                 reset=reset,
                 accept_sparse="csr",
                 dtype="numeric",
                 y_numeric=y_numeric,
                 ensure_all_finite=False,  # `read_table` says where they are
             )
-        return read_table(rows, getattr(X, "columns", None)), labels
+        names = getattr(X, "column_names", getattr(X, "columns", None))  # the first is Arrow's
+        return replace(read_table(rows, names), order=order), labels
 
     def _scores(self, X: ArrayLike | Sparse) -> Floats:
         """Return X @ coef_.T + intercept_ for new rows."""

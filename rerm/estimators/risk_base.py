@@ -73,8 +73,7 @@ class RiskMinimiser(LinearEstimator):
             del self.coef_  # a failed fit must not leave the last one's model behind
         read = self._validate_blocks if is_dask(X) else self._validate_training_data
         rows, targets = read(X, y, y_numeric=y_numeric)
-        if isinstance(rows, RemoteRows):
-            sample_weight = rows.fetch("sample_weight", sample_weight)
+        sample_weight = rows.order.fetch("sample_weight", sample_weight)
         return rows, targets, _read_weights(sample_weight, len(rows))
 
     def _validate_blocks(
@@ -82,7 +81,7 @@ class RiskMinimiser(LinearEstimator):
     ) -> tuple[RemoteRows, NDArray[Any]]:
         rows = RemoteRows.of(Blocks.of(X, persist=True))
         with as_input_errors():
-            targets = validate_data(self, y=rows.fetch("y", y), y_numeric=y_numeric)
+            targets = validate_data(self, y=rows.order.fetch("y", y), y_numeric=y_numeric)
             validate_data(self, blank_row(rows.blocks))
         read_labels(targets, len(rows))
         return rows, targets

@@ -10,6 +10,7 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from rerm.certify.certifier import certify_model
 from rerm.certify.ranges import prediction_bounds
+from rerm.cluster import RowOrder, brought_here, index_of
 from rerm.errors import InputError
 from rerm.numerics.arrays import Floats
 from rerm.oracles.sets.base import PerturbationSet, Threat, as_set
@@ -44,9 +45,12 @@ class _RobustScorer:
 
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
         if isinstance(estimator, BaseEstimator) and is_regressor(estimator):
-            return -_mean(self._squared_errors(estimator, X, y), sample_weight)
+            order = RowOrder.of(X, index_of(stored := brought_here("X", X)))
+            errors = self._squared_errors(estimator, stored, order.fetch("y", y))
+            return -_mean(errors, order.fetch("sample_weight", sample_weight))
         certificate = certify_model(estimator, X, y, self.threat, tight=False, progress=False)
-        return _mean(certificate.robust.astype(float), sample_weight)
+        weights = RowOrder.of(X, certificate._index).fetch("sample_weight", sample_weight)
+        return _mean(certificate.robust.astype(float), weights)
 
     def get_metadata_routing(self) -> Any:
         """Ask for `sample_weight`, where scikit-learn's metadata routing is on."""

@@ -7,7 +7,7 @@ from typing import Any, final
 
 import numpy as np
 
-from rerm.cluster import Blocks, brought_here
+from rerm.cluster import Blocks, RowOrder
 from rerm.errors import InputError
 from rerm.oracles.answers import Route
 from rerm.oracles.features import Features
@@ -28,37 +28,24 @@ class RemoteRows:
         The first, which stands for X wherever only its features and its type matter.
     digests
         Of each block, by its first row.
-    index
-        A DataFrame's, or None.
     """
 
     blocks: Blocks
     row: Table
     digests: Mapping[int, int]
-    index: Any
+    order: RowOrder
 
     @classmethod
     def of(cls, blocks: Blocks) -> "RemoteRows":
         digests, rows, (index, *others) = zip(*blocks.map(_survey), strict=True)
         row = replace(rows[0], features=Features(blocks.columns, blocks.names))
         by_start = dict(zip(blocks.starts[:-1].tolist(), digests, strict=True))
-        return cls(blocks, row, by_start, None if index is None else index.append(others))
+        return cls(
+            blocks, row, by_start, blocks.order(None if index is None else index.append(others))
+        )
 
     def __len__(self) -> int:
         return len(self.blocks)
-
-    def fetch(self, name: str, column: Any) -> Any:
-        """Bring a column to this process, unless it is plainly out of step with X."""
-        column = brought_here(name, column)
-        ours, theirs = self.index, index_of(column)
-        if ours is None or theirs is None or len(ours) != len(theirs) or ours.equals(theirs):
-            return column
-        if ours.isin(theirs).all() and theirs.isin(ours).all():
-            raise InputError(
-                f"{name} has X's index in another order, as happens when from_pandas sorts X. Take "
-                f"both from one Dask frame, or pass {name} as an array if its order is right."
-            )
-        return column
 
 
 def _survey(block: Any, first: int) -> tuple[int, Table | None, Any]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, final
 
@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from rerm.cluster import brought_here
+from rerm.cluster import RowOrder, brought_here
+from rerm.cluster import index_of as index_of
 from rerm.errors import InputError
 from rerm.numerics.arrays import Floats, Indices, Matrix, Sparse
 from rerm.oracles.features import Features
@@ -32,6 +33,8 @@ class Table:
         The coarsest floating-point type of any column of X.
     largest_integer
         The greatest value that every integer column of X can hold, or inf if there is none.
+    order
+        What to check the labels, and other values that come one per row, against.
     """
 
     storage: Storage
@@ -40,6 +43,7 @@ class Table:
     precision: np.dtype[Any]
     picks: Indices | None = None  # each row's position in the storage, unless it is its own
     largest_integer: float = math.inf
+    order: RowOrder = field(default_factory=RowOrder)
 
     def __len__(self) -> int:
         return self.storage.rows if self.picks is None else len(self.picks)
@@ -53,13 +57,13 @@ class Table:
         if not self.storage.is_borrowed:
             return self.copy(rows)
         picks = self.stored(rows)
-        return replace(self, picks=picks, numbers=self._numbers(rows))
+        return replace(self, picks=picks, numbers=self._numbers(rows), order=RowOrder())
 
     def copy(self, rows: Indices) -> "Table":
         return replace(self.with_values(self.block(rows)), numbers=self._numbers(rows))
 
     def with_values(self, values: Matrix) -> "Table":
-        return replace(self, storage=Storage(values), picks=None)
+        return replace(self, storage=Storage(values), picks=None, order=RowOrder())
 
     def block(self, rows: Indices | slice) -> Matrix:
         """Return some rows, sparse if X is. Do not write to those of a slice."""
@@ -118,7 +122,12 @@ def read_table(X: object, names: Any = None, first: int = 0) -> Table:
 
     `first` is the number of its first row, if it is one block of the user's X.
     """
-    X = brought_here("X", X)
+    return read_stored(X, names, first)[0]
+
+
+def read_stored(given: object, names: Any = None, first: int = 0) -> tuple[Table, Any]:
+    """The same, and also return X as it is stored: computed, if it is a Dask collection."""
+    X = brought_here("X", given)
     names = getattr(X, "column_names", getattr(X, "columns", names))  # the first is Arrow's
     labels = None if names is None else tuple(names)
     values = _as_csr(X) if sparse.issparse(X) else _as_array("X", X, labels)
@@ -128,14 +137,18 @@ def read_table(X: object, names: Any = None, first: int = 0) -> Table:
     types = {values.dtype, *_column_types(X)}
     precision = min(map(_precision_of, types), key=lambda kind: kind.itemsize)
     largest = min((np.iinfo(kind).max for kind in types if kind.kind in "iu"), default=math.inf)
-    table = Table(Storage.of_user(values), features, numbers, precision, largest_integer=largest)
+    order = RowOrder.of(given, index_of(X))
+    table = Table(Storage.of_user(values), features, numbers, precision, None, largest, order)
     if not np.isfinite(table.storage.extremes).all():
         raise _not_finite(table, first)
-    return table
+    return table, X
 
 
-def index_of(X: Any) -> Any:
-    return X.index if hasattr(X, "iloc") else None
+def per_row(name: str, given: Any, rows: int | Table) -> tuple[Any, int]:
+    """Return values that come one per row, checked against a table's order, and the row count."""
+    if isinstance(rows, Table):
+        return rows.order.fetch(name, given), len(rows)
+    return brought_here(name, given), rows
 
 
 def require_matrix(shape: tuple[int, ...]) -> None:

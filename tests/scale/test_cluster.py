@@ -15,6 +15,7 @@ import pytest
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import rerm
 from rerm import Ball, Bounds, InputError, certify_model
@@ -97,6 +98,9 @@ COLLECTIONS = {
     "array": in_blocks,
     "sparse blocks": lambda: in_blocks().rechunk({1: -1}).map_blocks(sparse.csr_array),
     "unknown and empty blocks": lambda: (both := in_blocks(np.vstack([X + 2, X])))[both[:, 0] < 2],
+    "unknown columns and empty blocks": lambda: da.from_array(
+        np.hstack([X, X]), chunks=((0, 200, 0, 400), (4, 4, 4))
+    )[:, da.arange(12, chunks=4) < 6],
     "frame": lambda: dd.from_pandas(pd.DataFrame(X, columns=[*"abcdef"]), npartitions=3),
 }
 
@@ -139,8 +143,6 @@ def test_regression_reaches_the_local_optimum():
 
 
 def test_float32_blocks_are_judged_in_float32():
-    from sklearn.linear_model import LogisticRegression
-
     rows = X.astype(np.float32)
     model = LogisticRegression().fit(rows, Y)
     model.intercept_[:] = 0
@@ -254,3 +256,65 @@ WHOLE = {
 def test_other_functions_compute_the_rows_whole(kind):
     distances = np.maximum(Y * (X @ MODEL[0] + MODEL[1]), 0) / np.linalg.norm(MODEL[0])
     assert_allclose(rerm.certified_radius(MODEL, WHOLE[kind](), Y, 2).lower, distances, atol=1e-6)
+
+
+def per_row_jobs(rows, column):
+    """Every way to pass one value per row beside X, with the name of the argument."""
+    n, regressor = len(rows), LinearRegression().fit(X, Y)
+    y, scorer = np.resize([-1, 1], n), rerm.robust_scorer(BOX)
+    return (
+        ("y", lambda: certify_model(MODEL, rows, column, BOX)),
+        ("y", lambda: rerm.certified_radius(MODEL, rows, column, 2)),
+        ("y", lambda: rerm.verify_claims(MODEL, rows, column, BOX, robust=np.ones(n))),
+        ("adversarial", lambda: rerm.verify_claims(MODEL, rows, y, BOX, adversarial=column)),
+        ("y", lambda: rerm.RobustClassifier(BOX).fit(rows, column)),
+        ("y", lambda: rerm.NoiseTolerantClassifier().fit(rows, column)),
+        ("sample_weight", lambda: rerm.RobustRegressor(BOX).fit(rows, y, abs(column))),
+        ("y", lambda: scorer(regressor, rows, column)),
+        ("sample_weight", lambda: scorer(MODEL, rows, y, abs(column))),
+    )
+
+
+@pytest.mark.parametrize("change", [lambda f: f, lambda f: f.reset_index(drop=True)])
+def test_rows_that_were_dropped_from_each_apart_are_refused(change):
+    frame = FRAME.astype(float)
+    frame.loc[3, "a"] = frame.loc[500, "y"] = np.nan
+    frame = dd.from_pandas(frame, 3)
+    rows, y = change(frame[[*"abcdef"]].dropna()), change(frame.y.dropna())
+    for name, job in per_row_jobs(rows, y):
+        with pytest.raises(InputError, match=f"^{name} has (another index|X's index in another)"):
+            job()
+
+
+def test_labels_that_are_shuffled_after_their_rows_were_persisted_are_refused():
+    frame = dd.from_pandas(FRAME.set_axis(np.arange(600) // 200), 3)
+    rows, y = frame[[*"abcdef"]].persist(), frame.shuffle("key", shuffle_method="tasks").y
+    assert (y.compute() != Y).any()
+    for name, job in per_row_jobs(rows, y):
+        with pytest.raises(InputError, match=f"^Only one of X and {name} is shuffled"):
+            job()
+
+
+def test_a_frame_that_is_shuffled_in_a_fixed_order_keeps_its_labels():
+    frame = dd.from_pandas(FRAME, 3).sort_values("key", shuffle_method="tasks", ignore_index=True)
+    rows, whole = frame[[*"abcdef"]], pd.concat(dask.compute(*frame.to_delayed()))
+    expected = margins(LEAST, MODEL, whole[[*"abcdef"]].to_numpy(), whole.y.to_numpy())
+    assert_allclose(certify_model(MODEL, rows, frame.y, BOX).lower, expected, atol=1e-12)
+    radii = rerm.certified_radius(MODEL, rows, frame.y, 2).lower
+    clean = whole.y * (whole[[*"abcdef"]] @ MODEL[0] + MODEL[1])
+    assert_allclose(radii, np.maximum(clean, 0) / np.linalg.norm(MODEL[0]), atol=1e-9)
+    with pytest.raises(InputError, match="Only one of X and y is shuffled"):
+        certify_model(MODEL, rows, frame.y.compute().to_numpy(), BOX)
+
+
+def test_columns_of_parquet_files_are_certified_and_trained_on(tmp_path):
+    wide = FRAME.assign(**{f"unused{k}": 0.0 for k in range(20)})
+    for part in range(6):
+        wide[100 * part : 100 * part + 100].to_parquet(tmp_path / f"{part}.parquet", index=False)
+    frame = dd.read_parquet(tmp_path)
+    rows = frame[[*"abcdef"]]
+    for y in (frame.y, FRAME.y):
+        found = certify_model(MODEL, rows, y, BOX)
+        assert_allclose(found.lower, margins(LEAST, MODEL, X, Y), atol=1e-12)
+    fitted, local = (rerm.RobustRegressor(BOX).fit(*given) for given in ((rows, frame.y), (X, Y)))
+    assert abs(fitted.objective_ - local.objective_) <= max(fitted.gap_, local.gap_)
