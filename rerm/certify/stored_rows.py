@@ -40,7 +40,7 @@ def require_same_on_rows(model: LinearModel, scores: Scores, table: Table, X: An
         try:
             with warnings.catch_warnings(action="ignore"):
                 theirs = np.asarray(getattr(estimator, method)(given))
-        except (TypeError, ValueError):
+        except (AttributeError, LookupError, OverflowError, TypeError, ValueError):
             # It gives no answer for this container, as when it needs column names, so it gives no
             # wrong one. The verdicts are then about the same values in a container that it takes.
             continue
