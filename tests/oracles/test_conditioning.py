@@ -120,3 +120,13 @@ def test_only_a_ray_that_changes_nothing_is_cut_off(k, c, features, floors):
     b = np.array([3.0, 1, 0, 0, 0, 0, 1])
     _, sides = downhill_part(system, Interval(b, b), np.array([1.0, 1, 0, 0, c]), features)
     np.testing.assert_allclose(-sides.upper[8:], floors)
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3, 4])
+def test_attacks_that_leave_most_features_alone_are_saved_with_their_proof(seed, tmp_path):
+    def threat(z, x):
+        return [cp.norm(z - x, 3) <= 1, cp.sum_largest(cp.abs(z - x), z.size) <= 1.2]
+
+    random = np.random.default_rng(seed)
+    X, w = 0.3 * random.normal(size=(12, 3 + seed % 4)), random.normal(size=3 + seed % 4)
+    assert_decided(threat, w, X, plain_minimum(threat, w, X) + 0.5, 0.5, tmp_path, 1e-6)

@@ -13,6 +13,7 @@ from rerm.numerics.arrays import Floats, Mask
 from rerm.numerics.cones import Nonnegative, Zero
 from rerm.numerics.rounding import add_up
 from rerm.oracles.answers import Answer, Cut
+from rerm.oracles.backends.clarabel import Clarabel
 from rerm.oracles.export import Export
 from rerm.oracles.programmes.programme import Programme, Rows
 from rerm.oracles.programmes.projection import Nearest, nearest
@@ -75,6 +76,12 @@ class SolverRegions(DeclaredRegions):
             return _nearest_in_units(self._programme_for(row), row, z - X[centre]).v[len(z) :]
 
         candidates = [proof.auxiliaries for proof in proofs if proof is not None]
+        if found.downhill.any():
+            # An unbounded auxiliary near 0 gets no tolerance, so it must lie strictly inside.
+            row, zero = compiled.rows(X[:1]), np.zeros(compiled.form.system.A.shape[1])
+            session = self._programme_for(row).start(Clarabel, zero, 1e-9, Clock())
+            inner = session.solve(row, Clock())[0][:, X.shape[1] :]
+            candidates += [u + share * (inner - u) for u in candidates for share in (1e-11, 1e-9)]
         return [Export(replace(self._box.piece(self.table), constraints=found), candidates, find)]
 
     def _cuts(self, z: Floats) -> Iterator[Cut]:
