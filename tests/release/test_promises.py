@@ -1,0 +1,57 @@
+"""A program written against a release keeps working, and what it pickled keeps opening."""
+
+import json
+import pickle
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pytest
+
+from tests.release import objects
+
+RELEASE = Path(__file__).parent / "samples" / "0.1.0"
+INTERFACE = json.loads((RELEASE / "interface.json").read_text())
+RECORD = joblib.load(RELEASE / "pickles.joblib")
+
+
+def assert_same(found, expected):
+    if isinstance(expected, dict):
+        for name in expected:
+            assert_same(found[name], expected[name])
+    elif isinstance(expected, list):
+        for pair in zip(found, expected, strict=True):
+            assert_same(*pair)
+    elif np.asarray(expected).dtype.kind == "f":
+        np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-7)
+    else:
+        np.testing.assert_array_equal(found, expected)
+
+
+def test_every_signature_takes_what_it_did():
+    now = objects.signatures()
+    for name, released in INTERFACE["signatures"].items():
+        positional = [p for p in released if p.startswith("positional")]
+        assert now[name][: len(positional)] == positional, name
+        assert set(released) <= set(now[name]), name
+        assert all("=" in p for p in set(now[name]) - set(released)), name
+
+
+def test_every_command_takes_what_it_did():
+    now = objects.flags()
+    for name, released in INTERFACE["flags"].items():
+        assert set(released) <= set(now[name]), name
+        assert not any("required" in flag for flag in set(now[name]) - set(released)), name
+        arguments = [[f for f in side if not f.startswith("-")] for side in (released, now[name])]
+        assert arguments[0] == arguments[1], name
+
+
+@pytest.mark.parametrize("name", RECORD["pickles"])
+def test_a_released_pickle_does_what_it_did(name, tmp_path):
+    value = pickle.loads(RECORD["pickles"][name])
+    assert_same(objects.observe(name, value, tmp_path), RECORD["seen"][name])
+
+
+def test_a_released_joblib_file_does_what_it_did(tmp_path):
+    for name, value in joblib.load(RELEASE / "objects.joblib").items():
+        assert_same(objects.observe(name, value, tmp_path), RECORD["seen"][name])
