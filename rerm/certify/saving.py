@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 
 ITSELF = -1  # the source of a worst point that is x
+_STEPS_TO_INTERIOR = (0.0, 1e-6, 1e-4, 1e-3, 1e-2, 0.1)  # shares of the way from a point to x
 
 
 def query_of(contest: Contest, tight: bool, clock: Clock) -> Query:
@@ -87,7 +88,6 @@ class Evidence:
         everything = np.arange(len(sample.table))
         X, Z = sample.table.dense(everything), self.points(everything)
         names = sample.table.features.names
-        waiting = ~(Z == X).all(axis=1)
         draft = Document(
             weights=Weights(
                 **{field.name: getattr(scores, field.name) for field in fields(Weights)}
@@ -98,24 +98,45 @@ class Evidence:
             solver=sample.route.solver,
             X=X,
             y=sample.positions,
-            pieces=tuple(_with_auxiliaries(export, X, Z, waiting) for export in self.exports()),
+            pieces=(),
             points=Z,
             **{
                 name: getattr(certificate, name)
                 for name in ("robust", "attacked", "checked", "lower", "upper")
             },
         )
-        return _as_far_as_shown(draft, waiting)
+        return _as_far_as_shown(*_with_pieces(draft, self.exports()))
 
 
-def _with_auxiliaries(export: Export, X: Floats, Z: Floats, waiting: Mask) -> Piece:
+def _with_pieces(draft: Document, exports: list[Export]) -> tuple[Document, Mask]:
+    """Add the sets, with values that show each point to be in one. Also return the rows without.
+
+    On a badly scaled set a solver's auxiliary values may be too rough for a point on the edge. An
+    attack with margin to spare is then drawn a little way in.
+    """
+    X, Z, pieces = draft.X, draft.points.copy(), [export.piece for export in exports]
+    checks, unplaced = [Recheck(p, X, draft.weights) for p in pieces], (Z != X).any(axis=1)
+    for share in _STEPS_TO_INTERIOR:
+        drawn = draft.points + share * (X - draft.points) if share else Z
+        tried = unplaced & (upper_at(draft, drawn) <= 0) if share else unplaced.copy()
+        if (waiting := tried.copy()).any():
+            each = zip(exports, pieces, checks, strict=True)
+            pieces = [_with_auxiliaries(*parts, drawn, waiting) for parts in each]
+            Z[tried & ~waiting], unplaced[tried & ~waiting] = drawn[tried & ~waiting], False
+        if not (unplaced & draft.attacked).any():
+            break
+    return replace(draft, pieces=tuple(pieces), points=Z), unplaced
+
+
+def _with_auxiliaries(
+    export: Export, piece: Piece, check: Recheck, Z: Floats, waiting: Mask
+) -> Piece:
     """Fill in the values that put the `waiting` rows' points in a piece, and tick those off."""
-    piece, check = export.piece, Recheck(export.piece, X)
     owners, points = piece.owners, Z[piece.owners]
     if piece.constraints is None or not len(piece.constraints.idle):
         waiting[owners[check.admits(points)]] = False
         return piece
-    values = np.zeros((len(owners), len(piece.constraints.idle)))
+    values = piece.constraints.auxiliaries + np.zeros((len(owners), 1))
 
     def offer(candidate: Floats) -> None:
         fits = check.admits(points, candidate) & waiting[owners]

@@ -18,6 +18,7 @@ from rerm.oracles.table import Table, read_stored
 from rerm.proofs.checker import examine, rechecks
 from rerm.proofs.document import Document
 from rerm.proofs.piece_file import piece_arrays
+from rerm.proofs.pieces import Piece
 
 # The arrays of a piece that are proofs, and not part of the set.
 _PROOFS = (
@@ -35,7 +36,8 @@ _PARTS = {
     "budget": "the ℓp budget",
     "conic": "the constraints",
 }
-_ULPS = 8 * np.finfo(float).eps  # another machine may round a set's numbers differently
+_ULPS = 8 * np.finfo(float).eps  # another machine may fold a pipeline differently
+_SAME_SET = 1e-12  # and another version allow for another rounding error in a set's numbers
 
 
 def mismatches(document: Document, model: Any, X: Any, y: Any, threat: Any) -> Iterator[str]:
@@ -145,20 +147,26 @@ def _threat(document: Document, threat: Any, table: Table) -> Iterator[str]:
 
     threat, rivals = as_set(threat), [None] * (len(document.weights.coef) - 1)
     try:
-        sample = Sample.gather(table, document.y, route_of(threat, table.features, document.solver))
+        sample = Sample.gather(table, document.y, route_of(threat, table, document.solver))
         pieces = [e.within(g.rows).piece for g in sample.groups for e in g.regions.pieces(rivals)]
     except InputError as error:
         yield f"The threat does not fit the file: {error}"
         return
     if len(pieces) != len(document.pieces):
         yield "The threat has other parts than the file's set, or takes another route."
-    for ours, theirs in zip(pieces, document.pieces, strict=False):
-        given, saved = _set_arrays(ours), _set_arrays(theirs)
-        differs = [name for name in given | saved if not _agree(given.get(name), saved.get(name))]
-        if differs or (ours.is_opaque and sample.route.threat != document.threat):
+        return
+    for piece, theirs in zip(pieces, document.pieces, strict=True):
+        given, saved = _set_arrays(piece), _set_arrays(theirs)
+        differs = [name for name in given | saved if not _agree(name, given, saved)]
+        if differs or (piece.is_opaque and sample.route.threat != document.threat):
             what = _PARTS.get(differs[0].split("/")[0], "their kind") if differs else "name"
             yield f"The threat is not the file's set: they differ in {what}."
             return
+    # The numbers agree only to rounding, so the file's proofs must hold for the threat's own.
+    ours = replace(document, pieces=tuple(map(_with_proofs, pieces, document.pieces)))
+    proven = examine(ours, rechecks(ours)).is_robust
+    for row in np.flatnonzero(document.robust & document.checked & ~proven)[:1]:
+        yield f"Row {row} is called robust, but its proof does not hold for the threat."
     # The file's own test of a point has a solver's tolerance. The threat can do better.
     for row in _rows_under_constraints(document):
         try:
@@ -182,7 +190,19 @@ def _set_arrays(piece: Any) -> dict[str, Any]:
     return {name: a for name, a in arrays.items() if name not in _PROOFS and name.count("/") < 2}
 
 
-def _agree(given: Any, saved: Any) -> bool:
-    if given is None or saved is None or given.shape != saved.shape:
+def _agree(name: str, given: dict[str, Any], saved: dict[str, Any]) -> bool:
+    if name not in given or name not in saved or given[name].shape != saved[name].shape:
         return False
-    return bool(np.allclose(given, saved, rtol=_ULPS, atol=0))
+    allowed = 0.0
+    if name.startswith("conic/b_"):  # both hold the true b, but their widths may differ
+        with np.errstate(invalid="ignore"):
+            allowed = np.nan_to_num(4 * (given["conic/b_upper"] - given["conic/b_lower"]), posinf=0)
+    return bool(np.isclose(given[name], saved[name], rtol=_SAME_SET, atol=allowed).all())
+
+
+def _with_proofs(piece: Piece, saved: Piece) -> Piece:
+    if piece.budget is not None and saved.budget is not None:
+        return replace(piece, budget=replace(piece.budget, prices=saved.budget.prices))
+    if (ours := piece.constraints) is not None and saved.constraints is not None:
+        return replace(piece, constraints=replace(saved.constraints, system=ours.system, b=ours.b))
+    return piece

@@ -43,7 +43,7 @@ class Cones(ABC):
 
     @abstractmethod
     def holds(self, s: Floats, tolerance: Floats) -> Mask:
-        """Say which vectors are within about `tolerance`, one number each, of the cone."""
+        """Say which vectors are in the cone, to within about `tolerance` in each entry."""
 
     def lift(self, y: Floats) -> Floats:
         """Move finite vectors a little way into the dual cone; zero, which is in it, otherwise."""
@@ -72,7 +72,7 @@ class Zero(Cones):
         return np.ones(y.shape[:-1], dtype=bool)
 
     def holds(self, s: Floats, tolerance: Floats) -> Mask:
-        return np.abs(s[..., 0]) <= tolerance
+        return np.abs(s[..., 0]) <= tolerance[..., 0]
 
     def tighten(self, lower: Floats, upper: Floats) -> None:
         lower[...] = upper[...] = 0.0
@@ -91,7 +91,7 @@ class Nonnegative(Cones):
         return y[..., 0] >= 0
 
     def holds(self, s: Floats, tolerance: Floats) -> Mask:
-        return s[..., 0] >= -tolerance
+        return s[..., 0] >= -tolerance[..., 0]
 
     def tighten(self, lower: Floats, upper: Floats) -> None:
         np.maximum(lower, 0.0, out=lower)
@@ -113,7 +113,7 @@ class SecondOrder(Cones):
         return y[..., 0] >= norm(y[..., 1:]) * (1 + gamma(self.size + SPARE)) + TINY
 
     def holds(self, s: Floats, tolerance: Floats) -> Mask:
-        return s[..., 0] + tolerance >= norm(s[..., 1:])
+        return np.asarray(s[..., 0] + tolerance.max(axis=-1) >= norm(s[..., 1:]))
 
     def tighten(self, lower: Floats, upper: Floats) -> None:
         _clamp(lower[:, 1:], upper[:, 1:], upper[:, :1])
@@ -147,7 +147,9 @@ class Semidefinite(Cones):
         return np.asarray(np.linalg.eigvalsh(matrices)[..., 0] >= doubt)
 
     def holds(self, s: Floats, tolerance: Floats) -> Mask:
-        return self.in_dual(s + tolerance[..., None] * self.centre()) | ~s.any(axis=-1)
+        return self.in_dual(s + tolerance.max(axis=-1, keepdims=True) * self.centre()) | ~s.any(
+            axis=-1
+        )
 
     def tighten(self, lower: Floats, upper: Floats) -> None:
         rows, columns = self.entries()
@@ -175,7 +177,7 @@ class Exponential(Cones):
         return np.asarray(inside | ((u == 0) & (v >= 0) & (w >= 0)))
 
     def holds(self, s: Floats, tolerance: Floats) -> Mask:
-        u, v, w = np.moveaxis(s + tolerance[..., None] * self.centre(), -1, 0)
+        u, v, w = np.moveaxis(s + tolerance * self.centre(), -1, 0)
         return np.asarray(u + special.rel_entr(v, w) <= 0)
 
     def tighten(self, lower: Floats, upper: Floats) -> None:
@@ -206,9 +208,11 @@ class Power(Cones):
         return np.asarray((inside | (w == 0)) & (u >= 0) & (v >= 0))
 
     def holds(self, s: Floats, tolerance: Floats) -> Mask:
-        u, v, w = np.moveaxis(s + tolerance[..., None] * self.centre(), -1, 0)
+        u, v, w = np.moveaxis(s + tolerance * self.centre(), -1, 0)
         with np.errstate(invalid="ignore"):
-            return np.asarray(u**self.alpha * v ** (1 - self.alpha) >= np.abs(w))
+            return np.asarray(
+                u**self.alpha * v ** (1 - self.alpha) + tolerance[..., 2] >= np.abs(w)
+            )
 
     def tighten(self, lower: Floats, upper: Floats) -> None:
         lower[:, :2] = np.maximum(lower[:, :2], 0.0)

@@ -62,13 +62,13 @@ class Product:
         return lifted
 
     def holds(self, s: Floats, tolerance: Floats) -> Mask:
-        """Say which rows of `s` are in the product, each cone to the largest of its tolerances."""
+        """Say which rows of `s` are in the product, each entry to its own tolerance."""
         inside = np.asarray((np.isfinite(s) & np.isfinite(tolerance)).all(axis=1))
         for part, rows in self:
             block, allowed = (
                 a[inside, rows].reshape(-1, part.count, part.size) for a in (s, tolerance)
             )
-            inside[inside] = part.holds(block, allowed.max(axis=-1)).all(axis=-1)
+            inside[inside] = part.holds(block, allowed).all(axis=-1)
         return inside
 
     def tighten(self, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:

@@ -66,7 +66,7 @@ def rechecks(document: Document) -> list[Recheck]:
     """Return a check for each piece, and for the rows themselves, which every set holds."""
     y, features = document.y, document.X.shape[1]
     rows = [Piece.of_points(np.flatnonzero(y == own), None, features) for own in np.unique(y)]
-    return [Recheck(piece, document.X) for piece in (*document.pieces, *rows)]
+    return [Recheck(piece, document.X, document.weights) for piece in (*document.pieces, *rows)]
 
 
 def faults(document: Document, found: Findings) -> dict[str, Mask]:

@@ -169,6 +169,8 @@ def _read_header(fields: Fields, path: str | os.PathLike[str]) -> dict[str, Any]
         labels = header.get(name, 0)
         plain = isinstance(labels, list) and all(isinstance(v, str | int | float) for v in labels)
         fields.require(labels is None or plain, name, "is not a list of labels")
+    classes = header["classes"] or ()
+    fields.require(len(set(classes)) == len(classes), "classes", "has one class twice")
     fields.require(
         header.get("precision") in ("float16", "float32", "float64"), "precision", "is unknown"
     )

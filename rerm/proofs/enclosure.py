@@ -36,7 +36,7 @@ def propagate_rotated(system: ConicSystem, b: Interval, v: Interval) -> Interval
 def _sweep(system: ConicSystem, b: Interval, v: Interval, first: Indices) -> Interval:
     """Pass intervals until they settle. `first` holds the first row of each rotated cone."""
     height = system.A.shape[0]
-    A, b = _with_sums_and_differences(system.A, b, first)
+    A, b = with_sums_and_differences(system.A, b, first)
     rows, columns, values = np.repeat(np.arange(A.shape[0]), np.diff(A.indptr)), A.indices, A.data
     cone_of = system.cones.owners
     in_tail = np.flatnonzero(
@@ -45,9 +45,11 @@ def _sweep(system: ConicSystem, b: Interval, v: Interval, first: Indices) -> Int
     tail_of = np.searchsorted(first, in_tail) - 1
     for _ in range(len(v.lower) + 2):
         with np.errstate(all="ignore"):
-            at_lower, at_upper = values * v.lower[columns], values * v.upper[columns]
-            least, least_of_rest = _sums(system, len(b.lower), rows, np.minimum(at_lower, at_upper))
-            most, most_of_rest = _sums(system, len(b.lower), rows, -np.maximum(at_lower, at_upper))
+            sides = v.lower[columns], v.upper[columns]
+            (least, least_of_rest), (most, most_of_rest) = (
+                _sums(system, len(b.lower), rows, _least_product(signed, *sides))
+                for signed in (values, -values)
+            )
             low, high = add_down(b.lower, most), add_up(b.upper, -least)
             low[:height], high[:height] = system.cones.tighten(low[:height], high[:height])
             low[height:] = np.maximum(low[height:], 0.0)
@@ -64,7 +66,7 @@ def _sweep(system: ConicSystem, b: Interval, v: Interval, first: Indices) -> Int
                 (-1, add_up(-b.lower, high), most_of_rest),
             ):
                 at = np.flatnonzero((rest > -np.inf) & (room < np.inf)[rows])
-                end = _widen(add_up(room[rows[at]], -rest[at]) / np.abs(values[at]))
+                end = _quotient_above(add_up(room[rows[at]], -rest[at]), np.abs(values[at]))
                 np.fmin.at(ends, columns[at] + len(v.lower) * (sign * values[at] < 0), end)
             before, v = v, Interval(-ends[len(v.lower) :], ends[: len(v.lower)])
             narrowed = (v.upper - v.lower < 0.5 * (before.upper - before.lower)).any()
@@ -89,18 +91,20 @@ def rotated_rows(system: ConicSystem) -> Indices:
     first = np.concatenate(starts)
     top, below = system.sizes[first], system.sizes[first + 1]
     shared = top.sign() * below.sign()
-    return first[(shared.sum(axis=1) > 0) & ((shared * abs(top - below)).sum(axis=1) == 0)]
+    return np.asarray(
+        first[(shared.sum(axis=1) > 0) & ((shared * abs(top - below)).sum(axis=1) == 0)]
+    )
 
 
-def _with_sums_and_differences(A: Sparse, b: Interval, first: Indices) -> tuple[Sparse, Interval]:
+def with_sums_and_differences(A: Sparse, b: Interval, first: Indices) -> tuple[Sparse, Interval]:
     """Append the sum of each of the rows `first` and the row after it, and then the differences."""
     if not len(first):
         return A, b
-    top, below, one, other = A[first], A[first + 1], b[first], b[first + 1]
+    top, below, one, other = A[first], A[first + 1], b[..., first], b[..., first + 1]
     lower = b.lower, add_down(one.lower, other.lower), add_down(one.lower, -other.upper)
     upper = b.upper, add_up(one.upper, other.upper), add_up(one.upper, -other.lower)
     A = sparse.vstack([A, top + below, top - below], "csr")
-    return A, Interval(np.concatenate(lower), np.concatenate(upper))
+    return A, Interval(np.concatenate(lower, -1), np.concatenate(upper, -1))
 
 
 def mirrored_rows(system: ConicSystem) -> tuple[Indices, Indices]:
@@ -117,12 +121,23 @@ def _floors_of_absolute_values(system: ConicSystem, b: Interval) -> Interval:
     alone = np.diff(sums.indptr) == 1
     at, top = sums.indptr[:-1][alone], add_up(b.upper[one], b.upper[other])[alone]
     lower = np.full(width, -np.inf)
-    np.fmax.at(lower, sums.indices[at], -_widen(top / -sums.data[at]))
+    np.fmax.at(lower, sums.indices[at], -_quotient_above(top, -sums.data[at]))
     return Interval(lower, np.full(width, np.inf))
 
 
 def _widen(upper: Floats) -> Floats:
     return np.asarray(upper + gamma(SPARE) * np.abs(upper) + TINY * (upper != 0))
+
+
+def _quotient_above(top: Floats, bottom: Floats) -> Floats:
+    """Bound a quotient from above, even where it underflows to 0."""
+    return np.asarray(_widen(top / bottom) + TINY * (top > 0))
+
+
+def _least_product(factors: Floats, lower: Floats, upper: Floats) -> Floats:
+    """Bound factor · v from below over an interval, up to relative rounding."""
+    ends = np.where(factors > 0, lower, upper)
+    return np.asarray(factors * ends - TINY * (ends != 0))
 
 
 def _open_ends(v: Interval) -> int:
@@ -144,7 +159,7 @@ def _sums(system: ConicSystem, height: int, rows: Indices, terms: Floats) -> tup
 
 
 def downhill_part(
-    system: ConicSystem, b: Interval, c: Floats, features: int = 0
+    system: ConicSystem, b: Interval, c: Floats, features: int
 ) -> tuple[ConicSystem, Interval]:
     """Add ⟨c, v⟩ <= 0. If the minimum is below 0, it lies in this part, which is often bounded.
 
@@ -285,7 +300,7 @@ def least_singular_value(A: Sparse) -> float:
     # Forming AᵀA and factorising it are each exact for a matrix this close (Demmel's bound).
     doubt = 2 * gamma(sum(A.shape) + SPARE) * float(np.trace(gram))
     shift = float(np.diag(gram).min()) / 2
-    while np.isfinite(doubt) and shift > 4 * doubt > 0:
+    while np.isfinite(doubt) and shift > 4 * doubt > TINY:
         try:
             linalg.cholesky(gram - shift * np.eye(len(gram)))
         except linalg.LinAlgError:

@@ -13,6 +13,7 @@ from rerm.proofs.conic import ConicSystem, Interval
 from rerm.proofs.enclosure import MOST_COLUMNS, Trap
 from rerm.proofs.fields import Fields
 from rerm.proofs.pieces import Budget, Constraints, Piece
+from rerm.proofs.redundancy import redundant_auxiliaries
 
 _KINDS = (
     *(cones.Zero, cones.Nonnegative, cones.SecondOrder),
@@ -94,10 +95,12 @@ def _read_constraints(
     duals, traps = fields.numbers("duals", (rivals, each, height)), list[Trap]()
     while f"{len(traps)}/loose" in fields:
         traps.append(_read_trap(fields.under(f"{len(traps)}/"), width))
+    system = ConicSystem(A, _read_cones(fields, height))
     return Constraints(
-        system=ConicSystem(A, _read_cones(fields, height)),
+        system=system,
         b=b,
-        idle=idle,
+        # Holding a variable at 0 could shrink the set, so the file's word is not enough.
+        idle=redundant_auxiliaries(system, features, among=idle),
         whole=fields.flags("whole", idle.shape),
         auxiliaries=fields.numbers("auxiliaries", (each, len(idle))),
         duals=duals,

@@ -5,22 +5,22 @@ from typing import final
 import numpy as np
 
 from rerm.numerics.arrays import Floats, Mask
-from rerm.numerics.cones import Zero
 from rerm.numerics.norms import norm
 from rerm.numerics.rounding import SPARE, TINY, add_down, add_short, gamma, times
 from rerm.proofs.budget import exposure, gain_bound
-from rerm.proofs.conic import EQUALITY_TOLERANCE, Interval, dual_bound, whole_tolerance
+from rerm.proofs.conic import Interval, dual_bound
 from rerm.proofs.enclosure import downhill_part, propagate
+from rerm.proofs.feasibility import PointTest
+from rerm.proofs.margins import Weights
 from rerm.proofs.pieces import Constraints, Piece, of_centre
-
-# A point may miss a conic constraint by this share of its constant and auxiliary terms' range.
-TOLERANCE = 1e-8
 
 
 @final
 class Recheck:
-    def __init__(self, piece: Piece, X: Floats) -> None:
-        self.piece, self.centres = piece, piece.centres_in(X)
+    """`weights` say how far an attack has reason to move."""
+
+    def __init__(self, piece: Piece, X: Floats, weights: Weights) -> None:
+        self.piece, self.centres, self._weights = piece, piece.centres_in(X), weights
         self.room = piece.room(self.centres)
         self._enclosures: dict[object, Interval] = {}
 
@@ -42,9 +42,15 @@ class Recheck:
         """Say which centres have their own row of Z in their set."""
         inside, found = self.may_admit(Z) & (not self.piece.is_opaque), self.piece.constraints
         if found is not None:
-            with np.errstate(all="ignore"):
-                u = found.auxiliaries if auxiliaries is None else auxiliaries
-                inside &= self._meets(found, Z, u, inside)
+            u = found.auxiliaries if auxiliaries is None else auxiliaries
+            u, at = np.broadcast_to(u, (len(Z), len(found.idle))), np.flatnonzero(inside)
+            reach = np.reshape(
+                [self.enclosure(int(k)).reach() for k in at], (-1, found.system.A.shape[1])
+            )
+            b = found.b[at] if len(found.b.lower) > 1 else found.b
+            test = PointTest(found.system, b, self.centres[at], reach, self._weights)
+            inside[at] = test.passes(Z[at], u[at], has_integers=not self.piece.is_provable)
+            inside &= (~found.whole | (u == np.rint(u))).all(axis=1)
         return inside
 
     def may_admit(self, Z: Floats) -> Mask:
@@ -71,7 +77,8 @@ class Recheck:
         key = trap, *(array.tobytes() for array in arrays)
         if key not in self._enclosures:
             free = np.where(found.idle, 0.0, np.inf)
-            system, b = (system, b) if downhill is None else downhill_part(system, b, downhill)
+            if downhill is not None:
+                system, b = downhill_part(system, b, downhill, len(down))
             v = propagate(system, b, Interval(-np.append(down, free), np.append(up, free)))
             if trap >= 0:
                 v = propagate(system, b, found.traps[trap].spring(system, b, v))
@@ -106,24 +113,3 @@ class Recheck:
         # x itself is always allowed, so no gain is negative, even that of an empty set.
         gain = np.maximum(-dual_bound(found.system, c, y, found.b, v), 0.0)
         return gain, times(v.reach()[:, : len(blur)], blur).sum(axis=1)
-
-    def _meets(self, found: Constraints, Z: Floats, u: Floats, among: Mask) -> Mask:
-        u = np.broadcast_to(u, (len(Z), len(found.idle)))
-        V, A, features = np.hstack([Z - self.centres, u]), found.system.A, Z.shape[1]
-        # A solver gave the auxiliary values, to a share of their range. z has only been rounded.
-        ranges = np.abs(u)
-        for centre in np.flatnonzero(among):
-            reach = self.enclosure(int(centre)).reach()[features:]
-            ranges[centre] = np.where(np.isfinite(reach), reach, ranges[centre])
-        tolerance = TOLERANCE * (found.b.reach() + ranges @ abs(A[:, features:]).T)
-        is_equality = np.arange(A.shape[0]) < found.system.cones.count(Zero)
-        shares = np.where(is_equality, EQUALITY_TOLERANCE, found.system.rounding)
-        tolerance += shares * ((np.abs(Z) + np.abs(self.centres)) @ abs(A[:, :features]).T)
-        width = found.b.upper - found.b.lower
-        tolerance += width
-        if not self.piece.is_provable:
-            terms = found.b.reach() + (np.abs(V) + np.hstack([np.abs(Z), 0 * u])) @ abs(A).T
-            cap = whole_tolerance(found.system.rounding * terms + width)
-            tolerance = np.where(is_equality, np.minimum(tolerance, cap), tolerance)
-        whole = (~found.whole | (u == np.rint(u))).all(axis=1)
-        return np.asarray(whole & found.system.cones.holds(found.b.middle() - V @ A.T, tolerance))

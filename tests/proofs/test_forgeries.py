@@ -252,3 +252,79 @@ def test_calling_an_attack_unchecked_does_not_let_it_leave_the_set(threat, tmp_p
     found = rerm.certify_model((AXIS, 0), ROWS[:1], [1], threat)
     path = edited(tmp_path, found, points=ROWS[1:], lower=[-2.0], upper=[-1.0], **claims)
     assert "outside its set" in verify_certificate(path, allow_unchecked=True).failures[0]
+
+
+def saved(threat, tmp_path, model=([1, 1], 0.5)):
+    """Return the arrays of a certificate for the origin, and a function that verifies changes."""
+    path = tmp_path / "proof.npz"
+    rerm.certify_model(model, np.zeros((1, 2)), [1], threat).save(path)
+    with np.load(path) as file:
+        honest = dict(file)
+
+    def verify(changes, **options):
+        np.savez(path, **{**honest, **changes})
+        return verify_certificate(path, **options)
+
+    assert verify({})
+    return honest, verify
+
+
+def claiming(verdict, point):
+    return {
+        **{name: np.array([name == verdict]) for name in ("robust", "attacked")},
+        **{"lower": np.array([-np.inf]), "upper": np.array([np.inf]), "points": np.array([point])},
+    }
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_an_auxiliary_variable_is_idle_only_if_others_can_stand_in_for_it(exact, tmp_path):
+    t = cp.Variable(2)
+    honest, verify = saved(lambda z, x: [z == x + t, cp.norm1(t) <= 1], tmp_path)
+    assert honest["attacked"].all()
+    forged = claiming("robust", [0.0, 0.0]) | {"0/conic/idle": ~honest["0/conic/idle"]}
+    cancelling = np.linalg.lstsq(matrix_of(honest)[:, :2].T, [-1, -1])[0]
+    for duals in (0 * cancelling, cancelling):
+        found = verify({**forged, "0/conic/duals": duals[None, None]}, exact=exact)
+        assert "its proof does not show" in found.failures[0]
+
+
+def matrix_of(file):
+    A = np.zeros((file["0/conic/b_lower"].shape[1], 2 + len(file["0/conic/idle"])))
+    A[file["0/conic/rows"], file["0/conic/columns"]] = file["0/conic/values"]
+    return A
+
+
+@pytest.mark.parametrize("most", [np.inf, 1e13])
+@pytest.mark.parametrize("size", [1e6, 1e12])
+def test_a_huge_auxiliary_value_buys_no_tolerance(size, most, tmp_path):
+    def threat(z, x):
+        a, b = cp.Variable(2), cp.Variable(2)
+        return [cp.abs(z - x - a + b) <= 0.1, a <= b, b <= a, a >= 0, a <= most, cp.abs(z - x) <= 9]
+
+    honest, verify = saved(threat, tmp_path)
+    A, u = matrix_of(honest), np.zeros(len(honest["0/conic/idle"]))
+    u[(A[:, 2:] != 0).sum(axis=0) > 3] = size  # a and b, and not the bounds on absolute values
+    assert u.any()
+    forged = claiming("attacked", [-7.0, -7.0]) | {"0/conic/auxiliaries": u[None]}
+    assert "outside its set" in verify(forged).failures[0]
+
+
+def test_a_huge_point_buys_no_tolerance(tmp_path):
+    _, verify = saved(lambda z, x: [cp.sum(z) == cp.sum(x)], tmp_path)
+    for far in (1e10, 1e17):
+        assert "outside its set" in verify(claiming("attacked", [far, -far - 16])).failures[0]
+
+
+@pytest.mark.parametrize(
+    "power",
+    [lambda d: cp.sum(cp.huber(d, 1e6)), lambda d: cp.sum(cp.abs(d) ** np.e) / 1e5 ** (np.e - 2)],
+)
+def test_a_large_entry_of_a_cone_lends_no_tolerance_to_a_small_one(power, tmp_path):
+    honest, verify = saved(lambda z, x: [power(z - x) <= 1e10], tmp_path, ([1, 1], 1e5))
+    assert honest["attacked"].all()
+    u = honest["0/conic/auxiliaries"][0]
+    is_a_move = np.isclose(np.abs(u), np.abs(honest["points"][0, 0]), rtol=1e-3)
+    forged = claiming("attacked", 1.2 * honest["points"][0])
+    assert is_a_move.any()
+    forged["0/conic/auxiliaries"] = np.where(is_a_move, 1.2 * u, u)[None]
+    assert "outside its set" in verify(forged).failures[0]
