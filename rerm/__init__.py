@@ -23,10 +23,12 @@ if TYPE_CHECKING:
     from rerm.certify.verification import Verification as Verification
     from rerm.certify.verification import verify_certificate as verify_certificate
     from rerm.errors import DeclarationError as DeclarationError
+    from rerm.errors import DeclarationWarning as DeclarationWarning
     from rerm.errors import FormatError as FormatError
     from rerm.errors import InputError as InputError
     from rerm.errors import OutsideSetError as OutsideSetError
     from rerm.errors import RermError as RermError
+    from rerm.errors import ResourceError as ResourceError
     from rerm.errors import SolverError as SolverError
     from rerm.estimators.noise_tolerant import NoiseTolerantClassifier as NoiseTolerantClassifier
     from rerm.estimators.robust import RobustClassifier as RobustClassifier
@@ -70,7 +72,8 @@ _MODULES = {
     "certify.radii": "Radii certified_radius",
     "certify.ranges": "PredictionBounds prediction_bounds",
     "certify.verification": "Verification verify_certificate",
-    "errors": "DeclarationError FormatError InputError OutsideSetError RermError SolverError",
+    "errors": "DeclarationError DeclarationWarning FormatError InputError OutsideSetError "
+    "RermError ResourceError SolverError",
     "estimators.noise_tolerant": "NoiseTolerantClassifier",
     "estimators.robust": "RobustClassifier RobustRegressor",
     "estimators.scoring": "robust_scorer",

@@ -25,5 +25,9 @@ class ResourceError(RermError, OSError, RuntimeError):
     """The machine let a job down: a worker process was killed, or the temporary folder is full."""
 
 
+class DeclarationWarning(UserWarning):
+    """A threat is valid, but most likely declares a smaller set than was meant."""
+
+
 class SolverError(RermError):
     """A solver failed where there is no "unknown" to fall back on."""

@@ -57,6 +57,6 @@ def certify_model(
     scores, table = read_model_and_rows(model, X)
     positions = read_positions(y, scores, table)
     with Clock(time_limit, progress, "Certifying", len(table) * (len(scores.coef) - 1)) as clock:
-        route = route_of(threat, table.features, solver, n_jobs)
+        route = route_of(threat, table, solver, n_jobs)
         sample = Sample.gather(table, positions, route, index_of(X))
         return judge(scores, sample, tight=tight, clock=clock)

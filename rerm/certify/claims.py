@@ -104,12 +104,12 @@ def verify_claims(
     scores, table = read_model_and_rows(model, X)
     positions = read_positions(y, scores, table)
     require_memory("The counterexamples", (len(table), table.features.count), "Pass fewer rows.")
-    safe = np.zeros(len(table), dtype=bool) if robust is None else read_flags(robust, len(table))
+    safe = np.zeros(len(table), dtype=bool) if robust is None else read_flags(robust, table)
     Z, precision = read_attacks(adversarial, table)
     attacks = np.flatnonzero(~safe & ~np.isnan(Z[:, 0]))
     steps = len(table) * (len(scores.coef) - 1) + len(attacks)
     with Clock(time_limit, progress, "Verifying claims", steps) as clock:
-        route = route_of(threat, table.features, solver, n_jobs)
+        route = route_of(threat, table, solver, n_jobs)
         ours = judge(scores, Sample.gather(table, positions, route), tight=False, clock=clock)
         found = _against(ours, safe, Z.shape)
         found.checked[attacks] = not rests_on_an_oracle(as_set(threat))
@@ -171,7 +171,7 @@ def verify_radii(
     p, scale, within, solver, n_jobs, time_limit, progress
         As for `certified_radius`.
     """
-    claimed = read_radii(radii, len(read_table(X)))
+    claimed = read_radii(radii, read_table(X))
     job: dict[str, Any] = {"n_jobs": n_jobs, "time_limit": time_limit, "progress": progress}
     ours = certified_radius(model, X, y, p, scale=scale, within=within, solver=solver, **job)
     confirmed, refuted = claimed <= ours.lower, claimed > ours.upper

@@ -86,7 +86,7 @@ class NearestSearch:
         return least, likeliest
 
     def _judge(self, threat: PerturbationSet, solver: str | None) -> Certificate:
-        route = route_of(threat, self._table.features, solver, self._n_jobs)
+        route = route_of(threat, self._table, solver, self._n_jobs)
         sample = Sample.gather(self._table, self._positions, route)
         return judge(self._scores, sample, tight=False, clock=self._clock.silent())
 
@@ -96,7 +96,7 @@ class NearestSearch:
         return np.flatnonzero(~whole.robust & (self.bracket.upper > 0))
 
     def _declared(self, parts: tuple[DeclaredSet, ...], rows: Indices) -> None:
-        near = Neighbourhoods(parts, self._metric, self._table.features, self._solver, self._n_jobs)
+        near = Neighbourhoods(parts, self._metric, self._table, self._solver, self._n_jobs)
         classes = len(self._scores.coef)
         self._clock.advance((len(self._table) - len(rows)) * (classes - 1))
         # Once the likeliest rival has been searched, most of the others are plainly farther.
@@ -136,7 +136,7 @@ class NearestSearch:
     def _listed(self, within: ListedSet) -> None:
         table = self._table
         within._require_fit(table.features)
-        alone = route_of(Ball(0, np.inf), table.features, None)
+        alone = route_of(Ball(0, np.inf), table, None)
         for span in spans_of(len(table), _LISTED_ROWS):
             if self._clock.is_spent():
                 self.bracket.limit(np.arange(span.start, len(table)), 0.0)
@@ -166,7 +166,7 @@ class NearestSearch:
         )
         free.search(Bounds())
         self.bracket.limit(rows, free.bracket.lower[rows])
-        route = route_of(within, self._table.features, self._solver)
+        route = route_of(within, self._table, self._solver)
         for row in rows[:, None]:
             if self._clock.is_spent():
                 return

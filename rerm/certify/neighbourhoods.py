@@ -1,6 +1,6 @@
 """Certifying each row within a radius of its own."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, final
 
@@ -15,8 +15,15 @@ from rerm.certify.verdicts import judge
 from rerm.clock import Clock
 from rerm.numerics.arrays import Floats
 from rerm.oracles.features import Features
-from rerm.oracles.oracle import route_of
-from rerm.oracles.sets.base import ConstraintSet, DeclaredSet, PerturbationSet
+from rerm.oracles.oracle import compiled_route
+from rerm.oracles.reading.probes import probed
+from rerm.oracles.sets.base import (
+    ConstraintSet,
+    DeclaredSet,
+    Intersection,
+    PerturbationSet,
+    parts_of,
+)
 from rerm.oracles.sets.discrete import DiscreteSet, Integer
 from rerm.oracles.sets.standard import Ball, Frozen
 from rerm.oracles.table import Table
@@ -34,22 +41,23 @@ class Neighbourhoods:
         self,
         parts: tuple[DeclaredSet, ...],
         metric: Metric,
-        features: Features,
+        table: Table,
         solver: str | None,
         n_jobs: int | None,
     ) -> None:
-        scale = metric.scale.copy()
-        threat: PerturbationSet = ConstraintSet(
-            partial(_neighbourhood, parts, features, metric.p, scale)
-        )
+        scale, features = metric.scale.copy(), table.features
         for part in parts:
-            if isinstance(part, DiscreteSet):
-                threat &= Integer(part._chosen(features))
-            elif isinstance(part, Frozen):
+            if isinstance(part, Frozen):
                 # Out of the ball, their weights add nothing to its allowance for rounding.
                 scale[part._chosen(features)] = 0
+        threat: PerturbationSet = ConstraintSet(partial(_within_radius, metric.p, scale))
+        for each in parts_of(probed(Intersection(parts), features, table)):
+            assert isinstance(each, DeclaredSet)
+            threat &= _OnLeadingFeatures(each, features)
+            if isinstance(each, DiscreteSet):
+                threat &= Integer(each._chosen(features))
         self._lifted = Features(features.count + 1)
-        self.route = route_of(threat, self._lifted, solver, n_jobs)
+        self.route = compiled_route(threat, self._lifted, solver, n_jobs)
 
     def judge(self, pair: Scores, table: Table, radii: Floats, clock: Clock) -> Certificate:
         """Certify rows of the second class of `pair`, which must have the extra feature."""
@@ -59,14 +67,25 @@ class Neighbourhoods:
         return judge(pair, sample, tight=True, clock=clock.silent())
 
 
-def _neighbourhood(
-    parts: tuple[DeclaredSet, ...], features: Features, p: float, scale: Floats, z: Any, x: Any
-) -> list[Any]:
-    count = features.count
-    declared = [part._constraints(z[:count], x[:count], features) for part in parts]
-    free, frozen = np.flatnonzero(scale), np.append(np.flatnonzero(scale == 0), count)
-    declared.append(z[frozen] == x[frozen])
+@final
+@dataclass(frozen=True, repr=False)
+class _OnLeadingFeatures(DeclaredSet):
+    """A set that ignores the last feature."""
+
+    part: DeclaredSet
+    features: Features
+
+    def __repr__(self) -> str:
+        return repr(self.part)
+
+    def _constraints(self, z: Any, x: Any, features: Features) -> object:
+        return self.part._constraints(z[:-1], x[:-1], self.features)
+
+
+def _within_radius(p: float, scale: Floats, z: Any, x: Any) -> list[Any]:
+    free, frozen = np.flatnonzero(scale), np.append(np.flatnonzero(scale == 0), len(scale))
+    declared = [z[frozen] == x[frozen]]
     if len(free):
         move = (z - x)[free] if (scale[free] == 1).all() else (z - x)[free] / scale[free]
-        declared.append(Ball(1, p)._norm(move) <= cp.abs(x[count]))
+        declared.append(Ball(1, p)._norm(move) <= cp.abs(x[len(scale)]))
     return declared

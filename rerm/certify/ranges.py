@@ -67,7 +67,7 @@ def prediction_bounds(
     lower, upper = np.empty((2, len(table), len(outputs)))
     checked = np.ones(len(table), dtype=bool)
     with Clock(time_limit, progress, "Bounding", 2 * lower.size) as clock:
-        regions = route_of(threat, table.features, solver, n_jobs).around(table)
+        regions = route_of(threat, table, solver, n_jobs).around(table)
         for column, output in enumerate(outputs):
             lower[:, column], below = _least(regions, Contest(output, 1, 0), clock)
             negated, above = _least(regions, Contest(output, 0, 1), clock)

@@ -101,7 +101,7 @@ class RiskMinimiser(LinearEstimator):
             sets = RemoteSets.of(threat, rows, self.solver)
             task = pose_remotely(rows.blocks, sets, targets, weights, goal, penalty)
         else:
-            route = route_of(threat, rows.features, self.solver, self.n_jobs)
+            route = route_of(threat, rows, self.solver, self.n_jobs)
             task = pose(rows, route, targets, weights, goal, penalty)
         with limits.clock:
             random = make_generator(self.random_state)

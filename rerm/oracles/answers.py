@@ -1,7 +1,7 @@
 """The one operation that every route offers, and what it returns."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, final
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rerm.clock import Clock
+from rerm.errors import SolverError
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.oracles.corners import Corners
 from rerm.oracles.export import Export
@@ -154,6 +155,17 @@ class Regions(ABC):
     def unlimited(self) -> Mask:
         """Say which features every row is known to lower (row 0) or raise (row 1) at will."""
 
+    def member_near(self, z: Floats, allowance: Floats) -> Floats | None:
+        """Return z, or a point of the one row's set that z could be a rounding of; else None.
+
+        `allowance` bounds that rounding, feature by feature. Raise `SolverError` if in doubt.
+        """
+        x = self.table.dense(slice(0, 1))[0]
+        # The shortest move keeps the most of an attack. Whole numbers must stay so.
+        drawn = [towards(z, x, share * allowance) for share in (1 / 32, 1 / 4, 1.0)]
+        whole = np.where(np.abs(np.rint(z) - z) <= allowance, np.rint(z), drawn[-1])
+        return next(filter(self.contains, (z, *drawn, whole)), None)
+
     def accuracy(self) -> float:
         """Return the distance that `minimize` may be off by, besides a solver's tolerance."""
         return 0.0
@@ -191,7 +203,7 @@ class Route:
     screen
         The part of that check which is cheap enough to run on all rows first.
     signature
-        Digests what the threat says about the one row of a table, as far as can be told.
+        Digests what the threat says about the rows of a table, as far as can be told.
     corners
         If every set is a box, gives the lowest and the highest point of each.
     """
@@ -203,6 +215,26 @@ class Route:
     corners: Callable[[Table], Corners | None] = lambda table: None
     threat: str = ""  # as it prints
     solver: str | None = None  # if the user named one
+
+
+def towards(z: Floats, goal: Floats, most: Floats) -> Floats:
+    with np.errstate(over="ignore"):
+        return np.clip(goal, z - most, z + most)
+
+
+def member_of_any(parts: Iterable[Regions], z: Floats, allowance: Floats) -> Floats | None:
+    """Return `member_near` for a union of sets."""
+    doubt, found = None, None
+    for part in parts:
+        try:
+            if (member := part.member_near(z, allowance)) is z:
+                return z
+            found = member if found is None else found
+        except SolverError as error:
+            doubt = error
+    if found is None and doubt is not None:
+        raise doubt
+    return found
 
 
 def no_reasons(rows: int) -> Reasons:

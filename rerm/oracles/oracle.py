@@ -15,10 +15,13 @@ from rerm.numerics.options import require_count, require_number
 from rerm.oracles.answers import Answer, Cut, Query, Regions, Route
 from rerm.oracles.backends.choice import named_backend
 from rerm.oracles.features import Features
+from rerm.oracles.reading.probes import probed
 from rerm.oracles.routing import choose_route
-from rerm.oracles.sets.base import Threat, as_set
-from rerm.oracles.table import lone_row, read_numbers, read_table, read_vector
+from rerm.oracles.sets.base import PerturbationSet, Threat, as_set
+from rerm.oracles.table import Table, lone_row, read_numbers, read_table, read_vector
 from rerm.parallel import count_jobs
+
+_MOST_SEEN = 256
 
 
 @final
@@ -73,7 +76,9 @@ class Oracle:
     def __init__(self, threat: Threat, features: Features, solver: str | None) -> None:
         self._threat, self._features, self._solver = as_set(threat), features, solver
         self._backend = None if solver is None else named_backend(solver)
-        self._compiled = choose_route(self._threat, features, self._backend, 1)
+        self._probed = probed(self._threat, features, None)
+        self._compiled = choose_route(self._probed, features, self._backend, 1)
+        self._seen: set[int] = set()  # digests of the tables that it has been probed on
 
     def __repr__(self) -> str:
         return (
@@ -110,7 +115,7 @@ class Oracle:
             threshold = require_number("threshold", threshold, least=-np.inf)
         features = self._features if self._features.names else table.features
         query = Query(read_vector("c", c, features), threshold, tight=threshold is None)
-        regions = self._route().around(table)
+        regions = self._regions(table)
         return Minimum(regions, regions.minimize(query))
 
     def contains(self, x: ArrayLike, z: ArrayLike) -> bool:
@@ -129,12 +134,21 @@ class Oracle:
         return self._around(x).separate(read_vector("z", z, self._features))
 
     def _around(self, x: ArrayLike) -> Regions:
-        return self._route().around(lone_row(read_vector("x", x, self._features), self._features))
+        return self._regions(lone_row(read_vector("x", x, self._features), self._features))
+
+    def _regions(self, table: Table) -> Regions:
+        if (digest := table.storage.digest()) not in self._seen:
+            threat = probed(self._probed, self._features, table)
+            if repr(threat) != repr(self._probed):
+                self._compiled = choose_route(threat, self._features, self._backend, 1)
+                self._probed = threat
+            self._seen = {*list(self._seen)[-_MOST_SEEN:], digest}
+        return self._route().around(table)
 
     def _route(self) -> Route:
         route, declarations = self._compiled
         if any(declaration.is_stale() for declaration in declarations):
-            route, _ = self._compiled = choose_route(self._threat, self._features, self._backend, 1)
+            route, _ = self._compiled = choose_route(self._probed, self._features, self._backend, 1)
         return route
 
 
@@ -160,10 +174,17 @@ def compile_oracle(
     return Oracle(threat, Features(require_count("n_features", n_features), names), solver)
 
 
-def route_of(
-    threat: Threat, features: Features, solver: str | None, n_jobs: int | None = 1
+def route_of(threat: Threat, rows: Table, solver: str | None, n_jobs: int | None = 1) -> Route:
+    """Compile a threat for one job on these rows. Its parameters keep their present values."""
+    threat = as_set(threat)
+    route = compiled_route(probed(threat, rows.features, rows), rows.features, solver, n_jobs)
+    return replace(route, threat=repr(threat))
+
+
+def compiled_route(
+    threat: PerturbationSet, features: Features, solver: str | None, n_jobs: int | None = 1
 ) -> Route:
-    """Compile a threat for one job, during which its parameters keep their present values."""
-    threat, backend = as_set(threat), None if solver is None else named_backend(solver)
+    """The same, for a threat that has been `probed` on its rows."""
+    backend = None if solver is None else named_backend(solver)
     route, _ = choose_route(threat, features, backend, count_jobs(n_jobs))
     return replace(route, threat=repr(threat), solver=None if backend is None else backend.name)

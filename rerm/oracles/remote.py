@@ -6,15 +6,19 @@ from functools import partial
 from typing import Any, final
 
 import numpy as np
+from scipy import sparse
 
 from rerm.cluster import Blocks, RowOrder
 from rerm.errors import InputError
 from rerm.oracles.answers import Route
 from rerm.oracles.features import Features
-from rerm.oracles.oracle import route_of
+from rerm.oracles.oracle import compiled_route
+from rerm.oracles.reading.probes import probed
 from rerm.oracles.sets.base import Threat, as_set
 from rerm.oracles.table import Table, index_of, read_table
 from rerm.oracles.travel import Recipe
+
+_PROBES = 64  # rows of each block
 
 
 @final
@@ -26,32 +30,37 @@ class RemoteRows:
     ----------
     row
         The first, which stands for X wherever only its features and its type matter.
+    probes
+        Rows of every block, on which a threat's functions are compared.
     digests
         Of each block, by its first row.
     """
 
     blocks: Blocks
     row: Table
+    probes: Table
     digests: Mapping[int, int]
     order: RowOrder
 
     @classmethod
     def of(cls, blocks: Blocks) -> "RemoteRows":
-        digests, rows, (index, *others) = zip(*blocks.map(_survey), strict=True)
+        digests, rows, parts, (index, *others) = zip(*blocks.map(_survey), strict=True)
         row = replace(rows[0], features=Features(blocks.columns, blocks.names))
         by_start = dict(zip(blocks.starts[:-1].tolist(), digests, strict=True))
-        return cls(
-            blocks, row, by_start, blocks.order(None if index is None else index.append(others))
-        )
+        stack = sparse.vstack if row.storage.is_sparse else np.vstack
+        values = stack([part.block(slice(None)) for part in parts])
+        probes = replace(row.with_values(values), numbers=np.hstack([p.numbers for p in parts]))
+        order = blocks.order(None if index is None else index.append(others))
+        return cls(blocks, row, probes, by_start, order)
 
     def __len__(self) -> int:
         return len(self.blocks)
 
 
-def _survey(block: Any, first: int) -> tuple[int, Table | None, Any]:
+def _survey(block: Any, first: int) -> tuple[int, Table | None, Table, Any]:
     table = read_table(block, first=first)
     row = None if first else table.copy(np.zeros(1, dtype=np.intp))
-    return table.storage.digest(), row, index_of(block)
+    return table.storage.digest(), row, table.copy(table.probe_rows(_PROBES)), index_of(block)
 
 
 @final
@@ -66,8 +75,13 @@ class RemoteSets:
     @classmethod
     def of(cls, threat: Threat, rows: RemoteRows, solver: str | None) -> "RemoteSets":
         # Compiling it here first brings up any mistake in the threat at once.
-        compile_ = partial(route_of, as_set(threat), rows.row.features, solver)
-        return cls(rows.row, rows.digests, Recipe.of(compile_(), compile_, rows.row))
+        features = rows.row.features
+        probes = replace(rows.probes, features=features)
+        compile_ = partial(
+            compiled_route, probed(as_set(threat), features, probes), features, solver
+        )
+        compared = probes.copy(probes.probe_rows(_PROBES))
+        return cls(rows.row, rows.digests, Recipe.of(compile_(), compile_, compared))
 
     def route(self) -> Route:
         return self.recipe.follow()

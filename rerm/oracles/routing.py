@@ -1,10 +1,10 @@
 """The one place where a threat's route is chosen."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from rerm.errors import DeclarationError
 from rerm.numerics.arrays import Floats
 from rerm.oracles.answers import Route
 from rerm.oracles.backends.choice import backends_for
@@ -16,23 +16,22 @@ from rerm.oracles.programmes.search import Compiled
 from rerm.oracles.reading.conic_form import compile_conic
 from rerm.oracles.reading.declaration import Declaration, declare
 from rerm.oracles.reading.placeholder import NeedsNumbers
-from rerm.oracles.reading.probes import require_same_meaning, require_usable
 from rerm.oracles.reading.recognition import recognise
-from rerm.oracles.reading.trees import CVXPY_LOCK
+from rerm.oracles.reading.trees import reading_trees
 from rerm.oracles.routes.callback import CallbackRegions
 from rerm.oracles.routes.closed_form import ClosedFormRegions
 from rerm.oracles.routes.conic import ConicRegions
 from rerm.oracles.routes.declared import Checks, require_inside
 from rerm.oracles.routes.integer import IntegerRegions
 from rerm.oracles.routes.points import PointRegions, ThenRegions
-from rerm.oracles.routes.rebuild import RebuildRegions, signature_at
+from rerm.oracles.routes.rebuild import RebuildRegions, signature_by_row
 from rerm.oracles.routes.sharded import in_shards
 from rerm.oracles.routes.shift import ShiftRegions
 from rerm.oracles.routes.union import UnionRegions
 from rerm.oracles.sets.algebra import simplify
 from rerm.oracles.sets.base import PerturbationSet, Then, Union
 from rerm.oracles.sets.black_box import BlackBoxSet
-from rerm.oracles.sets.finite import ImageTransforms, ListedSet
+from rerm.oracles.sets.finite import ImageTransforms, ListedSet, PointSet
 from rerm.oracles.table import Table
 from rerm.oracles.travel import digest_of, signature_of
 
@@ -40,7 +39,7 @@ from rerm.oracles.travel import digest_of, signature_of
 def choose_route(
     threat: PerturbationSet, features: Features, solver: type[Backend] | None, jobs: int | None
 ) -> tuple[Route, tuple[Declaration, ...]]:
-    """Return the fastest route, and the declarations that it was compiled from.
+    """Return the fastest route for a `probed` threat, and the declarations behind it.
 
     With `jobs` None, the route takes its rows in one piece, as it does within a shard.
     """
@@ -55,6 +54,8 @@ def choose_route(
     if jobs is not None:
         first = threat.first if isinstance(threat, Then) else threat
         kind = "images" if isinstance(first, ImageTransforms) else route.name
+        # A worker's points would have to be listed here too, to compare them, and that is the work.
+        jobs = 1 if isinstance(threat, PointSet) else jobs
         route = in_shards(route, partial(_for_a_shard, threat, features, solver), jobs, kind)
     return route, read
 
@@ -70,10 +71,10 @@ def _single(
 ) -> tuple[Route, tuple[Declaration, ...]]:
     if isinstance(threat, Then):
         assert isinstance(threat.first, ListedSet)
-        first = _listed(threat.first, features)
+        threat.first._require_fit(features)
         second, read = choose_route(threat.second, features, solver, None)
         around = partial(ThenRegions, threat.first, second)
-        signature = partial(_signatures, [first.signature, second.signature])
+        signature = partial(_listed_signature, threat.first, second.signature)
         return Route("points", around, signature=signature), read
     if isinstance(threat, ListedSet):
         return _listed(threat, features), ()
@@ -85,34 +86,36 @@ def _single(
 def _listed(threat: ListedSet, features: Features) -> Route:
     threat._require_fit(features)
     around = partial(PointRegions, threat)
-    return Route("points", around, signature=lambda row: digest_of(threat._list(row)))
+    return Route("points", around, signature=partial(_listed_signature, threat, lambda points: b""))
 
 
-def _signatures(parts: list[Callable[[Table], bytes]], row: Table) -> bytes:
-    return b"".join(part(row) for part in parts)
+def _listed_signature(threat: ListedSet, after: Callable[[Table], bytes], rows: Table) -> bytes:
+    points, owners = threat._list(rows)
+    numbers = None if rows.numbers is None else rows.numbers[owners]
+    listed = digest_of((points, owners)) if isinstance(threat, PointSet) else repr(threat).encode()
+    return listed + after(replace(rows.with_values(points), numbers=numbers))
+
+
+def _signatures(parts: list[Callable[[Table], bytes]], rows: Table) -> bytes:
+    return b"".join(part(rows) for part in parts)
 
 
 def _declared(
     threat: PerturbationSet, features: Features, solver: type[Backend] | None, jobs: int
 ) -> tuple[Route, tuple[Declaration, ...]]:
-    def route_for(row: Floats) -> Route:
-        with CVXPY_LOCK:
-            return _compile(declare(threat, features, row), solver, 1)
+    def declared_at(row: Floats) -> Declaration:
+        with reading_trees(threat):
+            return declare(threat, features, row)
 
-    with CVXPY_LOCK:
-        try:
-            declaration = declare(threat, features)
-            require_same_meaning(threat, declaration)
-            return _compile(declaration, solver, jobs), (declaration,)
-        except NeedsNumbers as obstacle:
-            require_usable(threat, features, obstacle)
-        except RecursionError:
-            raise DeclarationError(
-                f"{threat!r} nests expressions too deeply. Combine many terms in one call, as in "
-                "cp.max(cp.hstack(terms))."
-            ) from None
-    around = partial(RebuildRegions, route_for)
-    return Route("rebuild", around, signature=partial(signature_at, route_for)), ()
+    def route_for(row: Floats) -> Route:
+        with reading_trees(threat):
+            return _compile(declared_at(row), solver, 1)
+
+    with reading_trees(threat), suppress(NeedsNumbers):
+        declaration = declare(threat, features)
+        return _compile(declaration, solver, jobs), (declaration,)
+    signature = partial(signature_by_row, lambda row: signature_of(declared_at(row)))
+    return Route("rebuild", partial(RebuildRegions, route_for), signature=signature), ()
 
 
 def _compile(declaration: Declaration, solver: type[Backend] | None, jobs: int) -> Route:

@@ -1,16 +1,18 @@
 """Sending a threat to another process, so that it means the same there."""
 
 import hashlib
+import importlib
 import io
 import sys
 import sysconfig
 import threading
 import uuid
+import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, final
 
 import cloudpickle
@@ -24,47 +26,55 @@ from rerm.oracles.reading.declaration import Declaration
 from rerm.oracles.reading.trees import CVXPY_LOCK, Node, walk
 from rerm.oracles.table import Table
 
-_INSTALLED = tuple(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib"))
+_STDLIB, _PACKAGE_FOLDERS = sysconfig.get_path("stdlib"), {"site-packages", "dist-packages"}
+# Threads of the sender need no copy, and unpickling one would overwrite the user's own classes.
+_AT_HOME: dict[uuid.UUID, Route] = {}
 _REGISTRY_LOCK = threading.Lock()  # cloudpickle has one list of modules for the whole process
 
 
 @final
 @dataclass(frozen=True)
 class Recipe:
-    """How to compile a route afresh, and what it must then say about one row."""
+    """How to compile a route afresh, and what it must then say about some rows."""
 
     pickled: bytes
     signature: bytes
+    token: uuid.UUID  # keeps a worker from using what it compiled for an earlier call
 
     @classmethod
-    def of(cls, route: Route, compile_: Callable[[], Route], table: Table) -> "Recipe":
-        row = table.copy(np.zeros(1, dtype=np.intp))
+    def of(cls, route: Route, compile_: Callable[[], Route], rows: Table) -> "Recipe":
         try:
-            # The token keeps a worker from using what it compiled for an earlier call.
-            pickled = _dumps((compile_, row, uuid.uuid4()))
+            pickled = _dumps((compile_, rows))
         except Exception as error:  # any object may refuse, in any way
             raise DeclarationError(
                 f"The threat cannot be sent to another process ({type(error).__name__}: {error}). "
                 "Keep open files, locks and the like out of it, or work in one process."
             ) from error
-        return cls(pickled, route.signature(row))
+        recipe = cls(pickled, route.signature(rows), uuid.uuid4())
+        _AT_HOME[recipe.token] = route
+        weakref.finalize(recipe, _AT_HOME.pop, recipe.token)
+        return recipe
 
     def follow(self) -> Route:
-        return _follow(self)
+        return _AT_HOME.get(self.token) or _follow(self)
 
 
 @lru_cache(maxsize=4)
 def _follow(recipe: Recipe) -> Route:
     with CVXPY_LOCK:
-        compile_, row, _ = cloudpickle.loads(recipe.pickled)
+        compile_, rows = cloudpickle.loads(recipe.pickled)
     route: Route = compile_()
-    if route.signature(row) != recipe.signature:
+    require_signature(route, rows, recipe.signature)
+    return route
+
+
+def require_signature(route: Route, rows: Table, signature: bytes) -> None:
+    if route.signature(rows) != signature:
         raise DeclarationError(
             "The threat describes another set in a worker than it does here. It may draw random "
             "numbers, or read a setting that was changed after its module was imported. Pass such "
             "values to it, as with `functools.partial`, or work in one process."
         )
-    return route
 
 
 def signature_of(declaration: Declaration) -> bytes:
@@ -103,23 +113,40 @@ def _facts(node: Node, leaves: dict[int, int]) -> list[Any]:
 
 
 def _dumps(value: object) -> bytes:
-    with _REGISTRY_LOCK, io.BytesIO() as file:
-        _Pickler(file).dump(value)
-        return file.getvalue()
+    """Pickle the user's code as it is now. Imported afresh, it would be as it was written."""
+    names: set[str] = set()
+    with _REGISTRY_LOCK:
+        while True:  # a module may have been met before the code that reads more of it
+            with io.BytesIO() as file:
+                known = len(names)
+                _Pickler(file, names).dump(value)
+                if len(names) == known:
+                    return file.getvalue()
 
 
 @final
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Takes along the user's functions and classes, and the `names` they may read of a module."""
+
+    def __init__(self, file: io.BytesIO, names: set[str]) -> None:
+        super().__init__(file)
+        self._names = names
+
     def reducer_override(self, value: Any) -> Any:
         if type(value) in (cp.Variable, cp.Parameter) or isinstance(value, cp.CallbackParam):
             # Its number would collide with that of something made on arrival.
             kind = cp.Variable if isinstance(value, cp.Variable) else cp.Parameter
             known = None if kind is cp.Variable else value.value
             return _remake, (kind, value.shape, value.name(), value.attributes, known)
-        module = sys.modules.get(value.__module__) if isinstance(value, FunctionType) else None
-        if module is None or not _is_the_users(module):
+        if isinstance(value, CodeType):
+            self._names.update(value.co_names, (c for c in value.co_consts if isinstance(c, str)))
+        if isinstance(value, ModuleType) and _is_the_users(value):
+            read = {name: vars(value)[name] for name in sorted(self._names & vars(value).keys())}
+            return _Settings, (value.__name__,), {n: v for n, v in read.items() if _can_go(n, v)}
+        is_code = isinstance(value, FunctionType | type)
+        module = sys.modules.get(value.__module__) if is_code else None
+        if module is None or not _is_the_users(module) or not _can_be_copied(value):
             return super().reducer_override(value)
-        # Imported afresh, the function would see its globals as they were written, not as they are.
         was_listed = module.__name__ in cloudpickle.list_registry_pickle_by_value()
         cloudpickle.register_pickle_by_value(module)
         try:
@@ -127,6 +154,31 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         finally:
             if not was_listed:
                 cloudpickle.unregister_pickle_by_value(module)
+
+
+@final
+class _Settings(ModuleType):
+    """The values that came along from one of the user's modules, in front of a fresh import."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(importlib.import_module(self.__name__), name)
+
+
+def _can_be_copied(code: FunctionType | type) -> bool:
+    return not isinstance(code, type) or all(
+        _can_go(n, v) for n, v in vars(code).items() if n[0] != "_"
+    )
+
+
+def _can_go(name: str, value: object) -> bool:
+    """Say whether a value can be sent. A lock or an open file is left to the worker's import."""
+    try:
+        cloudpickle.dumps(value)
+    except Exception:  # any object may refuse, in any way
+        return False
+    return not name.startswith("__")
 
 
 def _remake(kind: Any, shape: Any, name: str, attributes: dict[str, Any], value: Any) -> Any:
@@ -137,6 +189,6 @@ def _remake(kind: Any, shape: Any, name: str, attributes: dict[str, Any], value:
 
 
 def _is_the_users(module: ModuleType) -> bool:
-    file = getattr(module, "__file__", None)
-    ours = module.__name__.partition(".")[0] == "rerm"
-    return file is not None and not ours and not any(map(Path(file).is_relative_to, _INSTALLED))
+    file = Path(getattr(module, "__file__", None) or "")
+    is_installed = file.is_relative_to(_STDLIB) or not _PACKAGE_FOLDERS.isdisjoint(file.parts)
+    return file.suffix == ".py" and not is_installed and module.__name__.split(".")[0] != "rerm"

@@ -171,3 +171,33 @@ def test_claims_that_cannot_be_read(claims, message):
 def test_a_negative_radius_is_refused():
     with pytest.raises(InputError, match="at least 0"):
         verify_radii(MODEL, X, Y, -1, 2)
+
+
+def zero_sum(z, x):
+    return [cp.sum(z) == cp.sum(x), cp.norm(z - x) <= 1]
+
+
+_ZERO_SUM = rerm.ConstraintSet(zero_sum)
+COMPOSED = {
+    "union": _ZERO_SUM | _ZERO_SUM,
+    "union with a ball": rerm.Ball(0.01, 2) | _ZERO_SUM,
+    "then": rerm.PointSet(lambda x: [x + 5]).then(_ZERO_SUM),
+    "integer": _ZERO_SUM & rerm.Integer([0]),
+    "rebuild in a union": _ZERO_SUM & (lambda z, x: [z >= np.min(x) - 9]) | rerm.Ball(0, 2),
+}
+
+
+@pytest.mark.parametrize("name", COMPOSED)
+def test_rounded_attacks_on_an_equality_are_confirmed_however_the_set_is_composed(name):
+    rows = np.random.default_rng(0).normal(size=(10, 4)) * [0, 0.05, 0.05, 1]
+    w = np.array([0.0, 1, -1, 0])
+    attacks = (rows - w / np.sqrt(2)).astype(np.float32)
+    for Z, verdict in ((attacks, "confirmed"), (attacks + np.float32([0, 0, 0, 1e-3]), "refuted")):
+        found = rerm.verify_claims((w, 0.5), rows, np.ones(10), COMPOSED[name], adversarial=Z)
+        assert getattr(found, verdict).all()
+
+
+def test_a_rounded_listed_point_is_confirmed_within_a_union():
+    threat = rerm.PointSet(lambda x: [x - 1.1]) | rerm.Ball(0.1, 2)
+    Z = np.float32([[-1.1, -1.1]])
+    assert rerm.verify_claims(([1, 1], 0.5), [[0, 0]], [1], threat, adversarial=Z).confirmed.all()

@@ -84,7 +84,7 @@ NOT_CLOSED = {
         cp.norm1(z - x) <= 0.5,
     ],
     "cubes": lambda z, x: [cp.sum(cp.abs(z - x) ** 3) <= 0.01],
-    "cubes have a domain": lambda z, x: [cp.sum((z - x) ** 3) <= 0.01],
+    "cubes have a domain": lambda z, x: [cp.sum((z - x) ** 3) <= 0.01, z >= x],
     "reciprocals have one too": lambda z, x: [
         cp.inv_pos(z + 0.5) <= 2 * cp.inv_pos(x + 0.5),
         z <= 2,

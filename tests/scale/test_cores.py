@@ -3,6 +3,7 @@
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 
 import cloudpickle
@@ -14,7 +15,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 import rerm
 from rerm import Ball, Bounds, DeclarationError, InputError, certify_model
 from rerm.oracles import travel
-from rerm.oracles.features import Features
 from rerm.oracles.oracle import route_of
 from rerm.oracles.routes import sharded
 from rerm.oracles.table import read_table
@@ -118,10 +118,53 @@ def test_a_worker_sees_a_global_as_it_is_now(monkeypatch):
     assert not cloudpickle.list_registry_pickle_by_value()
 
 
-def test_a_worker_that_would_see_another_set_refuses(monkeypatch):
+class Reach:
+    radius = 0.01
+
+    def __call__(self, z, x):
+        return balanced(z, x, max(self.radius, RADIUS))
+
+
+def wide_past_row_0(x, radius):
+    return 0.01 if (x == X[0]).all() else radius
+
+
+SETTING_READERS = {
+    "conic": reads_a_module,
+    "rebuild": lambda z, x: balanced(z, x, wide_past_row_0(x, settings.RADIUS)),
+    "points": rerm.PointSet(
+        lambda x: [x - wide_past_row_0(x, settings.RADIUS) * np.sign(MODEL[0])]
+    ).then(Ball(0, 2)),
+    "callback": rerm.SupportSet(lambda c, x: x - settings.RADIUS * np.sign(c)),
+    "class attribute": Reach(),
+}
+
+
+@pytest.mark.parametrize("name", SETTING_READERS)
+def test_a_worker_sees_a_setting_as_it_is_now(name, monkeypatch):
+    before = certify_model(MODEL, X, Y, SETTING_READERS[name], n_jobs=2)
+    monkeypatch.setattr(settings, "RADIUS", 0.2)
+    monkeypatch.setattr(Reach, "radius", 0.2)
+    one, two = (certify_model(MODEL, X, Y, SETTING_READERS[name], n_jobs=n) for n in (1, 2))
+    assert_same(two, one)
+    assert two.robust.sum() < before.robust.sum()
+
+
+def imports_late(z, x):
+    from tests.scale.settings import RADIUS
+
+    return balanced(z, x, RADIUS)
+
+
+def imports_late_for_one_row(z, x):
+    return imports_late(z, x) if x[1] == X[37, 1] else balanced(z, x)
+
+
+@pytest.mark.parametrize("threat", [imports_late, imports_late_for_one_row])
+def test_a_worker_that_would_see_another_set_refuses(threat, monkeypatch):
     monkeypatch.setattr(settings, "RADIUS", 0.2)
     with pytest.raises(DeclarationError, match="another set in a worker"):
-        certify_model(MODEL, X, Y, reads_a_module, n_jobs=2)
+        certify_model(MODEL, X, Y, threat, n_jobs=2)
 
 
 def test_a_threat_that_cannot_travel_says_so():
@@ -147,8 +190,9 @@ def test_parameters_and_variables_travel_with_their_present_values():
 def test_every_set_keeps_its_signature_on_the_way_and_has_one_of_its_own():
     row, signatures = read_table(some_rows(count=1)), {}
     for entry in (*EVERY_SET, *EVERY_ADVERSARY):
-        compile_ = partial(route_of, entry.threat, Features(6), None)
+        compile_ = partial(route_of, entry.threat, row, None)
         recipe = travel.Recipe.of(compile_(), compile_, row)
+        recipe = replace(recipe, token=None)  # as it arrives in another process
         assert recipe.follow().name == entry.route
         if entry.route != "callback":
             assert signatures.setdefault(recipe.signature, entry.name) == entry.name

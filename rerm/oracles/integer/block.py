@@ -8,7 +8,7 @@ import numpy as np
 
 from rerm.clock import Clock
 from rerm.errors import SolverError
-from rerm.numerics.arrays import Floats, Indices
+from rerm.numerics.arrays import Floats
 from rerm.oracles.backends.clarabel import Clarabel
 from rerm.oracles.backends.milp import Milp, MixedOutcome
 from rerm.oracles.integer.lattice import Lattice
@@ -30,9 +30,9 @@ class Block:
     def milp(self) -> Milp:
         return Milp(self._lattice.system, self._lattice.columns, self._programme.units)
 
-    def complete(self, at: Indices, v: Floats, c: Floats, clock: Clock) -> Floats | None:
+    def complete(self, row: Rows, v: Floats, c: Floats, clock: Clock) -> Floats | None:
         """Keep the whole entries of v, and return the best checked point that goes with them."""
-        lattice, row = self._lattice, self.rows[at]
+        lattice = self._lattice
         row = replace(row, box=lattice.pinned(row.box, v))
         V, admission = self._solve(row, c, clock)
         Z, admitted = lattice.admit(row.X, V)
@@ -71,6 +71,20 @@ class Block:
             "Whether z is in the set depends on integer variables under a curved constraint, "
             "which a MILP cannot express. Write that constraint on z and x alone."
         )
+
+    def member_near(self, z: Floats, allowance: Floats) -> Floats | None:
+        """Keep the whole features of z, and fit the others to the set within their allowance."""
+        lattice, row = self._lattice, self.rows[np.array([0])]
+        box, reach = self._at(0, z), np.zeros(len(lattice.columns))
+        reach[: len(z)] = np.where(lattice.whole, 0.0, allowance)
+        near = replace(row, box=row.box & Interval(box.lower - reach, box.upper + reach))
+        found = self.milp.solve(0 * reach, near.b[0], near.box[0], np.inf)
+        if found.infeasible:
+            return None
+        Z = None if found.v is None else self.complete(near, found.v, 0 * reach, Clock())
+        if Z is None:
+            raise SolverError("no whole point near it could be checked to lie in the set")
+        return np.asarray(Z[0])
 
     def _at(self, row: int, z: Floats) -> Interval:
         box, move = self.rows.box[row, len(z) :], z - self.rows.X[row]

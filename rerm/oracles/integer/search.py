@@ -171,7 +171,7 @@ class IntegerSearch:
 
     def _complete(self, ledger: Ledger, block: Block, at: Indices, v: Floats) -> None:
         self.calls += 1
-        if (Z := block.complete(at, v, self._c, self._clock)) is not None:
+        if (Z := block.complete(block.rows[at], v, self._c, self._clock)) is not None:
             ledger.offer_points(at, Z)
 
     def _milp(self, block: Block, b: Interval, box: Interval) -> MixedOutcome:

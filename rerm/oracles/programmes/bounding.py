@@ -1,14 +1,12 @@
 """Finding a proven enclosure of a set, with a solver's help where intervals are not enough."""
 
 from collections.abc import Iterator
-from fractions import Fraction
 from functools import partial
 from typing import TypeAlias
 
 import numpy as np
-from scipy import sparse
 
-from rerm.numerics.arrays import Floats, Mask
+from rerm.numerics.arrays import Floats
 from rerm.numerics.cones import Nonnegative, Zero
 from rerm.numerics.rounding import power_of_two
 from rerm.oracles.backends.clarabel import Clarabel
@@ -19,14 +17,12 @@ from rerm.proofs.conic import ConicSystem, Interval
 from rerm.proofs.enclosure import (
     MOST_COLUMNS,
     Trap,
-    least_singular_value,
     propagate,
     propagate_rotated,
     subsystem,
 )
 
 LOOSE = 2.0**10  # a bound this many units away says little
-_MOST_OPERATIONS = 200_000  # on rationals, which is a second or two
 
 
 Enclosed: TypeAlias = tuple[Interval, Floats, Trap | None]
@@ -95,34 +91,3 @@ def _trapping_dual(system: ConicSystem, seconds: float) -> Floats:
         return np.zeros(len(centre))
     # Any right-hand side inside the cone will do, and the centre is inside its own.
     return Clarabel(task).attempt(centre, Interval(task.c, task.c)).y
-
-
-def redundant_auxiliaries(system: ConicSystem, features: int) -> Mask:
-    """Say which auxiliary columns are exact combinations of others, and so may be fixed at 0."""
-    height, width = system.A.shape
-    redundant = np.zeros(width, dtype=bool)
-    reach = np.where(np.arange(width) < features, 1.0, np.inf)
-    enclosure = propagate(
-        system, Interval(-np.ones(height), np.ones(height)), Interval(-reach, reach)
-    )
-    free = np.flatnonzero(~enclosure.bounded())
-    A = sparse.csc_array(system.A)[:, free]
-    if not 0 < len(free) <= MOST_COLUMNS or least_singular_value(A) > 0:
-        return redundant
-    pivots: list[tuple[int, dict[int, Fraction]]] = []
-    operations = 0
-    for column, start, stop in zip(free, A.indptr, A.indptr[1:], strict=False):
-        rest = dict(
-            zip(A.indices[start:stop].tolist(), map(Fraction, A.data[start:stop]), strict=True)
-        )
-        for row, pivot in pivots:
-            if rest.get(row):
-                ratio = rest[row] / pivot[row]
-                rest.update({i: rest.get(i, 0) - ratio * value for i, value in pivot.items()})
-                operations += len(pivot)
-        rest = {row: value for row, value in rest.items() if value}
-        redundant[column] = not rest
-        pivots += [(next(iter(rest)), rest)] if rest else []
-        if operations > _MOST_OPERATIONS:
-            break
-    return redundant

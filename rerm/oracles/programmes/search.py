@@ -7,16 +7,18 @@ from typing import TypeAlias, final
 import numpy as np
 
 from rerm.numerics.arrays import Floats, Indices, Mask
+from rerm.numerics.cones import Exponential
 from rerm.oracles.answers import OUT_OF_TIME, Query
 from rerm.oracles.backends.contract import MOST_ITERATIONS, Backend
 from rerm.oracles.programmes.admission import Admission
-from rerm.oracles.programmes.bounding import LOOSE, redundant_auxiliaries
+from rerm.oracles.programmes.bounding import LOOSE
 from rerm.oracles.programmes.programme import Programme, Rows, Session
 from rerm.oracles.programmes.sketch import can_sketch
 from rerm.oracles.programmes.tally import GAP, Tally
 from rerm.oracles.reading.conic_form import ConicForm
 from rerm.oracles.routes.declared import Checks
 from rerm.proofs.conic import Interval
+from rerm.proofs.redundancy import redundant_auxiliaries
 
 Start: TypeAlias = tuple[Floats, Floats]
 
@@ -45,7 +47,7 @@ class Compiled:
         features = self.checks.structure.declaration.features.count
         if not self.form.auxiliaries:
             return np.zeros(self.form.system.A.shape[1] - features, dtype=bool)
-        return redundant_auxiliaries(self.form.system, features)[features:]
+        return redundant_auxiliaries(self.form.system, features)
 
     @cached_property
     def at_origin(self) -> list[tuple[Rows, Programme]]:
@@ -79,7 +81,8 @@ class Search:
         if start is not None and len(at := tally.open_rows()):
             self._sketch(tally, programme, at, start[0][at], start[1][at])
         refined = self._solve_together(tally, programme, may_sketch=start is None)
-        # The last digits of a clear verdict are not worth another solve.
+        # On exponential cones the last digits of a clear verdict are not worth another solve.
+        refined &= self._system.cones.count(Exponential) > 0
         enough = refined & tally.is_clear() & tally.is_tight(_NEARLY_TIGHT)
         for row in tally.open_rows():
             if not (enough[row] or self._clock.is_spent()):

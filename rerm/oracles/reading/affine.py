@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
-from typing import final
+from typing import Any, final
 
 import numpy as np
 from scipy import sparse
@@ -12,7 +12,13 @@ from scipy import sparse
 from rerm.numerics.arrays import Floats, Indices, Mask, Sparse
 from rerm.numerics.rounding import SPARE, gamma, sum_error
 
-Term = tuple[Sparse, Callable[[Floats], Floats]]  # a matrix, times a function of the rows X
+# A function of the rows X. It gives values, and their errors unless they are exact.
+Function = Callable[[Floats], tuple[Floats, Floats | None]]
+Term = tuple[Sparse, Function]  # a matrix, times such a function
+
+
+def absolute(X: Floats) -> tuple[Floats, None]:
+    return np.abs(X), None
 
 
 class Kind(IntEnum):
@@ -42,9 +48,7 @@ class Form:
         return cls(values.shape, empty, flat, np.zeros_like(flat) if error is None else error)
 
     @classmethod
-    def of_function(
-        cls, function: Callable[[Floats], Floats], shape: tuple[int, ...], features: int
-    ) -> "Form":
+    def of_function(cls, function: Function, shape: tuple[int, ...], features: int) -> "Form":
         zero = cls.of_numbers(np.zeros(shape), features)
         return replace(zero, terms=((sparse.eye_array(len(zero), format="csr"), function),))
 
@@ -75,7 +79,7 @@ class Form:
     def is_never_negative(self) -> bool:
         """Say whether that is plain, as it is for a + B|x| with nothing negative in a or B."""
         numbers = np.concatenate([self.constant, *(matrix.data for matrix, _ in self.terms)])
-        of_sizes = not self.matrix.nnz and all(function is np.abs for _, function in self.terms)
+        of_sizes = not self.matrix.nnz and all(function is absolute for _, function in self.terms)
         return of_sizes and bool((np.isfinite(numbers) & (numbers >= 0)).all())
 
     def __add__(self, other: "Form") -> "Form":
@@ -135,20 +139,20 @@ class Form:
         """Evaluate a form with no δ in it. Return values and their errors, each (rows, entries)."""
         if not self._products:
             return self.constant[None], self.error[None]
-        value, size = self.constant, np.abs(self.constant)
+        value, size, error = self.constant, np.abs(self.constant), self.error
         for product in self._products:
-            term, term_size = product(X)
-            value, size = value + term, size + term_size
-        error = self.error + self._rounding * size
+            term, term_size, term_error = product(X)
+            value, size, error = value + term, size + term_size, error + term_error
+        error = error + self._rounding * size
         return value, error if np.isfinite(size).all() else np.where(np.isfinite(value), error, 0.0)
 
     @cached_property
     def _parts(self) -> list[Term]:
-        on_x = [(self.matrix[:, : self.features], lambda X: X)] if self.matrix.nnz else []
+        on_x = [(self.matrix[:, : self.features], lambda X: (X, None))] if self.matrix.nnz else []
         return [*self.terms, *on_x]
 
     @cached_property
-    def _products(self) -> list[Callable[[Floats], tuple[Floats, Floats]]]:
+    def _products(self) -> list[Callable[[Floats], tuple[Floats, Floats, Any]]]:
         return [_product(matrix, function) for matrix, function in self._parts]
 
     @cached_property
@@ -166,18 +170,17 @@ class Form:
         return Form(shape, change(self.matrix), constant, error, terms)
 
 
-def _product(
-    matrix: Sparse, function: Callable[[Floats], Floats]
-) -> Callable[[Floats], tuple[Floats, Floats]]:
-    """Return a function for `function(X) @ matrix.T`, and for the sizes of that sum's terms."""
+def _product(matrix: Sparse, function: Function) -> Callable[[Floats], tuple[Floats, Floats, Any]]:
+    """Return a function for `function(X) @ matrix.T`, its terms' sizes, and its inputs' error."""
     transposed, sizes = matrix.T, abs(matrix).T
     is_selection = (np.diff(matrix.indptr) == 1).all()
 
-    def multiply(X: Floats) -> tuple[Floats, Floats]:
-        inputs = function(X)
+    def multiply(X: Floats) -> tuple[Floats, Floats, Any]:
+        inputs, errors = function(X)
+        inherited = 0.0 if errors is None else errors @ sizes
         if not is_selection:
-            return inputs @ transposed, np.abs(inputs) @ sizes
+            return inputs @ transposed, np.abs(inputs) @ sizes, inherited
         values = np.take(inputs, matrix.indices, axis=1) * matrix.data  # several times faster
-        return values, np.abs(values)
+        return values, np.abs(values), inherited
 
     return multiply

@@ -9,6 +9,7 @@ from typing import Any, final
 import cvxpy as cp
 import numpy as np
 from cvxpy.atoms.affine.affine_atom import AffAtom
+from cvxpy.atoms.affine.binary_operators import DivExpression
 from scipy import sparse
 
 from rerm.errors import DeclarationError
@@ -17,10 +18,12 @@ from rerm.numerics.arrays import Floats, Indices, Mask, Sparse
 from rerm.numerics.product import Product
 from rerm.numerics.rounding import SPARE, gamma
 from rerm.oracles.reading.declaration import Clause, Declaration
-from rerm.oracles.reading.evaluation import Evaluator, Values, evaluator
+from rerm.oracles.reading.evaluation import ErrorEvaluator, Values, with_error
 from rerm.oracles.reading.placeholder import NeedsNumbers
-from rerm.oracles.reading.trees import Node, is_fixed, is_number, walk
+from rerm.oracles.reading.trees import Node, dense, is_fixed, is_number, walk
 from rerm.proofs.conic import ConicSystem, Interval
+
+_SUMS = (cp.AddExpression, cp.constraints.Inequality, cp.constraints.Equality)
 
 
 @final
@@ -33,10 +36,11 @@ class ConicForm:
 
     system: ConicSystem
     offset: Floats
+    offset_error: Floats  # beyond its own rounding, where constants were added up to make it
     slope: Sparse
     slope_sizes: Sparse  # of the terms that each entry of `slope` was added up from
     x_id: int
-    terms: tuple[Evaluator, ...]
+    terms: tuple[ErrorEvaluator, ...]
     auxiliaries: dict[int, Indices]  # the columns of the user's own variables, −1 for a fixed 0
 
     @property
@@ -46,10 +50,13 @@ class ConicForm:
 
     def right_side(self, X: Floats) -> Interval:
         with np.errstate(all="ignore"):
-            theta = np.hstack([X, *(t({self.x_id: X}).reshape(len(X), -1) for t in self.terms)])
+            found = [term({self.x_id: X}) for term in self.terms]
+            values, errors = _side_by_side(found, len(X))
+            theta = np.hstack([X, values])
             b = self.offset + theta @ self.slope.T
             sizes = np.abs(self.offset) + np.abs(theta) @ self.slope_sizes.T
             error = gamma(np.diff(self.slope.indptr).max(initial=0) + SPARE) * sizes
+            error += self.offset_error + errors @ self.slope_sizes[:, X.shape[1] :].T
             return Interval(np.fmax(b - error, -np.inf), np.fmin(b + error, np.inf))
 
     def auxiliary_values(self, V: Floats) -> Values:
@@ -65,7 +72,7 @@ def compile_conic(declaration: Declaration, clauses: Sequence[Clause]) -> ConicF
     constraints = [stand_ins.lift(_with_norm(constraint)) for constraint in written]
     if not all(constraint.is_dcp() for constraint in constraints):
         raise NeedsNumbers("x multiplies a variable.")
-    known = [stand_ins.x, *(variable for variable, _ in stand_ins.terms.values())]
+    known = [stand_ins.x, *(variable for variable, _ in (*stand_ins.terms, *stand_ins.addends))]
     own = {v.id: v for c in clauses for v in c.constraint.variables() if v is not declaration.z}
     data, columns = _problem_data([declaration.z, *known, *own.values()], constraints)
     moves, theta = columns[0], np.concatenate([at.ravel() for at in columns[1 : 1 + len(known)]])
@@ -83,32 +90,67 @@ def compile_conic(declaration: Declaration, clauses: Sequence[Clause]) -> ConicF
     on_z.resize((A.shape[0], len(theta)))
     slope = _tidy(-(A[:, theta] + on_z))[kept]
     sizes = _tidy(abs(slope) + abs(_tidy(on_z)[kept]) * (slope != 0))
+    # The addends are known now, so they go back into the offset, with the error of their sum.
+    (values,), (errors,) = _side_by_side([evaluate({}) for _, evaluate in stand_ins.addends], 1)
+    varying = len(theta) - len(values)
+    offset = b[kept] + slope[:, varying:] @ values
+    summed = np.diff(slope[:, varying:].indptr)
+    offset_error = sizes[:, varying:] @ errors + np.where(
+        summed > 1,
+        gamma(summed.max(initial=0) + SPARE) * (sizes[:, varying:] @ np.abs(values)),
+        0.0,
+    )
+    slope, sizes = slope[:, :varying], sizes[:, :varying]
     place = np.full(A.shape[1] + 1, -1)
     place[order] = np.arange(len(order))
     auxiliaries = {key: place[at] for key, at in zip(own, columns[1 + len(known) :], strict=True)}
-    terms = tuple(evaluate for _, evaluate in stand_ins.terms.values())
-    return ConicForm(system, b[kept], slope, sizes, declaration.x.id, terms, auxiliaries)
+    terms = tuple(evaluate for _, evaluate in stand_ins.terms)
+    return ConicForm(
+        system, offset, offset_error, slope, sizes, declaration.x.id, terms, auxiliaries
+    )
 
 
 @final
 class _StandIns:
-    """Variables in place of x and of the largest nonlinear expressions that hold only x."""
+    """Variables in place of the numbers whose rounding errors must reach the right-hand side.
+
+    Attributes
+    ----------
+    terms
+        The largest nonlinear expressions that hold only x, each with its variable.
+    addends
+        The constants that are added to something. Left to CVXPY, they could cancel unseen.
+    """
 
     def __init__(self, x: Node) -> None:
         self._parameter, self.x = x, cp.Variable(x.shape)
-        self.terms: dict[int, tuple[Node, Evaluator]] = {}
+        self.terms: list[tuple[Node, ErrorEvaluator]] = []
+        self.addends: list[tuple[Node, ErrorEvaluator]] = []
 
-    def lift(self, node: Node) -> Node:
+    def lift(self, node: Node, is_added: bool = False) -> Node:
         if node is self._parameter:
             return self.x
-        if not node.args or not node.parameters():
+        if not isinstance(node, cp.Constraint) and is_number(node):
+            is_usable = is_added and np.isfinite(dense(node.value)).all()
+            return _stand_in(node, self.addends) if is_usable else node
+        if not node.args:
             return node
         if isinstance(node, cp.Constraint) or not is_fixed(node) or _is_linear(node):
-            return node.copy([self.lift(arg) for arg in node.args])
-        sign = {"nonneg": True} if node.is_nonneg() else {"nonpos": node.is_nonpos()}
-        variable = cp.Variable(node.shape, **sign)
-        self.terms[variable.id] = variable, evaluator(node)
-        return variable
+            return node.copy([self.lift(arg, isinstance(node, _SUMS)) for arg in node.args])
+        return _stand_in(node, self.terms)
+
+
+def _stand_in(node: Node, record: list[tuple[Node, ErrorEvaluator]]) -> Node:
+    sign = {"nonneg": True} if node.is_nonneg() else {"nonpos": node.is_nonpos()}
+    record.append((cp.Variable(node.shape, **sign), with_error(node)))
+    return record[-1][0]
+
+
+def _side_by_side(found: Sequence[tuple[Floats, Floats]], rows: int) -> Floats:
+    """Join pairs of values and errors into an array of shape (2, rows, entries)."""
+    return np.concatenate(
+        [np.empty((2, rows, 0)), *(np.reshape(p, (2, rows, -1)) for p in found)], 2
+    )
 
 
 def _is_linear(node: Node) -> bool:
@@ -116,7 +158,7 @@ def _is_linear(node: Node) -> bool:
     if isinstance(node, cp.AddExpression):
         return True
     # A product with x on both sides, or below the line, is not.
-    divides = type(node).__name__ == "DivExpression" and varying[1]
+    divides = isinstance(node, DivExpression) and varying[1]
     return isinstance(node, AffAtom) and sum(varying) == 1 and not divides and node.is_atom_affine()
 
 

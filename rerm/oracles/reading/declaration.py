@@ -14,7 +14,15 @@ from rerm.oracles.features import Features
 from rerm.oracles.reading.exact import make_exact, require_supported
 from rerm.oracles.reading.integers import Relaxer
 from rerm.oracles.reading.placeholder import NeedsNumbers, Placeholder
-from rerm.oracles.reading.trees import Node, dense, is_fixed, rewrite, walk
+from rerm.oracles.reading.trees import (
+    Node,
+    constant_factor,
+    dense,
+    is_fixed,
+    renewed,
+    rewrite,
+    walk,
+)
 from rerm.oracles.sets.base import ConstraintSet, DeclaredSet, PerturbationSet, parts_of
 from rerm.oracles.sets.discrete import DiscreteSet
 
@@ -39,6 +47,11 @@ class Clause:
         text = " ".join(str(self.written).split())
         text = text if len(text) <= 90 else f"{text[:60]} ... {text[-25:]}"
         return f"constraint {self.position} of {self.source!r} (`{text}`)"
+
+    @property
+    def sentence(self) -> str:
+        """The same name, to start a sentence with."""
+        return (text := str(self))[0].upper() + text[1:]
 
 
 @final
@@ -77,7 +90,7 @@ def declare(threat: PerturbationSet, features: Features, row: Floats | None = No
     for part in parts_of(threat):
         assert isinstance(part, DeclaredSet)
         given = Placeholder(features.count) if row is None else row.copy()
-        clauses += _clauses(part, z, _call(part, z, given, features))
+        clauses += _set_apart(_clauses(part, z, _call(part, z, given, features)), clauses, z)
     parameters = {
         parameter.id: (parameter, _value_of(parameter, clause))
         for clause in clauses
@@ -140,6 +153,21 @@ def _clauses(part: DeclaredSet, z: Node, returned: list[Any]) -> list[Clause]:
     return clauses
 
 
+def _set_apart(clauses: list[Clause], earlier: list[Clause], z: Node) -> list[Clause]:
+    """Give one part of an intersection its own copy of each variable that an earlier part uses.
+
+    Each part holds z if some values of its variables fit. They need not be the same values.
+    """
+    taken = {v.id for clause in earlier for v in clause.written.variables()} - {z.id}
+    copies = {v.id: v for c in clauses for v in c.written.variables() if v.id in taken}
+    copies = {key: renewed(variable) for key, variable in copies.items()}
+
+    def rule(node: Node) -> Node:
+        return copies.get(node.id, node) if isinstance(node, cp.Variable) else node
+
+    return [replace(c, written=rewrite(c.written, rule)) for c in clauses] if copies else clauses
+
+
 def _value_of(parameter: Node, clause: Clause) -> Floats:
     if parameter.value is None:
         raise DeclarationError(
@@ -156,20 +184,29 @@ def _settle(clause: Clause, x: Node, *, symbolic: bool) -> Clause:
             return x if node.stands_for is None else rewrite(node.stands_for, rule)
         node = cp.Constant(dense(node.value)) if isinstance(node, cp.Parameter) else node
         require_supported(node)
+        if _divides_by_zero(node):
+            raise (DeclarationError if symbolic else OutsideSetError)(
+                "is not defined, since it divides by zero. Multiply the other side instead."
+            )
         return make_exact(node)
 
     try:
         constraint = rewrite(clause.constraint, rule)
-    except DeclarationError as error:
-        raise DeclarationError(f"{_sentence(clause)} {error}") from None
+    except InputError as error:
+        raise type(error)(f"{clause.sentence} {error}") from None
     if symbolic and any(_hides_parameter(node) for node in walk(constraint)):
-        raise NeedsNumbers(f"{_sentence(clause)} keeps a parameter outside its arguments.")
+        raise NeedsNumbers(f"{clause.sentence} keeps a parameter outside its arguments.")
     if not is_fixed(constraint) and not constraint.is_dcp():
         raise (NeedsNumbers if symbolic else NotConvex)(
-            f"{_sentence(clause)} is not convex in z by CVXPY's rules (DCP). Write it as "
+            f"{clause.sentence} is not convex in z by CVXPY's rules (DCP). Write it as "
             "convex <= concave or affine == affine, or declare the convex hull of the set."
         )
     return replace(clause, constraint=constraint)
+
+
+def _divides_by_zero(node: Node) -> bool:
+    scaling = None if isinstance(node, cp.multiply) else constant_factor(node)
+    return scaling is not None and not is_fixed(node) and not scaling[2].all()
 
 
 def _hides_parameter(node: Node) -> bool:
@@ -181,8 +218,3 @@ def _hides_parameter(node: Node) -> bool:
     return any(
         isinstance(value, cp.Expression) and value.parameters() for value in node.get_data() or ()
     )
-
-
-def _sentence(clause: Clause) -> str:
-    text = str(clause)
-    return text[0].upper() + text[1:]

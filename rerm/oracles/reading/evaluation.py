@@ -4,8 +4,9 @@ Nothing here sets a `value` on a CVXPY object, so the functions can be shared be
 """
 
 import functools
+import itertools
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import cvxpy as cp
@@ -16,13 +17,18 @@ from cvxpy.atoms.affine.unary_operators import NegExpression
 from cvxpy.atoms.elementwise.elementwise import Elementwise
 from scipy import sparse, special
 
-from rerm.numerics.arrays import Floats
+from rerm.numerics.arrays import Floats, Matrix
 from rerm.numerics.norms import norm
+from rerm.numerics.rounding import SPARE, gamma
 from rerm.oracles.reading.trees import REARRANGING, Node, dense, is_number, sources
 
 # Values by the id of a variable or parameter. Each has a leading axis over rows, or of length 1.
 Values: TypeAlias = Mapping[int, Floats]
 Evaluator: TypeAlias = Callable[[Values], Floats]
+ErrorEvaluator: TypeAlias = Callable[[Values], tuple[Floats, Floats]]
+
+ENTRYWISE = (Elementwise, cp.AddExpression, NegExpression, cp.multiply, DivExpression)
+_SELECTING = (NegExpression, cp.abs, cp.max, cp.min, cp.maximum, cp.minimum, cp.norm_inf)
 
 
 def evaluator(node: Node, *, sizes: bool = False) -> Evaluator:
@@ -49,6 +55,71 @@ def evaluator(node: Node, *, sizes: bool = False) -> Evaluator:
     return lambda values: operation(*[arg(values) for arg in args])
 
 
+def with_error(node: Node) -> ErrorEvaluator:
+    """Turn an expression into a function that gives its value, and bounds that value's error.
+
+    This is a running error analysis. Each operation adds its own rounding to what the errors of
+    its arguments can do to it, which near a singularity is much: √(1 − Σx) turns 1e-17 into 3e-9.
+    """
+    if not node.args:
+        leaf = evaluator(node)
+        return lambda values: (value := leaf(values), np.zeros_like(value))
+    if _is_fixed_product(node):
+        vector, matrix = _factors(node)
+        inner, sizes, share = with_error(vector), abs(matrix), gamma(vector.size + SPARE)
+
+        def multiply(values: Values) -> tuple[Floats, Floats]:
+            value, error = inner(values)
+            return value @ matrix, (error + share * np.abs(value)) @ sizes
+
+        return multiply
+    args, operation = [with_error(arg) for arg in node.args], _operation(node)
+    terms = max(arg.size for arg in node.args) * (not isinstance(node, ENTRYWISE))
+    is_exact = isinstance(node, (*REARRANGING, *_SELECTING))
+    share = 0.0 if is_exact else gamma(terms + len(args) + SPARE)
+    is_sum = isinstance(node, AffAtom) and not isinstance(node, DivExpression | NegExpression)
+
+    def evaluate(values: Values) -> tuple[Floats, Floats]:
+        inputs, errors = zip(*(arg(values) for arg in args), strict=True)
+        with np.errstate(all="ignore"):
+            value = operation(*inputs)
+            if not is_sum:
+                error = share * np.abs(value) + _deviation(operation, inputs, errors, value)
+            elif isinstance(node, cp.multiply | cp.MulExpression | cp.kron | cp.convolve):
+                (a, b), (da, db) = map(np.abs, inputs), errors
+                error = np.asarray(operation(a + da, db + share * b) + operation(da, b))
+            else:
+                pairs = zip(inputs, errors, strict=True)
+                error = np.asarray(
+                    operation(*(e + share * np.abs(a) if share else e for a, e in pairs))
+                )
+        return value, np.where(np.isfinite(value), np.nan_to_num(error, nan=np.inf), 0.0)
+
+    return evaluate
+
+
+def _deviation(
+    operation: Callable[..., Floats], inputs: Sequence[Floats], errors: Sequence[Floats], at: Floats
+) -> Floats:
+    """Bound how far an atom's value moves while its arguments move within their errors.
+
+    An atom is monotone in its entries or in their sizes, or else is convex or concave in one entry,
+    so it moves most when all entries move together: up, down, away from 0 or towards it.
+    """
+    deviation = np.zeros_like(at)
+    if not any(error.any() for error in errors):
+        return deviation
+    ends = [
+        (a + e, a - e, a + np.copysign(e, a), a - np.clip(a, -e, e)) if e.any() else (a,)
+        for a, e in zip(inputs, errors, strict=True)
+    ]
+    # An atom of many arguments, such as a maximum, is monotone in all of them at once.
+    together = zip(*(end * (4 // len(end)) for end in ends), strict=True)
+    for moved in itertools.product(*ends) if len(ends) <= 2 else together:
+        deviation = np.fmax(deviation, np.abs(operation(*moved) - at))
+    return deviation
+
+
 def _size_operation(node: Node) -> Callable[..., Floats]:
     if isinstance(node, NegExpression):
         return lambda size: size
@@ -60,9 +131,7 @@ def _size_operation(node: Node) -> Callable[..., Floats]:
 def _operation(node: Node) -> Callable[..., Floats]:
     if isinstance(node, REARRANGING):
         return _rearrangement(node)
-    if isinstance(
-        node, Elementwise | cp.AddExpression | NegExpression | cp.multiply | DivExpression
-    ):
+    if isinstance(node, ENTRYWISE):
         return lambda *args: node.numeric([_pad(arg, node.ndim) for arg in args])
     reduce = _reduction(node)
     if reduce is not None:
@@ -122,12 +191,16 @@ def _is_fixed_product(node: Node) -> bool:
     )
 
 
-def _fixed_product(node: Node, sizes: bool) -> Evaluator:
+def _factors(node: Node) -> tuple[Node, Matrix]:
+    """Write a fixed product as `vector @ matrix`."""
     left, right = node.args
     value, vector = (left.value.T, right) if is_number(left) else (right.value, left)
-    matrix = (
-        sparse.csr_array(value, dtype=float, copy=True) if sparse.issparse(value) else dense(value)
-    )
+    is_sparse = sparse.issparse(value)
+    return vector, sparse.csr_array(value, dtype=float, copy=True) if is_sparse else dense(value)
+
+
+def _fixed_product(node: Node, sizes: bool) -> Evaluator:
+    vector, matrix = _factors(node)
     matrix = abs(matrix) if sizes else matrix
     inner = evaluator(vector, sizes=sizes)
     return lambda values: np.asarray(inner(values) @ matrix).reshape((-1, *node.shape))

@@ -1,10 +1,14 @@
-"""Trial rows, which can send a function to the `rebuild` route but never to a faster one.
+"""Calling a threat's functions on rows of numbers, to see whether one call can speak for all rows.
 
 The placeholder for x notices whatever is done to it. It cannot notice a function that asks for its
-type, or that declares something else on every call.
+type, or that declares something else on every call. A probe can send the first kind to the
+`rebuild` route and refuse the second, but never sends a function to a faster route.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, final
 
 import cvxpy as cp
 import numpy as np
@@ -13,66 +17,192 @@ from rerm.errors import DeclarationError, InputError
 from rerm.numerics.arrays import Floats
 from rerm.oracles.features import Features
 from rerm.oracles.reading.declaration import Declaration, NotConvex, declare
-from rerm.oracles.reading.evaluation import evaluator
-from rerm.oracles.reading.placeholder import NeedsNumbers
-from rerm.oracles.reading.trees import is_fixed
-from rerm.oracles.sets.base import ConstraintSet, PerturbationSet, parts_of
+from rerm.oracles.reading.evaluation import Values, with_error
+from rerm.oracles.reading.placeholder import NeedsNumbers, Placeholder
+from rerm.oracles.reading.slips import warn_of_slips, watching_labels
+from rerm.oracles.reading.trees import is_fixed, reading_trees, walk
+from rerm.oracles.sets.algebra import simplify
+from rerm.oracles.sets.base import (
+    ConstraintSet,
+    DeclaredSet,
+    PerturbationSet,
+    Then,
+    Union,
+    options_of,
+    parts_of,
+)
+from rerm.oracles.sets.finite import ListedSet
+from rerm.oracles.storage import column_ranges
+from rerm.oracles.table import Table
+
+_FEW = 256  # rows, which are all compared; that takes about a millisecond each
+_SAMPLED, _MOST_EXTREMES = 16, 64  # of more rows than that
+_MOST_NODES = 20_000  # in all the declarations that are compared, so that long ones get fewer rows
 
 
-def require_same_meaning(threat: PerturbationSet, declaration: Declaration) -> None:
-    """Raise `NeedsNumbers` if the threat declares something else when x is an array."""
-    if not any(isinstance(part, ConstraintSet) for part in parts_of(threat)):
-        return
-    for row in list(_trial_rows(declaration.features))[:2]:
+@final
+@dataclass(frozen=True)
+class RowByRow(DeclaredSet):
+    """All of space. In an intersection, it has the other parts declared afresh for each row."""
+
+    def _constraints(self, z: Any, x: Any, features: Features) -> object:
+        if isinstance(x, Placeholder):
+            raise NeedsNumbers("A probe found that it needs the numbers in x.")
+        return []
+
+
+def probed(threat: PerturbationSet, features: Features, rows: Table | None) -> PerturbationSet:
+    """Return the same set, with `RowByRow` joined to each part that one call cannot speak for.
+
+    `rows` are those that it will be used on, if they are known yet.
+    """
+    if not _has_functions(threat):
+        return threat
+    threat = simplify(threat)
+    if isinstance(threat, Union):
+        return Union(tuple(probed(option, features, rows) for option in threat.options))
+    if isinstance(threat, Then):
+        assert isinstance(threat.first, ListedSet)
+        threat.first._require_fit(features)
+        if rows is not None:
+            chosen = rows.probe_rows(_MOST_EXTREMES)
+            some = rows.copy(chosen[:: -(-len(chosen) // (2 * _MOST_EXTREMES))])
+            rows = replace(some.with_values(threat.first._list(some)[0]), numbers=None)
+        return Then(threat.first, probed(threat.second, features, rows))
+    with reading_trees(threat):
         try:
-            numeric = declare(threat, declaration.features, row)
-        except InputError:
-            continue  # the function need not make sense for a made-up row
-        ours, theirs = _fingerprint(declaration, row), _fingerprint(numeric, row)
-        if len(ours) != len(theirs) or not all(map(_agree, ours, theirs)):
+            _require_one_meaning(threat, features, rows)
+        except NeedsNumbers as obstacle:
+            _require_usable(threat, features, rows, obstacle)
+            return threat & RowByRow()
+    return threat
+
+
+def probe_points(rows: Table | None, most: int = _FEW) -> list[Floats]:
+    """Return all the rows if there are at most `most`; else their extremes, and a sample."""
+    if rows is None or len(rows) <= most:
+        return [] if rows is None else list(rows.dense(slice(None)))
+    chosen, sampled = rows.probe_rows(min(most, _SAMPLED)), min(most, _SAMPLED)
+    if len(chosen) <= min(most, sampled + _MOST_EXTREMES):
+        return list(rows.dense(chosen))
+    # With many features most rows are extreme in some. Two points hold all those values at once.
+    return [*rows.dense(chosen[:: len(chosen) // sampled]), *column_ranges(rows.block(chosen))]
+
+
+def _has_functions(threat: PerturbationSet) -> bool:
+    if isinstance(threat, Then):
+        return _has_functions(threat.first) or _has_functions(threat.second)
+    if RowByRow() in parts_of(threat):
+        return False  # it has been probed already
+    inner = [part for option in options_of(threat) for part in parts_of(option)]
+    return (
+        isinstance(threat, ConstraintSet) if inner[0] is threat else any(map(_has_functions, inner))
+    )
+
+
+def _require_one_meaning(threat: PerturbationSet, features: Features, rows: Table | None) -> None:
+    """Raise `NeedsNumbers` if the threat declares something else when x is an array."""
+    with watching_labels(features):
+        symbolic = declare(threat, features)
+    made_up = list(_made_up_rows(features))[:2]
+    for row in (*made_up, *probe_points(rows, _affordable(symbolic))):
+        try:
+            numeric = declare(threat, features, row)
+        except InputError as error:
+            # A row may be made up, or outside its set, which is reported later with its number.
+            if isinstance(error, NotConvex) and not any(row is other for other in made_up):
+                raise NeedsNumbers(str(error)) from None
+            _require_repeatable(threat, symbolic, row)
+            continue
+        if not _agree(symbolic, numeric, row):
+            _require_repeatable(threat, numeric, row)
+            _require_repeatable(threat, symbolic, row)
             raise NeedsNumbers("It means something else when x is an array.")
+    warn_of_slips(symbolic, _arbitrary_point(symbolic, made_up[0]))
 
 
-def require_usable(threat: PerturbationSet, features: Features, obstacle: NeedsNumbers) -> None:
+def _require_usable(
+    threat: PerturbationSet, features: Features, rows: Table | None, obstacle: NeedsNumbers
+) -> None:
     """Raise now what every row would raise later: a mistake that does not depend on x."""
     errors = []
-    for row in _trial_rows(features):
+    for row in (*([] if rows is None else rows.dense(slice(1))), *_made_up_rows(features)):
         try:
-            declare(threat, features, row)
+            with watching_labels(features):
+                numeric = declare(threat, features, row)
         except InputError as error:
             errors.append(error)
-        else:
-            return
+            continue
+        count = 1 if rows is None else len(rows)
+        for _ in range(count if count <= _affordable(numeric) else 2):
+            _require_repeatable(threat, numeric, row)
+        warn_of_slips(numeric, _arbitrary_point(numeric, row))
+        return
     if all(isinstance(error, NotConvex) for error in errors):
         raise DeclarationError(str(obstacle) if "not convex" in str(obstacle) else str(errors[0]))
     if all(str(error) == str(obstacle) for error in errors):
         raise errors[0]
 
 
-def _trial_rows(features: Features) -> Iterator[Floats]:
+def _affordable(declaration: Declaration) -> int:
+    """Return how many rows to compare. A large constant counts as many nodes."""
+    nodes = [node for clause in declaration.clauses for node in walk(clause.constraint)]
+    return int(np.clip(_MOST_NODES / sum((1 + node.size / 2000 for node in nodes), 1), 2, _FEW))
+
+
+def _require_repeatable(threat: PerturbationSet, first: Declaration, row: Floats) -> None:
+    with suppress(InputError):
+        if _agree(first, declare(threat, first.features, first.row), row):
+            return
+    raise DeclarationError(
+        f"{threat!r} declares another set each time it is called, as with next(radii) or random "
+        "numbers. It is not called once a row, nor in order. Make the set depend on x alone: put "
+        "a value that differs by row in a frozen column of X."
+    )
+
+
+def _made_up_rows(features: Features) -> Iterator[Floats]:
     positive = np.random.default_rng(0).uniform(0.25, 0.75, features.count)
     yield from (positive, np.zeros(features.count), -positive)
 
 
-def _fingerprint(declaration: Declaration, row: Floats) -> list[Floats]:
-    """Evaluate the sides of every constraint at one arbitrary point."""
-    values = {declaration.x.id: row[None]}
+def _arbitrary_point(declaration: Declaration, row: Floats) -> Values:
+    """Give every variable a value, and z one near x, so that small limits on the move tell."""
     random = np.random.default_rng(1)
-    results = [declaration.whole.astype(float)]
+    values = {declaration.x.id: row[None]}
+    values[declaration.z.id] = row[None] + random.uniform(0.25, 0.75, len(row))
     for clause in declaration.clauses:
-        constraint = clause.constraint
-        for variable in constraint.variables():
+        for variable in clause.constraint.variables():
             if variable.id not in values:
                 values[variable.id] = random.uniform(0.25, 0.75, (1, *variable.shape))
+    return values
+
+
+def _agree(one: Declaration, other: Declaration, row: Floats) -> bool:
+    """Say whether the sides of all constraints are the same at an arbitrary point, to rounding."""
+    ours, theirs = _fingerprint(one, row), _fingerprint(other, row)
+    return len(ours) == len(theirs) and all(map(_are_close, ours, theirs))
+
+
+def _fingerprint(declaration: Declaration, row: Floats) -> list[tuple[Floats, Floats]]:
+    point = _arbitrary_point(declaration, row)
+    results: list[tuple[Floats, Floats]] = [(declaration.whole.astype(float), np.zeros(1))]
+    for constraint in (clause.constraint for clause in declaration.clauses):
         if not is_fixed(constraint):
             with np.errstate(all="ignore"):
-                sides = [evaluator(arg)(values)[0] for arg in constraint.args]
+                sides = [with_error(arg)(point) for arg in constraint.args]
+            if isinstance(constraint, cp.constraints.Equality):
                 # Python may swap the sides of an equality when one of them is an array.
-                swappable = isinstance(constraint, cp.constraints.Equality)
-                results += [sides[0] + sides[1], sides[0] * sides[1]] if swappable else sides
+                (left, one), (right, other) = ((v[0], e[0]) for v, e in sides)
+                sides = [(order(left, right), one + other) for order in (np.minimum, np.maximum)]
+            results += sides
     return results
 
 
-def _agree(ours: Floats, theirs: Floats) -> bool:
-    same_shape = np.shape(ours) == np.shape(theirs)
-    return same_shape and np.allclose(ours, theirs, rtol=1e-9, atol=0, equal_nan=True)
+def _are_close(ours: tuple[Floats, Floats], theirs: tuple[Floats, Floats]) -> bool:
+    (one, error), (other, more) = ours, theirs
+    if one.shape != other.shape:
+        return False
+    allowed = np.minimum(2 * (error + more), np.finfo(float).max)
+    with np.errstate(all="ignore"):
+        return bool(np.isclose(one, other, rtol=1e-14, atol=allowed, equal_nan=True).all())

@@ -7,16 +7,22 @@ from typing import final
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.atoms.affine.binary_operators import DivExpression
 from cvxpy.atoms.affine.unary_operators import NegExpression
 from scipy import sparse
 
 from rerm.numerics.arrays import Floats, Sparse
-from rerm.numerics.rounding import SPARE, gamma
-from rerm.oracles.reading.affine import Form, Kind
+from rerm.oracles.reading.affine import Form, Kind, absolute
 from rerm.oracles.reading.declaration import Declaration
-from rerm.oracles.reading.evaluation import evaluator
-from rerm.oracles.reading.trees import REARRANGING, Node, dense, is_fixed, is_number, sources
+from rerm.oracles.reading.evaluation import with_error
+from rerm.oracles.reading.trees import (
+    REARRANGING,
+    Node,
+    constant_factor,
+    dense,
+    is_fixed,
+    is_number,
+    sources,
+)
 
 
 class Unrecognised(Exception):
@@ -133,17 +139,20 @@ class Reader:
         )
 
     def _opaque(self, node: Node) -> Form:
-        """Take an expression with no variable as the number that floating point gives it."""
-        if is_number(node):
-            values = dense(node.value).reshape(node.shape)
-            sizes = np.where(np.isfinite(values), np.abs(values), 0.0).ravel()
-            return Form.of_numbers(values, self.features, gamma(SPARE) * sizes)
-        evaluate, key = evaluator(node), self._x_id
+        """Read an expression with no variable as its value, with a bound on its rounding error."""
+        key = self._x_id
         if type(node) is cp.abs and getattr(node.args[0], "id", None) == key:
-            return Form.of_function(np.abs, node.shape, self.features)
-        return Form.of_function(
-            lambda X: evaluate({key: X}).reshape(len(X), -1), node.shape, self.features
-        )
+            return Form.of_function(absolute, node.shape, self.features)
+        evaluate = with_error(node)
+        if is_number(node):
+            values, error = evaluate({})
+            return Form.of_numbers(values[0], self.features, error.ravel())
+
+        def function(X: Floats) -> tuple[Floats, Floats]:
+            values, error = evaluate({key: X})
+            return values.reshape(len(X), -1), error.reshape(len(X), -1)
+
+        return Form.of_function(function, node.shape, self.features)
 
     def _diagonal(self, weights: Floats, features: np.ndarray, kind: Kind) -> Sparse:
         rows = len(weights)
@@ -151,17 +160,6 @@ class Reader:
         matrix = sparse.csr_array(parts, shape=(rows, len(Kind) * self.features))
         matrix.eliminate_zeros()
         return matrix
-
-
-def constant_factor(node: Node) -> tuple[Node, np.ufunc, Floats] | None:
-    """Split an elementwise product or quotient into its inner part, operation and constant."""
-    if isinstance(node, cp.multiply):
-        for factor, inner in (node.args, node.args[::-1]):
-            if is_number(factor):
-                return inner, np.multiply, dense(factor.value).reshape(factor.shape)
-    if isinstance(node, DivExpression) and is_number(divisor := node.args[1]):
-        return node.args[0], np.divide, dense(divisor.value).reshape(divisor.shape)
-    return None
 
 
 def is_square(node: Node) -> bool:

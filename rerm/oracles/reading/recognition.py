@@ -13,8 +13,8 @@ from rerm.oracles.box import Box, Limit
 from rerm.oracles.budget import Budget
 from rerm.oracles.reading.affine import Form, Kind
 from rerm.oracles.reading.declaration import Clause, Declaration
-from rerm.oracles.reading.reader import Reader, Unrecognised, constant_factor, is_square
-from rerm.oracles.reading.trees import Node, is_fixed
+from rerm.oracles.reading.reader import Reader, Unrecognised, is_square
+from rerm.oracles.reading.trees import Node, constant_factor, is_fixed
 
 
 class _Condition:
@@ -175,11 +175,14 @@ def _root(form: Form) -> Form:
     def root(values: np.ndarray) -> np.ndarray:
         return np.asarray(np.sign(values) * np.sqrt(np.abs(values)))
 
+    def with_error(values: np.ndarray, error: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        # Near 0 the root magnifies an error: 1e-17 under it becomes 3e-9.
+        roots, spread = root(values), root(values + error) - root(values - error)
+        # Only a short number can have its square computed exactly.
+        exact = (roots * roots == values) & (roots.astype(np.float32) == roots)
+        return roots, np.where(np.isinf(roots), 0.0, spread + ~exact * gamma(SPARE) * np.abs(roots))
+
     if form.varies().any():
-        return Form.of_function(lambda X: root(form.at(X)[0]), form.shape, form.features)
-    roots = root(form.constant)
-    # Only a short number can have its square computed exactly.
-    exact = (roots * roots == form.constant) & (roots.astype(np.float32) == roots)
-    error = root(form.constant + form.error) - root(form.constant - form.error)
-    error = np.where(np.isinf(roots), 0.0, error + ~exact * gamma(SPARE) * np.abs(roots))
+        return Form.of_function(lambda X: with_error(*form.at(X)), form.shape, form.features)
+    roots, error = with_error(form.constant, form.error)
     return replace(form, constant=roots, error=error)

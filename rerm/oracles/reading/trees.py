@@ -2,10 +2,12 @@
 
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.atoms.affine.binary_operators import DivExpression
 from cvxpy.atoms.affine.concatenate import Concatenate
 from cvxpy.atoms.affine.diag import diag_mat
 from cvxpy.atoms.affine.hstack import Hstack
@@ -15,6 +17,7 @@ from cvxpy.atoms.affine.vstack import Vstack
 from cvxpy.atoms.affine.wraps import Wrap
 from scipy import sparse
 
+from rerm.errors import DeclarationError
 from rerm.numerics.arrays import Floats, Indices
 
 Node: TypeAlias = Any  # a CVXPY expression or constraint
@@ -27,6 +30,19 @@ REARRANGING = (
     *(index, special_index, Promote, Hstack, Vstack, Concatenate, Wrap, diag_mat),
     *(cp.reshape, cp.transpose, cp.broadcast_to, cp.upper_tri, cp.conj, cp.real),
 )
+
+
+@contextmanager
+def reading_trees(threat: object) -> Iterator[None]:
+    """Hold CVXPY's lock while a threat is declared or compiled, and explain too deep a tree."""
+    with CVXPY_LOCK:
+        try:
+            yield
+        except RecursionError:
+            raise DeclarationError(
+                f"{threat!r} nests expressions too deeply. Combine many terms in one call, as in "
+                "cp.max(cp.hstack(terms))."
+            ) from None
 
 
 def walk(node: Node) -> Iterator[Node]:
@@ -65,6 +81,22 @@ def is_number(node: Node) -> bool:
 
 def dense(value: Any) -> Floats:
     return np.array(value.toarray() if sparse.issparse(value) else value, dtype=float)
+
+
+def constant_factor(node: Node) -> tuple[Node, np.ufunc, Floats] | None:
+    """Split an elementwise product or quotient into its inner part, operation and constant."""
+    if isinstance(node, cp.multiply):
+        for factor, inner in (node.args, node.args[::-1]):
+            if is_number(factor):
+                return inner, np.multiply, dense(factor.value).reshape(factor.shape)
+    if isinstance(node, DivExpression) and is_number(divisor := node.args[1]):
+        return node.args[0], np.divide, dense(divisor.value).reshape(divisor.shape)
+    return None
+
+
+def renewed(variable: Node) -> Node:
+    """Return another variable with the same name, shape and attributes."""
+    return cp.Variable(variable.shape, name=variable.name(), **variable.attributes)
 
 
 def sources(node: Node) -> Indices:

@@ -73,6 +73,16 @@ class IntegerRegions(HullRegions):
         needs_search = self._lattice.has_integer_auxiliaries
         return not needs_search or self._block(self._spans[0], Clock()).contains(z)
 
+    def member_near(self, z: Floats, allowance: Floats) -> Floats | None:
+        if (member := super().member_near(z, allowance)) is not None:
+            return member
+        lattice, rounded = self._lattice, np.where(self._lattice.whole, np.rint(z), z)
+        if (np.abs(rounded - z) > allowance).any() or lattice.whole.all():
+            return None
+        if self._relaxed.member_near(rounded, allowance) is None:
+            return None
+        return self._block(self._spans[0], Clock()).member_near(rounded, allowance)
+
     def separate(self, z: Floats) -> Cut | None:
         # The relaxation holds the hull, and its cuts are checked.
         return self._relaxed.separate(z) or super().separate(z)

@@ -1,6 +1,6 @@
 """The `points` route: a finite set, alone or with another set around each of its points."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import final
 
@@ -8,7 +8,15 @@ import numpy as np
 
 from rerm.errors import OutsideSetError
 from rerm.numerics.arrays import Floats, Mask
-from rerm.oracles.answers import OUT_OF_TIME, Answer, Query, Route, no_reasons
+from rerm.oracles.answers import (
+    OUT_OF_TIME,
+    Answer,
+    Query,
+    Regions,
+    Route,
+    member_of_any,
+    no_reasons,
+)
 from rerm.oracles.export import Export
 from rerm.oracles.hull import HullRegions
 from rerm.oracles.programmes.tally import values_at
@@ -49,6 +57,10 @@ class PointRegions(_ListedRegions):
     def contains(self, z: Floats) -> bool:
         return bool((self._points == z).all(axis=1).any())
 
+    def member_near(self, z: Floats, allowance: Floats) -> Floats | None:
+        near = self._points[(np.abs(self._points - z) <= allowance).all(axis=1)]
+        return z if self.contains(z) else next(iter(near), None)
+
     def unlimited(self) -> Mask:
         return np.zeros((2, self.table.features.count), dtype=bool)
 
@@ -74,8 +86,14 @@ class ThenRegions(_ListedRegions):
         return least_by_row([answer], self._owners, self.table, answer)
 
     def contains(self, z: Floats) -> bool:
+        return any(part.contains(z) for part in self._around_each_point())
+
+    def member_near(self, z: Floats, allowance: Floats) -> Floats | None:
+        return member_of_any(self._around_each_point(), z, allowance)
+
+    def _around_each_point(self) -> Iterator[Regions]:
         rows = np.arange(len(self._points))[:, None]
-        return any(self._second.around(self._listed.take(row)).contains(z) for row in rows)
+        return (self._second.around(self._listed.take(row)) for row in rows)
 
     def unlimited(self) -> Mask:
         return self._regions.unlimited()

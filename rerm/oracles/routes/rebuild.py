@@ -1,7 +1,7 @@
 """The `rebuild` route: the threat is declared afresh for each row, with x as an array."""
 
 from collections.abc import Callable, Sequence
-from typing import final
+from typing import TypeVar, final
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from rerm.oracles.answers import OUT_OF_TIME, Answer, Cut, Query, Regions, Route
 from rerm.oracles.export import Export
 from rerm.oracles.routes.merging import inner_answers
 from rerm.oracles.table import Table
+
+_Result = TypeVar("_Result")
 
 
 @final
@@ -54,6 +56,9 @@ class RebuildRegions(Regions):
     def contains(self, z: Floats) -> bool:
         return self._regions(0).contains(z)
 
+    def member_near(self, z: Floats, allowance: Floats) -> Floats | None:
+        return self._regions(0).member_near(z, allowance)
+
     def project(self, z: Floats) -> Floats:
         return self._regions(0).project(z)
 
@@ -77,18 +82,19 @@ class RebuildRegions(Regions):
     def _regions(self, row: int) -> Regions:
         if row not in self._built:
             lone = self.table.take(np.array([row]))
-            self._built[row] = _route_at(self._route_for, lone).around(lone)
+            self._built[row] = _at(self._route_for, lone).around(lone)
         return self._built[row]
 
 
-def signature_at(route_for: Callable[[Floats], Route], row: Table) -> bytes:
-    return _route_at(route_for, row).signature(row)
+def signature_by_row(sign: Callable[[Floats], bytes], table: Table) -> bytes:
+    return b"".join(_at(sign, table.take(row)) for row in np.arange(len(table))[:, None])
 
 
-def _route_at(route_for: Callable[[Floats], Route], row: Table) -> Route:
+def _at(function: Callable[[Floats], _Result], row: Table) -> _Result:
+    """Apply a function to the one row of a table, and name that row in any error."""
     name = row.describe(0)
     try:
-        return route_for(row.dense(slice(None))[0])
+        return function(row.dense(slice(None))[0])
     except OutsideSetError as error:
         raise OutsideSetError(f"{name} is outside its own perturbation set. {error}") from None
     except InputError as error:

@@ -20,7 +20,7 @@ from rerm.oracles.routes.merging import end_to_end
 from rerm.oracles.spool import Spool
 from rerm.oracles.storage import spans_of
 from rerm.oracles.table import Table
-from rerm.oracles.travel import Recipe
+from rerm.oracles.travel import Recipe, require_signature
 from rerm.parallel import in_processes
 
 # The least and the most rows in a shard. Rows that borrow each other's solutions want many, and
@@ -119,7 +119,8 @@ class ShardedRegions(HullRegions):
         if jobs == 1:
             return [_shelved(*_in_numbers(self._shard(span), query), spool) for span in due]
         work = partial(_in_a_worker, self._recipe, query)
-        with in_processes(work, map(self._rows, due), jobs) as outcomes:
+        signed = ((rows, self._route.signature(rows)) for rows in map(self._rows, due))
+        with in_processes(work, signed, jobs) as outcomes:
             for found, span in zip(outcomes, self._spans, strict=False):
                 answers.append(self._unreached(span) if found is None else _shelved(*found, spool))
                 query.clock.advance(span.stop - span.start)
@@ -152,7 +153,7 @@ class ShardedRegions(HullRegions):
 
     @cached_property
     def _recipe(self) -> Recipe:
-        return Recipe.of(self._route, self._sharding.compile_, self.table)
+        return Recipe.of(self._route, self._sharding.compile_, self._rows(slice(0, 1)))
 
     def _in_every_shard(self, holds: Callable[[Regions], Mask]) -> Mask:
         found = holds(self._shard(self._spans[0]))
@@ -162,8 +163,13 @@ class ShardedRegions(HullRegions):
         return found
 
 
-def _in_a_worker(recipe: Recipe, query: Query, table: Table) -> tuple[Answer, Floats] | None:
-    return None if query.clock.is_spent() else _in_numbers(recipe.follow().around(table), query)
+def _in_a_worker(
+    recipe: Recipe, query: Query, signed: tuple[Table, bytes]
+) -> tuple[Answer, Floats] | None:
+    if query.clock.is_spent():
+        return None
+    require_signature(route := recipe.follow(), *signed)
+    return _in_numbers(route.around(signed[0]), query)
 
 
 def _in_numbers(regions: Regions, query: Query) -> tuple[Answer, Floats]:

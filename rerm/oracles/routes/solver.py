@@ -11,8 +11,9 @@ from rerm.clock import Clock
 from rerm.errors import SolverError
 from rerm.numerics.arrays import Floats, Mask
 from rerm.numerics.cones import Nonnegative, Zero
+from rerm.numerics.norms import norm
 from rerm.numerics.rounding import add_up
-from rerm.oracles.answers import Answer, Cut
+from rerm.oracles.answers import Answer, Cut, towards
 from rerm.oracles.backends.clarabel import Clarabel
 from rerm.oracles.export import Export
 from rerm.oracles.programmes.programme import Programme, Rows
@@ -26,6 +27,7 @@ from rerm.proofs.conic import EQUALITY_TOLERANCE
 
 _NEAR = 1e-8  # in units of the set's extent: closer than this, a solver cannot tell in from out
 _UNSURE = 1e-5  # and farther than this, it has failed if it cannot
+_PROJECTION_ERROR = 1e-6  # as a share of the move
 
 
 class SolverRegions(DeclaredRegions):
@@ -53,6 +55,21 @@ class SolverRegions(DeclaredRegions):
         if not admission.try_hard(Clock()).admitted[0] and found.v[: len(z)].any():
             raise SolverError("No point near the projection could be checked to lie in the set.")
         return np.asarray(admission.Z[0])
+
+    def member_near(self, z: Floats, allowance: Floats) -> Floats | None:
+        if (member := super().member_near(z, allowance)) is not None:
+            return member
+        for point in (z, towards(z, self._x, allowance)):
+            cut = self.separate(point)
+            if cut is not None and cut.normal @ z - np.abs(cut.normal) @ allowance > cut.offset:
+                return None
+        # Drawing in cannot mend an equality, or any constraint that is tight at x too.
+        nearest = self.project(z)
+        if (missed := norm(nearest - z)) <= norm(allowance) and self.contains(nearest):
+            return nearest
+        if missed > norm(allowance) + _PROJECTION_ERROR * norm(z - self._x):
+            return None
+        raise SolverError("it is too close to the set's edge for the solver to move it inside")
 
     def unlimited(self) -> Mask:
         """A feature is known to be unlimited if moving it only ever loosens inequalities."""

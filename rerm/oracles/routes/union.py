@@ -8,7 +8,7 @@ import numpy as np
 
 from rerm.errors import OutsideSetError
 from rerm.numerics.arrays import Floats, Mask
-from rerm.oracles.answers import Answer, Query, Route
+from rerm.oracles.answers import Answer, Query, Route, member_of_any
 from rerm.oracles.export import Export
 from rerm.oracles.hull import HullRegions
 from rerm.oracles.routes.merging import inner_answers, least_by_row
@@ -33,6 +33,9 @@ class UnionRegions(HullRegions):
 
     def contains(self, z: Floats) -> bool:
         return any(part.contains(z) for part in self._parts)
+
+    def member_near(self, z: Floats, allowance: Floats) -> Floats | None:
+        return member_of_any(self._parts, z, allowance)
 
     def unlimited(self) -> Mask:
         # Callers move any point of the set along these features, whichever part it is from.

@@ -1,5 +1,6 @@
 """Immutable copies of the per-feature arguments that sets take."""
 
+import warnings
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral
@@ -7,7 +8,7 @@ from typing import Any, final
 
 import numpy as np
 
-from rerm.errors import InputError
+from rerm.errors import DeclarationWarning, InputError
 from rerm.numerics.arrays import Floats, Indices
 from rerm.oracles.features import Features, abbreviate
 from rerm.oracles.table import read_numbers
@@ -80,6 +81,14 @@ class Selection:
                 )
             if not isinstance(key, str | Integral | tuple):
                 raise InputError(f"features must be names or whole positions, not {key!r:.60}.")
+        if _looks_like_a_mask(given, keys):
+            warnings.warn(
+                f"The features {given!r:.60} look like a mask, but are taken as "
+                f"{abbreviate(list(dict.fromkeys(keys)))}, whatever the mask says. List the "
+                "features that you mean, as with np.flatnonzero(mask).",
+                DeclarationWarning,
+                stacklevel=3,
+            )
         return cls(tuple(keys))
 
     def resolve(self, owner: str, features: Features) -> Indices:
@@ -87,3 +96,10 @@ class Selection:
 
     def __repr__(self) -> str:
         return abbreviate(self.keys)
+
+
+def _looks_like_a_mask(given: Any, keys: list[Hashable]) -> bool:
+    """Spot repeats of 0 and 1, or of what `~` makes of them, and a dict with a false value."""
+    if isinstance(given, Mapping):
+        return any(isinstance(v, Integral | np.bool_) and not v for v in given.values())
+    return len(set(keys)) < len(keys) and (set(keys) <= {0, 1} or set(keys) <= {-1, -2})

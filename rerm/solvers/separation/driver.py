@@ -82,9 +82,9 @@ def find_separator(
     table = read_table(X)
     if kind is EllipsoidMethod:
         require_room_for_ellipsoid(table.features.count + bool(fit_intercept))
-    classes, positions = two_classes(read_labels(y, len(table)))
+    classes, positions = two_classes(read_labels(y, table))
     with Clock(time_limit, progress, "Separating") as clock:
-        route = route_of(threat, table.features, solver, n_jobs)
+        route = route_of(threat, table, solver, n_jobs)
         sample = Sample.gather(table, positions, route, index_of(X))
         problem = Problem(sample, bool(fit_intercept), clock.silent())
         chosen = kind(problem, tol)
