@@ -55,6 +55,9 @@ class Recipe:
         weakref.finalize(recipe, _AT_HOME.pop, recipe.token)
         return recipe
 
+    def is_at_home(self) -> bool:
+        return self.token in _AT_HOME
+
     def follow(self) -> Route:
         return _AT_HOME.get(self.token) or _follow(self)
 
@@ -82,7 +85,7 @@ def signature_of(declaration: Declaration) -> bytes:
     nodes = [node for clause in declaration.clauses for node in walk(clause.constraint)]
     leaves = {id(leaf): at for at, leaf in enumerate(nodes) if not leaf.args}
     integers = list(declaration.integers.values())
-    return digest_of([declaration.whole, *integers, *(_facts(node, leaves) for node in nodes)])
+    return digest_of([declaration.whole, *integers, *(facts_of(node, leaves) for node in nodes)])
 
 
 def digest_of(facts: Iterable[Any]) -> bytes:
@@ -102,7 +105,7 @@ def digest_of(facts: Iterable[Any]) -> bytes:
     return digest.digest()
 
 
-def _facts(node: Node, leaves: dict[int, int]) -> list[Any]:
+def facts_of(node: Node, leaves: dict[int, int]) -> list[Any]:
     if isinstance(node, cp.Constant):
         data = node.value
     elif isinstance(node, cp.Constraint):

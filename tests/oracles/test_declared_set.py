@@ -211,3 +211,67 @@ def test_an_atom_that_hides_constraints_is_refused():
 
     with pytest.raises(DeclarationError, match="perspective, which is not supported"):
         margin(threat)
+
+
+MIXING = np.array([[0.1, 1.0], [0.3, 0.1]])
+WIDE = np.array([[1.0, 1, 1], [0, 1, 0]])
+
+
+def _as_parameter(matrix):
+    return cp.Parameter(matrix.shape, value=matrix)
+
+
+def _partly_boolean(z, x):
+    moves = cp.Variable((2, 2), boolean=[(0, 1), (0, 0)])
+    return [z == x + cp.hstack([moves[1, 0], moves[0, 1] / 2]), cp.abs(moves) <= 1]
+
+
+def _radius(x):
+    return 1 if np.isscalar(x[0]) and x[0] > 0.5 else 0.1
+
+
+AS_CVXPY_READS_THEM = {
+    "vector @ parameter": lambda z, x: [cp.abs(z - x) <= np.eye(2)[0] @ _as_parameter(MIXING)],
+    "parameter @ vector": lambda z, x: [cp.abs(z - x) <= _as_parameter(MIXING) @ np.eye(2)[0]],
+    "|x| @ array": lambda z, x: [cp.abs(z - x) <= cp.abs(x) @ MIXING],
+    "numbers @ array": lambda z, x: [cp.abs(z - x) <= cp.abs(np.abs(x)) @ MIXING],
+    "not square": lambda z, x: [cp.abs(z - x) <= cp.sum(cp.abs(np.abs(x)) @ WIDE)],
+    "axis of a scalar": lambda z, x: [cp.sum(cp.sum_squares(z - x) + cp.norm1(z - x), 0) <= 1],
+    "partly boolean": _partly_boolean,
+    "hidden by a maximum": lambda z, x: [cp.norm_inf((z - x) / np.array([_radius(x), 0.01])) <= 1],
+    "hidden by pos": lambda z, x: [z <= x, cp.sum(cp.pos(x - z)) / _radius(x) <= 1],
+    "hidden in bounds": lambda z, x: [z == x + cp.Variable(2, bounds=[-_radius(x), _radius(x)])],
+    "hidden in an option": lambda z, x: [cp.sum(cp.huber((z - x) / 100, _radius(x))) <= 0.1],
+}
+
+
+@pytest.mark.parametrize("name", AS_CVXPY_READS_THEM)
+def test_the_set_is_the_one_that_cvxpy_solves_over(name):
+    threat, X = AS_CVXPY_READS_THEM[name], np.array([[1.0, 0.0], [0.2, 0.4]])
+    z = cp.Variable(2)
+    expected = [cp.Problem(cp.Minimize(cp.sum(z) + 0.5), threat(z, x)).solve() for x in X]
+    found = certify_model(MODEL, X, [1, 1], threat)
+    assert_allclose([found.lower, found.upper], [expected] * 2, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("cost", [lambda d: 2 * d**3, lambda d: (d**3 - 0.01) / 2])
+def test_the_positive_part_of_a_scaled_cube_leaves_falling_free(cost):
+    def threat(z, x):
+        return [cp.sum(cp.pos(cost(z - x))) <= 1, z >= x - 1]
+
+    assert_allclose(margin(threat), -1.5, atol=1e-6)
+
+
+LABELLED = pd.Series({"b": 1.0, "a": 0.0})
+
+
+@pytest.mark.parametrize(
+    "threat",
+    [
+        rerm.PointSet(lambda x: LABELLED.to_frame().T),
+        rerm.PointSet(lambda x: [LABELLED]),
+        rerm.SupportSet(lambda c, x: LABELLED if c[1] < 0 else x),
+    ],
+)
+def test_points_that_name_their_columns_are_taken_by_name(threat):
+    assert_allclose(margin(threat, ([1, -1], 0.5), pd.DataFrame(ORIGIN, columns=["a", "b"])), -0.5)

@@ -48,8 +48,8 @@ def evaluator(node: Node, *, sizes: bool = False) -> Evaluator:
     if sizes and not isinstance(node, AffAtom | cp.lambda_max):
         plain = evaluator(node)
         return lambda values: np.abs(plain(values))
-    if _is_fixed_product(node):
-        return _fixed_product(node, sizes)
+    if factors := _vector_and_matrix(node):
+        return _fixed_product(*factors, node.shape, sizes)
     args = [evaluator(arg, sizes=sizes) for arg in node.args]
     operation = _size_operation(node) if sizes else _operation(node)
     return lambda values: operation(*[arg(values) for arg in args])
@@ -64,8 +64,8 @@ def with_error(node: Node) -> ErrorEvaluator:
     if not node.args:
         leaf = evaluator(node)
         return lambda values: (value := leaf(values), np.zeros_like(value))
-    if _is_fixed_product(node):
-        vector, matrix = _factors(node)
+    if factors := _vector_and_matrix(node):
+        vector, matrix = factors
         inner, sizes, share = with_error(vector), abs(matrix), gamma(vector.size + SPARE)
 
         def multiply(values: Values) -> tuple[Floats, Floats]:
@@ -176,34 +176,30 @@ def _reduction(node: Node) -> Callable[[Floats], Floats] | None:
 
 def _reduce(node: Node, reduce: Callable[[Floats], Floats], values: Floats) -> Floats:
     ndim = values.ndim - 1
-    axes = range(ndim) if node.axis is None else np.atleast_1d(node.axis) % max(ndim, 1)
+    axes = range(ndim) if node.axis is None or not ndim else np.atleast_1d(node.axis) % ndim
     moved = np.moveaxis(values, [axis + 1 for axis in axes], range(-len(axes), 0))
     return reduce(moved.reshape(len(values), node.size, -1)).reshape((-1, *node.shape))
 
 
-def _is_fixed_product(node: Node) -> bool:
-    """Say whether a node multiplies a vector by a constant matrix or vector."""
+def _vector_and_matrix(node: Node) -> tuple[Node, Matrix] | None:
+    """Write a product of a vector and a constant matrix or vector as `vector @ matrix`."""
     if type(node) is not cp.MulExpression:
-        return False
-    return any(
-        is_number(matrix) and matrix.ndim in (1, 2) and vector.ndim == 1
-        for matrix, vector in (node.args, node.args[::-1])
-    )
-
-
-def _factors(node: Node) -> tuple[Node, Matrix]:
-    """Write a fixed product as `vector @ matrix`."""
+        return None
     left, right = node.args
-    value, vector = (left.value.T, right) if is_number(left) else (right.value, left)
+    if right.ndim == 1 and left.ndim in (1, 2) and is_number(left):
+        vector, value = right, left.value.T
+    elif left.ndim == 1 and right.ndim in (1, 2) and is_number(right):
+        vector, value = left, right.value
+    else:
+        return None
     is_sparse = sparse.issparse(value)
     return vector, sparse.csr_array(value, dtype=float, copy=True) if is_sparse else dense(value)
 
 
-def _fixed_product(node: Node, sizes: bool) -> Evaluator:
-    vector, matrix = _factors(node)
+def _fixed_product(vector: Node, matrix: Matrix, shape: tuple[int, ...], sizes: bool) -> Evaluator:
     matrix = abs(matrix) if sizes else matrix
     inner = evaluator(vector, sizes=sizes)
-    return lambda values: np.asarray(inner(values) @ matrix).reshape((-1, *node.shape))
+    return lambda values: np.asarray(inner(values) @ matrix).reshape((-1, *shape))
 
 
 def _row_by_row(node: Node, args: tuple[Floats, ...]) -> Floats:

@@ -99,9 +99,9 @@ def is_one_sided(node: Node) -> bool:
 
 def _with_signs_restored(node: Node) -> Node:
     """Write |e³| as |e|³, and max(e³, 0) as max(e, 0)³, which are convex for either sign of e."""
-    if isinstance(node, cp.maximum) and any(map(_is_odd_power, node.args)):
+    if isinstance(node, cp.maximum) and any(map(_is_odd_power, walk(node))):
         if any(is_number(arg) and arg.is_nonneg() for arg in node.args):
-            return node.copy([_power_of(cp.pos, a) if _is_odd_power(a) else a for a in node.args])
+            return node.copy([_with_same_positive_part(arg) for arg in node.args])
         return node
     is_even = (
         isinstance(node, cp.abs | cp.norm1 | cp.norm_inf | cp.quad_over_lin | _Huber)
@@ -110,6 +110,21 @@ def _with_signs_restored(node: Node) -> Node:
     )
     if is_even and any(map(is_one_sided, walk(node.args[0]))):
         return node.copy([_magnitude(node.args[0]), *node.args[1:]])
+    return node
+
+
+def _with_same_positive_part(node: Node) -> Node:
+    """Write a·e³ − b, for a >= 0 and b >= 0, as a·max(e, 0)³ − b."""
+    if _is_odd_power(node):
+        return _power_of(cp.pos, node)
+    scaling, constants = constant_factor(node), [arg for arg in node.args if is_fixed(arg)]
+    is_lowered = isinstance(node, cp.AddExpression) and len(node.args) == len(constants) + 1
+    if (
+        isinstance(node, REARRANGING)
+        or (scaling and (scaling[2] >= 0).all())
+        or (is_lowered and all(constant.is_nonpos() for constant in constants))
+    ):
+        return node.copy([_with_same_positive_part(arg) for arg in node.args])
     return node
 
 

@@ -60,7 +60,7 @@ class Relaxer:
         if not isinstance(node, cp.Variable):
             return node
         if node.id not in self._twins:
-            boolean, integer = _entries(node, node.boolean_idx), _entries(node, node.integer_idx)
+            boolean, integer = _entries(node, "boolean"), _entries(node, "integer")
             discrete = (boolean | integer).any()
             self._twins[node.id] = self._relaxed(node, boolean, integer) if discrete else node
         return self._twins[node.id]
@@ -85,18 +85,34 @@ def _other_attributes(variable: Node, besides: tuple[str, ...]) -> dict[str, obj
     }
 
 
-def _entries(variable: Node, positions: Any) -> Mask:
-    """Read the entries that CVXPY takes to be discrete: one sequence of positions per axis."""
-    chosen = np.zeros(variable.size, dtype=bool)
-    if len(positions):
+def _entries(variable: Node, attribute: str) -> Mask:
+    """Say which entries of a variable are "boolean", or "integer"."""
+    positions = variable.attributes[attribute]
+    chosen = np.full(variable.size, positions is True)
+    if not isinstance(positions, bool) and len(positions):
         try:
-            chosen[np.ravel_multi_index(positions, variable.shape or (1,))] = True
+            chosen[_flat_positions(variable.shape, attribute, positions)] = True
         except (TypeError, ValueError) as error:
             raise DeclarationError(
                 f"The discrete entries of {variable.name()} cannot be read: {error}. Give True, or "
                 "one sequence of positions for each axis."
             ) from error
     return chosen.reshape(variable.shape)
+
+
+def _flat_positions(shape: tuple[int, ...], attribute: str, positions: Any) -> Any:
+    """Ask CVXPY which entries a solver would get as discrete, since its versions differ.
+
+    1.9 reads a list as one sequence for each axis, and 1.10 as the coordinates of each entry. A
+    list that 1.10 refuses keeps the older meaning.
+    """
+    try:
+        alone = cp.vec(cp.Variable(shape, **{attribute: positions}), order="C")
+        labelled = cp.Problem(cp.Minimize(np.arange(alone.size) @ alone), [cp.sum(alone) <= 1])
+        data = labelled.get_problem_data(cp.HIGHS)[0]
+    except ValueError:
+        return np.ravel_multi_index(positions, shape or (1,))
+    return data["c"][data[cp.settings.BOOL_IDX] + data[cp.settings.INT_IDX]].astype(int)
 
 
 def _choices(constraint: Node) -> list[Node]:

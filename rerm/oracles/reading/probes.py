@@ -12,6 +12,7 @@ from typing import Any, final
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.atoms.affine.affine_atom import AffAtom
 
 from rerm.errors import DeclarationError, InputError
 from rerm.numerics.arrays import Floats
@@ -20,7 +21,7 @@ from rerm.oracles.reading.declaration import Declaration, NotConvex, declare
 from rerm.oracles.reading.evaluation import Values, with_error
 from rerm.oracles.reading.placeholder import NeedsNumbers, Placeholder
 from rerm.oracles.reading.slips import warn_of_slips, watching_labels
-from rerm.oracles.reading.trees import is_fixed, reading_trees, walk
+from rerm.oracles.reading.trees import Node, is_fixed, reading_trees, rewrite, walk
 from rerm.oracles.sets.algebra import simplify
 from rerm.oracles.sets.base import (
     ConstraintSet,
@@ -34,6 +35,7 @@ from rerm.oracles.sets.base import (
 from rerm.oracles.sets.finite import ListedSet
 from rerm.oracles.storage import column_ranges
 from rerm.oracles.table import Table
+from rerm.oracles.travel import digest_of, facts_of
 
 _FEW = 256  # rows, which are all compared; that takes about a millisecond each
 _SAMPLED, _MOST_EXTREMES = 16, 64  # of more rows than that
@@ -179,24 +181,46 @@ def _arbitrary_point(declaration: Declaration, row: Floats) -> Values:
 
 
 def _agree(one: Declaration, other: Declaration, row: Floats) -> bool:
-    """Say whether the sides of all constraints are the same at an arbitrary point, to rounding."""
-    ours, theirs = _fingerprint(one, row), _fingerprint(other, row)
-    return len(ours) == len(theirs) and all(map(_are_close, ours, theirs))
+    """Say whether two declarations are the same for this row, to rounding."""
+    (shape, ours), (other_shape, theirs) = _fingerprint(one, row), _fingerprint(other, row)
+    return shape == other_shape and all(map(_are_close, ours, theirs))
 
 
-def _fingerprint(declaration: Declaration, row: Floats) -> list[tuple[Floats, Floats]]:
-    point = _arbitrary_point(declaration, row)
-    results: list[tuple[Floats, Floats]] = [(declaration.whole.astype(float), np.zeros(1))]
-    for constraint in (clause.constraint for clause in declaration.clauses):
-        if not is_fixed(constraint):
-            with np.errstate(all="ignore"):
-                sides = [with_error(arg)(point) for arg in constraint.args]
-            if isinstance(constraint, cp.constraints.Equality):
-                # Python may swap the sides of an equality when one of them is an array.
-                (left, one), (right, other) = ((v[0], e[0]) for v, e in sides)
-                sides = [(order(left, right), one + other) for order in (np.minimum, np.maximum)]
-            results += sides
-    return results
+def _fingerprint(
+    declaration: Declaration, row: Floats
+) -> tuple[bytes, list[tuple[Floats, Floats]]]:
+    """Return a digest of the nonlinear structure, and the affine parts at an arbitrary point.
+
+    A nonlinear atom could hide a difference, as a maximum hides its smaller entries. So each is
+    replaced by a variable, and its arguments are compared as the sides of a constraint are. Two
+    affine functions that differ do so at almost every point.
+    """
+    point, random = dict(_arbitrary_point(declaration, row)), np.random.default_rng(2)
+    facts: list[Any] = [declaration.whole, *declaration.integers.values()]
+    results: list[tuple[Floats, Floats]] = []
+
+    def flatten(node: Node) -> Node:
+        if isinstance(node, cp.Variable):
+            facts.append(node.attributes)
+        if not node.args or isinstance(node, AffAtom) or is_fixed(node):
+            return node
+        with np.errstate(all="ignore"):
+            sides = [with_error(arg)(point) for arg in node.args]
+        if isinstance(node, cp.constraints.Equality):
+            # Python may swap the sides of an equality when one of them is an array.
+            (left, one), (right, other) = ((v[0], e[0]) for v, e in sides)
+            sides = [(order(left, right), one + other) for order in (np.minimum, np.maximum)]
+        results.extend(sides)
+        facts.append(facts_of(node, {}))
+        if isinstance(node, cp.Constraint):
+            return node
+        stand_in = cp.Variable(node.shape)
+        point[stand_in.id] = random.uniform(0.25, 0.75, (1, *node.shape))
+        return stand_in
+
+    for clause in declaration.clauses:
+        rewrite(clause.constraint, flatten)
+    return digest_of(facts), results
 
 
 def _are_close(ours: tuple[Floats, Floats], theirs: tuple[Floats, Floats]) -> bool:

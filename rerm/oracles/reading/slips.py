@@ -21,7 +21,7 @@ from rerm.oracles.reading.trees import Node, is_fixed, is_number, sources, walk
 from rerm.oracles.sets.base import ConstraintSet
 
 _COMPARISONS = (cp.constraints.Inequality, cp.constraints.Equality)
-_DROPPING_LABELS = ("__array__", "__iter__", "to_numpy", "tolist", "values")
+_DROPPING_LABELS = ("__array__", "__iter__", "array", "to_numpy", "tolist", "values")
 
 
 def warn_of_slips(declaration: Declaration, point: Values) -> None:

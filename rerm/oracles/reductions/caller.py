@@ -17,7 +17,7 @@ class Caller:
     def __init__(self, owner: object, function: Callable[..., Any], table: Table, row: int) -> None:
         self._owner, self._function, self._name = owner, function, table.describe(row)
         self.x: Floats = table.dense(slice(row, row + 1))[0]
-        self.calls = 0
+        self._names, self.calls = table.features.names, 0
 
     def __call__(self, *arguments: Any) -> Any:
         self.calls += 1
@@ -30,7 +30,7 @@ class Caller:
 
     def numbers(self, returned: object) -> Floats:
         try:
-            values, _ = read_numbers("it", returned)
+            values, _ = read_numbers("it", self._in_column_order(returned))
         except InputError:
             raise self.fault(f"returned {returned!r:.60}. Return an array of numbers.") from None
         if not np.isfinite(values).all():
@@ -54,6 +54,16 @@ class Caller:
             shown = f"shape {values.shape}" if values.shape else repr(float(values))
             raise self.fault(f"returned {shown}. Return one True or False, or one 1 or 0.")
         return bool(values)
+
+    def _in_column_order(self, returned: Any) -> Any:
+        """Reorder a Series or DataFrame, or a list of Series, that has X's column names."""
+        if isinstance(returned, list | tuple) and self._names is not None:
+            return [self._in_column_order(item) for item in returned]
+        if hasattr(returned, "iloc") and self._names is not None:
+            labels = list(returned.keys())
+            if len(labels) == len(set(labels)) and set(labels) == set(self._names):
+                return np.asarray(returned)[..., [labels.index(name) for name in self._names]]
+        return returned
 
     def fault(self, what: str) -> DeclarationError:
         return DeclarationError(f"{self._name}: the function of {self._owner!r} {what}")
