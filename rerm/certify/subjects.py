@@ -164,9 +164,12 @@ def _threat(document: Document, threat: Any, table: Table) -> Iterator[str]:
             return
     # The numbers agree only to rounding, so the file's proofs must hold for the threat's own.
     ours = replace(document, pieces=tuple(map(_with_proofs, pieces, document.pieces)))
-    proven = examine(ours, rechecks(ours)).is_robust
-    for row in np.flatnonzero(document.robust & document.checked & ~proven)[:1]:
+    found = examine(ours, rechecks(ours))
+    for row in np.flatnonzero(document.robust & document.checked & ~found.is_robust)[:1]:
         yield f"Row {row} is called robust, but its proof does not hold for the threat."
+    for row in np.flatnonzero(document.attacked & ~found.may_be_inside)[:1]:
+        yield f"The threat does not allow the attack on row {row}."
+        return
     # The file's own test of a point has a solver's tolerance. The threat can do better.
     for row in _rows_under_constraints(document):
         try:

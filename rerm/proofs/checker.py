@@ -88,6 +88,7 @@ def faults(document: Document, found: Findings) -> dict[str, Mask]:
         "is called robust, but is misclassified as it stands": robust & ~(found.clean > 0),
         "is called attacked, but its point has a positive margin": attacked & ~(found.upper <= 0),
         "has a point outside its set": ~np.where(checked, found.is_inside, found.may_be_inside),
+        "is called attacked, but its proof shows it robust": attacked & ~checked & found.is_robust,
         "has a lower bound that its proof does not reach": needs_proof & ~holds_below,
         "has an upper bound that its point does not reach": ~holds_above,
         "has a lower bound above its upper bound": ~(document.lower <= document.upper),

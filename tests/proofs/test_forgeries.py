@@ -328,3 +328,26 @@ def test_a_large_entry_of_a_cone_lends_no_tolerance_to_a_small_one(power, tmp_pa
     assert is_a_move.any()
     forged["0/conic/auxiliaries"] = np.where(is_a_move, 1.2 * u, u)[None]
     assert "outside its set" in verify(forged).failures[0]
+
+
+@pytest.mark.parametrize("entry", [e for e in ENTRIES if e.name == "ellipsoid"], ids=repr)
+def test_an_unchecked_attack_cannot_contradict_the_files_own_proof(forge):
+    honest, verify = forge
+    robust = honest["robust"]
+    changes = {
+        "robust": robust & False,
+        "attacked": robust | True,
+        "checked": ~robust,
+        "points": honest["points"] - 50 * np.outer(robust, W),
+        "lower": np.full(len(X), -np.inf),
+        "upper": np.where(robust, -1, honest["upper"]),
+    }
+    assert "its proof shows it robust" in str(verify(changes, allow_unchecked=True))
+
+
+def test_an_attack_is_checked_on_the_threats_own_numbers(tmp_path):
+    moment = 1.7e12  # in milliseconds, where one unit is within the tolerance on a set's numbers
+    theirs, ours = (rerm.Ball(1, np.inf) & rerm.Bounds(low) for low in (moment - 1, moment))
+    rerm.certify_model(([1], 0.5 - moment), [[moment]], [1], theirs).save(tmp_path / "proof.npz")
+    assert verify_certificate(tmp_path / "proof.npz", threat=theirs)
+    assert "does not allow" in str(verify_certificate(tmp_path / "proof.npz", threat=ours))
