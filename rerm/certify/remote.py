@@ -42,7 +42,7 @@ def certify_blocks(
     scores, row = scores_for(folded, rows.row)
     labels = read_labels(rows.order.fetch("y", y), len(blocks))
     positions = positions_among(labels, scores.classes, scores.weight_rows)
-    job = _Job(folded, RemoteSets.of(threat, replace(rows, row=row), solver), tight)
+    job = _Job(folded, RemoteSets.of(threat, replace(rows, row=row), solver, clock), tight)
     found = blocks.map(partial(job.verdicts, clock.silent()), blocks.split(positions), clock=clock)
     per_row: Any = {name: np.concatenate([part[name] for part in found]) for name in _PER_ROW}
     return Certificate(

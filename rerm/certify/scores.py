@@ -75,7 +75,7 @@ def _overflow_guard(
     bound, width = rounding.intermediate, rounding.coef_size.shape[1]
     if bound is None:
         # A file does not say how large they get, and float16 overflows at everyday sizes.
-        is_unsafe = rounding.follows_input and precision == np.float16
+        is_unsafe = (rounding.follows_input or rounding.roundings > 0) and precision == np.float16
         return OverflowGuard(np.zeros(width), 0.0, 0.0) if is_unsafe else None
     limit = float(np.finfo(precision).max) if precision.itemsize < 8 else math.inf
     limit = min(limit, largest_integer) if bound.multiplies_integers else limit

@@ -98,7 +98,7 @@ class RiskMinimiser(LinearEstimator):
         threat = Ball(0, math.inf) if self.threat is None else self.threat
         if isinstance(rows, RemoteRows):
             count_jobs(self.n_jobs)
-            sets = RemoteSets.of(threat, rows, self.solver)
+            sets = RemoteSets.of(threat, rows, self.solver, limits.clock)
             task = pose_remotely(rows.blocks, sets, targets, weights, goal, penalty)
         else:
             route = route_of(threat, rows, self.solver, self.n_jobs)

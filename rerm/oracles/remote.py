@@ -1,6 +1,6 @@
 """The sets around rows that lie on a cluster."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, final
@@ -8,6 +8,7 @@ from typing import Any, final
 import numpy as np
 from scipy import sparse
 
+from rerm.clock import Clock
 from rerm.cluster import Blocks, RowOrder
 from rerm.errors import InputError
 from rerm.oracles.answers import Route
@@ -15,8 +16,9 @@ from rerm.oracles.features import Features
 from rerm.oracles.oracle import compiled_route
 from rerm.oracles.reading.probes import probed
 from rerm.oracles.sets.base import Threat, as_set
+from rerm.oracles.storage import spans_of
 from rerm.oracles.table import Table, index_of, read_table
-from rerm.oracles.travel import Recipe
+from rerm.oracles.travel import Recipe, require_signature
 
 _PROBES = 64  # rows of each block
 
@@ -73,7 +75,7 @@ class RemoteSets:
     recipe: Recipe
 
     @classmethod
-    def of(cls, threat: Threat, rows: RemoteRows, solver: str | None) -> "RemoteSets":
+    def of(cls, threat: Threat, rows: RemoteRows, solver: str | None, clock: Clock) -> "RemoteSets":
         # Compiling it here first brings up any mistake in the threat at once.
         features = rows.row.features
         probes = replace(rows.probes, features=features)
@@ -81,7 +83,32 @@ class RemoteSets:
             compiled_route, probed(as_set(threat), features, probes), features, solver
         )
         compared = probes.copy(probes.probe_rows(_PROBES))
-        return cls(rows.row, rows.digests, Recipe.of(compile_(), compile_, compared))
+        route = compile_()
+        sets = cls(rows.row, rows.digests, Recipe.of(route, compile_, compared))
+        if sets.recipe.signature != route.signature(probes.copy(np.zeros(1, dtype=np.intp))):
+            sets._compare_every_row(rows.blocks, clock)
+        return sets
+
+    def _compare_every_row(self, blocks: Blocks, clock: Clock) -> None:
+        """A threat that is declared row by row may differ in a worker on just one of them."""
+        if blocks.map(lambda *_: self.recipe.is_at_home(), among=[0])[0]:
+            return
+        signatures: list[list[bytes]] = []
+        for part, first in zip(blocks.parts, blocks.starts.tolist(), strict=False):
+            signatures.append([])
+            for rows in self._slices(part.compute(), first):
+                if clock.is_spent():
+                    return  # and then no row gets a verdict from its set
+                signatures[-1].append(self.route().signature(rows))
+        blocks.map(self._require_signatures, signatures)
+
+    def _require_signatures(self, block: Any, first: int, signatures: list[bytes]) -> None:
+        for rows, signature in zip(self._slices(block, first), signatures, strict=True):
+            require_signature(self.route(), rows, signature)
+
+    def _slices(self, block: Any, first: int) -> Iterator[Table]:
+        table = self.table(block, first)
+        return (table.copy(np.arange(s.start, s.stop)) for s in spans_of(len(table), _PROBES))
 
     def route(self) -> Route:
         return self.recipe.follow()

@@ -194,7 +194,8 @@ def read_numbers(
 def _as_array(name: str, given: Any, labels: tuple[Hashable, ...] | None) -> NDArray[Any]:
     """Return an array of a real type, which is no copy if `given` is one already."""
     if isinstance(given, np.ma.MaskedArray):
-        given = np.ma.filled(given.astype(float), np.nan)
+        kind = np.result_type(given.dtype, np.float16) if np.ma.is_masked(given) else None
+        given = given.data if kind is None else np.ma.filled(given.astype(kind), np.nan)
     kinds = set(given.dtypes) if hasattr(given, "columns") and hasattr(given, "iloc") else set()
     if len(kinds) > 1 and all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in kinds):
         given = given.to_numpy(np.result_type(*kinds))  # else booleans would make it all objects

@@ -303,3 +303,19 @@ def test_limits_versions_and_outside_files(load, tmp_path):
     onnx.save(gemm(), tmp_path / "split.onnx", save_as_external_data=True, size_threshold=0)
     with pytest.raises(FormatError, match="other files"):
         load_model(tmp_path / "split.onnx")
+
+
+@pytest.mark.parametrize("casts_first", [False, True])
+def test_integers_are_added_only_after_a_cast(load, casts_first):
+    steps = [("Add", {}), ("Cast", {"to": onnx.TensorProto.FLOAT})][:: -1 if casts_first else 1]
+    nodes = [node("Identity", ["X"], ["a"])]
+    for (kind, options), given, made in zip(steps, "ab", "bY", strict=True):
+        nodes.append(node(kind, [given] * (2 if kind == "Add" else 1), [made], **options))
+    graph = plain(nodes, {}, (None, 1))
+    graph.graph.input[0].type.tensor_type.elem_type = onnx.TensorProto.INT32
+    assert (run(graph, np.int32([[1_700_000_000]])) > 0) == casts_first
+    if casts_first:
+        assert_allclose(load(graph).coef, 2)
+    else:
+        with pytest.raises(FormatError, match="may wrap around"):
+            load(graph)

@@ -127,3 +127,11 @@ def test_integers_that_wrap_around_are_never_robust():
     assert_array_equal(model.predict(rows + 1), [1, 0, 0])
     assert_array_equal(certify_model(model, rows, y, Ball(1, 2)).robust, [True, False, False])
     assert certify_model(model, rows.astype(int), y, Ball(1, 2)).robust.all()
+
+
+def test_a_masked_array_keeps_its_precision(tmp_path):
+    pipeline = make_pipeline(StandardScaler(), LogisticRegression())
+    model = reloaded(pipeline.fit([[1e6 - 1.01], [1e6 + 0.99]], [0, 1]), tmp_path)
+    rows, threat = np.float32([[1e6]]), Ball(0.001, 2)
+    assert certify_model(model, rows.astype(float), [1], threat).robust.all()
+    assert not certify_model(model, np.ma.array(rows), [1], threat).robust.any()

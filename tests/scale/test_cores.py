@@ -8,6 +8,8 @@ from functools import partial
 
 import cloudpickle
 import cvxpy as cp
+import dask
+import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -212,3 +214,27 @@ def test_threads_may_call_at_once():
     with ThreadPoolExecutor(6) as threads:
         found = list(threads.map(lambda call: call().lower, 2 * calls))
     assert_array_equal(found, 2 * expected)
+
+
+@pytest.mark.parametrize("kind", ["constraints", "points"])
+def test_a_dask_worker_is_compared_on_every_row(kind, monkeypatch):
+    rows = np.random.default_rng(0).uniform(size=(300, X.shape[1]))
+    rows[[7, 8], 0] = 0.5  # neither is an extreme, nor in the sample
+
+    def reach(x):
+        from tests.scale.settings import RADIUS
+
+        return RADIUS if x[0] == 0.5 else 0.01
+
+    threats = {
+        "constraints": lambda z, x: [cp.abs(z - x) <= reach(x)],
+        "points": rerm.PointSet(lambda x: [x - reach(x)]),
+    }
+    monkeypatch.setattr(settings, "RADIUS", 5.0)
+    with (
+        dask.config.set(scheduler="processes", num_workers=1),
+        pytest.raises(DeclarationError, match="another set in a worker"),
+    ):
+        certify_model(
+            MODEL, da.from_array(rows, chunks=(150, -1)), np.resize(Y, 300), threats[kind]
+        )

@@ -103,7 +103,8 @@ def _input_values(inputs: Inputs) -> dict[str, Columns]:
     values, start = {}, 0
     for name, (shape, kind) in inputs.items():
         own = selection(np.arange(start, start := start + math.prod(shape)), total)
-        values[name] = Columns(replace(own, precision=kind) if kind.kind == "f" else own, shape)
+        own = replace(own, precision=kind) if kind.kind == "f" else own
+        values[name] = Columns(own, shape, is_integer=kind.kind == "i")
     return values
 
 
@@ -116,13 +117,18 @@ def _run(node: Any, values: dict[str, Any]) -> list[Any]:
         return obstacles[:1] * len(node.output)
     attributes = {attribute.name: _value_of(attribute) for attribute in node.attribute}
     operator = _OPERATORS.get(node.domain, {}).get(node.op_type)
+    on_integers = any(isinstance(value, Columns) and value.is_integer for value in given)
     try:
+        if on_integers and node.op_type in ("Add", "Sub", "Neg"):
+            raise Unsupported("computes in integers, which may wrap around")
         if operator is None or "broadcast" in attributes:  # an early rule, which aligns other axes
             raise Unsupported("is not known to be affine")
         result = operator(attributes, *given)
     except Unsupported as cause:
         return [Unsupported(f"Its {node.op_type:.60} node {cause}")] * len(node.output)
     outputs = list(result) if isinstance(result, tuple) else [result]
+    if on_integers and isinstance(result, Columns):
+        outputs = [replace(result, is_integer=node.op_type != "Cast" and not result.map.depth)]
     if node.op_type == "LinearClassifier" and outputs[0].scores.width > 1:
         outputs[0] = replace(outputs[0], scores=_named(outputs[0].scores, node.output[1]))
     return [_named(value, name) for value, name in zip(outputs, node.output, strict=False)]

@@ -38,6 +38,7 @@ class Columns:
     shape: tuple[int, ...]
     squash: Literal["sigmoid", "softmax"] | None = None
     source: str | None = None
+    is_integer: bool = False
 
     @classmethod
     def of(cls, map_: Affine) -> "Columns":
