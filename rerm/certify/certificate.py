@@ -5,21 +5,27 @@ import os
 import warnings
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol, final
 
 import numpy as np
 import pandas as pd
 
-from rerm.certify.model_file import plain_labels
+from rerm.certify.display import certificate_html
+from rerm.compatibility import public, released_certificate_contents
+from rerm.data.messages import percent
 from rerm.errors import InputError
-from rerm.notebook import certificate_html
+from rerm.models.linear import plain_labels
 from rerm.numerics.arrays import Floats, Indices, Mask
-from rerm.numerics.memory import require_memory
-from rerm.oracles.answers import Reasons
-from rerm.proofs.document import Document, require_within_limit, write_document
-from rerm.shares import percent
+from rerm.oracles.results import Reasons
+from rerm.proofs.certificate_file import (
+    CertificateData,
+    file_contents,
+    require_within_limit,
+    write_certificate,
+)
+from rerm.runtime.memory import require_memory
 
 
 class Grounds(Protocol):
@@ -30,9 +36,10 @@ class Grounds(Protocol):
 
     def points(self, rows: Indices) -> Floats: ...
 
-    def document(self, certificate: "Certificate") -> Document: ...
+    def document(self, certificate: "Certificate") -> CertificateData: ...
 
 
+@public
 @final
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Certificate:
@@ -69,7 +76,7 @@ class Certificate:
     route: str
     oracle_calls: int
     _index: Any = field(default=None)
-    _evidence: Grounds | Document
+    _evidence: Grounds | dict[str, Any]  # after unpickling, the contents of its file
 
     def __post_init__(self) -> None:
         for array in (
@@ -113,7 +120,7 @@ class Certificate:
         rows : int, slice, positions or boolean mask
         """
         chosen, evidence = _positions(rows, len(self.robust)), self._evidence
-        if isinstance(evidence, Document):
+        if isinstance(evidence, dict):
             return np.array(self.adversarial[chosen])
         remedy = "Ask for some of the rows, with adversarial_at(rows)."
         require_memory("The worst points", (chosen.size, evidence.shape[1]), remedy)
@@ -127,26 +134,31 @@ class Certificate:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, rows, set and proofs to one file, for `verify_certificate`."""
-        require_within_limit(16 * math.prod(self._evidence.shape))
-        document = self._document()
-        classes = plain_labels("class", document.classes)
-        names = plain_labels("feature name", document.feature_names)
-        write_document(replace(document, classes=classes, feature_names=names), path)
-        if len(withdrawn := np.flatnonzero(self.robust & ~document.robust)):
+        if not isinstance(self._evidence, dict):
+            require_within_limit(16 * math.prod(self._evidence.shape))
+        header = dict((contents := self._contents())["header"])
+        header["classes"] = plain_labels("class", header["classes"])
+        header["feature_names"] = plain_labels("feature name", header["feature_names"])
+        write_certificate({**contents, "header": header}, path)
+        if len(withdrawn := np.flatnonzero(self.robust & ~contents["robust"])):
             warnings.warn(
                 f"The file says unknown for {len(withdrawn):,} of the robust rows, from row "
                 f"{withdrawn[0]}. The checker rounds differently, and cannot follow their proofs.",
                 stacklevel=2,
             )
 
-    def _document(self) -> Document:
+    def _contents(self) -> dict[str, Any]:
         evidence = self._evidence
-        return evidence if isinstance(evidence, Document) else evidence.document(self)
+        return evidence if isinstance(evidence, dict) else file_contents(evidence.document(self))
 
     def __getstate__(self) -> dict[str, Any]:
-        # Compiled CVXPY objects must not travel, so what they would build goes instead.
-        built = {"adversarial": self.adversarial, "_evidence": self._document()}
-        return {**vars(self), **built}
+        # Compiled CVXPY objects cannot be pickled, so what they would build goes instead.
+        return {**vars(self), "adversarial": self.adversarial, "_evidence": self._contents()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "header" not in state["_evidence"]:
+            vars(self).update(_evidence=released_certificate_contents(state["_evidence"]))
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{count} {name}" for name, count in self._counts().items())

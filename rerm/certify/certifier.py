@@ -3,16 +3,16 @@
 from typing import Any
 
 from rerm.certify.certificate import Certificate
-from rerm.certify.reading import read_model_and_rows, read_positions
 from rerm.certify.remote import certify_blocks
 from rerm.certify.sample import Sample
 from rerm.certify.verdicts import judge
-from rerm.clock import Clock
-from rerm.cluster import Blocks, is_dask
+from rerm.data.table import index_of
+from rerm.models.reading import read_model_and_rows, read_positions
 from rerm.oracles.oracle import route_of
-from rerm.oracles.sets.base import Threat
-from rerm.oracles.table import index_of
-from rerm.parallel import count_jobs
+from rerm.runtime.clock import Clock
+from rerm.runtime.cluster import DaskBlocks, is_dask
+from rerm.runtime.parallel import count_jobs
+from rerm.sets.base import Threat
 
 
 def certify_model(
@@ -51,7 +51,7 @@ def certify_model(
     """
     if is_dask(X):
         count_jobs(n_jobs)
-        blocks = Blocks.of(X)
+        blocks = DaskBlocks.of(X)
         with Clock(time_limit, progress, "Certifying", len(blocks)) as clock:
             return certify_blocks(model, blocks, y, threat, solver, tight, clock)
     scores, table = read_model_and_rows(model, X)

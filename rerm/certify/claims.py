@@ -6,27 +6,29 @@ from typing import Any, final
 
 import numpy as np
 
-from rerm.certify.attacks import Ruling, check_attack, rests_on_an_oracle
 from rerm.certify.certificate import Certificate
-from rerm.certify.claimed import read_attacks, read_flags, read_radii
+from rerm.certify.claim_inputs import read_attacks, read_flags, read_radii
+from rerm.certify.claimed_attacks import Ruling, check_attack
+from rerm.certify.display import claims_html
 from rerm.certify.radii import certified_radius
-from rerm.certify.reading import read_model_and_rows, read_positions
 from rerm.certify.sample import Sample
 from rerm.certify.verdicts import judge
-from rerm.clock import Clock
+from rerm.compatibility import public
+from rerm.data.reading import read_table
 from rerm.errors import InputError
-from rerm.notebook import claims_html
+from rerm.models.reading import read_model_and_rows, read_positions
 from rerm.numerics.arrays import Floats, Mask
-from rerm.numerics.memory import require_memory
-from rerm.oracles.answers import OUT_OF_TIME, Reasons, no_reasons
 from rerm.oracles.oracle import route_of
-from rerm.oracles.sets.base import Threat, as_set
-from rerm.oracles.sets.standard import Values
-from rerm.oracles.table import read_table
+from rerm.oracles.results import OUT_OF_TIME, Reasons, no_reasons
+from rerm.runtime.clock import Clock
+from rerm.runtime.memory import require_memory
+from rerm.sets.base import Threat
+from rerm.sets.standard import Values
 
 _VERDICTS = ("confirmed", "refuted", "unknown")
 
 
+@public
 @final
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ClaimVerdicts:
@@ -112,7 +114,7 @@ def verify_claims(
         route = route_of(threat, table, solver, n_jobs)
         ours = judge(scores, Sample.gather(table, positions, route), tight=False, clock=clock)
         found = _against(ours, safe, Z.shape)
-        found.checked[attacks] = not rests_on_an_oracle(as_set(threat))
+        found.checked[attacks] = route.checks_membership
         for row in attacks:
             ruling = Ruling("unknown", OUT_OF_TIME)
             if not clock.is_spent():

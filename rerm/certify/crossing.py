@@ -11,10 +11,10 @@ import numpy as np
 from rerm.certify.certificate import Certificate
 from rerm.certify.distances import Bracket
 from rerm.certify.neighbourhoods import Neighbourhoods
-from rerm.certify.scores import Scores
-from rerm.clock import Clock
+from rerm.models.scores import Scores
 from rerm.numerics.arrays import Floats, Indices
-from rerm.proofs.margins import Contest
+from rerm.proofs.pairwise_margin import PairwiseMargin
+from rerm.runtime.clock import Clock
 
 _MOST_ROUNDS = 80
 _FARTHEST = 1e300
@@ -36,14 +36,14 @@ class Crossing:
     ) -> None:
         self._near, self._pair, self._bracket = near, pair, bracket
         self._rows, self._clock, self._table = rows, clock, bracket.table.take(rows)
-        contest, metric = Contest(pair, 1, 0), bracket.metric
+        pairwise, metric = PairwiseMargin(pair, 1, 0), bracket.metric
         X = np.pad(self._table.dense(slice(None)), ((0, 0), (0, 1)))
-        jitter, self._resolution = _EXACT if near.route.name == "closed_form" else _SOLVED
+        jitter, self._resolution = _EXACT if near.route.is_exact else _SOLVED
         # The last radius that is known to be below the crossing, with the margin and slope there.
-        self._left, self._margin = np.zeros(len(rows)), contest.upper_at(X)
-        self._slope = np.full(len(rows), metric.steepness(contest.c[:-1]))
+        self._left, self._margin = np.zeros(len(rows)), pairwise.upper_at(X)
+        self._slope = np.full(len(rows), metric.steepness(pairwise.c[:-1]))
         # A first guess at the margin that a verdict needs. The move is taken to add as much as x.
-        rounding = 2 * (np.abs(X) @ contest.blur + contest.cushion)
+        rounding = 2 * (np.abs(X) @ pairwise.direction_error + pairwise.threshold_error)
         self._noise = rounding + jitter * np.abs(self._margin)
         self._proven = np.zeros(len(rows))
 

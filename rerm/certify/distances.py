@@ -6,14 +6,14 @@ from typing import Any, final
 import numpy as np
 
 from rerm.certify.certificate import Certificate
+from rerm.data.features import Features
+from rerm.data.table import Table
 from rerm.numerics.arrays import Floats, Indices
-from rerm.numerics.memory import require_memory
 from rerm.numerics.norms import dual_exponent, norm
 from rerm.numerics.options import require_exponent
-from rerm.numerics.rounding import SPARE, TINY, gamma
-from rerm.oracles.features import Features
-from rerm.oracles.sets.values import PerFeature
-from rerm.oracles.table import Table
+from rerm.numerics.rounding import EXTRA_ROUNDINGS, TINY, gamma
+from rerm.runtime.memory import require_memory
+from rerm.sets.values import PerFeature
 
 
 @final
@@ -31,7 +31,7 @@ class Metric:
 
     def between(self, X: Floats, Z: Floats) -> tuple[Floats, Floats]:
         """Return lower and upper bounds on the distances between two sets of rows."""
-        moved, share = X != Z, gamma(X.shape[1] + SPARE)
+        moved, share = X != Z, gamma(X.shape[1] + EXTRA_ROUNDINGS)
         with np.errstate(all="ignore"):
             length = norm(np.where(moved, (Z - X) / self.scale, 0.0), self.p)
             underflow = TINY * X.shape[1] * moved.any(axis=1)
@@ -60,7 +60,7 @@ class Bracket:
 
     def offer(self, rows: Indices, Z: Floats) -> None:
         """Keep those of these checked, misclassified points that are the nearest yet."""
-        for span in self.table.spans(len(rows)):
+        for span in self.table.dense_blocks(len(rows)):
             at, points = rows[span], Z[span]
             distance = self.metric.between(self.table.dense(at), points)[1]
             nearer = distance < self.upper[at]

@@ -1,30 +1,29 @@
 """Bounding the distance to a misclassified point, in each kind of set."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import final
 
 import numpy as np
 
-from rerm.certify.attacks import rests_on_an_oracle
 from rerm.certify.certificate import Certificate
 from rerm.certify.crossing import Crossing
 from rerm.certify.distances import Bracket, Metric
 from rerm.certify.neighbourhoods import Neighbourhoods
 from rerm.certify.sample import Sample
-from rerm.certify.scores import Scores
 from rerm.certify.verdicts import judge
-from rerm.clock import Clock
+from rerm.data.blocks import CACHE_CELLS, row_blocks
+from rerm.data.table import Table
+from rerm.models.scores import Scores
 from rerm.numerics.arrays import Floats, Indices
-from rerm.numerics.rounding import SPARE, TINY, gamma
+from rerm.numerics.rounding import EXTRA_ROUNDINGS, TINY, gamma
+from rerm.oracles.finite.listing import list_points
 from rerm.oracles.oracle import route_of
-from rerm.oracles.sets.algebra import simplify
-from rerm.oracles.sets.base import DeclaredSet, PerturbationSet, Union, parts_of
-from rerm.oracles.sets.finite import ListedSet
-from rerm.oracles.sets.standard import Ball, Bounds, Frozen
-from rerm.oracles.storage import BLOCK, spans_of
-from rerm.oracles.table import Table
-from rerm.proofs.margins import Contest
+from rerm.proofs.pairwise_margin import PairwiseMargin
+from rerm.runtime.clock import Clock
+from rerm.sets.algebra import simplify
+from rerm.sets.base import DeclaredSet, PerturbationSet, Union, parts_of
+from rerm.sets.finite import ListedSet
+from rerm.sets.standard import Ball, Bounds, Frozen
 
 _CELLS = 2**21  # of the rows that are searched together
 _LISTED_ROWS = 64
@@ -72,14 +71,16 @@ class NearestSearch:
         least, likeliest = np.empty(len(table)), np.empty(len(table), dtype=np.intp)
         for own, rows in _by_class(positions, np.arange(len(table))):
             rivals = np.delete(np.arange(len(self._scores.coef)), own)
-            contest = Contest(self._scores, own, rivals)
-            slopes = self._metric.steepness(contest.c)
-            for span in spans_of(len(rows), BLOCK // max(contest.c.shape)):
+            pairwise = PairwiseMargin(self._scores, own, rivals)
+            slopes = self._metric.steepness(pairwise.c)
+            for span in row_blocks(len(rows), CACHE_CELLS // max(pairwise.c.shape)):
                 X = table.dense(rows[span])
-                margins = contest.upper_if_clear(X @ contest.c.T, np.abs(X) @ contest.blur.T)
+                margins = pairwise.upper_if_clear(
+                    X @ pairwise.c.T, np.abs(X) @ pairwise.direction_error.T
+                )
                 for at in np.flatnonzero((margins == np.inf).any(axis=0)):
                     if (margins.min(axis=1) > 0).any():
-                        margins[:, at] = Contest(self._scores, own, rivals[at]).upper_at(X)
+                        margins[:, at] = PairwiseMargin(self._scores, own, rivals[at]).upper_at(X)
                 reach = np.where(np.isfinite(margins), np.minimum(margins / slopes, 1e308), np.inf)
                 least[rows[span]] = np.fmin.reduce(margins, axis=1)
                 likeliest[rows[span]] = rivals[reach.argmin(axis=1)]
@@ -102,7 +103,7 @@ class NearestSearch:
         # Once the likeliest rival has been searched, most of the others are plainly farther.
         for first in (True, False)[: classes - 1]:
             for own, members in _by_class(self._positions, rows):
-                for span in spans_of(len(members), _CELLS // max(self._scores.coef.shape)):
+                for span in row_blocks(len(members), _CELLS // max(self._scores.coef.shape)):
                     for rival, chosen in self._contenders(own, members[span], first):
                         if self._clock.is_spent():
                             self.bracket.limit(chosen, 0.0)
@@ -120,12 +121,17 @@ class NearestSearch:
             yield from _by_class(self._likeliest, rows)
             return
         rivals = np.delete(np.arange(len(self._scores.coef)), own)
-        contest, metric = Contest(self._scores, own, rivals), self._metric
+        pairwise, metric = PairwiseMargin(self._scores, own, rivals), self._metric
         X, radius = self._table.dense(rows), self.bracket.upper[rows, None]
-        fall, width = radius * (metric.steepness(contest.c) + TINY * X.shape[1]), X.shape[1]
-        error = gamma(2 * (width + SPARE)) * (np.abs(X) @ np.abs(contest.c).T + fall) + TINY * width
-        slack = np.abs(X) @ contest.blur.T + 2 * radius * metric.steepness(contest.blur)
-        lower, evaluation = contest.lower_from(X @ contest.c.T - fall - error, slack)
+        fall, width = radius * (metric.steepness(pairwise.c) + TINY * X.shape[1]), X.shape[1]
+        error = (
+            gamma(2 * (width + EXTRA_ROUNDINGS)) * (np.abs(X) @ np.abs(pairwise.c).T + fall)
+            + TINY * width
+        )
+        objective_error = np.abs(X) @ pairwise.direction_error.T + 2 * radius * metric.steepness(
+            pairwise.direction_error
+        )
+        lower, evaluation = pairwise.lower_from(X @ pairwise.c.T - fall - error, objective_error)
         matters = ~(lower > evaluation) & (rivals != self._likeliest[rows, None])
         for at in np.flatnonzero(matters.any(axis=0)):
             if self._clock.is_spent():
@@ -137,13 +143,12 @@ class NearestSearch:
         table = self._table
         within._require_fit(table.features)
         alone = route_of(Ball(0, np.inf), table, None)
-        for span in spans_of(len(table), _LISTED_ROWS):
+        for span in row_blocks(len(table), _LISTED_ROWS):
             if self._clock.is_spent():
                 self.bracket.limit(np.arange(span.start, len(table)), 0.0)
                 return
-            Z, owners = within._list(table.take(np.arange(span.start, span.stop)))
-            owners = owners + span.start
-            listed = replace(table.with_values(Z), numbers=owners)
+            listed, owners = list_points(within, table.take(np.arange(span.start, span.stop)))
+            Z, owners = listed.dense(slice(None)), owners + span.start
             sample = Sample.gather(listed, self._positions[owners], alone)
             found = judge(self._scores, sample, tight=False, clock=self._clock.silent())
             distance = self._metric.between(table.dense(owners), Z)[0]
@@ -170,11 +175,11 @@ class NearestSearch:
         for row in rows[:, None]:
             if self._clock.is_spent():
                 return
-            regions = route.around(self._table.take(row))
+            oracle = route.oracle_for(self._table.take(row))
             for Z in (free.bracket.points[row], self._first_wrong(row, self.bracket.points[row])):
-                if self._is_wrong(row, Z) and regions.contains(Z[0]):
+                if self._is_wrong(row, Z) and oracle.contains(Z[0]):
                     self.bracket.offer(row, Z)
-                    self.bracket.checked[row] &= not rests_on_an_oracle(within)
+                    self.bracket.checked[row] &= route.checks_membership
 
     def _first_wrong(self, row: Indices, far: Floats) -> Floats:
         """Return the point where the way from a row to a misclassified point turns wrong."""

@@ -10,23 +10,17 @@ import numpy as np
 from rerm.certify.certificate import Certificate
 from rerm.certify.distances import Metric
 from rerm.certify.sample import Sample
-from rerm.certify.scores import Scores
 from rerm.certify.verdicts import judge
-from rerm.clock import Clock
+from rerm.data.features import Features
+from rerm.data.table import Table
+from rerm.models.scores import Scores
 from rerm.numerics.arrays import Floats
-from rerm.oracles.features import Features
 from rerm.oracles.oracle import compiled_route
-from rerm.oracles.reading.probes import probed
-from rerm.oracles.sets.base import (
-    ConstraintSet,
-    DeclaredSet,
-    Intersection,
-    PerturbationSet,
-    parts_of,
-)
-from rerm.oracles.sets.discrete import DiscreteSet, Integer
-from rerm.oracles.sets.standard import Ball, Frozen
-from rerm.oracles.table import Table
+from rerm.oracles.routing import probed
+from rerm.runtime.clock import Clock
+from rerm.sets.base import ConstraintSet, DeclaredSet, Intersection, PerturbationSet, parts_of
+from rerm.sets.discrete import DiscreteSet, Integer
+from rerm.sets.standard import Ball, Frozen
 
 
 @final

@@ -7,13 +7,15 @@ import numpy as np
 
 from rerm.certify.distances import Metric
 from rerm.certify.nearest import NearestSearch
-from rerm.certify.reading import read_model_and_rows, read_positions
-from rerm.clock import Clock
+from rerm.compatibility import public
+from rerm.models.reading import read_model_and_rows, read_positions
 from rerm.numerics.arrays import Floats, Mask
-from rerm.oracles.sets.base import Threat, as_set
-from rerm.oracles.sets.standard import Bounds, Values
+from rerm.runtime.clock import Clock
+from rerm.sets.base import Threat, as_set
+from rerm.sets.standard import Bounds, Values
 
 
+@public
 @final
 @dataclass(frozen=True, eq=False, repr=False)
 class Radii:

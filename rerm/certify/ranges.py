@@ -5,16 +5,19 @@ from typing import Any, final
 
 import numpy as np
 
-from rerm.certify.reading import read_model_and_rows
-from rerm.clock import Clock
+from rerm.compatibility import public
+from rerm.models.reading import read_model_and_rows
 from rerm.numerics.arrays import Floats, Mask
 from rerm.numerics.rounding import add_down
-from rerm.oracles.answers import Query, Regions
+from rerm.oracles.interface import BatchOracle
 from rerm.oracles.oracle import route_of
-from rerm.oracles.sets.base import Threat
-from rerm.proofs.margins import Contest
+from rerm.oracles.query import Query
+from rerm.proofs.pairwise_margin import PairwiseMargin
+from rerm.runtime.clock import Clock
+from rerm.sets.base import Threat
 
 
+@public
 @final
 @dataclass(frozen=True, eq=False)
 class PredictionBounds:
@@ -67,10 +70,10 @@ def prediction_bounds(
     lower, upper = np.empty((2, len(table), len(outputs)))
     checked = np.ones(len(table), dtype=bool)
     with Clock(time_limit, progress, "Bounding", 2 * lower.size) as clock:
-        regions = route_of(threat, table, solver, n_jobs).around(table)
+        oracle = route_of(threat, table, solver, n_jobs).oracle_for(table)
         for column, output in enumerate(outputs):
-            lower[:, column], below = _least(regions, Contest(output, 1, 0), clock)
-            negated, above = _least(regions, Contest(output, 0, 1), clock)
+            lower[:, column], below = _least(oracle, PairwiseMargin(output, 1, 0), clock)
+            negated, above = _least(oracle, PairwiseMargin(output, 0, 1), clock)
             upper[:, column] = 0.0 - negated
             checked &= below & above
     if len(outputs) == 1:
@@ -78,7 +81,9 @@ def prediction_bounds(
     return PredictionBounds(lower, upper, checked)
 
 
-def _least(regions: Regions, contest: Contest, clock: Clock) -> tuple[Floats, Mask]:
-    answer = regions.minimize(Query(contest.c, blur=contest.blur, clock=clock))
-    _, error = contest.errors(answer.slack)
-    return add_down(add_down(answer.lower, contest.offset), -error), answer.checked
+def _least(oracle: BatchOracle, pairwise: PairwiseMargin, clock: Clock) -> tuple[Floats, Mask]:
+    result = oracle.minimize(
+        Query(pairwise.c, direction_error=pairwise.direction_error, clock=clock)
+    )
+    _, error = pairwise.errors(result.objective_error)
+    return add_down(add_down(result.lower, pairwise.offset), -error), result.checked

@@ -7,30 +7,31 @@ from typing import Any, final
 import numpy as np
 
 from rerm.certify.certificate import Certificate
-from rerm.certify.labels import positions_among, read_labels
-from rerm.certify.model import LinearModel
-from rerm.certify.reading import read_model, scores_for
 from rerm.certify.sample import Sample
-from rerm.certify.scores import Scores
-from rerm.certify.stored_rows import require_same_on_rows
 from rerm.certify.verdicts import judge
-from rerm.clock import Clock
-from rerm.cluster import Blocks
+from rerm.data.labels import positions_among, read_labels
+from rerm.data.remote import RemoteRows
+from rerm.data.storage import Storage
+from rerm.data.table import Table
 from rerm.errors import InputError
+from rerm.models.agreement import require_same_on_rows
+from rerm.models.linear import LinearModel
+from rerm.models.reading import read_model, scores_for
+from rerm.models.scores import Scores
 from rerm.numerics.arrays import Floats, Indices, Mask
-from rerm.numerics.memory import require_memory
-from rerm.oracles.remote import RemoteRows, RemoteSets
-from rerm.oracles.sets.base import Threat
-from rerm.oracles.storage import Storage
-from rerm.oracles.table import Table
-from rerm.proofs.document import Document
+from rerm.oracles.remote import RemoteSets
+from rerm.proofs.certificate_file import CertificateData
+from rerm.runtime.clock import Clock
+from rerm.runtime.cluster import DaskBlocks
+from rerm.runtime.memory import require_memory
+from rerm.sets.base import Threat
 
 _PER_ROW = ("robust", "attacked", "checked", "lower", "upper", "reason")
 
 
 def certify_blocks(
     model: Any,
-    blocks: Blocks,
+    blocks: DaskBlocks,
     y: Any,
     threat: Threat,
     solver: str | None,
@@ -109,7 +110,7 @@ class _Recomputed:
     """Workers keep nothing, so points and proofs are found again when they are asked for."""
 
     job: _Job
-    blocks: Blocks
+    blocks: DaskBlocks
     positions: Indices
     attacked: Mask
 
@@ -131,10 +132,10 @@ class _Recomputed:
             Z[owners == at] = points
         return Z
 
-    def document(self, certificate: Certificate) -> Document:
+    def document(self, certificate: Certificate) -> CertificateData:
         require_memory("The rows and points", (5, *self.shape), "Certify them in several parts.")
         X = np.vstack(self.blocks.map(self.job.rows))
         table = replace(self.job.sets.row, storage=Storage(X), numbers=np.arange(len(X)))
         evidence = self.job.certify(table, self.positions, Clock())._evidence
-        assert not isinstance(evidence, Document)
+        assert not isinstance(evidence, dict)
         return evidence.document(certificate)

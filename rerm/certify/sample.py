@@ -5,10 +5,10 @@ from typing import Any, final
 
 import numpy as np
 
+from rerm.data.table import Table
 from rerm.errors import OutsideSetError
 from rerm.numerics.arrays import Indices
-from rerm.oracles.answers import Regions, Route
-from rerm.oracles.table import Table
+from rerm.oracles.interface import BatchOracle, Route
 
 
 @final
@@ -18,7 +18,7 @@ class Group:
 
     position: int
     rows: Indices
-    regions: Regions
+    oracle: BatchOracle
 
 
 @final
@@ -35,11 +35,13 @@ class Sample:
         present = np.flatnonzero(np.bincount(positions))
         members = [(int(k), np.flatnonzero(positions == k)) for k in present]
         try:
-            groups = tuple(Group(k, rows, route.around(table.take(rows))) for k, rows in members)
+            groups = tuple(
+                Group(k, rows, route.oracle_for(table.take(rows))) for k, rows in members
+            )
         except OutsideSetError as error:
             first_of_class = error
         else:
             return cls(table, positions, groups, route, index)
         in_order = np.argsort(np.arange(len(table)) if table.numbers is None else table.numbers)
-        route.around(table.take(in_order))  # raises for the first such row of X
+        route.oracle_for(table.take(in_order))  # raises for the first such row of X
         raise first_of_class

@@ -6,19 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from rerm.certify.labels import positions_among, read_labels
-from rerm.certify.reading import read_model
-from rerm.certify.scores import Scores
-from rerm.certify.stored_rows import require_same_on_rows
+from rerm.data.features import Features
+from rerm.data.labels import positions_among, read_labels
+from rerm.data.reading import read_stored
+from rerm.data.storage import Storage
+from rerm.data.table import Table
 from rerm.errors import InputError, SolverError
+from rerm.models.agreement import require_same_on_rows
+from rerm.models.reading import read_model
+from rerm.models.scores import Scores
 from rerm.numerics.arrays import Indices
-from rerm.oracles.features import Features
-from rerm.oracles.storage import Storage
-from rerm.oracles.table import Table, read_stored
-from rerm.proofs.checker import examine, rechecks
-from rerm.proofs.document import Document
+from rerm.proofs.certificate_file import CertificateData
+from rerm.proofs.checker import examine, piece_checkers
+from rerm.proofs.convex_pieces import ConvexPiece
 from rerm.proofs.piece_file import piece_arrays
-from rerm.proofs.pieces import Piece
 
 # The arrays of a piece that are proofs, and not part of the set.
 _PROOFS = (
@@ -40,7 +41,7 @@ _ULPS = 8 * np.finfo(float).eps  # another machine may fold a pipeline different
 _SAME_SET = 1e-12  # and another version allow for another rounding error in a set's numbers
 
 
-def mismatches(document: Document, model: Any, X: Any, y: Any, threat: Any) -> Iterator[str]:
+def mismatches(document: CertificateData, model: Any, X: Any, y: Any, threat: Any) -> Iterator[str]:
     names = None if document.feature_names is None else tuple(document.feature_names)
     features = Features(document.X.shape[1], names)
     table = Table(Storage(document.X), features, np.arange(len(document.X)), np.dtype(float))
@@ -66,7 +67,7 @@ def _same_features(ours: Features, theirs: Features) -> bool:
     return ours.count == theirs.count and (None in (ours.names, theirs.names) or ours == theirs)
 
 
-def _rows(document: Document, given: Table, features: Features) -> Iterator[str]:
+def _rows(document: CertificateData, given: Table, features: Features) -> Iterator[str]:
     if (shape := (len(given), given.features.count)) != document.X.shape:
         yield f"X has shape {shape}, but the file's rows have {document.X.shape}."
     elif not _same_features(features, given.features):
@@ -75,7 +76,7 @@ def _rows(document: Document, given: Table, features: Features) -> Iterator[str]
         yield f"X differs from the file's rows, first in row {differs.argmax()}."
 
 
-def _model(document: Document, model: Any, table: Table, X: Any) -> Iterator[str]:
+def _model(document: CertificateData, model: Any, table: Table, X: Any) -> Iterator[str]:
     folded, saved = read_model(model), document.weights
     given = Scores.of(folded, table.precision, table.largest_integer)
     same = given.coef.shape == saved.coef.shape and _same_features(table.features, given.features)
@@ -103,12 +104,12 @@ def _model(document: Document, model: Any, table: Table, X: Any) -> Iterator[str
         yield "The model has other classes than the file's, or has them in another order."
 
 
-def _overflows(document: Document, given: Scores) -> Iterator[str]:
+def _overflows(document: CertificateData, given: Scores) -> Iterator[str]:
     """The file does not hold the model's steps, so its proofs are checked again with them."""
     if given.guard is None:
         return
     guarded = replace(document, weights=replace(document.weights, guard=given.guard))
-    found = examine(guarded, rechecks(guarded))
+    found = examine(guarded, piece_checkers(guarded))
     for row in np.flatnonzero(document.robust & document.checked & ~found.is_robust)[:1]:
         yield f"Row {row} is called robust, but a step of the model may overflow on its set."
 
@@ -128,7 +129,7 @@ def _same_classes(given: Any, saved: Any, weight_rows: int) -> bool:
         return False
 
 
-def _labels(document: Document, y: Any) -> Iterator[str]:
+def _labels(document: CertificateData, y: Any) -> Iterator[str]:
     classes = None if document.classes is None else np.array(document.classes, dtype=object)
     try:
         labels = read_labels(y, len(document.y))
@@ -140,15 +141,15 @@ def _labels(document: Document, y: Any) -> Iterator[str]:
             yield f"y differs from the file's labels, first in row {differs.argmax()}."
 
 
-def _threat(document: Document, threat: Any, table: Table) -> Iterator[str]:
+def _threat(document: CertificateData, threat: Any, table: Table) -> Iterator[str]:
     from rerm.certify.sample import Sample
     from rerm.oracles.oracle import route_of
-    from rerm.oracles.sets.base import as_set
+    from rerm.sets.base import as_set
 
     threat, rivals = as_set(threat), [None] * (len(document.weights.coef) - 1)
     try:
         sample = Sample.gather(table, document.y, route_of(threat, table, document.solver))
-        pieces = [e.within(g.rows).piece for g in sample.groups for e in g.regions.pieces(rivals)]
+        pieces = [e.within(g.rows).piece for g in sample.groups for e in g.oracle.pieces(rivals)]
     except InputError as error:
         yield f"The threat does not fit the file: {error}"
         return
@@ -164,7 +165,7 @@ def _threat(document: Document, threat: Any, table: Table) -> Iterator[str]:
             return
     # The numbers agree only to rounding, so the file's proofs must hold for the threat's own.
     ours = replace(document, pieces=tuple(map(_with_proofs, pieces, document.pieces)))
-    found = examine(ours, rechecks(ours))
+    found = examine(ours, piece_checkers(ours))
     for row in np.flatnonzero(document.robust & document.checked & ~found.is_robust)[:1]:
         yield f"Row {row} is called robust, but its proof does not hold for the threat."
     for row in np.flatnonzero(document.attacked & ~found.may_be_inside)[:1]:
@@ -173,7 +174,9 @@ def _threat(document: Document, threat: Any, table: Table) -> Iterator[str]:
     # The file's own test of a point has a solver's tolerance. The threat can do better.
     for row in _rows_under_constraints(document):
         try:
-            inside = sample.route.around(table.take(np.array([row]))).contains(document.points[row])
+            inside = sample.route.oracle_for(table.take(np.array([row]))).contains(
+                document.points[row]
+            )
         except SolverError:
             continue
         if not inside:
@@ -181,7 +184,7 @@ def _threat(document: Document, threat: Any, table: Table) -> Iterator[str]:
             return
 
 
-def _rows_under_constraints(document: Document) -> Indices:
+def _rows_under_constraints(document: CertificateData) -> Indices:
     constrained = np.zeros(len(document.y), dtype=bool)
     for piece in document.pieces:
         constrained[piece.owners] |= piece.constraints is not None
@@ -203,7 +206,7 @@ def _agree(name: str, given: dict[str, Any], saved: dict[str, Any]) -> bool:
     return bool(np.isclose(given[name], saved[name], rtol=_SAME_SET, atol=allowed).all())
 
 
-def _with_proofs(piece: Piece, saved: Piece) -> Piece:
+def _with_proofs(piece: ConvexPiece, saved: ConvexPiece) -> ConvexPiece:
     if piece.budget is not None and saved.budget is not None:
         return replace(piece, budget=replace(piece.budget, prices=saved.budget.prices))
     if (ours := piece.constraints) is not None and saved.constraints is not None:

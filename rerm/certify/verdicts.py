@@ -8,14 +8,14 @@ import numpy as np
 from rerm.certify.certificate import Certificate
 from rerm.certify.sample import Group, Sample
 from rerm.certify.saving import ITSELF, Evidence, query_of
-from rerm.certify.scores import Scores
-from rerm.clock import Clock
+from rerm.data.blocks import SMALL_CELLS, row_blocks
+from rerm.models.scores import Scores
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.numerics.rounding import add_up
-from rerm.oracles.answers import OUT_OF_TIME, Answer, Reasons, no_reasons
-from rerm.oracles.routes.closed_form import ClosedFormRegions
-from rerm.oracles.storage import SMALL, spans_of
-from rerm.proofs.margins import Contest
+from rerm.oracles.query import Workspace
+from rerm.oracles.results import OUT_OF_TIME, OracleResult, Reasons, no_reasons
+from rerm.proofs.pairwise_margin import PairwiseMargin
+from rerm.runtime.clock import Clock
 
 _ROWS = 2**13  # whose bounds fit in the cache together
 _FEW_CLASSES = 16  # with no more, nearly every rival is the nearest to some row
@@ -27,12 +27,13 @@ def judge(scores: Scores, sample: Sample, *, tight: bool, clock: Clock) -> Certi
     count = len(sample.table)
     robust, attacked, checked = (np.empty(count, dtype=bool) for _ in range(3))
     lower, upper, reason = np.empty(count), np.empty(count), no_reasons(count)
-    correct, answers, sources, pruned = 0, {}, [], []
+    correct, results, sources, pruned = 0, {}, [], []
+    workspace = Workspace()
     for group in sample.groups:
         ledger, rows = _Ledger(scores, group, clock), group.rows
         for rival in ledger.rivals():
-            if (answer := ledger.play(rival, tight)) is not None:
-                answers[group.position, rival] = answer
+            if (result := ledger.play(rival, tight, workspace)) is not None:
+                results[group.position, rival] = result
         robust[rows], attacked[rows], checked[rows] = ledger.verdicts()
         lower[rows], upper[rows] = np.minimum(ledger.lower, ledger.upper), ledger.upper
         unknown = ~ledger.safe & (ledger.upper > 0)
@@ -49,9 +50,9 @@ def judge(scores: Scores, sample: Sample, *, tight: bool, clock: Clock) -> Certi
         reason=reason,
         clean_accuracy=correct / count,
         route=sample.route.name,
-        oracle_calls=sum(answer.calls for answer in answers.values()),
+        oracle_calls=sum(result.calls for result in results.values()),
         _index=sample.index,
-        _evidence=Evidence(scores, sample, answers, tuple(sources), tuple(pruned)),
+        _evidence=Evidence(scores, sample, results, tuple(sources), tuple(pruned)),
     )
 
 
@@ -61,7 +62,7 @@ class _Ledger:
 
     def __init__(self, scores: Scores, group: Group, clock: Clock) -> None:
         self._scores, self._group, self._clock = scores, group, clock
-        self._table, count = group.regions.table, len(group.rows)
+        self._table, count = group.oracle.table, len(group.rows)
         self.lower, self.upper = np.full(count, np.inf), np.full(count, np.inf)
         self.safe, self.correct = np.ones(count, dtype=bool), np.ones(count, dtype=bool)
         self._checked, self._proven, self._admitted = np.ones((3, count), dtype=bool)
@@ -87,17 +88,14 @@ class _Ledger:
 
     def _contenders(self, rivals: Indices) -> Iterator[int]:
         """Leave out each rival that a closed form proves unable to change any row's result."""
-        regions = self._group.regions
-        if (
-            not isinstance(regions, ClosedFormRegions)
-            or len(rivals) < _FEW_CLASSES
-            or len(rivals) * len(self._table) > _MOST_BOUNDS
-            or self._clock.is_spent()
-        ):
+        pairwise, bounds = PairwiseMargin(self._scores, self._group.position, rivals), None
+        is_worthwhile = _FEW_CLASSES <= len(rivals) <= _MOST_BOUNDS / len(self._table)
+        if is_worthwhile and not self._clock.is_spent():
+            bounds = self._group.oracle.lower_bounds(pairwise.c, pairwise.direction_error)
+        if bounds is None:
             yield from rivals.tolist()
             return
-        contest = Contest(self._scores, self._group.position, rivals)
-        lower, evaluation = contest.lower_from(*regions.lower_bounds(contest.c, contest.blur))
+        lower, evaluation = pairwise.lower_from(*bounds)
         waiting = np.ones(len(rivals), dtype=bool)
         while True:
             in_doubt = ~(lower > evaluation) & (self.upper > 0)[:, None]
@@ -108,19 +106,19 @@ class _Ledger:
             waiting[nearest] = False
             yield from rivals[np.unique(nearest)].tolist()
 
-    def play(self, rival: int, tight: bool) -> Answer | None:
-        contest = Contest(self._scores, self._group.position, rival)
-        if not contest.is_finite:
-            self._enter_clean(contest, None, slice(0, len(self._table)))
+    def play(self, rival: int, tight: bool, workspace: Workspace) -> OracleResult | None:
+        pairwise = PairwiseMargin(self._scores, self._group.position, rival)
+        if not pairwise.is_finite:
+            self._enter_clean(pairwise, None, slice(0, len(self._table)))
             self.lower[:], self.safe[:] = -np.inf, False
             self.reason[:] = "the difference between two classes' weights overflows"
             return None
-        answer = self._group.regions.minimize(query_of(contest, tight, self._clock))
-        for span in spans_of(len(self._table), _ROWS):
-            part = answer.part(span)
-            self._enter_clean(contest, part, span)
-            self._enter(contest, rival, part, span)
-        return answer
+        result = self._group.oracle.minimize(query_of(pairwise, tight, self._clock, workspace))
+        for span in row_blocks(len(self._table), _ROWS):
+            part = result[span]
+            self._enter_clean(pairwise, part, span)
+            self._enter(pairwise, rival, part, span)
+        return result
 
     def verdicts(self) -> tuple[Mask, Mask, Mask]:
         """Say which rows are robust, attacked and checked."""
@@ -131,75 +129,87 @@ class _Ledger:
         checked = attacked & seen | robust & self._proven | ~(attacked | robust) & self._checked
         return robust, attacked, checked
 
-    def _enter_clean(self, contest: Contest, answer: Answer | None, span: slice) -> None:
+    def _enter_clean(
+        self, pairwise: PairwiseMargin, result: OracleResult | None, span: slice
+    ) -> None:
         """Bound the margin at x itself, reading only the rows whose sign is in doubt."""
         clean = np.full(span.stop - span.start, np.inf)
-        if answer is not None and answer.at_x is not None:
-            clean = contest.upper_if_clear(answer.at_x, answer.slack)
+        if result is not None and result.at_x is not None:
+            clean = pairwise.upper_if_clear(result.at_x, result.objective_error)
         doubtful = np.flatnonzero(clean == np.inf)
-        for some in self._table.stored_spans(len(doubtful)):
-            clean[doubtful[some]] = contest.upper_at(self._table.block(span.start + doubtful[some]))
+        for some in self._table.stored_blocks(len(doubtful)):
+            clean[doubtful[some]] = pairwise.upper_at(
+                self._table.block(span.start + doubtful[some])
+            )
         self.correct[span] &= clean > 0
         self._improve(span, clean, ITSELF, np.ones(len(clean), dtype=bool))
 
     def _enter_clean_at_once(self, rivals: Indices) -> None:
         """The same for many rivals, by one matrix product."""
         own, table = self._group.position, self._table
-        contest = Contest(self._scores, own, rivals)
-        for span in spans_of(len(table), min(table.storage.block_rows, SMALL // len(rivals))):
+        pairwise = PairwiseMargin(self._scores, own, rivals)
+        for span in row_blocks(
+            len(table), min(table.storage.block_rows, SMALL_CELLS // len(rivals))
+        ):
             X = table.block(span)
             with np.errstate(all="ignore"):
-                clean = contest.upper_if_clear(X @ contest.c.T, abs(X) @ contest.blur.T)
+                clean = pairwise.upper_if_clear(
+                    X @ pairwise.c.T, abs(X) @ pairwise.direction_error.T
+                )
             least, doubtful = clean.min(axis=1), clean == np.inf
             self.correct[span] &= least > 0
             self._improve(span, least, ITSELF, np.ones(len(least), dtype=bool))
             for at in np.flatnonzero(doubtful.any(axis=0)):
                 if (doubtful[:, at] & self.correct[span]).any():
-                    self._enter_clean(Contest(self._scores, own, rivals[at]), None, span)
+                    self._enter_clean(PairwiseMargin(self._scores, own, rivals[at]), None, span)
 
-    def _enter(self, contest: Contest, rival: int, answer: Answer, span: slice) -> None:
-        lower, evaluation = contest.lower_from(answer.lower, answer.slack)
+    def _enter(
+        self, pairwise: PairwiseMargin, rival: int, result: OracleResult, span: slice
+    ) -> None:
+        lower, evaluation = pairwise.lower_from(result.lower, result.objective_error)
         # NaN fails this comparison, so a broken solve proves nothing.
         proven = safe = lower > evaluation
-        if answer.proven is not None or not answer.checked.all():
-            proven = contest.lower_from(answer.checked_lower(), answer.slack)[0] > evaluation
-        upper, unseen = self._checked_upper(contest, answer, safe)
-        self._improve(span, upper, rival, answer.checked_points())
+        if result.checked_lower is not None:
+            proven = (
+                pairwise.lower_from(result.checked_lower, result.objective_error)[0] > evaluation
+            )
+        upper, unseen = self._checked_upper(pairwise, result, safe)
+        self._improve(span, upper, rival, result.points.checked)
         np.minimum(self.lower[span], lower, out=self.lower[span])
         self.safe[span] &= safe
-        self._checked[span] &= answer.checked
+        self._checked[span] &= result.checked
         self._proven[span] &= proven
         if len(open_ := np.flatnonzero(~safe & (upper > 0))):
-            reason = self._explain(answer.reason[open_], lower[open_], evaluation[open_])
+            reason = self._explain(result.reason[open_], lower[open_], evaluation[open_])
             self.reason[span][open_] = reason
         self.reason[span][unseen] = OUT_OF_TIME
 
     def _checked_upper(
-        self, contest: Contest, answer: Answer, safe: Mask
+        self, pairwise: PairwiseMargin, result: OracleResult, safe: Mask
     ) -> tuple[Floats, Indices]:
         """Bound the margin by the points themselves, so that no attack is claimed unseen.
 
         Also return the rows that there was no time to look at.
         """
-        upper = contest.upper_from(answer.upper, answer.slack)
+        upper = pairwise.upper_from(result.upper, result.objective_error)
         wanted = ~safe | (upper <= 0)
-        if answer.evident is not None:
+        if np.any(result.points.evaluated):
             with np.errstate(invalid="ignore", over="ignore"):
-                wanted &= ~(answer.evident & (upper < answer.lower - answer.upper))
+                wanted &= ~(result.points.evaluated & (upper < result.lower - result.upper))
         rows = np.flatnonzero(wanted)
-        rows = rows[(answer.reason[rows] != OUT_OF_TIME) | (upper[rows] <= 0)]
-        for span in self._table.spans(len(rows)):
+        rows = rows[(result.reason[rows] != OUT_OF_TIME) | (upper[rows] <= 0)]
+        for span in self._table.dense_blocks(len(rows)):
             if self._clock.is_overdue():
                 upper[rows[span.start :]] = np.inf
                 return upper, rows[span.start :]
             at = rows[span]
-            upper[at] = contest.upper_at(answer.points(at))
-            if not answer.exact_points:
+            upper[at] = pairwise.upper_at(result.points(at))
+            if not result.points.are_exact:
                 # The oracle's bound also pays for the tolerance that its points were admitted with.
-                upper[at] = np.maximum(upper[at], add_up(answer.upper[at], contest.offset))
+                upper[at] = np.maximum(upper[at], add_up(result.upper[at], pairwise.offset))
         return upper, rows[:0]
 
-    def _improve(self, span: slice, upper: Floats, source: int, admitted: Mask) -> None:
+    def _improve(self, span: slice, upper: Floats, source: int, admitted: Mask | bool) -> None:
         better: Mask = upper < self.upper[span]
         np.fmin(self.upper[span], upper, out=self.upper[span])
         self.source[span] = np.where(better, source, self.source[span])

@@ -6,14 +6,16 @@ from typing import Any, final
 
 import numpy as np
 
+from rerm.compatibility import public
 from rerm.numerics.arrays import Indices, Mask
-from rerm.proofs.checker import examine, faults, rechecks
-from rerm.proofs.document import read_document
+from rerm.proofs.certificate_file import read_certificate
+from rerm.proofs.checker import examine, faults, piece_checkers
 from rerm.proofs.rational import confirm
 
 _MOST_NAMED = 20  # rows, for each kind of fault
 
 
+@public
 @final
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Verification:
@@ -88,8 +90,8 @@ def verify_certificate(
     FormatError
         If the file is not a well-formed certificate, or is of a newer version.
     """
-    document = read_document(path)
-    found = faults(document, examine(document, rechecks(document)))
+    document = read_certificate(path)
+    found = faults(document, examine(document, piece_checkers(document)))
     if not allow_unchecked:
         found["carries no checkable proof, and unchecked rows were not allowed"] = ~document.checked
     not_exact = np.zeros(len(document.y), dtype=bool)

@@ -6,7 +6,6 @@ import numpy as np
 
 import rerm
 from rerm.certify.claims import ClaimVerdicts
-from rerm.certify.model import LinearModel
 from rerm.cli.commands import ClaimsFlags
 from rerm.cli.groups import given
 from rerm.cli.inputs import describe_data, hints_of, open_data, open_model
@@ -14,10 +13,11 @@ from rerm.cli.paths import require_outputs
 from rerm.cli.report import Report
 from rerm.cli.rows import require_room, write_rows
 from rerm.cli.threats import ball_of, open_threat, require_p, require_threat, scale_of
+from rerm.data.messages import abbreviate
 from rerm.errors import InputError
 from rerm.formats.data.claims import Claims, read_claims
 from rerm.formats.data.dataset import Dataset
-from rerm.oracles.features import abbreviate
+from rerm.models.linear import LinearModel
 
 _OUTCOMES = ("confirmed", "refuted", "unknown")
 

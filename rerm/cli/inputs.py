@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 
-from rerm.certify.model import LinearModel
 from rerm.cli.flags import DataFlags
 from rerm.cli.report import Report
 from rerm.errors import RermError
 from rerm.formats.data.dataset import Dataset, Hints
 from rerm.formats.data.loading import read_data
 from rerm.formats.models.loading import read_model_file
+from rerm.models.linear import LinearModel
 
 
 def open_model(path: str, allow_pickle: bool, flags: DataFlags) -> tuple[LinearModel, DataFlags]:

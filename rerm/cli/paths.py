@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from rerm.errors import InputError
-from rerm.files import descriptor_of
+from rerm.runtime.files import descriptor_of
 
 
 def require_outputs(outputs: Mapping[str, str | None], inputs: Iterable[str | None]) -> None:

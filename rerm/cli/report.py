@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, final
 
-from rerm.shares import percent
+from rerm.data.messages import percent
 
 _FORMAT_VERSION = 1
 

@@ -42,7 +42,9 @@ def command(job: Callable[[Any], Report]) -> Callable[..., None]:
     parameters = list(parameters_of(group))
 
     def run(**values: Any) -> None:
-        from rerm.files import descriptor_of  # it imports NumPy, which `--help` does without
+        from rerm.runtime.files import (
+            descriptor_of,
+        )  # it imports NumPy, which `--help` does without
 
         report = _attempt(lambda: job(fill(group, values)))
         _write(sys.stderr, (f"Note: {note}" for note in report.notes))

@@ -11,8 +11,8 @@ import rerm
 from rerm.cli.flags import NormFlags, SetFlags
 from rerm.cli.groups import given
 from rerm.cli.threat_file import open_threat_file
+from rerm.data.features import Features
 from rerm.errors import InputError
-from rerm.oracles.features import Features
 
 
 def require_threat(radius: float | None, sets: SetFlags) -> None:

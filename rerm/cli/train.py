@@ -8,7 +8,6 @@ from typing import Any
 from scipy import sparse
 
 import rerm
-from rerm.certify.model import LinearModel
 from rerm.cli.certify import describe_verdicts
 from rerm.cli.commands import TrainFlags
 from rerm.cli.flags import Learner
@@ -21,6 +20,7 @@ from rerm.cli.threats import ball_of, open_threat, require_threat
 from rerm.errors import InputError
 from rerm.formats.data.dataset import Dataset
 from rerm.formats.data.spelling import quote
+from rerm.models.linear import LinearModel
 
 _FOR_THE_CERTIFICATE = ("n_jobs", "progress")  # mirror descent has no use for them
 _MOST_EMPTY = 2**22  # features that a model may have, however few values its rows hold

@@ -6,8 +6,8 @@ from rerm.cli.commands import VerifyFlags
 from rerm.cli.groups import given
 from rerm.cli.report import Report
 from rerm.cli.threats import ball_of, open_threat
+from rerm.data.messages import percent
 from rerm.errors import InputError
-from rerm.shares import percent
 
 
 def run(flags: VerifyFlags) -> Report:
@@ -18,8 +18,8 @@ def run(flags: VerifyFlags) -> Report:
     reading = flags.reading
     # The readers import pandas, which a bare check does without.
     if flags.model is not None:
-        from rerm.certify.model import features_of
         from rerm.cli.inputs import open_model
+        from rerm.models.linear import features_of
 
         model, reading = open_model(flags.model, flags.allow_pickle, reading)
         features = features_of(model)

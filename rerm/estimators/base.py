@@ -13,11 +13,13 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rerm.cluster import Blocks, RowOrder, brought_here, index_of, is_dask
+from rerm.data.reading import read_table
+from rerm.data.row_order import RowOrder, index_of
+from rerm.data.storage import Storage
+from rerm.data.table import Table
 from rerm.errors import InputError
 from rerm.numerics.arrays import Floats, Indices, Sparse
-from rerm.oracles.storage import Storage
-from rerm.oracles.table import Table, read_table
+from rerm.runtime.cluster import DaskBlocks, computed, is_dask
 
 
 @contextmanager
@@ -52,7 +54,7 @@ class LinearEstimator(BaseEstimator):  # type: ignore[misc]
     def _validate_training_data(
         self, X: ArrayLike | Sparse, y: ArrayLike, *, reset: bool = True, y_numeric: bool = False
     ) -> tuple[Table, NDArray[Any]]:
-        stored = brought_here("X", X)
+        stored = computed("X", X)
         order = RowOrder.of(X, index_of(stored))
         with as_input_errors():
             rows, labels = validate_data(
@@ -72,7 +74,7 @@ class LinearEstimator(BaseEstimator):  # type: ignore[misc]
         """Return X @ coef_.T + intercept_ for new rows."""
         check_is_fitted(self)
         if is_dask(X):
-            blocks = Blocks.of(X)
+            blocks = DaskBlocks.of(X)
             self._scores(blank_row(blocks))
             return np.concatenate(blocks.map(partial(_block_scores, self.coef_, self.intercept_)))
         with as_input_errors():
@@ -116,7 +118,7 @@ class LinearClassifier(ClassifierMixin, LinearEstimator):  # type: ignore[misc]
         return np.asarray(self.classes_[positions])
 
 
-def blank_row(blocks: Blocks) -> Any:
+def blank_row(blocks: DaskBlocks) -> Any:
     """Return a row with X's columns, for scikit-learn to count and name."""
     row = np.zeros((1, blocks.columns))
     return row if blocks.names is None else pd.DataFrame(row, columns=list(blocks.names))

@@ -7,6 +7,7 @@ from typing import Any, Self, final
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from rerm.compatibility import public
 from rerm.errors import InputError
 from rerm.estimators.base import LinearClassifier, encode_labels
 from rerm.numerics.arrays import Floats, Sparse
@@ -36,6 +37,7 @@ class _NeedsGivenRate:
         return self._method.__get__(model, owner)
 
 
+@public
 @final
 class NoiseTolerantClassifier(LinearClassifier):
     """A halfspace that is robust in an ℓp ball, learnt from randomly flipped labels.

@@ -9,20 +9,22 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import validate_data
 
-from rerm.certify.labels import read_labels
-from rerm.clock import Clock
-from rerm.cluster import Blocks, is_dask
+from rerm.data.labels import read_labels
+from rerm.data.reading import read_numbers
+from rerm.data.remote import RemoteRows
+from rerm.data.table import Table
 from rerm.errors import InputError
 from rerm.estimators.base import LinearEstimator, as_input_errors, blank_row
 from rerm.numerics.arrays import Floats
 from rerm.numerics.options import require_choice, require_count, require_number, require_positive
 from rerm.numerics.randomness import Seed, make_generator
 from rerm.oracles.oracle import route_of
-from rerm.oracles.remote import RemoteRows, RemoteSets
-from rerm.oracles.sets.base import Threat
-from rerm.oracles.sets.standard import Ball
-from rerm.oracles.table import Table, read_numbers
-from rerm.parallel import count_jobs
+from rerm.oracles.remote import RemoteSets
+from rerm.runtime.clock import Clock
+from rerm.runtime.cluster import DaskBlocks, is_dask
+from rerm.runtime.parallel import count_jobs
+from rerm.sets.base import Threat
+from rerm.sets.standard import Ball
 from rerm.solvers.risk.driver import METHODS, Fit, Limits, minimise_risk
 from rerm.solvers.risk.goals import Goal
 from rerm.solvers.risk.posing import Penalty, pose
@@ -79,7 +81,7 @@ class RiskMinimiser(LinearEstimator):
     def _validate_blocks(
         self, X: Any, y: ArrayLike, *, y_numeric: bool
     ) -> tuple[RemoteRows, NDArray[Any]]:
-        rows = RemoteRows.of(Blocks.of(X, persist=True))
+        rows = RemoteRows.of(DaskBlocks.of(X, persist=True))
         with as_input_errors():
             targets = validate_data(self, y=rows.order.fetch("y", y), y_numeric=y_numeric)
             validate_data(self, blank_row(rows.blocks))

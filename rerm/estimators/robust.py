@@ -10,18 +10,20 @@ from sklearn.base import RegressorMixin
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 
+from rerm.compatibility import public
+from rerm.data.reading import read_numbers
 from rerm.errors import InputError
 from rerm.estimators.base import LinearClassifier, as_input_errors, encode_labels
 from rerm.estimators.risk_base import RiskMinimiser
 from rerm.numerics.arrays import Floats, Sparse
 from rerm.numerics.options import require_choice
 from rerm.numerics.randomness import Seed
-from rerm.oracles.sets.base import Threat
-from rerm.oracles.table import read_numbers
+from rerm.sets.base import Threat
 from rerm.solvers.risk.goals import Classes, Values
 from rerm.solvers.risk.losses import LOSSES
 
 
+@public
 @final
 class RobustClassifier(LinearClassifier, RiskMinimiser):
     """Minimises the mean loss of the worst-case margin + alpha/2 ‖w‖².
@@ -131,6 +133,7 @@ class RobustClassifier(LinearClassifier, RiskMinimiser):
         return np.asarray(found)
 
 
+@public
 @final
 class RobustRegressor(RegressorMixin, RiskMinimiser):  # type: ignore[misc]
     """Minimises the mean squared error at the worse end of the prediction's range + alpha/2 ‖w‖².

@@ -10,13 +10,16 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from rerm.certify.certifier import certify_model
 from rerm.certify.ranges import prediction_bounds
-from rerm.cluster import RowOrder, brought_here, index_of
+from rerm.compatibility import public
+from rerm.data.reading import read_numbers
+from rerm.data.row_order import RowOrder, index_of
 from rerm.errors import InputError
 from rerm.numerics.arrays import Floats
-from rerm.oracles.sets.base import PerturbationSet, Threat, as_set
-from rerm.oracles.table import read_numbers
+from rerm.runtime.cluster import computed
+from rerm.sets.base import PerturbationSet, Threat, as_set
 
 
+@public
 def robust_scorer(threat: Threat) -> Callable[..., float]:
     """Return a scikit-learn scorer of the worst case, for `scoring=`. Higher is better.
 
@@ -43,9 +46,12 @@ class _RobustScorer:
     def __repr__(self) -> str:
         return f"robust_scorer({self.threat!r})"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return robust_scorer, (self.threat,)
+
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
         if isinstance(estimator, BaseEstimator) and is_regressor(estimator):
-            order = RowOrder.of(X, index_of(stored := brought_here("X", X)))
+            order = RowOrder.of(X, index_of(stored := computed("X", X)))
             errors = self._squared_errors(estimator, stored, order.fetch("y", y))
             return -_mean(errors, order.fetch("sample_weight", sample_weight))
         certificate = certify_model(estimator, X, y, self.threat, tight=False, progress=False)

@@ -1,7 +1,9 @@
 """Convex cones, with what a rigorous dual bound needs to know about each."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, final
 
 import numpy as np
@@ -9,7 +11,7 @@ from scipy import special
 
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.numerics.norms import norm
-from rerm.numerics.rounding import SPARE, TINY, gamma
+from rerm.numerics.rounding import EXTRA_ROUNDINGS, TINY, gamma
 
 # ‖s‖₂ <= SPREAD · ⟨centre, s⟩ on every cone here. The exponential cone is the worst, at 2√3.
 SPREAD = 3.5
@@ -45,7 +47,7 @@ class Cones(ABC):
     def holds(self, s: Floats, tolerance: Floats) -> Mask:
         """Say which vectors are in the cone, to within about `tolerance` in each entry."""
 
-    def lift(self, y: Floats) -> Floats:
+    def round_into_dual(self, y: Floats) -> Floats:
         """Move finite vectors a little way into the dual cone; zero, which is in it, otherwise."""
         lifted = y.copy()
         outside = y.any(axis=-1) & ~self.in_dual(y)
@@ -96,7 +98,7 @@ class Nonnegative(Cones):
     def tighten(self, lower: Floats, upper: Floats) -> None:
         np.maximum(lower, 0.0, out=lower)
 
-    def lift(self, y: Floats) -> Floats:
+    def round_into_dual(self, y: Floats) -> Floats:
         return np.maximum(y, 0.0)
 
 
@@ -110,7 +112,7 @@ class SecondOrder(Cones):
         return np.asarray(np.eye(1, self.size)[0])
 
     def in_dual(self, y: Floats) -> Mask:
-        return y[..., 0] >= norm(y[..., 1:]) * (1 + gamma(self.size + SPARE)) + TINY
+        return y[..., 0] >= norm(y[..., 1:]) * (1 + gamma(self.size + EXTRA_ROUNDINGS)) + TINY
 
     def holds(self, s: Floats, tolerance: Floats) -> Mask:
         return np.asarray(s[..., 0] + tolerance.max(axis=-1) >= norm(s[..., 1:]))
@@ -143,7 +145,7 @@ class Semidefinite(Cones):
         matrices = np.zeros((*y.shape[:-1], self.order, self.order))
         matrices[..., rows, columns] = y * np.where(rows == columns, 1.0, np.sqrt(0.5))
         # A symmetric eigensolver is backward stable; this allowance is far above its error.
-        doubt = gamma(8 * self.order**2 + SPARE) * norm(y) + TINY
+        doubt = gamma(8 * self.order**2 + EXTRA_ROUNDINGS) * norm(y) + TINY
         return np.asarray(np.linalg.eigvalsh(matrices)[..., 0] >= doubt)
 
     def holds(self, s: Floats, tolerance: Floats) -> Mask:
@@ -173,7 +175,7 @@ class Exponential(Cones):
         u, v, w = np.moveaxis(y, -1, 0)
         with np.errstate(all="ignore"):
             terms = np.stack([np.log(w), -np.log(-u), -v / u, np.ones_like(u)])
-            inside = terms.sum(axis=0) > gamma(SPARE) * np.abs(terms).sum(axis=0)
+            inside = terms.sum(axis=0) > gamma(EXTRA_ROUNDINGS) * np.abs(terms).sum(axis=0)
         return np.asarray(inside | ((u == 0) & (v >= 0) & (w >= 0)))
 
     def holds(self, s: Floats, tolerance: Floats) -> Mask:
@@ -204,7 +206,7 @@ class Power(Cones):
         with np.errstate(all="ignore"):
             logs = np.log(np.stack([u / alpha, v / beta, np.abs(w)]))
             room = alpha * logs[0] + beta * logs[1] - logs[2]
-            inside = room > gamma(SPARE) * (1 + np.abs(logs).sum(axis=0))
+            inside = room > gamma(EXTRA_ROUNDINGS) * (1 + np.abs(logs).sum(axis=0))
         return np.asarray((inside | (w == 0)) & (u >= 0) & (v >= 0))
 
     def holds(self, s: Floats, tolerance: Floats) -> Mask:
@@ -223,3 +225,71 @@ class Power(Cones):
 def _clamp(lower: Floats, upper: Floats, limit: Floats) -> None:
     np.maximum(lower, -limit, out=lower)
     np.minimum(upper, limit, out=upper)
+
+
+@final
+@dataclass(frozen=True)
+class ConeProduct:
+    """Cones in the order: zero, nonnegative, second-order, PSD, exponential, power."""
+
+    parts: tuple[Cones, ...]
+
+    def __iter__(self) -> Iterator[tuple[Cones, slice]]:
+        start = 0
+        for part in self.parts:
+            stop = start + part.count * part.size
+            if part.count:
+                yield part, slice(start, stop)
+            start = stop
+
+    def count(self, kind: type[Cones]) -> int:
+        return sum(part.count for part in self.parts if isinstance(part, kind))
+
+    def sizes(self, kind: type[Cones]) -> list[int]:
+        """Return the size of each single cone of one kind."""
+        return [
+            part.size for part in self.parts if isinstance(part, kind) for _ in range(part.count)
+        ]
+
+    @cached_property
+    def owners(self) -> Indices:
+        """For each row, the number of the single cone that it belongs to."""
+        sizes = np.repeat([p.size for p in self.parts], [p.count for p in self.parts])
+        return np.repeat(np.arange(len(sizes)), sizes)
+
+    @property
+    def is_linear(self) -> bool:
+        return all(isinstance(part, Zero | Nonnegative) for part, _ in self)
+
+    def with_linear(self, equalities: int, inequalities: int) -> "ConeProduct":
+        """Return the product with other numbers of linear rows."""
+        curved = [part for part in self.parts if not isinstance(part, Zero | Nonnegative)]
+        return ConeProduct((Zero(equalities), Nonnegative(inequalities), *curved))
+
+    def centre(self) -> Floats:
+        return np.concatenate([np.tile(part.centre(), part.count) for part in self.parts])
+
+    def round_into_dual(self, y: Floats) -> Floats:
+        """Return vectors near the rows of `y` that are certainly in the dual cone."""
+        lifted = np.where(np.abs(y) < 1e300, y, 0.0)
+        for part, rows in self:
+            block = lifted[:, rows].reshape(len(y), part.count, part.size)
+            lifted[:, rows] = part.round_into_dual(block).reshape(len(y), -1)
+        return lifted
+
+    def holds(self, s: Floats, tolerance: Floats) -> Mask:
+        """Say which rows of `s` are in the product, each entry to its own tolerance."""
+        inside = np.asarray((np.isfinite(s) & np.isfinite(tolerance)).all(axis=1))
+        for part, rows in self:
+            block, allowed = (
+                a[inside, rows].reshape(-1, part.count, part.size) for a in (s, tolerance)
+            )
+            inside[inside] = part.holds(block, allowed).all(axis=-1)
+        return inside
+
+    def tighten(self, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
+        """Return smaller intervals that still hold the part of the cone within these."""
+        lower, upper = lower.copy(), upper.copy()
+        for part, rows in self:
+            part.tighten(lower[rows].reshape(-1, part.size), upper[rows].reshape(-1, part.size))
+        return lower, upper

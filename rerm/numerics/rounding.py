@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from rerm.numerics.arrays import Floats, Mask
+from rerm.numerics.arrays import Floats, Mask, Matrix
 
-UNIT = 2.0**-53
+UNIT_ROUNDOFF = 2.0**-53
 TINY = float(np.finfo(float).tiny)
 
 # Roundings allowed for in each coefficient of a set, on its way from the declaration to numbers,
 # together with the handful spent on adding up an error bound itself.
-SPARE = 24
+EXTRA_ROUNDINGS = 24
 
 
 def gamma(roundings: float, precision: Any = np.float64) -> float:
@@ -41,7 +41,7 @@ def add_up(left: Floats, right: Floats | float) -> Floats:
     return 0.0 - add_down(-left, -right)
 
 
-def add_short(start: Floats, step: Floats) -> Floats:
+def add_towards(start: Floats, step: Floats) -> Floats:
     """Add, rounding towards `start`, so that the step really taken is never longer than asked."""
     total = start + step
     overshot = sum_error(start, step, total) * np.sign(step) < 0
@@ -73,7 +73,7 @@ def round_up(value: Fraction) -> float:
     return nearest if nearest >= value else math.nextafter(nearest, math.inf)
 
 
-def times(left: Floats, right: Floats) -> Floats:
+def extended_product(left: Floats, right: Floats) -> Floats:
     """Multiply, taking 0 × ∞ as 0: an unlimited move in a feature with no weight gains nothing."""
     with np.errstate(invalid="ignore", over="ignore"):
         return np.where((left == 0) | (right == 0), 0.0, left * right)
@@ -84,3 +84,11 @@ def power_of_two(sizes: Floats) -> Floats:
     usable = np.isfinite(sizes) & (sizes > 0)
     exponents = np.rint(np.log2(np.where(usable, sizes, 1.0)))
     return np.asarray(np.exp2(np.clip(exponents, -1000, 1000)))
+
+
+def values_at(X: Matrix, c: Floats) -> tuple[Floats, Floats]:
+    """Return lower and upper bounds on X @ c."""
+    with np.errstate(all="ignore"):
+        value = X @ c
+        error = gamma(len(c) + EXTRA_ROUNDINGS) * (abs(X) @ np.abs(c)) + TINY * len(c) * c.any()
+    return add_down(value, -error), add_up(value, error)

@@ -8,16 +8,16 @@ from typing import NamedTuple, final
 import numpy as np
 from scipy import sparse
 
+from rerm.data.table import Table
 from rerm.numerics.arrays import Floats, Indices, Mask, Matrix
-from rerm.oracles.box import Box
-from rerm.oracles.rooms import Rooms
-from rerm.oracles.table import Table
+from rerm.oracles.canonical.box import Box
+from rerm.oracles.canonical.step_limits import StepLimits
 
 _MOST_TABULATED = 2**24  # cells, for limits that depend on x and so are dear to work out
 
 
 @final
-class Ends(NamedTuple):
+class CornerRows(NamedTuple):
     """Some rows' corners, less the `base` that all rows share. Sparse ones have one pattern."""
 
     low: Matrix
@@ -31,28 +31,28 @@ class Corners:
 
     table: Table
     base: Floats  # (2, features)
-    _ends_of: Callable[[Matrix], Ends]
-    _known: Ends | None = None
+    _ends_of: Callable[[Matrix], CornerRows]
+    _known: CornerRows | None = None
 
     @property
     def is_sparse(self) -> bool:
         return self._known is None and self.table.storage.is_sparse
 
-    def blocks(self, rows: slice) -> Iterator[tuple[slice, Ends]]:
+    def blocks(self, rows: slice) -> Iterator[tuple[slice, CornerRows]]:
         """Yield the ends of a run of rows, with their places in that run."""
         if self._known is not None:
-            yield slice(None), Ends(self._known.low[rows], self._known.high[rows])
+            yield slice(None), CornerRows(self._known.low[rows], self._known.high[rows])
             return
-        for at in self.table.stored_spans(rows.stop - rows.start):
+        for at in self.table.stored_blocks(rows.stop - rows.start):
             own = slice(rows.start + at.start, rows.start + at.stop)
             yield at, self._ends_of(self.table.block(own))
 
-    def gather(self, rows: Indices) -> Iterator[tuple[slice, Ends, Indices]]:
+    def gather(self, rows: Indices) -> Iterator[tuple[slice, CornerRows, Indices]]:
         """Yield a span of `rows`, ends that hold those rows, and where they do."""
         if self._known is not None:
             yield slice(None), self._known, rows
             return
-        for at in self.table.stored_spans(len(rows)):
+        for at in self.table.stored_blocks(len(rows)):
             yield at, self._ends_of(self.table.block(rows[at])), np.arange(at.stop - at.start)
 
 
@@ -73,22 +73,24 @@ def corners_of(box: Box, table: Table) -> Corners | None:
 
 def _tabulated(corners: Corners) -> Corners:
     table = corners.table
-    known = Ends(*np.empty((2, len(table), table.features.count)))
-    for span in table.spans():
+    known = CornerRows(*np.empty((2, len(table), table.features.count)))
+    for span in table.dense_blocks():
         known.low[span], known.high[span] = corners._ends_of(table.dense(span))
     return replace(corners, _known=known)
 
 
-def _same(X: Matrix) -> Ends:
-    return Ends(X, X)
+def _same(X: Matrix) -> CornerRows:
+    return CornerRows(X, X)
 
 
-def _clipped(down: Rooms, up: Rooms, X: Matrix) -> Ends:
+def _clipped(down: StepLimits, up: StepLimits, X: Matrix) -> CornerRows:
     if not sparse.issparse(X):
-        return Ends(X - down.of(X), X + up.of(X))
+        return CornerRows(X - down.of(X), X + up.of(X))
     ends = X.data - down.of(X).data, X.data + up.of(X).data
-    return Ends(*(sparse.csr_array((end, X.indices, X.indptr), shape=X.shape) for end in ends))
+    return CornerRows(
+        *(sparse.csr_array((end, X.indices, X.indptr), shape=X.shape) for end in ends)
+    )
 
 
-def _placed(box: Box, limited: Mask, X: Floats) -> Ends:
-    return Ends(*(box.place(X, np.where(limited, way, 0.0)) for way in (-np.inf, np.inf)))
+def _placed(box: Box, limited: Mask, X: Floats) -> CornerRows:
+    return CornerRows(*(box.place(X, np.where(limited, way, 0.0)) for way in (-np.inf, np.inf)))

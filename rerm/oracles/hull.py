@@ -9,9 +9,10 @@ import numpy as np
 from rerm.errors import SolverError
 from rerm.numerics.arrays import Floats
 from rerm.numerics.norms import norm
-from rerm.numerics.rounding import SPARE, gamma
+from rerm.numerics.rounding import EXTRA_ROUNDINGS, gamma
 from rerm.numerics.simplex import minimise_on_simplex
-from rerm.oracles.answers import Cut, Query, Regions
+from rerm.oracles.interface import BatchOracle, Cut
+from rerm.oracles.query import Query, Workspace
 
 _SETTLED = 1e-11  # of the size of the problem; a new point that gains less is only rounding
 _UNSURE = 1e-5  # and a distance that is in more doubt than this is not known
@@ -29,7 +30,7 @@ class _Approach:
     size: float
 
 
-class HullRegions(Regions):
+class ConvexHullOracle(BatchOracle):
     """Regions whose `project` and `separate` speak of the convex hull."""
 
     def project(self, z: Floats) -> Floats:
@@ -57,20 +58,22 @@ class HullRegions(Regions):
         x = self.table.dense(slice(0, 1))[0]
         weights: Floats = np.ones(1)
         points, offset = x[None], x - z
-        cut, depth, size = None, 0.0, float(norm(offset))
+        cut, depth, size, workspace = None, 0.0, float(norm(offset)), Workspace()
         for _ in range(200 + 50 * len(z)):
             nearest, distance = weights @ points, float(norm(offset))
-            noise = _SETTLED * size + gamma(SPARE) * float(norm(z)) + self.accuracy() / 4
+            noise = _SETTLED * size + gamma(EXTRA_ROUNDINGS) * float(norm(z)) + self.accuracy() / 4
             if distance <= noise:
                 yield _Approach(nearest, 0.0, cut, depth, size)
                 return
             normal = -offset / distance
             # The threshold makes an unbounded set give a finite point well beyond z.
-            answer = self.minimize(Query(-normal, -float(normal @ z) - 2 * size))
-            if (gap := float(normal @ z + answer.lower[0])) > depth:
-                cut, depth = Cut(normal, -float(answer.lower[0])), gap
+            result = self.minimize(
+                Query(-normal, -float(normal @ z) - 2 * size, workspace=workspace)
+            )
+            if (gap := float(normal @ z + result.lower[0])) > depth:
+                cut, depth = Cut(normal, -float(result.lower[0])), gap
             yield _Approach(nearest, distance, cut, depth, size)
-            point = answer.points(np.zeros(1, dtype=np.intp))
+            point = result.points(np.zeros(1, dtype=np.intp))
             if normal @ (point[0] - nearest) <= noise:
                 return
             size = max(size, float(norm(point[0] - x)))

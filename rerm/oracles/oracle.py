@@ -1,29 +1,33 @@
 """The oracles that a threat compiles to."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import final
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rerm.compatibility import public
+from rerm.data.features import Features
+from rerm.data.reading import read_numbers, read_table, read_vector
+from rerm.data.table import Table, lone_row
 from rerm.errors import InputError
 from rerm.numerics.arrays import Floats
-from rerm.numerics.memory import require_memory
 from rerm.numerics.options import require_count, require_number
-from rerm.oracles.answers import Answer, Cut, Query, Regions, Route
 from rerm.oracles.backends.choice import named_backend
-from rerm.oracles.features import Features
-from rerm.oracles.reading.probes import probed
-from rerm.oracles.routing import choose_route
-from rerm.oracles.sets.base import PerturbationSet, Threat, as_set
-from rerm.oracles.table import Table, lone_row, read_numbers, read_table, read_vector
-from rerm.parallel import count_jobs
+from rerm.oracles.interface import BatchOracle, Cut, Route
+from rerm.oracles.query import Query
+from rerm.oracles.results import OracleResult
+from rerm.oracles.routing import Router, probed
+from rerm.runtime.memory import require_memory
+from rerm.runtime.parallel import count_jobs
+from rerm.sets.base import PerturbationSet, Threat, as_set
 
 _MOST_SEEN = 256
 
 
+@public
 @final
 class Minimum:
     """The minimum of ⟨c, z⟩ over U(x) for each row x, between proven bounds.
@@ -42,20 +46,19 @@ class Minimum:
         The multipliers behind `lower`, if any. Their layout depends on the route, and may change.
     """
 
-    def __init__(self, regions: Regions, answer: Answer) -> None:
-        self._regions, self._answer = regions, answer
+    def __init__(self, regions: BatchOracle, answer: OracleResult) -> None:
+        self._oracle, self._result = regions, answer
         self.lower, self.upper, self.checked = answer.lower, answer.upper, answer.checked
-        self.reason, self.proof = answer.reason, answer.proof
-        self.oracle_calls = answer.calls
+        self.reason, self.proof, self.oracle_calls = answer.reason, answer.proof, answer.calls
 
     @cached_property
     def points(self) -> Floats:
         """Points of the sets that attain `upper`, of shape (n_rows, n_features)."""
-        table = self._regions.table
+        table = self._oracle.table
         remedy = "Use weighted_sum, or pass fewer rows."
         require_memory("The points", (len(table), table.features.count), remedy)
         table.require_unchanged()
-        return self._answer.points(np.arange(len(table)))
+        return self._result.points(np.arange(len(table)))
 
     def weighted_sum(self, weights: ArrayLike) -> Floats:
         """Return `weights @ points`, without holding all the points at once."""
@@ -65,10 +68,11 @@ class Minimum:
                 f"weights must be {len(self.lower)} finite numbers, one per row, "
                 f"but has shape {values.shape} or holds NaN or inf."
             )
-        self._regions.table.require_unchanged()
-        return self._regions.weighted_sum(self._answer, values)
+        self._oracle.table.require_unchanged()
+        return self._oracle.weighted_sum(self._result, values)
 
 
+@public
 @final
 class Oracle:
     """A threat compiled for a number of features. Make one with `compile_oracle`."""
@@ -76,8 +80,7 @@ class Oracle:
     def __init__(self, threat: Threat, features: Features, solver: str | None) -> None:
         self._threat, self._features, self._solver = as_set(threat), features, solver
         self._backend = None if solver is None else named_backend(solver)
-        self._probed = probed(self._threat, features, None)
-        self._compiled = choose_route(self._probed, features, self._backend, 1)
+        self._compile(probed(self._threat, features, None))
         self._seen: set[int] = set()  # digests of the tables that it has been probed on
 
     def __repr__(self) -> str:
@@ -85,9 +88,10 @@ class Oracle:
             f"<Oracle for {self._threat!r} on {self._features.count} features, route {self.route}>"
         )
 
-    def __reduce__(self) -> tuple[type["Oracle"], tuple[object, ...]]:
-        # CVXPY objects must not travel: their ids would collide with those made on arrival.
-        return Oracle, (self._threat, self._features, self._solver)
+    def __reduce__(self) -> tuple[Callable[..., "Oracle"], tuple[object, ...]]:
+        # CVXPY objects must not be pickled: their ids would collide with those made on arrival.
+        compile_ = partial(compile_oracle, feature_names=self._features.names, solver=self._solver)
+        return compile_, (self._threat, self._features.count)
 
     @property
     def route(self) -> str:
@@ -115,8 +119,8 @@ class Oracle:
             threshold = require_number("threshold", threshold, least=-np.inf)
         features = self._features if self._features.names else table.features
         query = Query(read_vector("c", c, features), threshold, tight=threshold is None)
-        regions = self._regions(table)
-        return Minimum(regions, regions.minimize(query))
+        oracle = self._oracle(table)
+        return Minimum(oracle, oracle.minimize(query))
 
     def contains(self, x: ArrayLike, z: ArrayLike) -> bool:
         """Say whether z is in U(x)."""
@@ -133,25 +137,31 @@ class Oracle:
         """
         return self._around(x).separate(read_vector("z", z, self._features))
 
-    def _around(self, x: ArrayLike) -> Regions:
-        return self._regions(lone_row(read_vector("x", x, self._features), self._features))
+    def _around(self, x: ArrayLike) -> BatchOracle:
+        return self._oracle(lone_row(read_vector("x", x, self._features), self._features))
 
-    def _regions(self, table: Table) -> Regions:
+    def _oracle(self, table: Table) -> BatchOracle:
         if (digest := table.storage.digest()) not in self._seen:
             threat = probed(self._probed, self._features, table)
             if repr(threat) != repr(self._probed):
-                self._compiled = choose_route(threat, self._features, self._backend, 1)
-                self._probed = threat
+                self._compile(threat)
             self._seen = {*list(self._seen)[-_MOST_SEEN:], digest}
-        return self._route().around(table)
+        return self._route().oracle_for(table)
 
     def _route(self) -> Route:
         route, declarations = self._compiled
         if any(declaration.is_stale() for declaration in declarations):
-            route, _ = self._compiled = choose_route(self._probed, self._features, self._backend, 1)
+            return self._compile(self._probed)
+        return route
+
+    def _compile(self, threat: PerturbationSet) -> Route:
+        router = Router(self._features, self._backend)
+        route = router.route(threat, 1)
+        self._probed, self._compiled = threat, (route, router.declarations)
         return route
 
 
+@public
 def compile_oracle(
     threat: Threat,
     n_features: int,
@@ -186,5 +196,5 @@ def compiled_route(
 ) -> Route:
     """The same, for a threat that has been `probed` on its rows."""
     backend = None if solver is None else named_backend(solver)
-    route, _ = choose_route(threat, features, backend, count_jobs(n_jobs))
+    route = Router(features, backend).route(threat, count_jobs(n_jobs))
     return replace(route, threat=repr(threat), solver=None if backend is None else backend.name)

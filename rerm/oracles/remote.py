@@ -6,63 +6,19 @@ from functools import partial
 from typing import Any, final
 
 import numpy as np
-from scipy import sparse
 
-from rerm.clock import Clock
-from rerm.cluster import Blocks, RowOrder
+from rerm.data.blocks import row_blocks
+from rerm.data.reading import read_table
+from rerm.data.remote import PROBE_ROWS, RemoteRows
+from rerm.data.table import Table
 from rerm.errors import InputError
-from rerm.oracles.answers import Route
-from rerm.oracles.features import Features
+from rerm.oracles.interface import Route
 from rerm.oracles.oracle import compiled_route
-from rerm.oracles.reading.probes import probed
-from rerm.oracles.sets.base import Threat, as_set
-from rerm.oracles.storage import spans_of
-from rerm.oracles.table import Table, index_of, read_table
-from rerm.oracles.travel import Recipe, require_signature
-
-_PROBES = 64  # rows of each block
-
-
-@final
-@dataclass(frozen=True)
-class RemoteRows:
-    """X as it was before its labels were fetched, so that any later change in its order shows.
-
-    Attributes
-    ----------
-    row
-        The first, which stands for X wherever only its features and its type matter.
-    probes
-        Rows of every block, on which a threat's functions are compared.
-    digests
-        Of each block, by its first row.
-    """
-
-    blocks: Blocks
-    row: Table
-    probes: Table
-    digests: Mapping[int, int]
-    order: RowOrder
-
-    @classmethod
-    def of(cls, blocks: Blocks) -> "RemoteRows":
-        digests, rows, parts, (index, *others) = zip(*blocks.map(_survey), strict=True)
-        row = replace(rows[0], features=Features(blocks.columns, blocks.names))
-        by_start = dict(zip(blocks.starts[:-1].tolist(), digests, strict=True))
-        stack = sparse.vstack if row.storage.is_sparse else np.vstack
-        values = stack([part.block(slice(None)) for part in parts])
-        probes = replace(row.with_values(values), numbers=np.hstack([p.numbers for p in parts]))
-        order = blocks.order(None if index is None else index.append(others))
-        return cls(blocks, row, probes, by_start, order)
-
-    def __len__(self) -> int:
-        return len(self.blocks)
-
-
-def _survey(block: Any, first: int) -> tuple[int, Table | None, Table, Any]:
-    table = read_table(block, first=first)
-    row = None if first else table.copy(np.zeros(1, dtype=np.intp))
-    return table.storage.digest(), row, table.copy(table.probe_rows(_PROBES)), index_of(block)
+from rerm.oracles.routing import probed
+from rerm.oracles.serialization import SerializedRoute, require_signature
+from rerm.runtime.clock import Clock
+from rerm.runtime.cluster import DaskBlocks
+from rerm.sets.base import Threat, as_set
 
 
 @final
@@ -72,7 +28,7 @@ class RemoteSets:
 
     row: Table
     digests: Mapping[int, int]
-    recipe: Recipe
+    recipe: SerializedRoute
 
     @classmethod
     def of(cls, threat: Threat, rows: RemoteRows, solver: str | None, clock: Clock) -> "RemoteSets":
@@ -82,14 +38,14 @@ class RemoteSets:
         compile_ = partial(
             compiled_route, probed(as_set(threat), features, probes), features, solver
         )
-        compared = probes.copy(probes.probe_rows(_PROBES))
+        compared = probes.copy(probes.probe_rows(PROBE_ROWS))
         route = compile_()
-        sets = cls(rows.row, rows.digests, Recipe.of(route, compile_, compared))
+        sets = cls(rows.row, rows.digests, SerializedRoute.of(route, compile_, compared))
         if sets.recipe.signature != route.signature(probes.copy(np.zeros(1, dtype=np.intp))):
             sets._compare_every_row(rows.blocks, clock)
         return sets
 
-    def _compare_every_row(self, blocks: Blocks, clock: Clock) -> None:
+    def _compare_every_row(self, blocks: DaskBlocks, clock: Clock) -> None:
         """A threat that is declared row by row may differ in a worker on just one of them."""
         if blocks.map(lambda *_: self.recipe.is_at_home(), among=[0])[0]:
             return
@@ -108,10 +64,10 @@ class RemoteSets:
 
     def _slices(self, block: Any, first: int) -> Iterator[Table]:
         table = self.table(block, first)
-        return (table.copy(np.arange(s.start, s.stop)) for s in spans_of(len(table), _PROBES))
+        return (table.copy(np.arange(s.start, s.stop)) for s in row_blocks(len(table), PROBE_ROWS))
 
     def route(self) -> Route:
-        return self.recipe.follow()
+        return self.recipe.load()
 
     def table(self, block: Any, first: int) -> Table:
         table, expected = read_table(block, first=first), self.row

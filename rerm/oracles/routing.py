@@ -1,141 +1,142 @@
-"""The one place where a threat's route is chosen."""
+"""The one place where a threat's route is chosen.
 
-from collections.abc import Callable
+The choice goes by the threat's structure alone. Each kind of set takes the first route that fits.
+"""
+
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import final
 
+from rerm.data.features import Features
+from rerm.data.table import Table
 from rerm.numerics.arrays import Floats
-from rerm.oracles.answers import Route
-from rerm.oracles.backends.choice import backends_for
 from rerm.oracles.backends.contract import Backend
-from rerm.oracles.corners import corners_of
-from rerm.oracles.features import Features
-from rerm.oracles.integer.lattice import Lattice
-from rerm.oracles.programmes.search import Compiled
-from rerm.oracles.reading.conic_form import compile_conic
-from rerm.oracles.reading.declaration import Declaration, declare
-from rerm.oracles.reading.placeholder import NeedsNumbers
-from rerm.oracles.reading.recognition import recognise
-from rerm.oracles.reading.trees import reading_trees
-from rerm.oracles.routes.callback import CallbackRegions
-from rerm.oracles.routes.closed_form import ClosedFormRegions
-from rerm.oracles.routes.conic import ConicRegions
-from rerm.oracles.routes.declared import Checks, require_inside
-from rerm.oracles.routes.integer import IntegerRegions
-from rerm.oracles.routes.points import PointRegions, ThenRegions
-from rerm.oracles.routes.rebuild import RebuildRegions, signature_by_row
-from rerm.oracles.routes.sharded import in_shards
-from rerm.oracles.routes.shift import ShiftRegions
-from rerm.oracles.routes.union import UnionRegions
-from rerm.oracles.sets.algebra import simplify
-from rerm.oracles.sets.base import PerturbationSet, Then, Union
-from rerm.oracles.sets.black_box import BlackBoxSet
-from rerm.oracles.sets.finite import ImageTransforms, ListedSet, PointSet
-from rerm.oracles.table import Table
-from rerm.oracles.travel import digest_of, signature_of
+from rerm.oracles.black_box.oracle import black_box_route
+from rerm.oracles.canonical.declaration import Declaration, declare
+from rerm.oracles.canonical.feasibility import FeasibilityChecks, require_inside
+from rerm.oracles.canonical.placeholder import NeedsNumericRow
+from rerm.oracles.canonical.probes import (
+    MOST_EXTREMES,
+    RowByRow,
+    probe_declared,
+)
+from rerm.oracles.canonical.recognition import recognise
+from rerm.oracles.canonical.signature import signature_of
+from rerm.oracles.canonical.trees import reading_trees
+from rerm.oracles.closed_form.oracle import closed_form_route
+from rerm.oracles.conic.oracle import conic_route
+from rerm.oracles.finite.listing import list_points
+from rerm.oracles.finite.points import points_route
+from rerm.oracles.finite.union import union_route
+from rerm.oracles.integer.oracle import integer_route
+from rerm.oracles.interface import Route
+from rerm.oracles.rebuild import rebuild_route
+from rerm.oracles.sharding import in_shards
+from rerm.sets.algebra import simplify
+from rerm.sets.base import (
+    ConstraintSet,
+    PerturbationSet,
+    Then,
+    Union,
+    options_of,
+    parts_of,
+)
+from rerm.sets.black_box import BlackBoxSet
+from rerm.sets.finite import ListedSet
 
 
-def choose_route(
-    threat: PerturbationSet, features: Features, solver: type[Backend] | None, jobs: int | None
-) -> tuple[Route, tuple[Declaration, ...]]:
-    """Return the fastest route for a `probed` threat, and the declarations behind it.
+@final
+@dataclass(frozen=True)
+class Router:
+    """Compiles threats for some features, with the solver that the user named if any.
 
-    With `jobs` None, the route takes its rows in one piece, as it does within a shard.
+    Attributes
+    ----------
+    declarations
+        Those that it has read so far. They say whether a `cp.Parameter` has changed since.
     """
+
+    features: Features
+    solver: type[Backend] | None
+    declarations: list[Declaration] = field(default_factory=list)
+
+    def route(self, threat: PerturbationSet, jobs: int) -> Route:
+        """Return the fastest route for a threat that has been `probed`."""
+        threat = simplify(threat)
+        if isinstance(threat, Union):
+            return union_route([self.route(option, jobs) for option in threat.options])
+        in_a_worker = partial(Router(self.features, self.solver)._unsharded, threat, 1)
+        return in_shards(self._unsharded(threat, jobs), in_a_worker, jobs)
+
+    def _unsharded(self, threat: PerturbationSet, jobs: int) -> Route:
+        match threat := simplify(threat):
+            case Union():
+                return union_route([self._unsharded(option, jobs) for option in threat.options])
+            case ListedSet():
+                return points_route(threat, self.features)
+            case Then(first=ListedSet() as first):
+                return points_route(first, self.features, self._unsharded(threat.second, 1))
+            case BlackBoxSet():
+                return black_box_route(threat)
+        with reading_trees(threat), suppress(NeedsNumericRow):
+            route = self._declared(declaration := declare(threat, self.features), jobs)
+            self.declarations.append(declaration)
+            return route
+
+        def route_at(row: Floats) -> Route:
+            with reading_trees(threat):
+                return self._declared(declare(threat, self.features, row), 1)
+
+        def signature_at(row: Floats) -> bytes:
+            with reading_trees(threat):
+                return signature_of(declare(threat, self.features, row))
+
+        return rebuild_route(route_at, signature_at)
+
+    def _declared(self, declaration: Declaration, jobs: int) -> Route:
+        checks = FeasibilityChecks(recognise(declaration))
+        jobs = (
+            jobs if declaration.is_convex else 1
+        )  # the integer route has processes for its shards
+        route = None if self.solver else closed_form_route(checks, jobs)
+        route = route or conic_route(checks, self.solver)
+        if not declaration.is_convex:
+            route = integer_route(checks, relaxation=route)
+        return replace(
+            route,
+            check_rows=partial(require_inside, checks),
+            signature=lambda table: signature_of(declaration),
+        )
+
+
+def probed(threat: PerturbationSet, features: Features, rows: Table | None) -> PerturbationSet:
+    """Return the same set, with `RowByRow` joined to each part that one call cannot speak for.
+
+    `rows` are those that it will be used on, if they are known yet.
+    """
+    if not _has_functions(threat):
+        return threat
     threat = simplify(threat)
     if isinstance(threat, Union):
-        chosen = [choose_route(option, features, solver, jobs) for option in threat.options]
-        routes, declarations = zip(*chosen, strict=True)
-        signature = partial(_signatures, [route.signature for route in routes])
-        union = Route("union", partial(UnionRegions, routes), signature=signature)
-        return union, sum(declarations, ())
-    route, read = _single(threat, features, solver, jobs or 1)
-    if jobs is not None:
-        first = threat.first if isinstance(threat, Then) else threat
-        kind = "images" if isinstance(first, ImageTransforms) else route.name
-        # A worker's points would have to be listed here too, to compare them, and that is the work.
-        jobs = 1 if isinstance(threat, PointSet) else jobs
-        route = in_shards(route, partial(_for_a_shard, threat, features, solver), jobs, kind)
-    return route, read
-
-
-def _for_a_shard(
-    threat: PerturbationSet, features: Features, solver: type[Backend] | None
-) -> Route:
-    return choose_route(threat, features, solver, None)[0]
-
-
-def _single(
-    threat: PerturbationSet, features: Features, solver: type[Backend] | None, jobs: int
-) -> tuple[Route, tuple[Declaration, ...]]:
+        return Union(tuple(probed(option, features, rows) for option in threat.options))
     if isinstance(threat, Then):
         assert isinstance(threat.first, ListedSet)
         threat.first._require_fit(features)
-        second, read = choose_route(threat.second, features, solver, None)
-        around = partial(ThenRegions, threat.first, second)
-        signature = partial(_listed_signature, threat.first, second.signature)
-        return Route("points", around, signature=signature), read
-    if isinstance(threat, ListedSet):
-        return _listed(threat, features), ()
-    if isinstance(threat, BlackBoxSet):
-        return Route("callback", partial(CallbackRegions, threat)), ()
-    return _declared(threat, features, solver, jobs)
+        if rows is not None:
+            chosen = rows.probe_rows(MOST_EXTREMES)
+            some = rows.copy(chosen[:: -(-len(chosen) // (2 * MOST_EXTREMES))])
+            rows = replace(list_points(threat.first, some)[0], numbers=None)
+        return Then(threat.first, probed(threat.second, features, rows))
+    return probe_declared(threat, features, rows)
 
 
-def _listed(threat: ListedSet, features: Features) -> Route:
-    threat._require_fit(features)
-    around = partial(PointRegions, threat)
-    return Route("points", around, signature=partial(_listed_signature, threat, lambda points: b""))
-
-
-def _listed_signature(threat: ListedSet, after: Callable[[Table], bytes], rows: Table) -> bytes:
-    points, owners = threat._list(rows)
-    numbers = None if rows.numbers is None else rows.numbers[owners]
-    listed = digest_of((points, owners)) if isinstance(threat, PointSet) else repr(threat).encode()
-    return listed + after(replace(rows.with_values(points), numbers=numbers))
-
-
-def _signatures(parts: list[Callable[[Table], bytes]], rows: Table) -> bytes:
-    return b"".join(part(rows) for part in parts)
-
-
-def _declared(
-    threat: PerturbationSet, features: Features, solver: type[Backend] | None, jobs: int
-) -> tuple[Route, tuple[Declaration, ...]]:
-    def declared_at(row: Floats) -> Declaration:
-        with reading_trees(threat):
-            return declare(threat, features, row)
-
-    def route_for(row: Floats) -> Route:
-        with reading_trees(threat):
-            return _compile(declared_at(row), solver, 1)
-
-    with reading_trees(threat), suppress(NeedsNumbers):
-        declaration = declare(threat, features)
-        return _compile(declaration, solver, jobs), (declaration,)
-    signature = partial(signature_by_row, lambda row: signature_of(declared_at(row)))
-    return Route("rebuild", partial(RebuildRegions, route_for), signature=signature), ()
-
-
-def _compile(declaration: Declaration, solver: type[Backend] | None, jobs: int) -> Route:
-    checks = Checks(recognise(declaration))
-    route = _convex(checks, solver, jobs if declaration.is_convex else 1)
-    if not declaration.is_convex:
-        lattice = Lattice(checks, compile_conic(declaration, checks.structure.rest))
-        route = Route("integer", partial(IntegerRegions, route, lattice))
-    screen = partial(require_inside, checks)
-    return replace(route, screen=screen, signature=lambda row: signature_of(declaration))
-
-
-def _convex(checks: Checks, solver: type[Backend] | None, jobs: int) -> Route:
-    structure, declaration = checks.structure, checks.structure.declaration
-    if solver is None and structure.budgets is not None and len(structure.budgets) <= 1:
-        route = Route("closed_form", partial(ClosedFormRegions, checks, jobs))
-        corners = partial(corners_of, structure.box)
-        return route if structure.budgets else replace(route, corners=corners)
-    form = compile_conic(declaration, structure.rest)
-    compiled = Compiled(checks, form, backends_for(form.system.cones, solver))
-    if declaration.row is None and form.moves_with_x and structure.box.moves_with_x:
-        return Route("shift", partial(ShiftRegions, compiled))
-    return Route("conic", partial(ConicRegions, compiled))
+def _has_functions(threat: PerturbationSet) -> bool:
+    if isinstance(threat, Then):
+        return _has_functions(threat.first) or _has_functions(threat.second)
+    if RowByRow() in parts_of(threat):
+        return False  # it has been probed already
+    inner = [part for option in options_of(threat) for part in parts_of(option)]
+    return (
+        isinstance(threat, ConstraintSet) if inner[0] is threat else any(map(_has_functions, inner))
+    )

@@ -14,7 +14,7 @@ from rerm.numerics.options import require_exponent, require_positive
 from rerm.plots.canvas import GREY, add_legend, by_name, counted, curve_style, one_axes
 
 if TYPE_CHECKING:
-    from rerm.oracles.sets.base import Threat
+    from rerm.sets.base import Threat
 
 _VISIBLE = 2e-3  # of the largest radius shown
 

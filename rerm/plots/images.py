@@ -16,7 +16,7 @@ from rerm.plots.canvas import given_axes, literal, new_figure
 from rerm.plots.reading import dense, read_classes, scores_of, shape_of
 
 if TYPE_CHECKING:
-    from rerm.oracles.sets.base import Threat
+    from rerm.sets.base import Threat
 
 
 def plot_attack(

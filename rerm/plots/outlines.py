@@ -5,10 +5,9 @@ from typing import Any, final
 
 import numpy as np
 
-from rerm import Bounds, DeclarationError, MembershipSet, Oracle, SeparationSet, compile_oracle
+from rerm import Bounds, DeclarationError, Oracle, compile_oracle
 from rerm.numerics.arrays import Floats
 
-_CONVEX_ROUTES = ("closed_form", "shift", "conic")
 _AXES = np.array([[1.0, 0.0], [0.0, 1.0], [-1.0, 0.0], [0.0, -1.0]])
 _MOST_DIRECTIONS = 160
 # As shares of the view: the error to aim for, the error that would show, and the room around.
@@ -55,7 +54,7 @@ def trace(threat: Any, X: Floats, names: Any, extra: Floats | None = None) -> Ou
     is_bounded = bool(np.isfinite(ends).all())
     shown = np.vstack([X, ends, X if extra is None else extra])
     view = _frame(shown, _PADDING * (1 if is_bounded else 4))
-    is_convex = oracle.route in _CONVEX_ROUTES or isinstance(threat, SeparationSet | MembershipSet)
+    is_convex = oracle._route().is_convex
     if not is_bounded:
         oracle = _cut_off(threat, names, view) or oracle
     corners, error = _polygons(oracle, X, view[1] - view[0])

@@ -8,8 +8,8 @@ import pandas as pd
 from scipy import sparse
 
 from rerm import InputError, LinearModel
+from rerm.data.reading import read_table
 from rerm.numerics.arrays import Floats, Indices
-from rerm.oracles.table import read_table
 
 
 def dense(rows: Any) -> Floats:

@@ -30,7 +30,7 @@ from rerm.plots.weights import draw_ellipsoid, draw_path
 from rerm.plots.witness import draw_witness
 
 if TYPE_CHECKING:
-    from rerm.oracles.sets.base import Threat
+    from rerm.sets.base import Threat
 
 _PANELS, _FRAMES, _COLUMNS = 3, 60, 4
 

@@ -26,7 +26,7 @@ from rerm.plots.reading import names_of, read_plane
 from rerm.plots.scene import Scene
 
 if TYPE_CHECKING:
-    from rerm.oracles.sets.base import Threat
+    from rerm.sets.base import Threat
 
 _LOOKS = {"robust": (BLUE, None), "attacked": (ORANGE, "////"), "unknown": (GREY, "....")}
 

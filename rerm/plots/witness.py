@@ -21,7 +21,7 @@ from rerm.plots.canvas import (
 from rerm.plots.scene import Scene
 
 if TYPE_CHECKING:
-    from rerm.oracles.sets.base import Threat
+    from rerm.sets.base import Threat
 
 _TOUCHING = 2e-3  # of the view
 

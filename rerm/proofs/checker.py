@@ -6,10 +6,10 @@ from typing import final
 import numpy as np
 
 from rerm.numerics.arrays import Floats, Mask
-from rerm.proofs.document import Document
-from rerm.proofs.margins import Contest
-from rerm.proofs.pieces import Piece
-from rerm.proofs.recheck import Recheck
+from rerm.proofs.certificate_file import CertificateData
+from rerm.proofs.convex_pieces import ConvexPiece
+from rerm.proofs.pairwise_margin import PairwiseMargin
+from rerm.proofs.piece_checker import PieceChecker
 
 # Another machine adds up in another order, so a stated bound may pass ours by this share.
 _DRIFT = 1e-13
@@ -29,7 +29,7 @@ class Findings:
     is_provable: Mask  # the row's set is convex and all in the file, so nothing excuses it a proof
 
 
-def examine(document: Document, checks: list[Recheck]) -> Findings:
+def examine(document: CertificateData, checks: list[PieceChecker]) -> Findings:
     X, Z, y = document.X, document.points, document.y
     lower = np.full(len(X), np.inf)
     is_provable, may_be_inside = np.ones(len(X), dtype=bool), np.zeros(len(X), dtype=bool)
@@ -39,37 +39,43 @@ def examine(document: Document, checks: list[Recheck]) -> Findings:
         is_provable[owners] &= check.piece.is_provable
         may_be_inside[owners[check.may_admit(Z[owners])]] = True
         is_inside[owners[check.admits(Z[owners])]] = True
-        for rival, contest in enumerate(contests(document, y[owners[0]])):
-            bound, needed = contest.lower_from(*check.least(rival, contest.c, contest.blur))
+        for rival, pairwise in enumerate(pairwise_margins(document, y[owners[0]])):
+            bound, needed = pairwise.lower_from(
+                *check.least(rival, pairwise.c, pairwise.direction_error)
+            )
             np.minimum.at(lower, owners, bound)
             is_robust[owners[~(bound > needed)]] = False
     upper, clean = upper_at(document, Z), upper_at(document, X)
     return Findings(lower, is_robust, upper, is_inside, may_be_inside, clean, is_provable)
 
 
-def upper_at(document: Document, points: Floats) -> Floats:
+def upper_at(document: CertificateData, points: Floats) -> Floats:
     """Bound from above each row's margin, over all its rivals, at its one of `points`."""
     upper = np.full(len(points), np.inf)
     for own in np.unique(document.y):
         rows = document.y == own
-        for contest in contests(document, own):
-            upper[rows] = np.minimum(upper[rows], contest.upper_at(points[rows]))
+        for pairwise in pairwise_margins(document, own):
+            upper[rows] = np.minimum(upper[rows], pairwise.upper_at(points[rows]))
     return upper
 
 
-def contests(document: Document, own: int) -> list[Contest]:
+def pairwise_margins(document: CertificateData, own: int) -> list[PairwiseMargin]:
     weights = document.weights
-    return [Contest(weights, own, rival) for rival in range(len(weights.coef)) if rival != own]
+    return [
+        PairwiseMargin(weights, own, rival) for rival in range(len(weights.coef)) if rival != own
+    ]
 
 
-def rechecks(document: Document) -> list[Recheck]:
+def piece_checkers(document: CertificateData) -> list[PieceChecker]:
     """Return a check for each piece, and for the rows themselves, which every set holds."""
     y, features = document.y, document.X.shape[1]
-    rows = [Piece.of_points(np.flatnonzero(y == own), None, features) for own in np.unique(y)]
-    return [Recheck(piece, document.X, document.weights) for piece in (*document.pieces, *rows)]
+    rows = [ConvexPiece.of_points(np.flatnonzero(y == own), None, features) for own in np.unique(y)]
+    return [
+        PieceChecker(piece, document.X, document.weights) for piece in (*document.pieces, *rows)
+    ]
 
 
-def faults(document: Document, found: Findings) -> dict[str, Mask]:
+def faults(document: CertificateData, found: Findings) -> dict[str, Mask]:
     """Return the rows that each kind of fault is found in.
 
     A row marked unchecked is excused whatever the user's oracle or a MILP vouched for, but not
@@ -97,7 +103,7 @@ def faults(document: Document, found: Findings) -> dict[str, Mask]:
     }
 
 
-def _drift(document: Document, bound: Floats) -> Floats:
+def _drift(document: CertificateData, bound: Floats) -> Floats:
     """Measure by the model and the rows alone. The file's other numbers are the author's choice."""
     coef, intercept = np.abs(document.weights.coef), np.abs(document.weights.intercept)
     with np.errstate(all="ignore"):

@@ -16,9 +16,10 @@ import numpy as np
 
 from rerm.numerics.arrays import Floats, Mask
 from rerm.numerics.cones import Zero
-from rerm.proofs.conic import EQUALITY_TOLERANCE, ConicSystem, Interval, whole_tolerance
-from rerm.proofs.enclosure import rotated_rows, with_sums_and_differences
-from rerm.proofs.margins import Weights
+from rerm.numerics.intervals import Interval
+from rerm.proofs.duality import EQUALITY_TOLERANCE, ConicSystem, whole_tolerance
+from rerm.proofs.pairwise_margin import Weights
+from rerm.proofs.propagation import rotated_rows, with_sums_and_differences
 
 TOLERANCE = 1e-8
 _LONGEST = 2.0**10  # natural lengths
@@ -26,7 +27,7 @@ _LONGEST = 2.0**10  # natural lengths
 
 @final
 class PointTest:
-    """The test around some rows X, each with its `b` and a bound `reach` on |(z − x, u)|.
+    """The test around some rows X, each with its `b` and a bound `magnitude` on |(z − x, u)|.
 
     A rotated cone (s₀, s₁, r) is tested as ‖r‖ <= √(pq), with p = s₀ + s₁ and q = s₀ − s₁ as rows
     of their own. Where p is 1e10 and q is 2, a tolerance on s₀ would let r grow many times over.
@@ -53,15 +54,15 @@ class PointTest:
             np.where(is_equality, EQUALITY_TOLERANCE, system.rounding),
             b.upper - b.lower,
         )
-        tolerance = TOLERANCE * (b.reach() + ranges[:, features:] @ sizes[:, features:].T)
+        tolerance = TOLERANCE * (b.magnitude() + ranges[:, features:] @ sizes[:, features:].T)
         tolerance += shares * (ranges[:, :features] @ sizes[:, :features].T) + width
         # Values so large that rounding alone hides a miss prove nothing.
-        rounding, usual = (system.rounding * (b.reach() + v @ sizes.T) for v in (given, ranges))
+        rounding, usual = (system.rounding * (b.magnitude() + v @ sizes.T) for v in (given, ranges))
         is_legible = (rounding <= tolerance + _LONGEST * usual).all(axis=1)
         if has_integers:
             cap = whole_tolerance(rounding + width)
             tolerance = np.where(is_equality, np.minimum(tolerance, cap), tolerance)
-        slack = b.middle() - np.hstack([Z - self._X, u]) @ self._A.T
+        slack = b.midpoint() - np.hstack([Z - self._X, u]) @ self._A.T
         first, height = self._rotated, system.A.shape[0]
         p, q = np.hsplit(np.sqrt((slack + tolerance)[:, height:]), 2)
         slack[:, first], slack[:, first + 1] = p * q, 0.0

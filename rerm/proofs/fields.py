@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rerm.errors import FormatError
-from rerm.files import PackedArray
 from rerm.numerics.arrays import Floats, Indices, Mask
+from rerm.runtime.files import PackedArray
 
 # A length, any of several lengths, or None for any at all.
 Shape = tuple[int | tuple[int, ...] | None, ...]

@@ -8,10 +8,10 @@ import numpy as np
 
 from rerm.numerics.arrays import Floats
 from rerm.numerics.cones import Zero
+from rerm.numerics.intervals import Interval
 from rerm.numerics.rounding import round_up
-from rerm.proofs.conic import Interval
-from rerm.proofs.enclosure import mirrored_rows
-from rerm.proofs.pieces import Constraints, of_centre
+from rerm.proofs.convex_pieces import ConicConstraints, of_centre
+from rerm.proofs.propagation import mirrored_rows
 
 Number: TypeAlias = Any  # a Fraction, or ±math.inf
 Row: TypeAlias = tuple[dict[int, Fraction], Number]  # Σ coefficient · v <= limit
@@ -42,7 +42,7 @@ class Ends(NamedTuple):
 class Polyhedron:
     """One centre's constraints as inequalities, an equality being two."""
 
-    def __init__(self, found: Constraints, at: int, box: Ends) -> None:
+    def __init__(self, found: ConicConstraints, at: int, box: Ends) -> None:
         self._found, self._at, self._box = found, at, box
         self._equalities, A = found.system.cones.count(Zero), found.system.A
         b = Interval(of_centre(found.b.lower, at), of_centre(found.b.upper, at))
@@ -64,7 +64,7 @@ class Polyhedron:
         """Bound min ⟨c, δ⟩ from below, as `dual_bound` does."""
         duals = exact(of_centre(self._found.duals[rival], self._at))
         y = [max(value, Fraction(0)) for value in duals + [-v for v in duals[: self._equalities]]]
-        c, v = c + [Fraction(0)] * len(self._found.idle), self._enclose()
+        c, v = c + [Fraction(0)] * len(self._found.redundant), self._enclose()
         bound = self._bound(c, y, v)
         if bound == -math.inf and (mended := self._mend(c, y, v)) is not None:
             bound = self._bound(c, mended, v)
@@ -87,7 +87,7 @@ class Polyhedron:
         return sum(terms) - sum(price * limit for price, limit in limits)
 
     def _enclose(self) -> Ends:
-        free = [0 if idle else math.inf for idle in self._found.idle]
+        free = [0 if redundant else math.inf for redundant in self._found.redundant]
         v = Ends(self._box.lower + [-end for end in free], self._box.upper + free)
         pairs = [
             (self._rows[i], self._rows[k])

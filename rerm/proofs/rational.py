@@ -10,14 +10,14 @@ from typing import TypeAlias
 import numpy as np
 
 from rerm.numerics.arrays import Floats
-from rerm.proofs.document import Document
-from rerm.proofs.pieces import Piece, of_centre
+from rerm.proofs.certificate_file import CertificateData
+from rerm.proofs.convex_pieces import ConvexPiece, of_centre
 from rerm.proofs.polyhedron import Ends, Number, Polyhedron, exact
 
 Vector: TypeAlias = list[Fraction]
 
 
-def confirm(document: Document) -> tuple[np.ndarray, np.ndarray]:
+def confirm(document: CertificateData) -> tuple[np.ndarray, np.ndarray]:
     """Return the rows whose verdict holds exactly, and those whose verdict is exactly false."""
     holds, is_false = document.robust.copy(), np.zeros(len(document.y), dtype=bool)
     inside = (document.points == document.X).all(axis=1)
@@ -52,7 +52,7 @@ def _dot(left: Vector, right: Vector) -> Fraction:
     return sum((a * b for a, b in zip(left, right, strict=True) if a and b), Fraction(0))
 
 
-def _box(piece: Piece, at: int, centre: Floats) -> Ends:
+def _box(piece: ConvexPiece, at: int, centre: Floats) -> Ends:
     """Return the least and the greatest move of each feature."""
     ends = []
     for sign, steps, edges in zip((-1, 1), piece.steps, piece.edges, strict=True):
@@ -64,11 +64,11 @@ def _box(piece: Piece, at: int, centre: Floats) -> Ends:
     return Ends(*ends)
 
 
-def _is_polyhedral(piece: Piece) -> bool:
+def _is_polyhedral(piece: ConvexPiece) -> bool:
     return piece.constraints is not None and piece.constraints.system.cones.is_linear
 
 
-def _least(piece: Piece, at: int, centre: Floats, rival: int, margin: Vector) -> Number:
+def _least(piece: ConvexPiece, at: int, centre: Floats, rival: int, margin: Vector) -> Number:
     """Return a lower bound on the margin around one centre; −∞ if it has none that is rational."""
     c, box = margin[:-1], _box(piece, at, centre)
     if _is_polyhedral(piece):
@@ -84,7 +84,9 @@ def _least(piece: Piece, at: int, centre: Floats, rival: int, margin: Vector) ->
     return -math.inf if drop == math.inf else _dot(margin, [*exact(centre), Fraction(1)]) - drop
 
 
-def _closed_form(piece: Piece, at: int, rival: int, pulls: Vector, rooms: list[Number]) -> Number:
+def _closed_form(
+    piece: ConvexPiece, at: int, rival: int, pulls: Vector, rooms: list[Number]
+) -> Number:
     budget = piece.budget
     weights = [Fraction(0)] * len(pulls) if budget is None else exact(budget.weights)
     moving = [(a, room, w) for a, room, w in zip(pulls, rooms, weights, strict=True) if a and room]
@@ -117,7 +119,7 @@ def _root_above(square: Number) -> Fraction:
     return Fraction(math.isqrt(top * bottom << 256) + bool(top), bottom << 128)
 
 
-def _contains(piece: Piece, at: int, centre: Floats, z: Floats) -> bool:
+def _contains(piece: ConvexPiece, at: int, centre: Floats, z: Floats) -> bool:
     move, box = (
         [a - b for a, b in zip(exact(z), exact(centre), strict=True)],
         _box(piece, at, centre),

@@ -6,8 +6,10 @@ import numpy as np
 from scipy import sparse
 
 from rerm.numerics.arrays import Mask
-from rerm.proofs.conic import ConicSystem, Interval
-from rerm.proofs.enclosure import MOST_COLUMNS, least_singular_value, propagate
+from rerm.numerics.intervals import Interval
+from rerm.proofs.boundedness import MOST_COLUMNS, least_singular_value
+from rerm.proofs.duality import ConicSystem
+from rerm.proofs.propagation import propagate
 
 _MOST_OPERATIONS = 200_000  # on rationals, which is a second or two
 

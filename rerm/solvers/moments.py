@@ -5,11 +5,11 @@ from typing import NamedTuple, final
 
 import numpy as np
 
+from rerm.data.storage import column_ranges
+from rerm.data.table import Table
 from rerm.numerics.arrays import Floats
 from rerm.numerics.norms import norm
 from rerm.numerics.rounding import power_of_two
-from rerm.oracles.storage import column_ranges
-from rerm.oracles.table import Table
 
 
 @final
@@ -31,10 +31,10 @@ def moments(table: Table, weights: Floats | None = None, *, spread: bool = True)
     if not spread:
         if is_sparse:
             return Moments(total, table.mixed(shares), 0 * first)
-        moved = sum(shares[span] @ (table.dense(span) - first) for span in table.spans())
+        moved = sum(shares[span] @ (table.dense(span) - first) for span in table.dense_blocks())
         return Moments(total, first + moved, 0 * first)
     reach = np.zeros_like(first)
-    for span in table.stored_spans():
+    for span in table.stored_blocks():
         reach = np.maximum(reach, np.abs(column_ranges(table.block(span)) - first).max(axis=0))
     unit = power_of_two(reach)
     linear, square = (_sparse_sums if is_sparse else _dense_sums)(table, shares, first, unit)
@@ -52,7 +52,7 @@ def pooled(parts: Sequence[Moments]) -> Moments:
 
 def _dense_sums(table: Table, shares: Floats, first: Floats, unit: Floats) -> Floats:
     sums = np.zeros((2, len(first)))
-    for span in table.spans():
+    for span in table.dense_blocks():
         block = (table.dense(span) - first) / unit
         sums += shares[span] @ block, shares[span] @ (block * block)
     return sums
@@ -60,7 +60,7 @@ def _dense_sums(table: Table, shares: Floats, first: Floats, unit: Floats) -> Fl
 
 def _sparse_sums(table: Table, shares: Floats, first: Floats, unit: Floats) -> Floats:
     sums = np.zeros((4, len(first)))
-    for span in table.stored_spans():
+    for span in table.stored_blocks():
         block = table.block(span)
         at, share = block.indices, np.repeat(shares[span], np.diff(block.indptr))
         moved = (block.data - first[at]) / unit[at]

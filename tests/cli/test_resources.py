@@ -14,7 +14,7 @@ import pytest
 import rerm
 from rerm import Ball, InputError, LinearModel
 from rerm.errors import ResourceError
-from rerm.parallel import in_processes
+from rerm.runtime.parallel import in_processes
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses /proc and signals")
 
@@ -70,8 +70,8 @@ def test_sigterm_leaves_no_worker_and_no_draft(shell):
     before = set(Path().iterdir())
     code = """if True:
         import time
-        from rerm.files import atomic_write
-        from rerm.parallel import in_processes
+        from rerm.runtime.files import atomic_write
+        from rerm.runtime.parallel import in_processes
         with in_processes(time.sleep, [0, 600], 3) as results, atomic_write("out"):
             print(next(results), flush=True)
             next(results)
@@ -102,7 +102,7 @@ def test_a_full_temporary_folder_is_named_as_the_cause():
     code = """if True:
         import resource
         from rerm.errors import RermError
-        from rerm.oracles.spool import Spool
+        from rerm.runtime.spool import Spool
         resource.setrlimit(resource.RLIMIT_FSIZE, (2**24 + 4096,) * 2)
         spool = Spool()
         try:

@@ -27,7 +27,7 @@ from sklearn.svm import SVC, LinearSVC, NuSVC
 from sklearn.tree import DecisionTreeClassifier
 
 from rerm import Ball, InputError, certify_model, prediction_bounds
-from rerm.certify.scikit import read_estimator
+from rerm.models.scikit_learn import read_estimator
 from tests.models.data import NAMES, X, labels, short
 
 RIDGE, LOGISTIC = lm.RidgeClassifier(), lm.LogisticRegression(max_iter=1000)

@@ -12,9 +12,9 @@ from scipy import sparse
 from rerm.numerics import cones
 from rerm.numerics.ellipsoid import Ellipsoid
 from rerm.numerics.norms import norm
-from rerm.numerics.rounding import add_down, add_short, add_up
+from rerm.numerics.rounding import add_down, add_towards, add_up
 from rerm.numerics.simplex import minimise_on_simplex
-from rerm.proofs.enclosure import least_singular_value
+from rerm.proofs.boundedness import least_singular_value
 from tests.catalogue import plain_solve
 
 
@@ -23,7 +23,7 @@ def test_directed_sums_are_the_adjacent_floats():
     a, b = random.normal(size=(2, 2000)) * 10.0 ** random.integers(-9, 9, (2, 2000))
     a[:100], b[100:200], b[200:300] = 0, 0, -a[200:300]
     for x, y, down, up, short in zip(
-        a, b, add_down(a, b), add_up(a, b), add_short(a, b), strict=True
+        a, b, add_down(a, b), add_up(a, b), add_towards(a, b), strict=True
     ):
         exact = Fraction(x) + Fraction(y)
         assert down <= exact <= up
@@ -64,7 +64,7 @@ def members(cone, random, count=300):
 def test_cones(cone):
     random = np.random.default_rng(0)
     S, Y = members(cone, random), random.normal(size=(200, 1, cone.size))
-    lifted = cone.lift(Y)[:, 0]
+    lifted = cone.round_into_dual(Y)[:, 0]
     assert lifted.any(axis=1).all()
     assert (lifted @ S.T).min() >= 0
     assert np.all(np.linalg.norm(S, axis=1) <= cones.SPREAD * (S @ cone.centre()))

@@ -1,5 +1,6 @@
 """A program written against a release keeps working, and what it pickled keeps opening."""
 
+import io
 import json
 import pickle
 from pathlib import Path
@@ -8,6 +9,7 @@ import joblib
 import numpy as np
 import pytest
 
+import rerm
 from tests.release import objects
 
 RELEASE = Path(__file__).parent / "samples" / "0.1.0"
@@ -55,3 +57,30 @@ def test_a_released_pickle_does_what_it_did(name, tmp_path):
 def test_a_released_joblib_file_does_what_it_did(tmp_path):
     for name, value in joblib.load(RELEASE / "objects.joblib").items():
         assert_same(objects.observe(name, value, tmp_path), RECORD["seen"][name])
+
+
+class _Recorder(pickle.Unpickler):
+    """Notes the names of this package that a pickle asks for."""
+
+    def __init__(self, data):
+        super().__init__(io.BytesIO(data))
+        self.names = set()
+
+    def find_class(self, module, name):
+        if module.partition(".")[0] == "rerm":
+            self.names.add(f"{module}.{name}")
+        return super().find_class(module, name)
+
+
+@pytest.fixture(scope="module")
+def todays(tmp_path_factory):
+    return objects.build(tmp_path_factory.mktemp("objects"))
+
+
+@pytest.mark.parametrize("name", [name for name in RECORD["pickles"] if "stream" not in name])
+def test_a_new_pickle_names_only_what_is_public_and_loses_nothing(name, todays, tmp_path):
+    for value in (todays[name], pickle.loads(RECORD["pickles"][name])):
+        recorder = _Recorder(pickle.dumps(value))
+        copy = recorder.load()
+        assert recorder.names <= {f"rerm.{public}" for public in rerm.__all__}
+        assert_same(objects.observe(name, copy, tmp_path), objects.observe(name, value, tmp_path))

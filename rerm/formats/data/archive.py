@@ -4,12 +4,12 @@ from typing import final
 
 import numpy as np
 
+from rerm.data.messages import abbreviate
 from rerm.errors import FormatError
-from rerm.files import PackedArray
 from rerm.formats.data.columns import Columns
 from rerm.formats.data.spelling import quote, tidy
 from rerm.numerics.arrays import Floats
-from rerm.oracles.features import abbreviate
+from rerm.runtime.files import PackedArray
 
 
 @final

@@ -7,12 +7,13 @@ from typing import final
 
 import numpy as np
 
+from rerm.data.features import Features
+from rerm.data.messages import abbreviate
 from rerm.errors import FormatError, InputError
 from rerm.formats.data.columns import Columns
 from rerm.formats.data.dataset import Hints
 from rerm.formats.data.spelling import quote
 from rerm.numerics.arrays import Floats
-from rerm.oracles.features import Features, abbreviate
 
 _ID_ANYWHERE = re.compile(
     r"id|index|idx|uuid|row[ _.]?(id|names?|number)|unnamed: \d+(\.\d+)?", re.I

@@ -6,7 +6,6 @@ from typing import final
 import numpy as np
 
 from rerm.errors import FormatError
-from rerm.files import open_npz
 from rerm.formats.data.archive import Archive
 from rerm.formats.data.columns import Columns
 from rerm.formats.data.dataset import Dataset, Hints, Origin, attack_column
@@ -16,6 +15,7 @@ from rerm.formats.data.spelling import fold, is_missing, quote, tidy
 from rerm.formats.data.text import is_archive, read_text
 from rerm.formats.data.writing import escape
 from rerm.numerics.arrays import Floats, Mask
+from rerm.runtime.files import open_npz
 
 _ROBUST = ("robust", "yes")
 _NOT_ROBUST = ("attacked", "unknown", "no")

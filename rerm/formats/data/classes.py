@@ -8,11 +8,11 @@ from typing import Any, final
 import numpy as np
 from numpy.typing import NDArray
 
-from rerm.certify.model import LinearModel
+from rerm.data.messages import abbreviate
 from rerm.errors import FormatError
 from rerm.formats.data.numbers import is_ambiguous, standard_form
 from rerm.formats.data.spelling import fold, is_missing, quote, tidy
-from rerm.oracles.features import abbreviate
+from rerm.models.linear import LinearModel
 
 
 @final

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import final
 
+from rerm.data.messages import abbreviate
 from rerm.errors import FormatError, InputError
 from rerm.formats.data.spelling import fold, quote, tidy
-from rerm.oracles.features import abbreviate
 
 
 @final

@@ -7,8 +7,8 @@ from typing import Any, final
 import pandas as pd
 from numpy.typing import NDArray
 
+from rerm.data.features import Features
 from rerm.numerics.arrays import Floats, Indices, Sparse
-from rerm.oracles.features import Features
 
 
 @final

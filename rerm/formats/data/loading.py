@@ -4,9 +4,7 @@ import os
 
 import numpy as np
 
-from rerm.certify.model import LinearModel, features_of
 from rerm.errors import FormatError, InputError
-from rerm.files import open_npz
 from rerm.formats.data.archive import Archive
 from rerm.formats.data.choice import choose_features, choose_label, require_count, require_no_id
 from rerm.formats.data.classes import Labels
@@ -16,6 +14,8 @@ from rerm.formats.data.numbers import is_number
 from rerm.formats.data.sheet import Sheet
 from rerm.formats.data.spelling import fold, quote
 from rerm.formats.data.text import Text, is_archive, read_text
+from rerm.models.linear import LinearModel, features_of
+from rerm.runtime.files import open_npz
 
 
 def read_data(

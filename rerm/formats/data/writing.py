@@ -7,8 +7,8 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 
-from rerm.files import atomic_write
 from rerm.formats.data.spelling import printable
+from rerm.runtime.files import atomic_write
 
 # Of the text that starts with a letter, a spreadsheet converts truth values and dates.
 _CONVERTED = re.compile(

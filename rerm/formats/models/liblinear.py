@@ -8,9 +8,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from rerm.certify.affine import product
-from rerm.certify.model import LinearModel
 from rerm.errors import FormatError
+from rerm.models.affine import product
+from rerm.models.linear import LinearModel
 from rerm.numerics.arrays import Floats
 
 _Line: TypeAlias = tuple[int, list[str]]  # its number and its words

@@ -5,11 +5,10 @@ import io
 import os
 from pathlib import Path
 
-from rerm.certify.model import LinearModel
-from rerm.certify.model_file import MOST_BYTES
 from rerm.errors import FormatError, InputError
 from rerm.formats.models.liblinear import read_liblinear
 from rerm.formats.models.native import read_json
+from rerm.models.linear import MOST_BYTES, LinearModel
 
 # A pickle, and what joblib compresses one with: zlib, gzip, bzip2, xz, lzma and lz4.
 _PICKLED = (
@@ -133,7 +132,7 @@ def _read_pickle(content: bytes, allow_pickle: bool) -> LinearModel:
         )
     import joblib
 
-    from rerm.certify.scikit import read_estimator
+    from rerm.models.scikit_learn import read_estimator
 
     try:
         model = joblib.load(io.BytesIO(content))

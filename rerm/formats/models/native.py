@@ -8,11 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from rerm.certify.model import LinearModel, Rounding, rounding_of, with_rounding
-from rerm.certify.model_file import FORMAT, VERSION, is_label
+from rerm.data.messages import abbreviate
 from rerm.errors import FormatError
+from rerm.models.linear import (
+    FORMAT,
+    VERSION,
+    LinearModel,
+    Rounding,
+    is_label,
+    rounding_of,
+    with_rounding,
+)
 from rerm.numerics.arrays import Floats
-from rerm.oracles.features import abbreviate
 
 _REQUIRED = ("format", "version", "precision", "coef", "intercept")
 _OPTIONAL = ("classes", "feature_names", "rounding")

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import onnx
 
-from rerm.certify.affine import selection
-from rerm.certify.model import LinearModel
 from rerm.errors import FormatError, InputError
 from rerm.formats.models import onnx_learning, onnx_tensors
 from rerm.formats.models.onnx_huber import huber_step
 from rerm.formats.models.onnx_trial import Inputs, require_agreement
 from rerm.formats.models.onnx_values import Columns, Labels, Unsupported, require_small
+from rerm.models.affine import selection
+from rerm.models.linear import LinearModel
 
 MOST_NODES = 10_000
 

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rerm.certify.affine import product, scaling, shift
 from rerm.formats.models.onnx_tensors import (
     Attributes,
     Operator,
@@ -15,6 +14,7 @@ from rerm.formats.models.onnx_tensors import (
     per_column,
 )
 from rerm.formats.models.onnx_values import Columns, Labels, Unsupported
+from rerm.models.affine import product, scaling, shift
 
 
 def _floats(attributes: Attributes, name: str, default: float | None = None) -> NDArray[Any]:

@@ -10,7 +10,6 @@ import onnx
 from numpy.typing import NDArray
 from scipy import sparse
 
-from rerm.certify.affine import product, scaling, shift, side_by_side
 from rerm.formats.models.onnx_values import (
     Columns,
     Labels,
@@ -18,6 +17,7 @@ from rerm.formats.models.onnx_values import (
     are_opposite,
     require_small,
 )
+from rerm.models.affine import product, scaling, shift, side_by_side
 
 Attributes: TypeAlias = dict[str, Any]
 Operator: TypeAlias = Callable[..., Any]  # (attributes, *inputs) -> an output, or a tuple of them

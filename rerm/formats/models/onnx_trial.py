@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from rerm.certify.agreement import require_same_labels, require_same_scores, trial_rows
-from rerm.certify.model import LinearModel
+from rerm.models.agreement import require_same_labels, require_same_scores, trial_rows
+from rerm.models.linear import LinearModel
 from rerm.numerics.arrays import Floats
 
 Inputs: TypeAlias = dict[str, tuple[tuple[int, ...], np.dtype[Any]]]  # the shape of a row, and type

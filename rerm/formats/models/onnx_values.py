@@ -6,8 +6,8 @@ from typing import Any, Literal, final
 import numpy as np
 from numpy.typing import NDArray
 
-from rerm.certify.affine import Affine, selection
 from rerm.errors import FormatError
+from rerm.models.affine import Affine, selection
 from rerm.numerics.arrays import Indices
 
 MOST_FEATURES = 2**22

@@ -1,1 +1,4 @@
-"""Conic solvers behind one contract."""
+"""The solvers, one to a file, behind one contract. Nothing that they answer is believed.
+
+Start with `contract`. `choice` picks among them.
+"""

@@ -3,8 +3,8 @@
 import importlib
 
 from rerm.errors import InputError
+from rerm.numerics.cones import ConeProduct
 from rerm.numerics.options import require_choice
-from rerm.numerics.product import Product
 from rerm.oracles.backends.clarabel import Clarabel
 from rerm.oracles.backends.contract import Backend
 from rerm.oracles.backends.ecos import Ecos
@@ -28,7 +28,7 @@ def named_backend(solver: object) -> type[Backend]:
     return backend
 
 
-def backends_for(cones: Product, named: type[Backend] | None) -> tuple[type[Backend], ...]:
+def backends_for(cones: ConeProduct, named: type[Backend] | None) -> tuple[type[Backend], ...]:
     """Return the solver to use first, and the one to turn to for a row that it leaves open."""
 
     def lacking(backend: type[Backend]) -> list[str]:

@@ -7,8 +7,8 @@ from scipy import sparse
 
 from rerm.numerics.arrays import Floats, Indices
 from rerm.numerics.cones import Exponential, Nonnegative, Power, SecondOrder, Semidefinite, Zero
-from rerm.oracles.backends.contract import ConeBackend, Outcome
-from rerm.proofs.conic import ConicSystem
+from rerm.oracles.backends.contract import ConeBackend, ConicSolution
+from rerm.proofs.duality import ConicSystem
 
 _CAREFUL = 2e-11  # tolerances below this need other settings
 _ROUGH = 1e-9  # from this tolerance up, refining each step doubles the time for nothing
@@ -28,7 +28,7 @@ class Clarabel(ConeBackend):
                 order[rows] = order[rows].reshape(part.count, -1)[:, by_rows].ravel()
         return order
 
-    def _solve(self, b: Floats) -> Outcome:
+    def _solve(self, b: Floats) -> ConicSolution:
         if self._solver is None:
             self._solver = self._start(b)
             self._solver.set_termination_callback(self._watch.should_stop)
@@ -37,7 +37,9 @@ class Clarabel(ConeBackend):
         with self._watch:
             found = self._solver.solve()
         status = str(found.status)
-        return Outcome(np.array(found.x), np.array(found.z), status, "PrimalInfeasible" in status)
+        return ConicSolution(
+            np.array(found.x), np.array(found.z), status, "PrimalInfeasible" in status
+        )
 
     def _start(self, b: Floats) -> Any:
         import clarabel

@@ -9,15 +9,16 @@ from scipy import sparse
 
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.numerics.cones import Cones
-from rerm.oracles.backends.interrupts import Watch
-from rerm.proofs.conic import ConicSystem, Interval
+from rerm.numerics.intervals import Interval
+from rerm.proofs.duality import ConicSystem
+from rerm.runtime.interrupts import Watch
 
 MOST_ITERATIONS = 100_000
 
 
 @final
 @dataclass(frozen=True)
-class Task:
+class ConicProblem:
     """Minimise ⟨c, v⟩ over a system and a box. Its right-hand side and the box change by row."""
 
     system: ConicSystem
@@ -31,7 +32,7 @@ class Task:
 
 @final
 @dataclass(frozen=True)
-class Outcome:
+class ConicSolution:
     """A point `v`, and a dual `y` of the system's rows, which makes c + Aᵀy small off the box."""
 
     v: Floats
@@ -40,7 +41,7 @@ class Outcome:
     infeasible: bool = False
 
     @classmethod
-    def empty(cls, task: Task, status: str) -> "Outcome":
+    def empty(cls, task: ConicProblem, status: str) -> "ConicSolution":
         """Return zeros, which prove nothing false."""
         return cls(np.zeros(len(task.c)), np.zeros(task.system.A.shape[0]), status)
 
@@ -52,15 +53,15 @@ class Backend(ABC):
     package: ClassVar[str]
     cones: ClassVar[tuple[type[Cones], ...]]
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: ConicProblem) -> None:
         self.task, self._watch = task, Watch()
 
     @abstractmethod
-    def solve(self, b: Floats, box: Interval) -> Outcome: ...
+    def solve(self, b: Floats, box: Interval) -> ConicSolution: ...
 
-    def attempt(self, b: Floats, box: Interval) -> Outcome:
+    def attempt(self, b: Floats, box: Interval) -> ConicSolution:
         """Solve, turning a crash or a malformed answer into zeros."""
-        empty = Outcome.empty(self.task, "not run")
+        empty = ConicSolution.empty(self.task, "not run")
         if not len(self.task.c) or not np.isfinite(b).all():
             return empty
         try:
@@ -68,18 +69,18 @@ class Backend(ABC):
         except (KeyboardInterrupt, SystemExit, MemoryError):
             raise
         except BaseException as error:  # a panic in Rust is not an `Exception`
-            return Outcome.empty(self.task, f"{type(error).__name__}: {error}")
+            return ConicSolution.empty(self.task, f"{type(error).__name__}: {error}")
         v, y = (
             part if part.shape == blank.shape and np.isfinite(part).all() else blank
             for part, blank in zip((found.v, found.y), (empty.v, empty.y), strict=True)
         )
-        return Outcome(v, y, found.status, found.infeasible)
+        return ConicSolution(v, y, found.status, found.infeasible)
 
 
 class ConeBackend(Backend):
     """A solver with no bounds on variables, so that the box becomes more inequalities."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: ConicProblem) -> None:
         super().__init__(task)
         signs = np.repeat([-1.0, 1.0], [task.has_lower.sum(), task.has_upper.sum()])
         columns = np.concatenate([np.flatnonzero(task.has_lower), np.flatnonzero(task.has_upper)])
@@ -98,9 +99,9 @@ class ConeBackend(Backend):
         return np.arange(system.A.shape[0])
 
     @abstractmethod
-    def _solve(self, b: Floats) -> Outcome: ...
+    def _solve(self, b: Floats) -> ConicSolution: ...
 
-    def solve(self, b: Floats, box: Interval) -> Outcome:
+    def solve(self, b: Floats, box: Interval) -> ConicSolution:
         sides = -box.lower[self.task.has_lower], box.upper[self.task.has_upper]
         found = self._solve(np.concatenate([b[: self._at], *sides, b[self._at :]])[self._order])
-        return Outcome(found.v, found.y[self._own], found.status, found.infeasible)
+        return ConicSolution(found.v, found.y[self._own], found.status, found.infeasible)

@@ -9,9 +9,9 @@ from scipy import sparse
 
 from rerm.numerics.arrays import Floats, Indices
 from rerm.numerics.cones import Exponential, Nonnegative, SecondOrder, Zero
-from rerm.oracles.backends.contract import ConeBackend, Outcome
-from rerm.oracles.backends.interrupts import pass_on_interrupt
-from rerm.proofs.conic import ConicSystem
+from rerm.oracles.backends.contract import ConeBackend, ConicSolution
+from rerm.proofs.duality import ConicSystem
+from rerm.runtime.interrupts import pass_on_interrupt
 
 _INFEASIBLE, _INTERRUPTED = (1, 11), -4
 
@@ -42,7 +42,7 @@ class Ecos(ConeBackend):
         inequalities = sparse.csc_matrix(sparse.vstack([blank, self._A[equalities:]]))
         return inequalities, self._A[:equalities] if equalities else None, dimensions
 
-    def _solve(self, b: Floats) -> Outcome:
+    def _solve(self, b: Floats) -> ConicSolution:
         import ecos
 
         G, A, dimensions = self._data
@@ -60,4 +60,4 @@ class Ecos(ConeBackend):
         info, y = found["info"], np.append(found["y"], found["z"][1:])
         if info["exitFlag"] == _INTERRUPTED:
             pass_on_interrupt()
-        return Outcome(found["x"], y, info["infostring"], info["exitFlag"] in _INFEASIBLE)
+        return ConicSolution(found["x"], y, info["infostring"], info["exitFlag"] in _INFEASIBLE)

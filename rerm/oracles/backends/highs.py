@@ -6,8 +6,8 @@ import numpy as np
 
 from rerm.numerics.arrays import Floats
 from rerm.numerics.cones import Nonnegative, Zero
-from rerm.oracles.backends.contract import Backend, Outcome, Task
-from rerm.proofs.conic import Interval
+from rerm.numerics.intervals import Interval
+from rerm.oracles.backends.contract import Backend, ConicProblem, ConicSolution
 
 _FINEST = 1e-10  # HiGHS refuses a smaller tolerance
 _LARGE = 20_000  # entries
@@ -18,7 +18,7 @@ class Highs(Backend):
     name, package = "highs", "highspy"
     cones = (Zero, Nonnegative)
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: ConicProblem) -> None:
         import highspy
 
         super().__init__(task)
@@ -39,7 +39,7 @@ class Highs(Backend):
         solver.changeColsCost(len(free), self._columns, task.c)
         solver.addRows(len(rows), -rows, rows, A.nnz, A.indptr[:-1], A.indices, A.data)
 
-    def solve(self, b: Floats, box: Interval) -> Outcome:
+    def solve(self, b: Floats, box: Interval) -> ConicSolution:
         solver, task = self._solver, self.task
         lower = np.where(task.has_lower, box.lower, -np.inf)
         upper = np.where(task.has_upper, box.upper, np.inf)
@@ -48,6 +48,6 @@ class Highs(Backend):
         with self._watch:
             solver.run()
         found, status = solver.getSolution(), solver.modelStatusToString(solver.getModelStatus())
-        return Outcome(
+        return ConicSolution(
             np.array(found.col_value), -np.array(found.row_dual), status, status == "Infeasible"
         )

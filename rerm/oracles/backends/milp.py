@@ -7,9 +7,10 @@ import numpy as np
 
 from rerm.numerics.arrays import Floats, Mask
 from rerm.numerics.cones import Nonnegative, Zero
-from rerm.numerics.rounding import SPARE, gamma, power_of_two, times
-from rerm.oracles.backends.interrupts import Watch
-from rerm.proofs.conic import ConicSystem, Interval
+from rerm.numerics.intervals import Interval
+from rerm.numerics.rounding import EXTRA_ROUNDINGS, extended_product, gamma, power_of_two
+from rerm.proofs.duality import ConicSystem
+from rerm.runtime.interrupts import Watch
 
 _TOLERANCE = 1e-9  # on feasibility, integrality and reduced costs, after scaling
 _GUARD = 10 * _TOLERANCE
@@ -30,7 +31,7 @@ _OPTIONS = {
 
 @final
 @dataclass(frozen=True)
-class MixedOutcome:
+class MilpSolution:
     """An unchecked point, if one was found, and a `bound` that has had `guard` taken off."""
 
     v: Floats | None
@@ -61,26 +62,28 @@ class Milp:
         for name, value in _OPTIONS.items():
             self._solver.setOptionValue(name, value)
 
-    def solve(self, c: Floats, b: Interval, box: Interval, seconds: float) -> MixedOutcome:
+    def solve(self, c: Floats, b: Interval, box: Interval, seconds: float) -> MilpSolution:
         """Minimise ⟨c, v⟩ within the box, for the loosest right-hand side in `b`."""
         # Counting from within the box keeps a narrow range of large integers small.
         start = np.where(self._whole, np.rint(np.clip(0.0, box.lower, box.upper)), 0.0)
         if not start.any():
             return self._solve(c, b, box, seconds)
         moved, height = self._A @ start, len(self._is_equality)
-        error = gamma(len(start) + SPARE) * (abs(self._A) @ np.abs(start))
+        error = gamma(len(start) + EXTRA_ROUNDINGS) * (abs(self._A) @ np.abs(start))
         b, box = b[:height], Interval(box.lower - start, box.upper - start)
         found = self._solve(
             c, Interval(b.lower - moved - error, b.upper - moved + error), box, seconds
         )
-        bound = found.bound + c @ start - gamma(len(c) + SPARE) * (np.abs(c) @ np.abs(start))
+        bound = (
+            found.bound + c @ start - gamma(len(c) + EXTRA_ROUNDINGS) * (np.abs(c) @ np.abs(start))
+        )
         # The bound allows for rounding on the scale of those integers. A point may not use it.
-        v = self._solve(c, Interval(*[b.middle() - moved] * 2), box, seconds).v
+        v = self._solve(c, Interval(*[b.midpoint() - moved] * 2), box, seconds).v
         v = found.v if v is None else v
         return replace(found, v=None if v is None else v + start, bound=float(bound))
 
-    def _solve(self, c: Floats, b: Interval, box: Interval, seconds: float) -> MixedOutcome:
-        reach, bounded = box.reach(), box.bounded()
+    def _solve(self, c: Floats, b: Interval, box: Interval, seconds: float) -> MilpSolution:
+        reach, bounded = box.magnitude(), box.bounded()
         whole = self._whole & ~(bounded & (reach > _WIDEST))
         units = np.where(whole, 1.0, np.where(bounded, power_of_two(reach), self._units))
         cost = np.where(reach > 0, c * units, 0.0)
@@ -88,7 +91,7 @@ class Milp:
         size = float(power_of_two(np.abs(cost).max() / largest))
         # After a refusal HiGHS would solve whatever model it held before.
         if not (np.isfinite(cost).all() and self._load(cost / size, b, box, units, whole)):
-            return MixedOutcome(None, -np.inf, 0.0, "Refused")
+            return MilpSolution(None, -np.inf, 0.0, "Refused")
         self._solver.setOptionValue("time_limit", max(seconds, 1e-3))
         with self._watch:
             self._solver.run()
@@ -96,7 +99,7 @@ class Milp:
         found, info = self._solver.getSolution(), self._solver.getInfo()
         scaled = np.array(found.col_value)
         if not (found.value_valid and np.isfinite(scaled).all()):
-            return MixedOutcome(None, -np.inf, 0.0, status)
+            return MilpSolution(None, -np.inf, 0.0, status)
         v = np.where(np.abs(scaled) > _GUARD, scaled * units, 0.0)
         # A reduced cost within the tolerance of 0 may hide that much gain over a column's range.
         span = np.where(bounded, reach, np.abs(v) + units)
@@ -105,11 +108,11 @@ class Milp:
         if whole.any() and status in ("Optimal", "Time limit reached"):
             bound = min(info.mip_dual_bound, info.objective_function_value) * size - guard
         v = np.where(self._whole, np.rint(v), v)
-        return MixedOutcome(v, float(np.fmax(bound, -np.inf)), guard, status)
+        return MilpSolution(v, float(np.fmax(bound, -np.inf)), guard, status)
 
     def _load(self, cost: Floats, b: Interval, box: Interval, units: Floats, whole: Mask) -> bool:
         A, rows, height = self._A, self._rows, len(self._is_equality)
-        reach = (box.reach() / units)[A.indices]
+        reach = (box.magnitude() / units)[A.indices]
         values = np.where(reach > 0, A.data * units[A.indices], 0.0)
         largest = np.zeros(height)
         np.maximum.at(largest, rows, np.abs(values))
@@ -117,7 +120,7 @@ class Milp:
         values *= factors[rows]
         # HiGHS would drop a tiny entry, which can shrink the set. Dropping it here widens the row.
         tiny = np.abs(values) < _TOLERANCE
-        leeway = np.bincount(rows[tiny], times(np.abs(values), reach)[tiny], height)
+        leeway = np.bincount(rows[tiny], extended_product(np.abs(values), reach)[tiny], height)
         lower = np.where(self._is_equality, b.lower[:height] * factors - leeway, -np.inf)
         upper = b.upper[:height] * factors + leeway
         starts = np.searchsorted(rows[~tiny], np.arange(height)).astype(np.int32)

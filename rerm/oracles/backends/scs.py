@@ -5,8 +5,8 @@ from typing import Any, final
 
 from rerm.numerics.arrays import Floats
 from rerm.numerics.cones import Exponential, Nonnegative, Power, SecondOrder, Semidefinite, Zero
-from rerm.oracles.backends.contract import ConeBackend, Outcome
-from rerm.oracles.backends.interrupts import pass_on_interrupt
+from rerm.oracles.backends.contract import ConeBackend, ConicSolution
+from rerm.runtime.interrupts import pass_on_interrupt
 
 
 @final
@@ -15,7 +15,7 @@ class Scs(ConeBackend):
     cones = (Zero, Nonnegative, SecondOrder, Semidefinite, Exponential, Power)
     _solver: Any = None
 
-    def _solve(self, b: Floats) -> Outcome:
+    def _solve(self, b: Floats) -> ConicSolution:
         if self._solver is None:
             self._solver = self._start(b)
         else:
@@ -24,7 +24,7 @@ class Scs(ConeBackend):
         status = found["info"]["status"]
         if status == "interrupted":
             pass_on_interrupt()
-        return Outcome(found["x"], found["y"], status, status.startswith("infeasible"))
+        return ConicSolution(found["x"], found["y"], status, status.startswith("infeasible"))
 
     def _start(self, b: Floats) -> Any:
         import scs

@@ -5,10 +5,10 @@ from typing import NamedTuple, final
 
 import numpy as np
 
+from rerm.data.blocks import row_blocks
+from rerm.data.table import Table
 from rerm.numerics.arrays import Floats, Indices
 from rerm.numerics.norms import dual_exponent, norm
-from rerm.oracles.storage import spans_of
-from rerm.oracles.table import Table
 from rerm.solvers.mirror_descent.extent import Extent
 from rerm.solvers.mirror_descent.geometry import choose_geometry, with_extreme_exponent_rounded
 from rerm.solvers.mirror_descent.state import (
@@ -131,7 +131,7 @@ class Descent:
             return
         for _ in range(passes):
             order = self._shuffled(len(signs), 1)
-            for span in spans_of(len(order), -(-X.storage.block_rows // batch_size) * batch_size):
+            for span in row_blocks(len(order), -(-X.storage.block_rows // batch_size) * batch_size):
                 chosen = order[span]
                 yield Rows.of(X.block(chosen), signs[chosen]), np.arange(len(chosen))
 

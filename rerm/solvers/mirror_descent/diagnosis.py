@@ -6,12 +6,14 @@ from typing import NamedTuple, Self, final
 
 import numpy as np
 
+from rerm.compatibility import public
 from rerm.numerics.arrays import Floats
 from rerm.solvers.mirror_descent.task import Task
 
 HIGHEST_TRIED_RATE = 0.45
 
 
+@public
 class MarginWarning(UserWarning):
     """The fit contradicts the assumption that the clean labels are separable at `margin`."""
 

@@ -7,11 +7,12 @@ from typing import Self, final
 import numpy as np
 from scipy import sparse
 
+from rerm.data.blocks import row_blocks
+from rerm.data.storage import column_ranges
+from rerm.data.table import Table
 from rerm.errors import InputError
 from rerm.numerics.arrays import Floats, Matrix
 from rerm.numerics.norms import norm
-from rerm.oracles.storage import column_ranges, spans_of
-from rerm.oracles.table import Table
 from rerm.solvers.mirror_descent.state import read_only
 
 _LARGEST_VALUE = 1e280
@@ -32,7 +33,7 @@ class Extent:
     def of(cls, X: Table) -> "Extent":
         """Summarise the rows of X."""
         blocks = (
-            X.block(span) for span in spans_of(len(X), _BLOCKS_AT_ONCE * X.storage.block_rows)
+            X.block(span) for span in row_blocks(len(X), _BLOCKS_AT_ONCE * X.storage.block_rows)
         )
         largest = max(map(abs, X.storage.extremes))
         if largest > _LARGEST_VALUE:

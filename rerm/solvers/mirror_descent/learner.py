@@ -6,14 +6,14 @@ from typing import final
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from rerm.data.table import Table
 from rerm.numerics.arrays import Floats
-from rerm.oracles.table import Table
 from rerm.solvers.mirror_descent.descent import Descent
 from rerm.solvers.mirror_descent.diagnosis import RateKnowledge, margin_warning, sampling_allowance
 from rerm.solvers.mirror_descent.extent import Extent
 from rerm.solvers.mirror_descent.selection import Trial, choose_noise_rate
 from rerm.solvers.mirror_descent.task import Task
-from rerm.solvers.mirror_descent.training import Outcome, default_pass_limit, train
+from rerm.solvers.mirror_descent.training import ConicSolution, default_pass_limit, train
 
 
 @final
@@ -58,7 +58,7 @@ def _learn_with_unknown_rate(
     return Fit(descent, trial.estimate, outcome.passes, warning)
 
 
-def _warning_about(outcome: Outcome, highest_rate: float) -> Warning | None:
+def _warning_about(outcome: ConicSolution, highest_rate: float) -> Warning | None:
     """Blame the data only for a fit that has settled, and the limit only for one that is poor."""
     diagnosis = outcome.diagnosis
     is_poor = diagnosis.robust_error > highest_rate + diagnosis.task.epsilon

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rerm.data.table import Table
 from rerm.numerics.arrays import Floats, Mask
-from rerm.oracles.table import Table
 from rerm.solvers.mirror_descent.descent import Descent
 from rerm.solvers.mirror_descent.diagnosis import HIGHEST_TRIED_RATE, RateKnowledge
 from rerm.solvers.mirror_descent.extent import Extent

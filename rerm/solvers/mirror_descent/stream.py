@@ -6,9 +6,9 @@ from typing import Self, final
 
 import numpy as np
 
+from rerm.data.table import Table
 from rerm.errors import InputError
 from rerm.numerics.arrays import Floats
-from rerm.oracles.table import Table
 from rerm.solvers.mirror_descent.descent import Descent
 from rerm.solvers.mirror_descent.diagnosis import Diagnosis, margin_warning, sampling_allowance
 from rerm.solvers.mirror_descent.extent import Extent

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from rerm.data.table import Table
 from rerm.numerics.arrays import Floats
-from rerm.oracles.table import Table
 from rerm.solvers.mirror_descent.descent import Descent
 from rerm.solvers.mirror_descent.diagnosis import Diagnosis, RateKnowledge
 
@@ -16,7 +16,7 @@ _PASSES_AT_LEAST = 32
 _PASSES_AT_MOST = 10_000
 
 
-class Outcome(NamedTuple):
+class ConicSolution(NamedTuple):
     """How a run ended."""
 
     passes: int
@@ -37,7 +37,7 @@ def train(
     rate: RateKnowledge,
     *,
     patience: int = 3,
-) -> Outcome:
+) -> ConicSolution:
     """Advance `descent` until doubling its passes hardly changes the loss.
 
     A fit that misses its target must stay quiet for `patience` doublings, so that the data are not
@@ -51,7 +51,7 @@ def train(
             diagnosis = Diagnosis.of(descent.task, margins, X.features.count, rate)
             if quiet_rounds >= (1 if diagnosis.meets_target else patience):
                 break
-    return Outcome(passes, quiet_rounds > 0, diagnosis)
+    return ConicSolution(passes, quiet_rounds > 0, diagnosis)
 
 
 def _rounds(

@@ -8,10 +8,11 @@ from typing import final
 
 import numpy as np
 
-from rerm.clock import Clock
 from rerm.numerics.arrays import Floats, Indices
-from rerm.oracles.answers import Query, Regions
 from rerm.oracles.corners import Corners
+from rerm.oracles.interface import BatchOracle
+from rerm.oracles.query import Query, Workspace
+from rerm.runtime.clock import Clock
 
 _IDLE_PLAYS = 5  # of the real adversary, before a remembered point that is never worst is dropped
 
@@ -39,8 +40,8 @@ class Adversary(ABC):
 class NoAdversary(Adversary):
     """Leaves every row where it is."""
 
-    def __init__(self, regions: Regions) -> None:
-        self._table = regions.table
+    def __init__(self, oracle: BatchOracle) -> None:
+        self._table = oracle.table
 
     def play(self, directions: Floats, thresholds: Floats, flat_above: bool) -> Play:
         values = self._table.times(directions.T)
@@ -84,34 +85,32 @@ class Memory(Adversary):
     Its minima are too high, so they give valid cuts but not the objective.
     """
 
-    def __init__(self, regions: Regions, directions: int) -> None:
-        self._table = regions.table
-        self._shelves = [_Shelf(self._table.features.count) for _ in range(directions)]
+    def __init__(self, oracle: BatchOracle, directions: int) -> None:
+        self._table = oracle.table
+        self._pools = [_PointPool(self._table.features.count) for _ in range(directions)]
 
     def remember(self, direction: int, rows: Indices, points: Floats) -> None:
-        self._shelves[direction].add(rows, points)
+        self._pools[direction].add(rows, points)
 
     def play(self, directions: Floats, thresholds: Floats, flat_above: bool) -> Play:
         least = self._table.times(directions.T)
         chosen = [
-            shelf.improve(c, values)
-            for shelf, c, values in zip(self._shelves, directions, least.T, strict=True)
+            pool.improve(c, values)
+            for pool, c, values in zip(self._pools, directions, least.T, strict=True)
         ]
 
         def sums(weights: Floats) -> Floats:
             weights, totals = weights.copy(), np.zeros(directions.shape)
-            for shelf, at, shares, total in zip(
-                self._shelves, chosen, weights.T, totals, strict=True
-            ):
-                total += shelf.use(at, shares[shelf.rows[at]])
-                shares[shelf.rows[at]] = 0.0
+            for pool, at, shares, total in zip(self._pools, chosen, weights.T, totals, strict=True):
+                total += pool.use(at, shares[pool.rows[at]])
+                shares[pool.rows[at]] = 0.0
             return np.asarray(totals + self._table.mixed(weights.T))
 
         return Play(least, least, sums)
 
 
 @final
-class _Shelf:
+class _PointPool:
     """The points remembered against one rival."""
 
     def __init__(self, features: int) -> None:
@@ -147,31 +146,33 @@ class OracleAdversary(Adversary):
 
     def __init__(
         self,
-        regions: Regions,
+        oracle: BatchOracle,
         clock: Clock,
+        workspace: Workspace,
         memory: Memory | None = None,
         accuracy: Callable[[], float] = lambda: 0.0,
     ) -> None:
-        self._regions, self._clock, self._memory, self._accuracy = regions, clock, memory, accuracy
+        self._oracle, self._memory, self._accuracy = oracle, memory, accuracy
+        self._query = partial(Query, clock=clock, workspace=workspace)
 
     def play(self, directions: Floats, thresholds: Floats, flat_above: bool) -> Play:
-        ask = partial(Query, clock=self._clock, flat_above=flat_above, accuracy=self._accuracy())
-        answers = [
-            self._regions.minimize(ask(c, float(threshold)))
+        ask = partial(self._query, flat_above=flat_above, accuracy=self._accuracy())
+        results = [
+            self._oracle.minimize(ask(c, float(threshold)))
             for c, threshold in zip(directions, thresholds, strict=True)
         ]
 
         def total(direction: int, weights: Floats) -> Floats:
             if self._memory is None:
-                return self._regions.weighted_sum(answers[direction], weights)
+                return self._oracle.weighted_sum(results[direction], weights)
             rows = np.flatnonzero(weights)
-            points = answers[direction].points(rows)
+            points = results[direction].points(rows)
             self._memory.remember(direction, rows, points)
             return np.asarray(weights[rows] @ points)
 
         return Play(
-            np.column_stack([answer.lower for answer in answers]),
-            np.column_stack([answer.upper for answer in answers]),
+            np.column_stack([result.lower for result in results]),
+            np.column_stack([result.upper for result in results]),
             lambda weights: np.array([total(*pair) for pair in enumerate(weights.T)]),
         )
 
@@ -180,8 +181,8 @@ class OracleAdversary(Adversary):
 class OracleBounds(Adversary):
     """The oracle's lower bounds alone, which give the objective. It plays no points."""
 
-    def __init__(self, regions: Regions) -> None:
-        self._oracle = OracleAdversary(regions, Clock())
+    def __init__(self, oracle: BatchOracle) -> None:
+        self._oracle = OracleAdversary(oracle, Clock(), Workspace())
 
     def play(self, directions: Floats, thresholds: Floats, flat_above: bool) -> Play:
         lower = self._oracle.play(directions, thresholds, flat_above).lower

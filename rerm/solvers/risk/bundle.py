@@ -7,7 +7,7 @@ import numpy as np
 
 from rerm.numerics.arrays import Floats
 from rerm.numerics.norms import norm
-from rerm.numerics.rounding import SPARE, gamma
+from rerm.numerics.rounding import EXTRA_ROUNDINGS, gamma
 from rerm.numerics.simplex import minimise_on_simplex
 from rerm.solvers.risk.objective import Evaluation, Minorant, Objective
 
@@ -27,7 +27,7 @@ class Bundle:
         self._weights: Floats = np.ones(1)
         self._heights, self._idle = np.zeros(1), np.zeros(1, dtype=int)
         self._curvature, self.infinite_in_a_row = objective.alpha, 0
-        self._roundings = objective.rows + SPARE
+        self._roundings = objective.rows + EXTRA_ROUNDINGS
         self.add(first.cut)
 
     @property

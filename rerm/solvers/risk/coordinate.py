@@ -9,9 +9,9 @@ from typing import final
 
 import numpy as np
 
-from rerm.clock import Clock
 from rerm.numerics.arrays import Floats, Indices
 from rerm.oracles.corners import Corners
+from rerm.runtime.clock import Clock
 from rerm.solvers.risk import kernel, sparse_kernel
 from rerm.solvers.risk.adversaries import CornerAdversary
 from rerm.solvers.risk.bundle import Bundle

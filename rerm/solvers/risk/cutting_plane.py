@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-from rerm.clock import Clock
 from rerm.numerics.arrays import Floats
+from rerm.runtime.clock import Clock
 from rerm.solvers.risk.bundle import Bundle
 from rerm.solvers.risk.objective import Assess
 

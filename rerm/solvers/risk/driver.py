@@ -7,10 +7,11 @@ from typing import final
 
 import numpy as np
 
-from rerm.clock import Clock
 from rerm.errors import InputError
 from rerm.numerics.arrays import Floats
 from rerm.oracles.corners import Corners
+from rerm.oracles.query import Workspace
+from rerm.runtime.clock import Clock
 from rerm.solvers.risk.adversaries import CornerAdversary, Memory, OracleAdversary, OracleBounds
 from rerm.solvers.risk.bundle import Bundle
 from rerm.solvers.risk.cutting_plane import cutting_planes, rehearsed_cutting_planes
@@ -86,7 +87,7 @@ def minimise_risk(task: Task, method: str, limits: Limits, random: np.random.Gen
     value = bundle.best.objective
     if corners is not None:
         # They stood in for the oracle, whose own bounds give the objective that is reported.
-        judges = [OracleBounds(block.regions) for block in task.blocks]
+        judges = [OracleBounds(block.oracle) for block in task.blocks]
         value = objective.against(task.blocks, judges)(bundle.best.theta).objective
     gap, shortfall = max(value - bundle.bound, 0.0), ""
     if not is_close(value):
@@ -126,9 +127,9 @@ def _rounds(
             """While the gap is wide, exact margins would be wasted on it."""
             return _SHARE_OF_GAP * bundle.gap / objective.loss.steepness(bundle.best.objective)
 
-        memories = [Memory(block.regions, block.rivals) for block in blocks]
+        memories = [Memory(block.oracle, block.rivals) for block in blocks]
         oracles = [
-            OracleAdversary(b.regions, clock, m, accuracy)
+            OracleAdversary(b.oracle, clock, Workspace(), m, accuracy)
             for b, m in zip(blocks, memories, strict=True)
         ]
         assess, from_memory = (objective.against(blocks, side) for side in (oracles, memories))

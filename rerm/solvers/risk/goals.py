@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from rerm.certify.sample import Sample
+from rerm.data.table import Table
 from rerm.numerics.arrays import Floats, Indices, Sparse
-from rerm.oracles.answers import Route
-from rerm.oracles.table import Table
+from rerm.oracles.interface import Route
 from rerm.solvers.risk.losses import SQUARED_ERROR, Loss
 from rerm.solvers.risk.objective import Block
 
@@ -48,7 +48,7 @@ class Classes:
         return [
             Block(
                 group.position,
-                group.regions,
+                group.oracle,
                 group.rows,
                 shares[group.rows],
                 self.mixes(group.position),
@@ -80,7 +80,7 @@ class Values:
     def blocks(self, table: Table, targets: Floats, shares: Floats, route: Route) -> list[Block]:
         mixes = np.array([[1.0], [-1.0]])
         constants = np.outer(self.level - targets, mixes)
-        return [Block(0, route.around(table), np.arange(len(table)), shares, mixes, constants)]
+        return [Block(0, route.oracle_for(table), np.arange(len(table)), shares, mixes, constants)]
 
 
 Goal: TypeAlias = Classes | Values

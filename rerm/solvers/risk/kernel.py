@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rerm.numerics.arrays import Floats, Indices, Mask
-from rerm.oracles.corners import Ends
+from rerm.oracles.corners import CornerRows
 from rerm.solvers.compiler import compiled
 
 HINGE, SQUARED, LOGISTIC = range(3)
@@ -59,7 +59,7 @@ def weights(sums: Floats) -> Floats:
     return np.asarray(np.maximum(sums[0], 0.0) + np.minimum(sums[1], 0.0))
 
 
-def squared_lengths(ends: Ends, places: Indices, frame: Frame) -> Floats:
+def squared_lengths(ends: CornerRows, places: Indices, frame: Frame) -> Floats:
     low, high = (
         (end[places] + base) * frame.scale for end, base in zip(ends, frame.base, strict=True)
     )
@@ -68,7 +68,7 @@ def squared_lengths(ends: Ends, places: Indices, frame: Frame) -> Floats:
 
 
 @compiled
-def sweep(ends: Ends, frame: Frame, sums: Floats, job: Job) -> Mask:
+def sweep(ends: CornerRows, frame: Frame, sums: Floats, job: Job) -> Mask:
     """Improve the slope of each item in turn, and say which of them moved."""
     moved = np.zeros(len(job.order), dtype=np.bool_)
     lowest, highest, scale = sums[0], sums[1], frame.scale

@@ -8,7 +8,7 @@ import numpy as np
 
 from rerm.numerics.arrays import Floats, Indices, Sparse
 from rerm.numerics.norms import norm
-from rerm.oracles.answers import Regions
+from rerm.oracles.interface import BatchOracle
 from rerm.solvers.risk.adversaries import Adversary
 from rerm.solvers.risk.losses import Loss
 
@@ -22,7 +22,7 @@ class Block:
     """
 
     position: int  # of the class
-    regions: Regions
+    oracle: BatchOracle
     rows: Indices  # among all the training rows
     shares: Floats  # (rows,), adding up to 1 over all blocks
     mixes: Floats | Sparse  # (rivals, outputs); dense for one output

@@ -7,12 +7,13 @@ from typing import Any, final
 
 import numpy as np
 
+from rerm.data.table import Table
 from rerm.errors import InputError
 from rerm.numerics.arrays import Floats, Mask
-from rerm.numerics.memory import require_memory
 from rerm.numerics.norms import norm
-from rerm.oracles.answers import Route
-from rerm.oracles.table import Table
+from rerm.oracles.interface import Route
+from rerm.oracles.query import Workspace
+from rerm.runtime.memory import require_memory
 from rerm.solvers.moments import Moments, moments, pooled
 from rerm.solvers.risk.adversaries import NoAdversary, OracleAdversary
 from rerm.solvers.risk.goals import Goal
@@ -23,7 +24,7 @@ from rerm.solvers.risk.task import Task
 _MOST_CELLS = 2**24  # of an X whose past points are kept, which takes a few dense copies of it
 _MOST_REMEMBERED = 2**28  # numbers, in one past point for each row against each rival
 _MODEL_COPIES = 16  # at the least, among the cuts, the iterates and the features' moments
-_SHELF_CELLS = 2**12  # a pair of classes costs as much to keep track of as this many numbers
+_POOL_CELLS = 2**12  # a pair of classes costs as much to keep track of as this many numbers
 
 
 @final
@@ -51,8 +52,8 @@ class Summary:
     def of(cls, block: Block, weights: Floats, penalty: Penalty) -> "Summary":
         share = float(block.shares.sum())
         constant = float(block.shares @ np.abs(block.constants).max(axis=1)) / share
-        found = moments(block.regions.table, weights[block.rows], spread=penalty.needs_spread)
-        return cls(block.position, found, share, constant, block.regions.unbounded())
+        found = moments(block.oracle.table, weights[block.rows], spread=penalty.needs_spread)
+        return cls(block.position, found, share, constant, block.oracle.unbounded())
 
     @classmethod
     def pooled(cls, parts: Sequence["Summary"]) -> "Summary":
@@ -73,14 +74,14 @@ def pose(
     summaries = [Summary.of(block, weights, penalty) for block in blocks]
     objective = objective_of(summaries, len(table), goal, penalty)
     # A closed form or one solve is as quick as a large memory, and takes no room.
-    is_dear = route.name not in ("closed_form", "shift")
+    is_dear, workspace = not route.is_cheap, Workspace()
     cells, rivals = len(table) * table.features.count, blocks[0].rivals
-    fits = rivals * (cells + _SHELF_CELLS * len(blocks)) <= _MOST_REMEMBERED
+    fits = rivals * (cells + _POOL_CELLS * len(blocks)) <= _MOST_REMEMBERED
     return Task(
         objective,
-        clean=objective.against(blocks, [NoAdversary(block.regions) for block in blocks]),
+        clean=objective.against(blocks, [NoAdversary(block.oracle) for block in blocks]),
         oracle=lambda clock: objective.against(
-            blocks, [OracleAdversary(block.regions, clock) for block in blocks]
+            blocks, [OracleAdversary(block.oracle, clock, workspace) for block in blocks]
         ),
         blocks=blocks,
         corners=partial(route.corners, table),

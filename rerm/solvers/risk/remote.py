@@ -8,10 +8,11 @@ from typing import Any, final
 
 import numpy as np
 
-from rerm.clock import Clock
-from rerm.cluster import Blocks
 from rerm.numerics.arrays import Floats
+from rerm.oracles.query import Workspace
 from rerm.oracles.remote import RemoteSets
+from rerm.runtime.clock import Clock
+from rerm.runtime.cluster import DaskBlocks
 from rerm.solvers.risk.adversaries import NoAdversary, OracleAdversary
 from rerm.solvers.risk.goals import Goal
 from rerm.solvers.risk.objective import Assess, Block, Evaluation, Objective, Risk
@@ -22,7 +23,12 @@ _Own = Sequence[Any]  # a block's targets, weights and shares
 
 
 def pose_remotely(
-    blocks: Blocks, sets: RemoteSets, targets: Any, weights: Floats, goal: Goal, penalty: Penalty
+    blocks: DaskBlocks,
+    sets: RemoteSets,
+    targets: Any,
+    weights: Floats,
+    goal: Goal,
+    penalty: Penalty,
 ) -> Task:
     worker, own = _Worker(sets, goal), blocks.split(targets, weights, goal.shares(targets, weights))
     by_class: dict[int, list[Summary]] = defaultdict(list)
@@ -62,13 +68,14 @@ class _Worker:
         own: _Own,
     ) -> list[Risk]:
         """With no clock, there is no adversary."""
+        workspace = Workspace()
         return [
             objective.risk(
                 theta,
                 block,
-                NoAdversary(block.regions)
+                NoAdversary(block.oracle)
                 if clock is None
-                else OracleAdversary(block.regions, clock),
+                else OracleAdversary(block.oracle, clock, workspace),
             )
             for block in self._blocks(X, first, own)
         ]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from rerm.data.table import Table
 from rerm.numerics.arrays import Floats, Indices
-from rerm.oracles.table import Table
 
 
 def training_rows(
@@ -30,12 +30,14 @@ def _distinct_rows(
     rows, stir = np.flatnonzero(weights), np.random.default_rng(0).random(table.features.count)
     with np.errstate(all="ignore"):
         # A matrix product would round equal rows differently in different places.
-        keys = [(table.dense(rows[span]) * stir).sum(axis=1) for span in table.spans(len(rows))]
+        keys = [
+            (table.dense(rows[span]) * stir).sum(axis=1) for span in table.dense_blocks(len(rows))
+        ]
     order = np.lexsort((np.concatenate(keys), targets[rows]))
     rows, key = rows[order], np.concatenate(keys)[order]
     alike = np.flatnonzero((key[1:] == key[:-1]) & (targets[rows[1:]] == targets[rows[:-1]]))
     is_first = np.ones(len(rows), dtype=bool)
-    for span in table.spans(len(alike)):
+    for span in table.dense_blocks(len(alike)):
         at = alike[span]
         is_first[at + 1] = (table.dense(rows[at]) != table.dense(rows[at + 1])).any(axis=1)
     return rows[is_first], np.add.reduceat(weights[rows], np.flatnonzero(is_first))

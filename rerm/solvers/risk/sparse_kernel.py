@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rerm.numerics.arrays import Floats, Indices, Mask
-from rerm.oracles.corners import Ends
+from rerm.oracles.corners import CornerRows
 from rerm.solvers.compiler import compiled
 from rerm.solvers.risk.kernel import Frame, Job, step
 
@@ -36,12 +36,12 @@ def weights(sums: Sums) -> Floats:
     return np.asarray(np.maximum(rising, 0.0) + np.minimum(falling, 0.0))
 
 
-def squared_lengths(ends: Ends, places: Indices, frame: Frame) -> Floats:
+def squared_lengths(ends: CornerRows, places: Indices, frame: Frame) -> Floats:
     stored = np.maximum(*(end.power(2) @ frame.scale**2 for end in ends))[places]
     return np.asarray(stored + ((frame.base * frame.scale) ** 2).max(axis=0).sum())
 
 
-def sweep(ends: Ends, frame: Frame, sums: Sums, job: Job) -> Mask:
+def sweep(ends: CornerRows, frame: Frame, sums: Sums, job: Job) -> Mask:
     columns, lows, highs = ends.low.indices, ends.low.data, ends.high.data
     if (frame.scale != 1).any():
         lows, highs = lows * frame.scale[columns], highs * frame.scale[columns]

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import final
 
-from rerm.clock import Clock
 from rerm.oracles.corners import Corners
+from rerm.runtime.clock import Clock
 from rerm.solvers.risk.objective import Assess, Block, Objective
 
 

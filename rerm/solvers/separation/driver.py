@@ -8,19 +8,20 @@ from typing import Any, Literal, final
 from numpy.typing import NDArray
 
 from rerm.certify.certificate import Certificate
-from rerm.certify.labels import read_labels, two_classes
-from rerm.certify.model import LinearModel
 from rerm.certify.sample import Sample
-from rerm.certify.scores import Scores
 from rerm.certify.verdicts import judge
-from rerm.clock import Clock
+from rerm.data.labels import read_labels, two_classes
+from rerm.data.reading import read_table
+from rerm.data.table import index_of
 from rerm.errors import InputError
-from rerm.numerics.memory import physical_memory
+from rerm.models.linear import LinearModel
+from rerm.models.scores import Scores
 from rerm.numerics.norms import norm
 from rerm.numerics.options import require_choice, require_count, require_positive
 from rerm.oracles.oracle import route_of
-from rerm.oracles.sets.base import Threat
-from rerm.oracles.table import index_of, read_table
+from rerm.runtime.clock import Clock
+from rerm.runtime.memory import physical_memory
+from rerm.sets.base import Threat
 from rerm.solvers.separation.cutting_plane import CuttingPlanes
 from rerm.solvers.separation.ellipsoid import EllipsoidMethod, require_room_for_ellipsoid
 from rerm.solvers.separation.problem import Problem, Step, Trial

@@ -1,16 +1,18 @@
 """The separation problem as the methods see it: propose a halfspace, hear the adversary."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import final
 
 import numpy as np
 
 from rerm.certify.sample import Sample
-from rerm.clock import Clock
 from rerm.numerics.arrays import Floats
 from rerm.numerics.norms import norm
-from rerm.numerics.rounding import SPARE, gamma
-from rerm.oracles.answers import Answer, Query
+from rerm.numerics.rounding import EXTRA_ROUNDINGS, gamma
+from rerm.oracles.query import Query, Workspace
+from rerm.oracles.results import OracleResult
+from rerm.runtime.clock import Clock
 from rerm.solvers.moments import moments
 from rerm.solvers.separation.frame import Frame, Points
 from rerm.solvers.separation.results import Round, Witness
@@ -22,33 +24,33 @@ class Trial:
     """A halfspace against the adversary: CERT of the paper's Lemma 3.8, for every row at once."""
 
     sample: Sample
-    answers: tuple[Answer, Answer]
+    results: tuple[OracleResult, OracleResult]
     coef: Floats
     intercept: float
     best_intercept: float  # the one that gives `coef` the widest margin
     margin: float  # a lower bound on that margin
 
     def share_robust(self) -> float:
-        negative, positive = (answer.lower for answer in self.answers)
+        negative, positive = (result.lower for result in self.results)
         passed = (negative > self.intercept).sum() + (positive > -self.intercept).sum()
         return float(passed / len(self.sample.table))
 
     def doubt(self) -> float:
         """Return how much wider than `margin` the margin may be, for all that the oracle knows."""
         with np.errstate(invalid="ignore"):
-            return float(max(a.upper.min() - a.lower.min() for a in self.answers))
+            return float(max(a.upper.min() - a.lower.min() for a in self.results))
 
     def worst(self, count: int, below: float) -> Points:
         """Return up to `count` of the worst points with a margin under `below`, worst first."""
-        negative, positive = (answer.upper for answer in self.answers)
+        negative, positive = (result.upper for result in self.results)
         margins = np.append(negative - self.intercept, positive + self.intercept)
         chosen = np.argsort(margins, kind="stable")[:count]
         chosen = chosen[margins[chosen] < below]
         signs = np.where(chosen < len(negative), -1.0, 1.0)
         rows, Z = np.empty_like(chosen), np.empty((len(chosen), len(self.coef)))
-        for sign, group, answer in zip((-1, 1), self.sample.groups, self.answers, strict=True):
+        for sign, group, result in zip((-1, 1), self.sample.groups, self.results, strict=True):
             at = chosen[signs == sign] - (sign > 0) * len(negative)
-            rows[signs == sign], Z[signs == sign] = group.rows[at], answer.points(at)
+            rows[signs == sign], Z[signs == sign] = group.rows[at], result.points(at)
         return Points(rows, Z, signs)
 
 
@@ -80,15 +82,15 @@ class Problem:
     """
 
     def __init__(self, sample: Sample, fit_intercept: bool, clock: Clock) -> None:
-        self.sample, self._fit_intercept, self._clock = sample, fit_intercept, clock
+        self.sample, self._fit_intercept = sample, fit_intercept
         _, self.mean, self.deviation = moments(sample.table)
         units = np.where(self.deviation > 0, self.deviation, np.abs(self.mean))
         units[units == 0] = 1.0
         self.standard = Frame(self.mean * fit_intercept, units, float(fit_intercept))
-        self._unlimited = np.logical_and(*(group.regions.unlimited() for group in sample.groups))
+        self._unlimited = np.logical_and(*(group.oracle.unlimited() for group in sample.groups))
         self.frame = self.with_units(units)
-        self.accuracy = max(group.regions.accuracy() for group in sample.groups)
-        self.calls = 0
+        self.accuracy = max(group.oracle.accuracy() for group in sample.groups)
+        self.calls, self._query = 0, partial(Query, clock=clock, workspace=Workspace())
 
     def with_units(self, units: Floats) -> Frame:
         return replace(self.standard, units=np.where(self._unlimited.any(axis=0), np.inf, units))
@@ -98,7 +100,7 @@ class Problem:
 
     def attack(self, coef: Floats, intercept: float, *, tight: bool) -> Trial:
         negative, positive = (
-            group.regions.minimize(Query(sign * coef, -sign * intercept, tight, clock=self._clock))
+            group.oracle.minimize(self._query(sign * coef, -sign * intercept, tight))
             for sign, group in zip((-1, 1), self.sample.groups, strict=True)
         )
         self.calls += negative.calls + positive.calls
@@ -115,7 +117,7 @@ class Problem:
         points, weights = self._cancel_unlimited(points, weights)
         with np.errstate(all="ignore"):
             vectors = self.standard.embed(points)
-            error = gamma(sum(vectors.shape) + SPARE) * (weights @ np.abs(vectors))
+            error = gamma(sum(vectors.shape) + EXTRA_ROUNDINGS) * (weights @ np.abs(vectors))
             bound = float(norm(np.abs(weights @ vectors) + 2 * error))
         return Witness(
             rows=points.rows,

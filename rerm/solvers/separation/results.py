@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from typing import Literal, final
 
 from rerm.certify.certificate import Certificate
-from rerm.certify.model import LinearModel
-from rerm.notebook import solution_html, witness_html
+from rerm.compatibility import public
+from rerm.models.linear import LinearModel
 from rerm.numerics.arrays import Floats, Indices
+from rerm.solvers.separation.display import solution_html, witness_html
 
 
+@public
 @final
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Witness:
@@ -35,6 +37,7 @@ class Witness:
         return witness_html(self)
 
 
+@public
 @final
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Round:
@@ -67,6 +70,7 @@ class Round:
     ellipsoid: Floats | None = None
 
 
+@public
 @final
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Solution:

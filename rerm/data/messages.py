@@ -1,0 +1,14 @@
+"""Shares of the rows, as people read them."""
+
+from collections.abc import Sequence
+
+
+def percent(share: float) -> str:
+    """Write a share so that it reads as all or none only if it is."""
+    return f"{min(max(share, 0.001), 0.999) if 0 < share < 1 else share:.1%}"
+
+
+def abbreviate(items: Sequence[object], most: int = 6) -> str:
+    """Write a list for a message, leaving out the tail of a long one."""
+    shown = [repr(item) for item in items[:most]]
+    return "[" + ", ".join(shown + ["..."] * (len(items) > most)) + "]"

@@ -1,0 +1,92 @@
+"""Telling scikit-learn's own behaviour from a subclass's, and seeing through its wrappers."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import RANSACRegressor
+from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
+from sklearn.pipeline import Pipeline
+from sklearn.semi_supervised import SelfTrainingClassifier
+from sklearn.utils.validation import check_is_fitted
+
+from rerm.errors import InputError
+
+BY_HAND = "If its scores are linear, pass LinearModel(coef, intercept, classes)."
+
+_LIBRARIES = ("sklearn.", "rerm.")
+# What a subclass may replace without changing what a fitted model computes.
+_HARMLESS = (
+    *("__init", "__repr__", "__sklearn_", "__getstate__", "__setstate__", "_more_tags"),
+    *("fit", "_fit", "partial_fit", "score", "set_", "get_params", "get_feature_names_out"),
+)
+
+
+def steps_of(model: Any) -> Iterator[Any]:
+    """Yield the fitted steps that rows go through, with pipelines and wrappers opened."""
+    if model is None or isinstance(model, str):  # "passthrough"
+        return
+    _require_stock(model)
+    if isinstance(model, Pipeline):
+        for _, step in model.steps:
+            yield from steps_of(step)
+    elif isinstance(model, FrozenEstimator):
+        yield from steps_of(model.estimator)
+    elif _is_search(model):
+        require_fitted(model)
+        if not hasattr(model, "best_estimator_"):
+            raise InputError(f"This {type(model).__name__} kept no model. Fit it with refit=True.")
+        yield from steps_of(model.best_estimator_)
+    elif isinstance(model, RANSACRegressor | SelfTrainingClassifier):
+        require_fitted(model)
+        yield from steps_of(model.estimator_)
+    else:
+        yield model
+
+
+def comes_from(step: Any, method: str, modules: tuple[str, ...]) -> bool:
+    """Say whether a method is defined in one of these modules."""
+    owner = next((kind for kind in type(step).__mro__ if method in vars(kind)), None)
+    return owner is not None and f"{owner.__module__}.".startswith(modules)
+
+
+def require_fitted(step: Any) -> None:
+    try:
+        check_is_fitted(step)
+    except (NotFittedError, TypeError):
+        raise InputError(
+            f"The model's {type(step).__name__} is not fitted. Call fit first."
+        ) from None
+
+
+def _is_search(model: Any) -> bool:
+    # The halving searches can be imported only after opting in to them.
+    return isinstance(model, GridSearchCV | RandomizedSearchCV) or comes_from(
+        model, "_run_search", ("sklearn.model_selection.",)
+    )
+
+
+def _require_stock(step: Any) -> None:
+    """Refuse a subclass or an instance that replaces a method: it could compute anything."""
+    kinds = type(step).__mro__[:-1]
+    stock = [kind for kind in kinds if f"{kind.__module__}.".startswith(_LIBRARIES)]
+    methods = {
+        name
+        for kind in stock
+        for name in vars(kind)
+        if callable(getattr(kind, name, None)) and not name.startswith(_HARMLESS)
+    }
+    for owner in (step, *(kind for kind in kinds if kind not in stock)):
+        for name, member in getattr(owner, "__dict__", {}).items():
+            if name in methods and _replaces(step, name, member):
+                raise InputError(
+                    f"This {type(step).__name__} replaces `{name}` with its own, so it is not "
+                    f"known to be linear. {BY_HAND}"
+                )
+
+
+def _replaces(step: Any, name: str, member: Any) -> bool:
+    # A mixin that comes after the library's classes is itself overridden.
+    owners = (getattr(owner, "__dict__", {}) for owner in (step, *type(step).__mro__))
+    return next(members[name] for members in owners if name in members) is member

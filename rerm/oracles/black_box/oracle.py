@@ -1,0 +1,143 @@
+"""The `callback` route: the user's own oracle, row by row."""
+
+from dataclasses import replace
+from functools import partial
+from typing import final
+
+import numpy as np
+
+from rerm.data.table import Table
+from rerm.numerics.arrays import Floats
+from rerm.numerics.norms import norm
+from rerm.numerics.rounding import (
+    EXTRA_ROUNDINGS,
+    add_down,
+    add_up,
+    extended_product,
+    gamma,
+    values_at,
+)
+from rerm.oracles.black_box.ellipsoid import BySeparation
+from rerm.oracles.black_box.evaluation import ByEvaluation
+from rerm.oracles.black_box.membership import ByMembership
+from rerm.oracles.black_box.reduction import BySupport, Finding, Goal, Reduction
+from rerm.oracles.hull import ConvexHullOracle
+from rerm.oracles.interface import Cut, Route, ShardSize
+from rerm.oracles.query import Query, StoppingRule
+from rerm.oracles.results import (
+    OUT_OF_TIME,
+    Minimizers,
+    OracleResult,
+    no_reasons,
+)
+from rerm.oracles.user_function import UserFunction
+from rerm.sets import black_box
+
+
+def black_box_route(threat: black_box.BlackBoxSet) -> Route:
+    return Route(
+        "callback",
+        partial(BlackBoxOracle, threat),
+        shard_size=ShardSize(1, 64),
+        is_convex=isinstance(threat, black_box.SeparationSet | black_box.MembershipSet),
+        checks_membership=False,
+    )
+
+
+@final
+class BlackBoxOracle(ConvexHullOracle):
+    def __init__(self, threat: black_box.BlackBoxSet, table: Table) -> None:
+        super().__init__(table)
+        self._threat = threat
+        self._rows = [_reduce(threat, table, row) for row in range(len(table))]
+        self._checking_calls = self._calls()
+
+    def minimize(self, query: Query) -> OracleResult:
+        with np.errstate(over="ignore"):
+            X, length = self.table.dense(slice(None)), float(norm(query.c))
+        # The calls that checked the rows count towards the first result of a series.
+        uncounted = query.workspace.state_of(self, lambda: [self._checking_calls])
+        before, uncounted[0] = self._calls() - uncounted[0], 0
+        start, radii = values_at(X, query.c), np.array([row.radius for row in self._rows])
+        error = _objective_error(query, X, radii)
+        found = self._findings(query, length, query.stopping_rule(start, error, error))
+        Z, direction = np.array([row.point for row in found]), query.c / (length or 1.0)
+        least, most = np.array([[row.least, row.most] for row in found]).T
+        # The reductions work with z − x and with c scaled to length 1, both of them rounded.
+        radii = np.maximum(radii, norm(Z - X) * (radii == 0))  # a SupportSet states no radius
+        reach = extended_product(radii, np.abs(direction).sum())
+        doubt = gamma(X.shape[1] + EXTRA_ROUNDINGS) * (np.abs(least) + reach)
+        lower = add_down(start[0], extended_product(least - doubt, np.array(length)))
+        upper = np.maximum(
+            values_at(Z, query.c)[1], add_up(start[1], extended_product(most, np.array(length)))
+        )
+        reason = no_reasons(len(X))
+        reason[:] = [row.reason for row in found]
+        are_exact = not isinstance(self._threat, black_box.EvaluationSet)
+        return OracleResult(
+            *(np.minimum(lower, upper), upper, _objective_error(query, X, radii), reason),
+            points=Minimizers(Z.__getitem__, are_exact, checked=False),
+            calls=self._calls() - before,
+            checked_lower=np.full(len(X), -np.inf),
+        )
+
+    def contains(self, z: Floats) -> bool:
+        known = self._rows[0].contains(z)
+        return self.separate(z) is None if known is None else known
+
+    def separate(self, z: Floats) -> Cut | None:
+        cut = self._rows[0].cut(z)
+        if cut is not None and cut.normal @ z <= cut.offset:
+            # A normal that comes with no offset says only that the set ends at z or before.
+            cut = Cut(cut.normal, -float(self.minimize(Query(-cut.normal)).lower[0]))
+        return cut if cut is not None and cut.normal @ z > cut.offset else super().separate(z)
+
+    def accuracy(self) -> float:
+        return self._rows[0].tol
+
+    def _is_plainly_inside(self, z: Floats) -> bool:
+        # Wolfe's method is at its slowest just outside a curved boundary, where it has no cut.
+        row = self._rows[0]
+        share = row.tol / max(float(norm(z - row.x)), row.tol) if row.tol else 0.0
+        return bool(row.contains(z + share * (row.x - z)))
+
+    def _findings(self, query: Query, length: float, rule: StoppingRule) -> list[Finding]:
+        found = []
+        for row, low, high in zip(
+            self._rows, rule.below.tolist(), rule.above.tolist(), strict=True
+        ):
+            if not length:
+                found.append(Finding(0.0, row.x))
+            elif np.isinf(length):
+                found.append(Finding(-np.inf, row.x, reason="the value overflows"))
+            elif query.clock.is_spent():
+                found.append(Finding(-np.inf, row.x, reason=OUT_OF_TIME))
+            else:
+                own = replace(rule, below=low / length, above=high / length, accuracy=0.0)
+                found.append(row.minimize(Goal(query, query.c / length, own)))
+            query.clock.advance()
+        return found
+
+    def _calls(self) -> int:
+        return sum(row.function.calls for row in self._rows)
+
+
+def _objective_error(query: Query, X: Floats, radii: Floats) -> Floats:
+    if query.direction_error is None:
+        return np.zeros(len(X))
+    with np.errstate(all="ignore"):
+        return np.asarray(np.abs(X) @ query.direction_error + radii * norm(query.direction_error))
+
+
+def _reduce(threat: black_box.BlackBoxSet, table: Table, row: int) -> Reduction:
+    if isinstance(threat, black_box.SupportSet):
+        return BySupport(UserFunction(threat, threat.minimize, table, row))
+    if isinstance(threat, black_box.SeparationSet):
+        function = UserFunction(threat, threat.separate, table, row)
+        return BySeparation(function, threat.outer_radius, threat.tol)
+    if isinstance(threat, black_box.MembershipSet):
+        function = UserFunction(threat, threat.contains, table, row)
+        return ByMembership(function, threat.inner_radius, threat.outer_radius, threat.tol)
+    assert isinstance(threat, black_box.EvaluationSet)
+    function = UserFunction(threat, threat.robust_loss, table, row)
+    return ByEvaluation(function, threat.outer_radius, threat.tol)

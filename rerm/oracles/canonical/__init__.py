@@ -1,0 +1,4 @@
+"""From a declaration in CVXPY to numbers. Nothing else reads CVXPY's expression trees.
+
+Start with `declaration`.
+"""

@@ -1,0 +1,220 @@
+"""Calling a threat's functions, and checking what they return."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import Any, final
+
+import cvxpy as cp
+import numpy as np
+
+from rerm.data.features import Features
+from rerm.errors import DeclarationError, InputError, OutsideSetError
+from rerm.numerics.arrays import Floats, Mask
+from rerm.oracles.canonical.exact import make_exact, require_supported
+from rerm.oracles.canonical.integers import Relaxer
+from rerm.oracles.canonical.placeholder import NeedsNumericRow, Placeholder
+from rerm.oracles.canonical.trees import (
+    Node,
+    constant_factor,
+    dense,
+    is_fixed,
+    renewed,
+    rewrite,
+    walk,
+)
+from rerm.sets.base import ConstraintSet, DeclaredSet, PerturbationSet, parts_of
+from rerm.sets.discrete import DiscreteSet
+
+
+class NotConvex(DeclarationError):
+    """A constraint breaks CVXPY's rules for convexity."""
+
+
+@final
+@dataclass(frozen=True)
+class Clause:
+    """One constraint, and where the user wrote it."""
+
+    constraint: Node
+    written: Node
+    source: PerturbationSet
+    position: int
+
+    def __str__(self) -> str:
+        if not isinstance(self.source, ConstraintSet):
+            return repr(self.source)
+        text = " ".join(str(self.written).split())
+        text = text if len(text) <= 90 else f"{text[:60]} ... {text[-25:]}"
+        return f"constraint {self.position} of {self.source!r} (`{text}`)"
+
+    @property
+    def sentence(self) -> str:
+        """The same name, to start a sentence with."""
+        return (text := str(self))[0].upper() + text[1:]
+
+
+@final
+@dataclass(frozen=True)
+class Declaration:
+    """A threat's constraints on z. They hold x as a parameter, unless `row` was written in.
+
+    The clauses are convex. The set is the part of theirs on which the `whole` features, and the
+    `integers` among the entries of each auxiliary variable, are whole numbers.
+    """
+
+    features: Features
+    z: Node
+    x: Node
+    row: Floats | None
+    clauses: tuple[Clause, ...]
+    parameters: tuple[tuple[Node, Floats], ...]  # the user's own, with the values that were read
+    whole: Mask
+    integers: dict[int, Mask]
+
+    @property
+    def is_convex(self) -> bool:
+        return not (self.whole.any() or self.integers)
+
+    def is_stale(self) -> bool:
+        return any(
+            parameter.value is None or not np.array_equal(dense(parameter.value), value)
+            for parameter, value in self.parameters
+        )
+
+
+def declare(threat: PerturbationSet, features: Features, row: Floats | None = None) -> Declaration:
+    """Collect the constraints of `threat`, for a placeholder x or for the numbers in `row`."""
+    z, x = cp.Variable(features.count, name="z"), cp.Parameter(features.count, name="x")
+    clauses: list[Clause] = []
+    for part in parts_of(threat):
+        assert isinstance(part, DeclaredSet)
+        given = Placeholder(features.count) if row is None else row.copy()
+        clauses += _set_apart(_clauses(part, z, _call(part, z, given, features)), clauses, z)
+    parameters = {
+        parameter.id: (parameter, _value_of(parameter, clause))
+        for clause in clauses
+        for parameter in clause.written.parameters()
+        if not isinstance(parameter, Placeholder)
+    }
+    relaxer = Relaxer(z, [clause.written for clause in clauses])
+    settled = tuple(
+        _settle(replace(clause, constraint=relaxed), x, symbolic=row is None)
+        for clause in clauses
+        for relaxed in relaxer.relax(clause.written)
+    )
+    for part in parts_of(threat):
+        if isinstance(part, DiscreteSet):
+            relaxer.whole[part._chosen(features)] = True
+    read = tuple(parameters.values())
+    return Declaration(features, z, x, row, settled, read, relaxer.whole, relaxer.integers)
+
+
+def _call(part: DeclaredSet, z: Node, x: Any, features: Features) -> list[Any]:
+    try:
+        with (
+            np.errstate(all="ignore"),
+            x.watched() if isinstance(x, Placeholder) else nullcontext(),
+        ):
+            return list(_flatten(part._constraints(z, x, features)))
+    except Exception as error:
+        if isinstance(error, InputError) and not isinstance(part, ConstraintSet):
+            raise
+        kind = NeedsNumericRow if isinstance(x, Placeholder) else DeclarationError
+        raise kind(f"{part!r} raised {type(error).__name__}: {error}") from error
+
+
+def _flatten(returned: object) -> Iterator[Any]:
+    if isinstance(returned, np.ndarray) and returned.dtype == bool:
+        yield bool(returned.all())
+    elif isinstance(returned, Iterable) and not isinstance(returned, str | Mapping | cp.Expression):
+        for item in returned:
+            yield from _flatten(item)
+    else:
+        yield bool(returned) if isinstance(returned, np.bool_) else returned
+
+
+def _clauses(part: DeclaredSet, z: Node, returned: list[Any]) -> list[Clause]:
+    for position, item in enumerate(returned):
+        if item is False:
+            raise OutsideSetError(f"Constraint {position} of {part!r} is False: the set is empty.")
+        if item is not True and not isinstance(item, cp.Constraint):
+            raise DeclarationError(
+                f"{part!r} returned {item!r:.80} where a constraint was expected. "
+                "Return a list of CVXPY constraints, such as [cp.norm(z - x, 2) <= 0.1]."
+            )
+    clauses = [Clause(c, c, part, position) for position, c in enumerate(returned) if c is not True]
+    on_z = any(variable is z for clause in clauses for variable in clause.written.variables())
+    if isinstance(part, ConstraintSet) and not on_z:
+        raise DeclarationError(
+            f"{part!r} returned no constraints on z, its first argument. "
+            "Return a list of CVXPY constraints, such as [cp.norm(z - x, 2) <= 0.1]."
+        )
+    return clauses
+
+
+def _set_apart(clauses: list[Clause], earlier: list[Clause], z: Node) -> list[Clause]:
+    """Give one part of an intersection its own copy of each variable that an earlier part uses.
+
+    Each part holds z if some values of its variables fit. They need not be the same values.
+    """
+    taken = {v.id for clause in earlier for v in clause.written.variables()} - {z.id}
+    copies = {v.id: v for c in clauses for v in c.written.variables() if v.id in taken}
+    copies = {key: renewed(variable) for key, variable in copies.items()}
+
+    def rule(node: Node) -> Node:
+        return copies.get(node.id, node) if isinstance(node, cp.Variable) else node
+
+    return [replace(c, written=rewrite(c.written, rule)) for c in clauses] if copies else clauses
+
+
+def _value_of(parameter: Node, clause: Clause) -> Floats:
+    if parameter.value is None:
+        raise DeclarationError(
+            f"The parameter {parameter.name()} in {clause} has no value. Set its .value first."
+        )
+    return dense(parameter.value)
+
+
+def _settle(clause: Clause, x: Node, *, symbolic: bool) -> Clause:
+    """Write in x and the parameters' values, and undo approximations. It must end up convex."""
+
+    def rule(node: Node) -> Node:
+        if isinstance(node, Placeholder):
+            return x if node.stands_for is None else rewrite(node.stands_for, rule)
+        node = cp.Constant(dense(node.value)) if isinstance(node, cp.Parameter) else node
+        require_supported(node)
+        if _divides_by_zero(node):
+            raise (DeclarationError if symbolic else OutsideSetError)(
+                "is not defined, since it divides by zero. Multiply the other side instead."
+            )
+        return make_exact(node)
+
+    try:
+        constraint = rewrite(clause.constraint, rule)
+    except InputError as error:
+        raise type(error)(f"{clause.sentence} {error}") from None
+    if symbolic and any(_hides_parameter(node) for node in walk(constraint)):
+        raise NeedsNumericRow(f"{clause.sentence} keeps a parameter outside its arguments.")
+    if not is_fixed(constraint) and not constraint.is_dcp():
+        raise (NeedsNumericRow if symbolic else NotConvex)(
+            f"{clause.sentence} is not convex in z by CVXPY's rules (DCP). Write it as "
+            "convex <= concave or affine == affine, or declare the convex hull of the set."
+        )
+    return replace(clause, constraint=constraint)
+
+
+def _divides_by_zero(node: Node) -> bool:
+    scaling = None if isinstance(node, cp.multiply) else constant_factor(node)
+    return scaling is not None and not is_fixed(node) and not scaling[2].all()
+
+
+def _hides_parameter(node: Node) -> bool:
+    """Say whether a parameter sits in an attribute, such as a variable's bounds."""
+    if isinstance(node, cp.Variable):
+        return bool(node.parameters())
+    if isinstance(node, cp.Parameter | cp.Constant | cp.Constraint):
+        return False
+    return any(
+        isinstance(value, cp.Expression) and value.parameters() for value in node.get_data() or ()
+    )

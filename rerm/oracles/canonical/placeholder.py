@@ -1,0 +1,186 @@
+"""The stand-in for x that lets one call of a threat's function speak for every row.
+
+The function means what it does to an array. So the stand-in copies an array's arithmetic, and
+notes any use that looks at the numbers themselves: a truth test, a comparison, a dictionary key.
+A plain CVXPY expression would let those through, and one branch would be taken for all rows.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn, final
+
+import cvxpy as cp
+import numpy as np
+
+from rerm.errors import DeclarationError
+from rerm.oracles.canonical.trees import Node
+
+
+class NeedsNumericRow(DeclarationError):
+    """The threat cannot be read for all rows at once, but may be with x as an array."""
+
+
+@final
+class _Watch:
+    """Remembers a look at the numbers, even if the function catches the error that it raises."""
+
+    def __init__(self) -> None:
+        self.is_on, self.seen = False, ""
+
+    def refuse(self, use: str) -> NoReturn:
+        self.seen = self.seen or use
+        raise NeedsNumericRow(f"it needs the numbers in x, for {use}")
+
+
+class Placeholder(cp.Parameter):  # type: ignore[misc]
+    """x, or the expression `stands_for` where an array x would have given another array."""
+
+    stands_for: Node
+
+    def __init__(self, shape: Any, origin: "tuple[_Watch, Node] | None" = None) -> None:
+        self._watch, self.stands_for = origin or (_Watch(), None)
+        super().__init__(shape)
+
+    def name(self) -> str:
+        return "x" if self.stands_for is None else str(self.stands_for)
+
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        """Raise `NeedsNumericRow` if the code inside looks at the numbers."""
+        self._watch.is_on = True
+        try:
+            yield
+        finally:
+            self._watch.is_on = False
+        if self._watch.seen:
+            self._watch.refuse(self._watch.seen)
+
+    def _derive(self, expression: Node) -> "Placeholder":
+        return Placeholder(expression.shape, (self._watch, expression))
+
+    def __len__(self) -> int:
+        return int(self.shape[0])
+
+    def __iter__(self) -> Iterator["Placeholder"]:
+        return (self[position] for position in range(len(self)))
+
+    def __getitem__(self, key: Any) -> "Placeholder":
+        return self._derive(super().__getitem__(key))
+
+    def __neg__(self) -> "Placeholder":
+        return self._derive(super().__neg__())
+
+    def __abs__(self) -> "Placeholder":
+        return self._derive(cp.abs(self))
+
+    @property
+    def T(self) -> "Placeholder":
+        return self._derive(cp.transpose(self)) if self.ndim > 1 else self
+
+    def reshape(self, *shape: Any, order: str = "C") -> "Placeholder":
+        return self._derive(cp.reshape(self, shape[0] if len(shape) == 1 else shape, order))
+
+    def flatten(self, order: str = "C") -> "Placeholder":
+        return self.reshape(self.size, order=order)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        # `array - x` arrives here, and CVXPY passes it on to `__rsub__`.
+        try:
+            return super().__array_ufunc__(ufunc, method, *inputs, **options)
+        except RuntimeError:
+            self._watch.refuse(f"np.{ufunc.__name__}")
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_") and hasattr(np.ndarray, name) and self._watch.is_on:
+            self._watch.refuse(f".{name}")
+        raise AttributeError(name)
+
+
+def _is_array_like(operand: object) -> bool:
+    return isinstance(operand, Placeholder) or not isinstance(operand, cp.Expression)
+
+
+def _plain(operand: Any) -> Node:
+    """Unwrap an operand, so that CVXPY can flatten a long sum."""
+    if isinstance(operand, Placeholder) and operand.stands_for is not None:
+        return operand.stands_for
+    # CVXPY would read a nested list by columns.
+    return operand if isinstance(operand, cp.Expression) else cp.Constant(_array(operand))
+
+
+def _array(operand: Any) -> Any:
+    return np.array(operand) if isinstance(operand, list | tuple) else operand
+
+
+def _arithmetic(name: str) -> Callable[[Placeholder, Any], Any]:
+    is_reflected = name.startswith("__r")
+    operation = getattr(cp.Expression, name.replace("__r", "__"))
+
+    def operate(self: Placeholder, other: Any) -> Any:
+        operands = [_plain(self), _plain(other)][:: -1 if is_reflected else 1]
+        if not _is_array_like(other):
+            return operation(*operands)
+        if name not in ("__mul__", "__rmul__"):
+            return self._derive(operation(*operands))
+        if isinstance(other, np.matrix) or hasattr(other, "tocsr"):
+            self._watch.refuse("* with a matrix")
+        return self._derive(cp.multiply(*operands))  # in CVXPY, * is a matrix product
+
+    return operate
+
+
+def _in_place(name: str) -> Callable[[Placeholder, Any], Any]:
+    def operate(self: Placeholder, other: Any) -> Any:
+        if self.ndim:  # an array would change for everyone who holds it, or a view of it
+            self._watch.refuse("arithmetic in place")
+        return NotImplemented
+
+    return operate
+
+
+def _comparison(name: str) -> Callable[[Placeholder, Any], Any]:
+    def compare(self: Placeholder, other: Any) -> Any:
+        if self._watch.is_on and _is_array_like(other):
+            self._watch.refuse("a comparison")
+        return getattr(cp.Parameter, name)(self, other)
+
+    return compare
+
+
+def _reduction(name: str) -> Callable[..., Placeholder]:
+    def reduce(self: Placeholder, axis: Any = None, **options: Any) -> Placeholder:
+        if set(options) - {"keepdims"}:
+            self._watch.refuse(f".{name} with {', '.join(options)}")
+        return self._derive(getattr(cp, name)(self, axis=axis, **options))
+
+    return reduce
+
+
+def _look(name: str) -> Callable[..., Any]:
+    def look(self: Placeholder, *args: Any, **options: Any) -> Any:
+        inherited = getattr(cp.Parameter, name, None)
+        if self._watch.is_on or (inherited is None and name != "__bool__"):
+            self._watch.refuse(name)
+        return True if inherited is None else inherited(self, *args, **options)
+
+    return look
+
+
+def _special(names: str) -> list[str]:
+    return [f"__{name}__" for name in names.split()]
+
+
+_OPERATORS = "add sub mul truediv matmul pow radd rsub rmul rtruediv rmatmul rpow"
+_LOOKS = (
+    "bool hash float int index complex round floor ceil trunc str repr format contains array "
+    "array_function floordiv rfloordiv mod rmod divmod rdivmod pos setitem"
+)
+for _make, _names in (
+    (_arithmetic, _special(_OPERATORS)),
+    (_in_place, _special("iadd isub imul itruediv imatmul ipow")),
+    (_comparison, _special("eq ne lt le gt ge")),
+    (_reduction, ["sum", "mean", "max", "min"]),
+    (_look, [*_special(_LOOKS), "std", "var", "prod", "cumsum", "trace", "conj"]),
+):
+    for _name in _names:
+        setattr(Placeholder, _name, _make(_name))

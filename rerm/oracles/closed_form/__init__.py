@@ -1,0 +1,4 @@
+"""The `closed_form` route: a box and at most one ℓp ball, with no solver.
+
+Start with `support`.
+"""

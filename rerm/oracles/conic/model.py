@@ -1,0 +1,57 @@
+"""A threat compiled into conic form, whatever the rows."""
+
+from functools import cached_property
+from typing import final
+
+import numpy as np
+
+from rerm.numerics.arrays import Floats, Mask
+from rerm.oracles.backends.choice import backends_for
+from rerm.oracles.backends.contract import Backend
+from rerm.oracles.canonical.conic_form import compile_conic
+from rerm.oracles.canonical.feasibility import FeasibilityChecks
+from rerm.oracles.conic.programme import RowData, ScaledProgramme
+from rerm.oracles.conic.repair import PrimalRepair
+from rerm.proofs.redundancy import redundant_auxiliaries
+from rerm.runtime.clock import Clock
+
+
+@final
+class ConicModel:
+    """A declaration's conic form, with its membership tests and the solvers that can take it.
+
+    Attributes
+    ----------
+    backends
+        The solver to use first, and any to turn to for a row that it leaves open.
+    """
+
+    def __init__(self, checks: FeasibilityChecks, solver: type[Backend] | None) -> None:
+        self.checks = checks
+        self.form = compile_conic(checks.structure.declaration, checks.structure.rest)
+        self.backends = backends_for(self.form.system.cones, solver)
+        self._features = checks.structure.declaration.features.count
+        self._at_origin: tuple[RowData, ScaledProgramme] | None = None
+
+    @cached_property
+    def redundant_auxiliaries(self) -> Mask:
+        """The auxiliary variables that can be held at 0. Only the user's own ever can."""
+        if not self.form.auxiliaries:
+            return np.zeros(self.form.system.A.shape[1] - self._features, dtype=bool)
+        return redundant_auxiliaries(self.form.system, self._features)
+
+    def rows(self, X: Floats) -> RowData:
+        moves = self.checks.structure.box.moves(X)
+        return RowData.around(X, self.form.right_side(X), moves, self.redundant_auxiliaries)
+
+    def at_origin(self, clock: Clock) -> tuple[RowData, ScaledProgramme]:
+        """Return the programme for x = 0. It is kept, unless the clock may have cut it short."""
+        if self._at_origin is not None:
+            return self._at_origin
+        row = self.rows(np.zeros((1, self._features)))
+        made = row, ScaledProgramme(self.form.system, row, clock)
+        self._at_origin = None if clock.is_spent() else made
+        return made
+
+    def repair(self, programme: ScaledProgramme, rows: RowData, V: Floats) -> PrimalRepair:
+        return PrimalRepair(self.checks, self.form, programme, rows, V)

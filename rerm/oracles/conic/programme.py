@@ -1,0 +1,182 @@
+"""A conic system made ready for a group of rows."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import final
+
+import numpy as np
+
+from rerm.numerics.arrays import Floats, Indices, Mask
+from rerm.numerics.intervals import Interval
+from rerm.numerics.rounding import power_of_two
+from rerm.oracles.backends.contract import MOST_ITERATIONS, Backend, ConicProblem, ConicSolution
+from rerm.oracles.conic.enclosure import enclose
+from rerm.oracles.conic.equilibration import RowScaling
+from rerm.oracles.conic.pdhg import BatchedPDHG
+from rerm.proofs.boundedness import with_objective_cutoff
+from rerm.proofs.duality import ConicSystem, dual_bound
+from rerm.runtime.clock import Clock
+from rerm.runtime.deadline import needs_process, yielded_within
+
+_FAR = 2.0**30  # in units; stands in for an infinite side where other rows have a finite one
+
+
+@final
+@dataclass(frozen=True)
+class RowData:
+    """Some rows x, each with its right-hand side and its box on v = (δ, auxiliaries)."""
+
+    X: Floats
+    b: Interval
+    box: Interval
+
+    @classmethod
+    def around(cls, X: Floats, b: Interval, moves: Interval, redundant: Mask) -> "RowData":
+        """Box in the moves, hold the `redundant` auxiliaries at 0, and leave the others free."""
+        reach = np.tile(np.where(redundant, 0.0, np.inf), (len(X), 1))
+        return cls(
+            X, b, Interval(np.hstack([moves.lower, -reach]), np.hstack([moves.upper, reach]))
+        )
+
+    def __len__(self) -> int:
+        return len(self.X)
+
+    def __getitem__(self, rows: Indices | Mask) -> "RowData":
+        return RowData(self.X[rows], self.b[rows], self.box[rows])
+
+
+@final
+class ScaledProgramme:
+    """A proven enclosure of the group's sets, and the system in units that suit a solver.
+
+    Parameters
+    ----------
+    objective_cutoff
+        Enclose only the part with ⟨downhill, v⟩ <= 0.
+    """
+
+    def __init__(
+        self,
+        system: ConicSystem,
+        rows: RowData,
+        clock: Clock,
+        *,
+        objective_cutoff: Floats | None = None,
+    ) -> None:
+        self.system = system
+        b, box = rows.b.hull(), rows.box.hull()
+        enclosed, sides = (
+            (system, b)
+            if objective_cutoff is None
+            else with_objective_cutoff(system, b, objective_cutoff, rows.X.shape[1])
+        )
+        self.has_cutoff = objective_cutoff is not None
+        self.enclosure, self.units, self.boundedness = enclose(
+            enclosed, sides, box, clock.remaining()
+        )
+        self._moving = self.enclosure.magnitude() > 0
+        reduced, self._kept = system.restricted(self._moving)
+        self._scaling = RowScaling(reduced, b[self._kept], self.units[self._moving])
+        self._scaled = self._scaling.system
+        self._has_sides = np.isfinite([rows.box.lower, rows.box.upper]).any(axis=1)
+
+    def start(
+        self,
+        backend: type[Backend],
+        c: Floats,
+        tolerance: float,
+        clock: Clock,
+        iterations: int = MOST_ITERATIONS,
+    ) -> "LoadedSolver":
+        scaled, size = self._objective(c)
+        has_lower, has_upper = np.asarray(self._has_sides)[:, self._moving]
+        seconds = max(clock.remaining(), 1e-3)
+        task = ConicProblem(
+            self._scaled, scaled, has_lower, has_upper, tolerance, seconds, iterations
+        )
+        return LoadedSolver(self, backend, task, size)
+
+    def first_order_steps(
+        self, c: Floats, rows: RowData, V: Floats, Y: Floats, steps: int
+    ) -> tuple[Floats, Floats]:
+        """Take these points and duals some first-order steps towards each row's own."""
+        (scaled, size), (b, box) = self._objective(c), self._to_solver(rows)
+        with np.errstate(all="ignore"):
+            start = (
+                (V / self.units)[:, self._moving],
+                self._scaling.duals_to_solver(Y[:, self._kept] / size),
+            )
+            V, Y = BatchedPDHG(self._scaled, scaled).advance(b, box, *start, steps)
+        return self._from_solver(np.nan_to_num(V), np.nan_to_num(Y), size)
+
+    def lower_bound(self, c: Floats, Y: Floats, rows: RowData) -> tuple[Floats, Floats]:
+        """Return proven bounds on min ⟨c, v⟩ from any duals `Y`, and the duals that prove them."""
+        box, Y = rows.box & self.enclosure, self.system.cones.round_into_dual(Y)
+        bound = dual_bound(self.system, c, Y, rows.b, box)
+        if np.isinf(bound).any():
+            # Dropping the cones that hold an unbounded variable is a relaxation, and may be enough.
+            owners = self.system.cones.owners
+            touched = self.system.sizes @ ~self.enclosure.bounded() > 0
+            relaxed = np.where(np.isinf(bound)[:, None] & np.isin(owners, owners[touched]), 0.0, Y)
+            bound, Y = dual_bound(self.system, c, relaxed, rows.b, box), relaxed
+        return bound, Y
+
+    def _objective(self, c: Floats) -> tuple[Floats, float]:
+        scaled = (c * self.units)[self._moving]
+        size = float(power_of_two(np.abs(scaled).max(initial=0.0)))
+        return scaled / size, size
+
+    def _to_solver(self, rows: RowData) -> tuple[Floats, Interval]:
+        units = self.units[self._moving]
+        # A side far outside the set changes nothing, but would spoil the solver's accuracy.
+        far = np.minimum(2 * self.enclosure.magnitude()[self._moving] / units, _FAR)
+        with np.errstate(all="ignore"):
+            box = rows.box[:, self._moving]
+            b = self._scaling.sides(rows.b.midpoint()[:, self._kept])
+            return b, Interval(box.lower / units, box.upper / units) & Interval(-far, far)
+
+    def _from_solver(self, points: Floats, duals: Floats, size: float) -> tuple[Floats, Floats]:
+        V, Y = np.zeros((len(points), len(self.units))), np.zeros((len(duals), len(self._kept)))
+        with np.errstate(all="ignore"):
+            V[:, self._moving] = points * self.units[self._moving]
+            Y[:, self._kept] = self._scaling.duals_from_solver(duals * size)
+        return V, Y
+
+
+@final
+@dataclass(frozen=True)
+class LoadedSolver:
+    """A solver loaded with a programme and an objective."""
+
+    programme: ScaledProgramme
+    backend: type[Backend]
+    task: ConicProblem
+    objective_size: float
+
+    def solve(self, rows: RowData, clock: Clock) -> tuple[Floats, Floats, list[ConicSolution]]:
+        """Return unchecked points and duals for the first rows: all, if time allows."""
+        b, box = self.programme._to_solver(rows)
+        if needs_process(self.task.system.A.nnz, seconds := clock.remaining()):
+            work = partial(_attempts, partial(self.backend, self.task), b, box)
+            attempts = yielded_within(seconds, work)
+        else:
+            attempts = _attempts(lambda: self._solver, b, box)
+        outcomes = []
+        for found in attempts:
+            outcomes.append(found)
+            if clock.is_spent():
+                break
+        outcomes = outcomes or [ConicSolution.empty(self.task, "out of time")]
+        V, Y = np.array([found.v for found in outcomes]), np.array([found.y for found in outcomes])
+        return *self.programme._from_solver(V, Y, self.objective_size), outcomes
+
+    @cached_property
+    def _solver(self) -> Backend:
+        return self.backend(self.task)
+
+
+def _attempts(load: Callable[[], Backend], b: Floats, box: Interval) -> Iterator[ConicSolution]:
+    solver = load()
+    for row in range(len(b)):
+        yield solver.attempt(b[row], box[row])

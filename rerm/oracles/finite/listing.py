@@ -1,0 +1,79 @@
+"""Working out the points of a finite set."""
+
+import itertools
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+from scipy import sparse, special
+
+from rerm.data.table import Table
+from rerm.numerics.arrays import Floats, Indices, Sparse
+from rerm.oracles.user_function import UserFunction
+from rerm.sets.finite import ImageTransforms, ListedSet, PointSet
+
+
+def list_points(threat: ListedSet, table: Table) -> tuple[Table, Indices]:
+    """Return the points of each row in turn, x first, and the row that each belongs to."""
+    if isinstance(threat, PointSet):
+        each = [
+            _given(UserFunction(threat, threat.points, table, row)) for row in range(len(table))
+        ]
+        Z, owners = np.vstack(each), np.repeat(np.arange(len(table)), [*map(len, each)])
+    else:
+        assert isinstance(threat, ImageTransforms)
+        Z = _transformed(threat, table.dense(slice(None)))
+        owners = np.repeat(np.arange(len(table)), len(Z) // len(table))
+    numbers = None if table.numbers is None else table.numbers[owners]
+    return replace(table.with_values(Z), numbers=numbers), owners
+
+
+def _given(function: UserFunction) -> Floats:
+    x, listed = function.x, function.numbers(function(function.x))
+    if listed.shape == (0,):
+        return x[None]
+    if listed.ndim != 2 or listed.shape[1] != len(x):
+        raise function.fault(
+            f"returned shape {listed.shape}. Return one point a row, in shape (k, {len(x)})."
+        )
+    return np.vstack([x, listed])
+
+
+def _transformed(images: ImageTransforms, X: Floats) -> Floats:
+    # The fill is one more pixel, which everything outside the image reads.
+    pixels = np.column_stack([X, np.full(len(X), images.fill)])
+    Z = np.ascontiguousarray(pixels @ _operators(images).T).reshape(len(X), -1, X.shape[1])
+    # Rounding must not take a pixel out of the valid range that a later set may declare.
+    np.clip(Z, pixels.min(axis=1)[:, None, None], pixels.max(axis=1)[:, None, None], out=Z)
+    return Z.reshape(-1, X.shape[1])
+
+
+@lru_cache(maxsize=2)
+def _operators(images: ImageTransforms) -> Sparse:
+    """Stack the operator of every transform. Each shard of the rows asks for them anew."""
+    farthest = min(images.max_shift, max(images.shape[:2]))  # beyond it, there is only fill
+    steps = sorted(range(-farthest, farthest + 1), key=abs)
+    moves = itertools.product(dict.fromkeys((0.0, *images.angles)), steps, steps)
+    stacked = sparse.vstack([_operator(images.shape, *move) for move in moves], format="csr")
+    stacked.eliminate_zeros()
+    return stacked
+
+
+def _operator(shape: tuple[int, ...], angle: float, down: int, right: int) -> Sparse:
+    """Return the weights with which each new pixel reads the old ones and the fill."""
+    height, width, channels = (*shape, 1)[:3]
+    row, column, channel = np.indices((height, width, channels)).reshape(3, -1)
+    v, u = row - down - (height - 1) / 2, column - right - (width - 1) / 2
+    shown = (np.abs(v) < height / 2) & (np.abs(u) < width / 2)
+    cos, sin = special.cosdg(angle), special.sindg(angle)  # exact at right angles
+    source = np.array([cos * v + sin * u + (height - 1) / 2, cos * u - sin * v + (width - 1) / 2])
+    corners = np.floor(source) + np.array([[0, 0], [0, 1], [1, 0], [1, 1]])[:, :, None]
+    weights = (1 - np.abs(corners - source)).prod(axis=1)
+    i, j = corners.astype(np.intp).swapaxes(0, 1)
+    inside = shown & (i >= 0) & (i < height) & (j >= 0) & (j < width)
+    count = len(row)
+    read = np.where(inside, (i * width + j) * channels + channel, count)
+    # Four weights on the fill would add up to 1 only roughly.
+    weights[:, ~inside.any(axis=0)] = np.eye(4, 1)
+    entries = weights.ravel(), (np.tile(np.arange(count), 4), read.ravel())
+    return sparse.csr_array(entries, shape=(count, count + 1))

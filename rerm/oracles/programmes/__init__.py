@@ -1,1 +1,0 @@
-"""Conic programmes: scaled for a solver, then checked without trusting it."""

@@ -1,1 +1,0 @@
-"""From a declaration in CVXPY to numbers."""

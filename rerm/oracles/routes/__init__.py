@@ -1,1 +1,0 @@
-"""The ways to minimise a linear function over a set."""

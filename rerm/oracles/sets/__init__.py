@@ -1,1 +1,0 @@
-"""Descriptions of what an adversary may do."""

@@ -1,0 +1,176 @@
+"""Proofs that a set is bounded, where interval propagation cannot show it."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import final
+
+import numpy as np
+from scipy import linalg, sparse
+
+from rerm.numerics.arrays import Floats, Mask, Sparse
+from rerm.numerics.cones import SPREAD, Nonnegative, Zero
+from rerm.numerics.intervals import Interval
+from rerm.numerics.norms import norm
+from rerm.numerics.rounding import EXTRA_ROUNDINGS, TINY, add_down, add_up, extended_product, gamma
+from rerm.proofs.duality import ConicSystem
+from rerm.proofs.propagation import propagate, propagate_rotated, round_outwards, row_sums
+
+MOST_COLUMNS = 8000  # of a trap, which needs a dense Cholesky factorisation of this order
+_DENSE = 0.05  # with this share of its entries filled, a matrix multiplies faster as a dense one
+
+
+def with_objective_cutoff(
+    system: ConicSystem, b: Interval, c: Floats, features: int
+) -> tuple[ConicSystem, Interval]:
+    """Add ⟨c, v⟩ <= 0. If the minimum is below 0, it lies in this part, which is often bounded.
+
+    Also add the floors that `_floors_on_rays` finds. They cut off no value of the first
+    `features` variables, nor of any up to the last that `c` uses.
+    """
+    movable = np.arange(len(c)) >= max(features, len(np.trim_zeros(c, "b")))
+    floors = _floors_on_rays(system, b, movable)
+    floored = np.flatnonzero(np.isfinite(floors))
+    rows = sparse.csr_array(c[None]), -sparse.eye_array(len(c), format="csr")[floored]
+    system, at = system.with_inequalities(sparse.vstack(rows, "csr"))
+    sides = np.append(0.0, -floors[floored])
+    return system, Interval(np.insert(b.lower, at, sides), np.insert(b.upper, at, sides))
+
+
+def _floors_on_rays(system: ConicSystem, b: Interval, movable: Mask) -> Floats:
+    """Return lower bounds that a change of `movable` variables alone lets every solution meet.
+
+    CVXPY writes the sum of the k largest uᵢ as Σtᵢ + kq, with uᵢ <= tᵢ + q and t >= 0. If k counts
+    all the entries, as it often does in `dotsort`, then lowering every tᵢ and raising q alike
+    changes no row but t >= 0, so the solutions are unbounded. Going that way until some tᵢ is 0
+    ends at a solution with q >= minᵢ uᵢ.
+    """
+    A, floors = system.A, np.full(len(movable), -np.inf)
+    first, counts = system.cones.count(Zero), np.diff(A.indptr)
+    linear = np.isin(np.arange(len(counts)), first + np.arange(system.cones.count(Nonnegative)))
+    is_sign = linear & (counts == 1) & (b.lower == 0) & (b.upper == 0) & (A.sum(axis=1) < 0)
+    signed = movable & np.isin(np.arange(len(movable)), A.indices[A.indptr[:-1][is_sign]])
+    if not signed.any():
+        return floors
+    v = propagate(system, b, Interval(floors, -floors))
+    # A row uᵢ <= tᵢ + q links one t to a q. Those q that have the same t's must move together.
+    links = np.flatnonzero(linear & (system.sizes.sign() @ signed == 1))
+    negative, rays = sparse.csc_array(A[links] < 0), defaultdict(list)
+    for q in np.flatnonzero(movable & (v.lower == -np.inf)):
+        own = links[negative[:, [q]].indices]
+        ts = A[own].indices[signed[A[own].indices]]
+        if len(own):
+            rays[frozenset(ts.tolist())].append((q, own))
+    for shared, group in rays.items():
+        step = np.zeros(len(movable))
+        step[list(shared)], step[[q for q, _ in group]] = -1, 1
+        changes = sparse.csr_array(
+            A[np.flatnonzero(~is_sign & (system.sizes @ abs(step) > 0))] * step
+        )
+        if any(math.fsum(row) for row in np.split(changes.data, changes.indptr[1:-1])):
+            continue
+        for q, own in group:
+            row, moved = A[own].tocoo(), step[A[own].indices] != 0
+            if moved.sum() == 2 * len(own):
+                ends = np.where(row.data > 0, v.lower[row.col], v.upper[row.col])
+                least = row_sums(system, len(own), row.row, np.where(moved, 0.0, row.data * ends))[
+                    0
+                ]
+                floors[q] = -round_outwards(
+                    add_up(b.upper[own], -least) / -row.data[row.col == q]
+                ).max()
+    return floors
+
+
+@final
+@dataclass(frozen=True)
+class BoundednessCertificate:
+    """A proof that the `loose` variables lie in a ball, where intervals cannot bound them.
+
+    Attributes
+    ----------
+    near : the upper and then the lower ends of loose variables that the proof uses as rows
+    units, factors : powers of two that scale the loose variables, and each cone of the subsystem
+    y : the dual for `radius_bound`; if it is empty, `propagate_rotated` is the whole proof
+    """
+
+    loose: Mask
+    near: Mask
+    units: Floats
+    factors: Floats
+    y: Floats
+
+    @classmethod
+    def with_no_dual(cls, width: int) -> "BoundednessCertificate":
+        """Return the trap that only propagates. A file needs one loose variable, so it has one."""
+        near, one = np.zeros(2 * width, dtype=bool), np.ones(1)
+        return cls(np.arange(width) == 0, near, one, one, np.empty(0))
+
+    def tighten(self, system: ConicSystem, b: Interval, v: Interval) -> Interval:
+        """Return `v` tightened by as much as the proof holds, which may be not at all."""
+        v = propagate_rotated(system, b, v)
+        if not len(self.y):
+            return v
+        part, sides = subsystem(system, b, v, self.loose, self.near)
+        if len(self.y) != part.A.shape[0] or len(self.factors) <= part.cones.owners[-1]:
+            return v
+        factors = self.factors[part.cones.owners]
+        with np.errstate(all="ignore"):
+            scaled = part.scaled(factors, self.units)
+            if (scaled.scaled(1 / factors, 1 / self.units).A != part.A).nnz:
+                return v  # the scaling was not exact
+            sides = Interval(sides.lower * factors - TINY, sides.upper * factors + TINY)
+            reach = np.full(len(self.loose), np.inf)
+            reach[self.loose] = radius_bound(scaled, sides, self.y) * self.units
+        return propagate_rotated(system, b, v & Interval(-reach, reach))
+
+
+def subsystem(
+    system: ConicSystem, b: Interval, v: Interval, loose: Mask, near: Mask
+) -> tuple[ConicSystem, Interval]:
+    """Keep the loose variables. The others join the right side, and the `near` ends the rows."""
+    shift = system.sizes @ np.where(loose, 0.0, v.magnitude()) * (1 + system.rounding)
+    identity, ends = sparse.eye_array(len(loose), format="csr"), np.append(v.upper, -v.lower)[near]
+    system, at = system.with_inequalities(sparse.vstack([identity, -identity], "csr")[near])
+    sides = (
+        np.insert(side, at, ends) for side in (add_down(b.lower, -shift), add_up(b.upper, shift))
+    )
+    system, kept = system.restricted(loose)
+    return system, Interval(*sides)[kept]
+
+
+def radius_bound(system: ConicSystem, b: Interval, y: Floats) -> float:
+    """Bound ‖v‖₂ over the system for every right-hand side in `b`; ∞ if `y` does not.
+
+    With e the cone's centre and y₀ = y + e for a `y` in the dual cone, the slack s = b − Av has
+    ‖s‖ <= κ⟨e, s⟩ <= κ(⟨y₀, b⟩ + ρ‖v‖), where ρ = ‖Aᵀy₀‖. With σ below the least singular value
+    of A, σ‖v‖ <= ‖b‖ + ‖s‖. So a `y` that makes ρ small traps v.
+    """
+    combined = system.cones.round_into_dual(y[None])[0] + system.cones.centre()
+    with np.errstate(all="ignore"):
+        residual = np.abs(combined @ system.A) + system.rounding * (np.abs(combined) @ system.sizes)
+        grip = least_singular_value(system.A) / 2 - SPREAD * float(norm(residual))
+        terms = extended_product(combined, np.where(combined > 0, b.upper, b.lower))
+        height = terms.sum() + system.rounding * np.abs(terms).sum()
+        size = float(norm(b.magnitude()) + SPREAD * np.maximum(height, 0.0))
+    # Halving σ above pays for every rounding in these last few operations.
+    return size / grip if grip > 0 and np.isfinite(size) else np.inf
+
+
+def least_singular_value(A: Sparse) -> float:
+    """Bound the least singular value from below, by a Cholesky factorisation of AᵀA − tI."""
+    if A.nnz > _DENSE * A.shape[0] * A.shape[1]:
+        gram = (dense := A.toarray()).T @ dense
+    else:
+        gram = (A.T @ A).toarray()
+    # Forming AᵀA and factorising it are each exact for a matrix this close (Demmel's bound).
+    doubt = 2 * gamma(sum(A.shape) + EXTRA_ROUNDINGS) * float(np.trace(gram))
+    shift = float(np.diag(gram).min()) / 2
+    while np.isfinite(doubt) and shift > 4 * doubt > TINY:
+        try:
+            linalg.cholesky(gram - shift * np.eye(len(gram)))
+        except linalg.LinAlgError:
+            shift /= 16
+        else:
+            return float(np.sqrt(shift - 2 * doubt))
+    return 0.0

@@ -1,0 +1,87 @@
+"""A certificate's sets as numbers. U(x) is x, with the union of the pieces that its row owns."""
+
+from dataclasses import dataclass
+from typing import final
+
+import numpy as np
+
+from rerm.numerics.arrays import Floats, Indices, Mask
+from rerm.numerics.intervals import Interval
+from rerm.proofs.boundedness import BoundednessCertificate
+from rerm.proofs.duality import ConicSystem
+
+# In what follows a piece has k centres and d features, and its class has R rivals. An axis over
+# centres has length 1 where they all share one value.
+
+
+@final
+@dataclass(frozen=True)
+class BallProof:
+    """‖weights · δ‖_p <= radius, with the `prices` that prove each bound."""
+
+    weights: Floats  # (d,)
+    p: float
+    radii: Floats  # (k,)
+    prices: Floats  # (R, k, 2)
+
+
+@final
+@dataclass(frozen=True)
+class ConicConstraints:
+    """b − A (δ, u) is in the cone for some u, with the `duals` that prove each bound."""
+
+    system: ConicSystem
+    b: Interval  # (k, rows)
+    redundant: (
+        Mask  # (auxiliaries,): those that others can stand in for, so that bounds take them as 0
+    )
+    whole: Mask  # (auxiliaries,)
+    auxiliaries: Floats  # (k, auxiliaries): the u that goes with the row's worst point
+    duals: Floats  # (R, k, rows)
+    objective_cutoff: Mask  # (R, k): whether only the downhill part of the set is enclosed
+    boundedness_index: Indices  # (R, k): −1 for none
+    boundedness_certificates: tuple[BoundednessCertificate, ...]
+
+
+@final
+@dataclass(frozen=True)
+class ConvexPiece:
+    """A convex set of moves δ around each of some centres, all of one class.
+
+    Bounds hold for all of it. A point must also be a whole number in the `whole` features.
+    """
+
+    owners: Indices  # (k,): the row of X that each centre belongs to
+    centres: Floats | None  # (k, d), unless they are those rows themselves
+    steps: Floats  # (2, k, d): how far each feature may fall, and rise
+    edges: Floats  # (2, d): minus the least value of each feature, and the greatest
+    whole: Mask  # (d,)
+    budget: BallProof | None = None
+    constraints: ConicConstraints | None = None
+    is_opaque: bool = False  # the set is known only through the user's oracle
+
+    @classmethod
+    def of_points(cls, owners: Indices, centres: Floats | None, features: int) -> "ConvexPiece":
+        steps, edges = np.zeros((2, 1, features)), np.full((2, features), np.inf)
+        return cls(owners, centres, steps, edges, np.zeros(features, dtype=bool))
+
+    @property
+    def is_provable(self) -> bool:
+        """Whether every true bound on the set has a proof here, with no MILP or oracle to help."""
+        whole = self.whole.any() or (self.constraints is not None and self.constraints.whole.any())
+        return not (self.is_opaque or whole)
+
+    def centres_in(self, X: Floats) -> Floats:
+        return X[self.owners] if self.centres is None else self.centres
+
+    def room(self, centres: Floats) -> Floats:
+        """Return how far features may fall and rise, to one rounding; shape (2, k, d)."""
+        if (self.edges == np.inf).all():
+            return np.maximum(self.steps, 0.0)
+        with np.errstate(over="ignore"):
+            to_edges = self.edges[:, None] + np.stack([centres, -centres])
+        return np.asarray(np.maximum(np.minimum(self.steps, to_edges), 0.0))
+
+
+def of_centre(values: Floats, centre: int) -> Floats:
+    return np.asarray(values[centre if len(values) > 1 else 0])

@@ -1,0 +1,153 @@
+"""A model's margins, with what rounding may do to them."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, final
+
+import numpy as np
+
+from rerm.numerics.arrays import Floats, Indices, Matrix
+from rerm.numerics.rounding import (
+    EXTRA_ROUNDINGS,
+    TINY,
+    add_down,
+    add_up,
+    exact_dot,
+    gamma,
+    round_up,
+)
+
+
+@final
+@dataclass(frozen=True)
+class OverflowGuard:
+    """A test that no value between two steps of a model overflows.
+
+    None does at a point z where ⟨coef_size, |z|⟩ + intercept_size < `ceiling`.
+    """
+
+    coef_size: Floats
+    intercept_size: float
+    ceiling: float
+
+
+@dataclass(frozen=True)
+class Weights:
+    """The scores `coef @ z + intercept`, a row for each class; one row of weights gets a 0 row.
+
+    Attributes
+    ----------
+    coef_size, intercept_size
+        The sums of the absolute values of the terms that the model really adds up.
+    roundings
+        How many of those went into `coef` and `intercept`. With none, they are the model's own.
+    precision
+        The arithmetic that the model is evaluated in.
+    guard
+        Present if the model has several steps, and some compute in a narrow type.
+    """
+
+    coef: Floats
+    intercept: Floats
+    coef_size: Floats
+    intercept_size: Floats
+    roundings: int
+    precision: np.dtype[Any]
+    weight_rows: int
+    guard: OverflowGuard | None = field(default=None, kw_only=True)
+
+
+@final
+class PairwiseMargin:
+    """The margin of one class over one rival: ⟨c, z⟩ + offset.
+
+    Given an array of rivals, `c` and `direction_error` have a row for each, and the methods that
+    turn bounds into margins take a column for each.
+    """
+
+    def __init__(self, scores: Weights, own: int, rival: int | Indices) -> None:
+        self._scores, self._pair, self._width = scores, (own, rival), scores.coef.shape[1]
+        with np.errstate(over="ignore"):
+            self.c = scores.coef[own] - scores.coef[rival]
+            self.offset: Any = scores.intercept[own] - scores.intercept[rival]
+            self._coef_size = scores.coef_size[own] + scores.coef_size[rival]
+            self._offset_size = scores.intercept_size[own] + scores.intercept_size[rival]
+        self._ceiling = float(np.finfo(scores.precision).max) / 2
+        if (guard := scores.guard) is not None:
+            # An oracle's slack bounds these sizes over the set, and so it bounds the guard's too.
+            self._coef_size = np.maximum(self._coef_size, guard.coef_size)
+            self._offset_size = np.maximum(self._offset_size, guard.intercept_size)
+            self._ceiling = min(self._ceiling, guard.ceiling)
+        # How far c and offset are from the model's, and then its arithmetic from exact.
+        roundings = scores.roundings + 2 * (scores.weight_rows > 1)
+        self._fold = gamma(roundings)
+        self._total = self._fold + gamma(
+            self._width + roundings + EXTRA_ROUNDINGS, scores.precision
+        )
+
+    @cached_property
+    def direction_error(self) -> Floats:
+        with np.errstate(all="ignore"):
+            # A weight too small to be scaled must still not count as free of error.
+            return np.where(self._coef_size > 0, np.maximum(self._total * self._coef_size, TINY), 0)
+
+    @cached_property
+    def threshold_error(self) -> Any:
+        smallest = float(np.finfo(self._scores.precision).smallest_subnormal)
+        with np.errstate(all="ignore"):
+            underflow = (smallest * self._coef_size).sum(axis=-1) + smallest * (
+                self._width + EXTRA_ROUNDINGS
+            )
+            return self._total * self._offset_size + underflow
+
+    @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.c).all() and np.isfinite(self.offset).all())
+
+    def errors(self, objective_error: Floats) -> tuple[Floats, Floats]:
+        """Split `objective_error` into the error of c and offset, and that of evaluation."""
+        with np.errstate(all="ignore"):
+            error = objective_error + self.threshold_error
+            fits = error / self._total < self._ceiling
+        return self._folding(objective_error), np.where(fits, error, np.inf)
+
+    def lower_from(self, least: Floats, objective_error: Floats) -> tuple[Floats, Floats]:
+        """Turn a bound on ⟨c, z⟩ into one on the margin, and what that must exceed to be robust."""
+        (folding, evaluation), lower = self.errors(objective_error), add_down(least, self.offset)
+        return add_down(lower, -folding) if self._fold else lower, evaluation
+
+    def upper_from(self, most: Floats, objective_error: Floats) -> Floats:
+        """Turn a bound on ⟨c, z⟩ from above into one on the margin."""
+        upper = add_up(most, self.offset)
+        return add_up(upper, self._folding(objective_error)) if self._fold else upper
+
+    def upper_if_clear(self, value: Floats, objective_error: Floats) -> Floats:
+        """Bound the margin where ⟨c, z⟩ was rounded to `value`; inf if its sign is in doubt."""
+        with np.errstate(all="ignore"):
+            margin = value + self.offset
+            # One share is for the product, and the other for the two sums here.
+            error = 2 * (objective_error + self.threshold_error) + TINY * self._width
+            return np.where((np.abs(margin) > error) & np.isfinite(margin), margin + error, np.inf)
+
+    def upper_at(self, Z: Matrix) -> Floats:
+        """Bound the margin at each point from above; exactly, where rounding hides its sign."""
+        with np.errstate(all="ignore"):
+            value = Z @ self.c + self.offset
+            size = abs(Z) @ self._coef_size + self._offset_size
+            error = (gamma(self._width + EXTRA_ROUNDINGS) + self._fold) * size + TINY * self._width
+            upper = add_up(value, error)
+            doubtful = np.flatnonzero(~(np.abs(value) > error))
+        if len(doubtful) and not self._scores.roundings:
+            scores = self._scores
+            own, rival = (np.append(scores.coef[k], scores.intercept[k]) for k in self._pair)
+            for row in doubtful:
+                z = np.append(Z[row] if isinstance(Z, np.ndarray) else Z[[row]].toarray(), 1.0)
+                upper[row] = round_up(exact_dot(own, z) - exact_dot(rival, z))
+        return upper
+
+    def _folding(self, objective_error: Floats) -> Floats:
+        if not self._fold:
+            return np.zeros_like(objective_error)
+        with np.errstate(all="ignore"):
+            folding: Floats = (objective_error + self.threshold_error) * (self._fold / self._total)
+        return np.nan_to_num(folding, nan=np.inf)

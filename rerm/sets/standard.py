@@ -1,0 +1,201 @@
+"""The ready-made sets. Each is only a declaration, and takes the same routes as a user's own."""
+
+from abc import abstractmethod
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias, final
+
+import cvxpy as cp
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rerm.compatibility import public
+from rerm.data.features import Features
+from rerm.errors import InputError
+from rerm.numerics.arrays import Floats, Indices
+from rerm.numerics.options import require_exponent, require_number
+from rerm.sets.base import DeclaredSet
+from rerm.sets.values import PerFeature, Selection
+
+Values: TypeAlias = ArrayLike | Mapping[Any, float]
+
+
+class _StandardSet(DeclaredSet):
+    """A set whose per-feature arguments are pickled as plain dicts."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            name: vars(value) if isinstance(value, PerFeature | Selection) else value
+            for name, value in vars(self).items()
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            if isinstance(value, dict):
+                value = (PerFeature if "values" in value else Selection)(**value)
+            vars(self)[name] = value
+
+
+@public
+@final
+@dataclass(frozen=True, init=False, repr=False)
+class Ball(_StandardSet):
+    """The points with ‖(z − x) / scale‖_p <= radius.
+
+    Parameters
+    ----------
+    radius : float
+    p : float in [1, inf], or "inf"
+    scale : float, array of shape (n_features,), Series or dict, optional
+        The unit in which each feature's move is counted. A zero freezes its feature.
+    """
+
+    radius: float
+    p: float
+    _scale: PerFeature | None
+
+    def __init__(self, radius: float, p: float | str, *, scale: Values | None = None) -> None:
+        units = None if scale is None else PerFeature.read("scale", scale, nonnegative=True)
+        vars(self).update(
+            radius=require_number("radius", radius), p=require_exponent(p), _scale=units
+        )
+
+    def __repr__(self) -> str:
+        scale = "" if self._scale is None else f", scale={self._scale}"
+        return f"Ball({self.radius!r}, {self.p:g}{scale})"
+
+    def _constraints(self, z: Any, x: Any, features: Features) -> object:
+        if self._scale is None:
+            return [self._norm(z - x) <= self.radius]
+        scale = self._scale.resolve("Ball's scale", features)
+        free, frozen = np.flatnonzero(scale), np.flatnonzero(scale == 0)
+        within = [self._norm((z - x)[free] / scale[free]) <= self.radius] if len(free) else []
+        return within + ([z[frozen] == x[frozen]] if len(frozen) else [])
+
+    def _norm(self, move: Any) -> Any:
+        # Whole and half exponents have short, exact second-order forms, which more solvers take.
+        return cp.pnorm(move, self.p, approx=self.p <= 16 and (2 * self.p).is_integer())
+
+
+@public
+@final
+@dataclass(frozen=True, init=False, repr=False)
+class Bounds(_StandardSet):
+    """The valid range of the features, lower <= z <= upper.
+
+    Parameters
+    ----------
+    lower, upper : float, array of shape (n_features,), Series or dict
+        A feature that a Series or dict leaves out has no bound on that side.
+    """
+
+    _lower: PerFeature
+    _upper: PerFeature
+
+    def __init__(self, lower: Values = -np.inf, upper: Values = np.inf) -> None:
+        low, high = PerFeature.read("lower", lower), PerFeature.read("upper", upper)
+        vars(self).update(_lower=low, _upper=high)
+        sizes = {len(side.values) for side in (low, high) if isinstance(side.values, tuple)}
+        if low.keys is None and high.keys is None and len(sizes) <= 1 and 0 not in sizes:
+            self._range(Features(max(sizes, default=1)))
+
+    def __repr__(self) -> str:
+        sides = [("lower", self._lower, -np.inf), ("upper", self._upper, np.inf)]
+        shown = [f"{name}={side}" for name, side, default in sides if side.values != default]
+        return f"Bounds({', '.join(shown)})"
+
+    def _range(self, features: Features) -> tuple[Floats, Floats]:
+        lower = self._lower.resolve("Bounds' lower", features, -np.inf)
+        upper = self._upper.resolve("Bounds' upper", features, np.inf)
+        for j in np.flatnonzero((lower > upper) | (lower == np.inf) | (upper == -np.inf))[:1]:
+            raise InputError(
+                f"{self} leaves {features.describe(j)} no value: lower is {lower[j]:g} and "
+                f"upper is {upper[j]:g}. Check that they are the right way round."
+            )
+        return lower, upper
+
+    def _constraints(self, z: Any, x: Any, features: Features) -> object:
+        lower, upper = self._range(features)
+        return [z >= lower, z <= upper]
+
+
+@public
+@final
+@dataclass(frozen=True, init=False, repr=False)
+class Relative(_StandardSet):
+    """Each feature may move by `fraction` of its own size, so a zero stays zero.
+
+    Parameters
+    ----------
+    fraction : float, array of shape (n_features,), Series or dict
+    """
+
+    _fraction: PerFeature
+
+    def __init__(self, fraction: Values) -> None:
+        vars(self).update(_fraction=PerFeature.read("fraction", fraction, nonnegative=True))
+
+    def __repr__(self) -> str:
+        return f"Relative({self._fraction})"
+
+    def _constraints(self, z: Any, x: Any, features: Features) -> object:
+        fraction = self._fraction.resolve("Relative's fraction", features)
+        return [cp.abs(z - x) <= cp.multiply(fraction, cp.abs(x))]
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class SelectionSet(_StandardSet):
+    """A set that is about some of the features."""
+
+    _features: Selection
+
+    def __init__(self, features: Hashable | Iterable[Hashable]) -> None:
+        vars(self).update(_features=Selection.read(features))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._features})"
+
+    def _chosen(self, features: Features) -> Indices:
+        return self._features.resolve(type(self).__name__, features)
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class _Restriction(SelectionSet):
+    """A rule for some features that leaves the others alone."""
+
+    @abstractmethod
+    def _rule(self, z: Any, x: Any) -> Any: ...
+
+    def _constraints(self, z: Any, x: Any, features: Features) -> object:
+        chosen = self._chosen(features)
+        return [self._rule(z[chosen], x[chosen]) if len(chosen) else True]
+
+
+@public
+@final
+@dataclass(frozen=True, init=False, repr=False)
+class Frozen(_Restriction):
+    """These `features`, given as names or positions, cannot change."""
+
+    def _rule(self, z: Any, x: Any) -> Any:
+        return z == x
+
+
+@public
+@final
+@dataclass(frozen=True, init=False, repr=False)
+class IncreaseOnly(_Restriction):
+    """These `features`, given as names or positions, cannot fall."""
+
+    def _rule(self, z: Any, x: Any) -> Any:
+        return z >= x
+
+
+@public
+@final
+@dataclass(frozen=True, init=False, repr=False)
+class DecreaseOnly(_Restriction):
+    """These `features`, given as names or positions, cannot rise."""
+
+    def _rule(self, z: Any, x: Any) -> Any:
+        return z <= x

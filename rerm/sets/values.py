@@ -1,0 +1,106 @@
+"""Immutable copies of the per-feature arguments that sets take."""
+
+import warnings
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, final
+
+import numpy as np
+
+from rerm.data.features import Features
+from rerm.data.messages import abbreviate
+from rerm.data.reading import read_numbers
+from rerm.errors import DeclarationWarning, InputError
+from rerm.numerics.arrays import Floats, Indices
+
+
+@final
+@dataclass(frozen=True, repr=False)
+class PerFeature:
+    """A scalar, one value per position, or values under `keys`."""
+
+    values: float | tuple[float, ...]
+    keys: tuple[Hashable, ...] | None = None
+
+    @classmethod
+    def read(cls, name: str, given: Any, *, nonnegative: bool = False) -> "PerFeature":
+        if isinstance(given, PerFeature):
+            return given
+        keys = tuple(given.keys()) if hasattr(given, "keys") else None
+        values, _ = read_numbers(name, [*given.values()] if isinstance(given, Mapping) else given)
+        if values.ndim > 1:
+            raise InputError(
+                f"{name} must be a number or one value per feature, not of shape {values.shape}."
+            )
+        usable = (values >= 0) & np.isfinite(values) if nonnegative else ~np.isnan(values)
+        if not usable.all():
+            wanted = "finite and at least 0" if nonnegative else "a number or infinite"
+            raise InputError(f"{name} must be {wanted}, but it holds {values[~usable][0]}.")
+        return cls(float(values) if values.ndim == 0 else tuple(values.tolist()), keys)
+
+    def resolve(self, owner: str, features: Features, default: float | None = None) -> Floats:
+        values = np.array(self.values)
+        if self.keys is not None:
+            return features.align(owner, self.keys, values, default)
+        if values.shape not in ((), (features.count,)):
+            raise InputError(
+                f"{owner} has {len(values)} values, but there are {features.count} features."
+            )
+        return np.full(features.count, values)
+
+    def __repr__(self) -> str:
+        if not isinstance(self.values, tuple):
+            return repr(self.values).removesuffix(".0")
+        if self.keys is None:
+            return abbreviate(self.values)
+        shown = repr(dict(zip(self.keys[:4], self.values, strict=False)))
+        return shown if len(self.keys) <= 4 else shown[:-1] + ", ...}"
+
+
+@final
+@dataclass(frozen=True, repr=False)
+class Selection:
+    """Some features, by name or position."""
+
+    keys: tuple[Hashable, ...]
+
+    @classmethod
+    def read(cls, given: Any) -> "Selection":
+        if isinstance(given, Selection):
+            return given
+        several = isinstance(given, Iterable) and not isinstance(given, str)
+        keys = [
+            key.item() if isinstance(key, np.generic) else key
+            for key in (given if several else [given])
+        ]
+        for key in keys:
+            if isinstance(key, bool):
+                raise InputError(
+                    "features must be names or positions, not booleans. "
+                    "Pass np.flatnonzero(mask) for a mask."
+                )
+            if not isinstance(key, str | Integral | tuple):
+                raise InputError(f"features must be names or whole positions, not {key!r:.60}.")
+        if _looks_like_a_mask(given, keys):
+            warnings.warn(
+                f"The features {given!r:.60} look like a mask, but are taken as "
+                f"{abbreviate(list(dict.fromkeys(keys)))}, whatever the mask says. List the "
+                "features that you mean, as with np.flatnonzero(mask).",
+                DeclarationWarning,
+                stacklevel=3,
+            )
+        return cls(tuple(keys))
+
+    def resolve(self, owner: str, features: Features) -> Indices:
+        return np.unique(features.positions(owner, self.keys))
+
+    def __repr__(self) -> str:
+        return abbreviate(self.keys)
+
+
+def _looks_like_a_mask(given: Any, keys: list[Hashable]) -> bool:
+    """Spot repeats of 0 and 1, or of what `~` makes of them, and a dict with a false value."""
+    if isinstance(given, Mapping):
+        return any(isinstance(v, Integral | np.bool_) and not v for v in given.values())
+    return len(set(keys)) < len(keys) and (set(keys) <= {0, 1} or set(keys) <= {-1, -2})
