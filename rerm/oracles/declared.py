@@ -1,20 +1,21 @@
 """What the routes for declared constraints share: checking rows, membership and cuts."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
 
 from rerm.data.table import Table
-from rerm.numerics.arrays import Floats
+from rerm.numerics.arrays import Floats, Mask
 from rerm.oracles.canonical.feasibility import FeasibilityChecks, require_inside
 from rerm.oracles.interface import BatchOracle, Cut
 from rerm.oracles.query import Query
+from rerm.runtime.clock import Clock
 
 
 class DeclaredOracle(BatchOracle):
-    """Regions with a box and further clauses."""
+    """The oracle of a set that was declared as constraints: a box on the move, and any others."""
 
     def __init__(self, checks: FeasibilityChecks, table: Table) -> None:
         super().__init__(table)
@@ -53,3 +54,23 @@ class DeclaredOracle(BatchOracle):
     def _supporting(self, normal: Floats) -> Cut:
         """Return the tightest halfspace with this normal that is proven to hold the set."""
         return Cut(normal, -float(self.minimize(Query(-normal)).lower[0]))
+
+
+def require_auxiliaries(
+    X: Floats,
+    guess: Floats,
+    admits: Callable[[Floats, Floats], Mask],
+    find: Callable[[int], Floats | None],
+    clock: Clock,
+) -> None:
+    """Check that each row of X has values of the auxiliary variables that put it in its own set.
+
+    One row's values mostly serve the others, so `admits(rows, v)` tries them on all that are left.
+    `find(row)` solves for a row that they do not serve, and raises an error if it has none.
+    """
+    v, waiting = guess, np.arange(len(X))
+    while len(waiting) and not clock.is_spent():
+        waiting = waiting[~admits(X[waiting], v[None])]
+        if len(waiting) and (found := find(int(waiting[0]))) is not None:
+            v = found
+        waiting = waiting[1:]

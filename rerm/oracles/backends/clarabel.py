@@ -10,8 +10,8 @@ from rerm.numerics.cones import Exponential, Nonnegative, Power, SecondOrder, Se
 from rerm.oracles.backends.contract import ConeBackend, ConicSolution
 from rerm.proofs.duality import ConicSystem
 
-_CAREFUL = 2e-11  # tolerances below this need other settings
-_ROUGH = 1e-9  # from this tolerance up, refining each step doubles the time for nothing
+_TIGHT_TOLERANCE = 2e-11  # tolerances below this need other settings
+_LOOSE_TOLERANCE = 1e-9  # from this tolerance up, refining each step doubles the time for nothing
 
 
 @final
@@ -45,12 +45,12 @@ class Clarabel(ConeBackend):
         import clarabel
 
         settings = clarabel.DefaultSettings()
-        settings.verbose, settings.max_threads, settings.time_limit = False, 1, self.task.seconds
-        settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = self.task.tolerance
+        settings.verbose, settings.max_threads, settings.time_limit = False, 1, self.problem.seconds
+        settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = self.problem.tolerance
         # Either of these would make `update` refuse.
         settings.presolve_enable = settings.chordal_decomposition_enable = False
-        settings.iterative_refinement_enable = self.task.tolerance < _ROUGH
-        if self.task.tolerance < _CAREFUL:
+        settings.iterative_refinement_enable = self.problem.tolerance < _LOOSE_TOLERANCE
+        if self.problem.tolerance < _TIGHT_TOLERANCE:
             # Shorter steps and less regularisation take longer, but stall later.
             settings.max_step_fraction, settings.min_switch_step_length = 0.8, 1e-3
             settings.static_regularization_constant = 1e-11
@@ -69,5 +69,5 @@ class Clarabel(ConeBackend):
                     cones += [clarabel.ExponentialConeT()] * part.count
                 case Power():
                     cones += [clarabel.PowerConeT(part.alpha)] * part.count
-        no_quadratic = sparse.csc_matrix((len(self.task.c),) * 2)
-        return clarabel.DefaultSolver(no_quadratic, self.task.c, self._A, b, cones, settings)
+        no_quadratic = sparse.csc_matrix((len(self.problem.c),) * 2)
+        return clarabel.DefaultSolver(no_quadratic, self.problem.c, self._A, b, cones, settings)

@@ -19,7 +19,7 @@ MOST_ITERATIONS = 100_000
 @final
 @dataclass(frozen=True)
 class ConicProblem:
-    """Minimise ⟨c, v⟩ over a system and a box. Its right-hand side and the box change by row."""
+    """Minimise ⟨c, v⟩ subject to b − A v ∈ K and v in a box. b and the box come with each row."""
 
     system: ConicSystem
     c: Floats
@@ -41,9 +41,9 @@ class ConicSolution:
     infeasible: bool = False
 
     @classmethod
-    def empty(cls, task: ConicProblem, status: str) -> "ConicSolution":
+    def empty(cls, problem: ConicProblem, status: str) -> "ConicSolution":
         """Return zeros, which prove nothing false."""
-        return cls(np.zeros(len(task.c)), np.zeros(task.system.A.shape[0]), status)
+        return cls(np.zeros(len(problem.c)), np.zeros(problem.system.A.shape[0]), status)
 
 
 class Backend(ABC):
@@ -53,23 +53,23 @@ class Backend(ABC):
     package: ClassVar[str]
     cones: ClassVar[tuple[type[Cones], ...]]
 
-    def __init__(self, task: ConicProblem) -> None:
-        self.task, self._watch = task, Watch()
+    def __init__(self, problem: ConicProblem) -> None:
+        self.problem, self._watch = problem, Watch()
 
     @abstractmethod
     def solve(self, b: Floats, box: Interval) -> ConicSolution: ...
 
     def attempt(self, b: Floats, box: Interval) -> ConicSolution:
         """Solve, turning a crash or a malformed answer into zeros."""
-        empty = ConicSolution.empty(self.task, "not run")
-        if not len(self.task.c) or not np.isfinite(b).all():
+        empty = ConicSolution.empty(self.problem, "not run")
+        if not len(self.problem.c) or not np.isfinite(b).all():
             return empty
         try:
             found = self.solve(b, box)
         except (KeyboardInterrupt, SystemExit, MemoryError):
             raise
         except BaseException as error:  # a panic in Rust is not an `Exception`
-            return ConicSolution.empty(self.task, f"{type(error).__name__}: {error}")
+            return ConicSolution.empty(self.problem, f"{type(error).__name__}: {error}")
         v, y = (
             part if part.shape == blank.shape and np.isfinite(part).all() else blank
             for part, blank in zip((found.v, found.y), (empty.v, empty.y), strict=True)
@@ -80,14 +80,16 @@ class Backend(ABC):
 class ConeBackend(Backend):
     """A solver with no bounds on variables, so that the box becomes more inequalities."""
 
-    def __init__(self, task: ConicProblem) -> None:
-        super().__init__(task)
-        signs = np.repeat([-1.0, 1.0], [task.has_lower.sum(), task.has_upper.sum()])
-        columns = np.concatenate([np.flatnonzero(task.has_lower), np.flatnonzero(task.has_upper)])
-        rows = sparse.csr_array(
-            (signs, columns, np.arange(len(signs) + 1)), shape=(len(signs), len(task.c))
+    def __init__(self, problem: ConicProblem) -> None:
+        super().__init__(problem)
+        signs = np.repeat([-1.0, 1.0], [problem.has_lower.sum(), problem.has_upper.sum()])
+        columns = np.concatenate(
+            [np.flatnonzero(problem.has_lower), np.flatnonzero(problem.has_upper)]
         )
-        system, self._at = task.system.with_inequalities(rows)
+        rows = sparse.csr_array(
+            (signs, columns, np.arange(len(signs) + 1)), shape=(len(signs), len(problem.c))
+        )
+        system, self._at = problem.system.with_inequalities(rows)
         self._order = self._row_order(system)
         self._A = sparse.csc_matrix(system.A[self._order])
         self._cones = system.cones
@@ -102,6 +104,6 @@ class ConeBackend(Backend):
     def _solve(self, b: Floats) -> ConicSolution: ...
 
     def solve(self, b: Floats, box: Interval) -> ConicSolution:
-        sides = -box.lower[self.task.has_lower], box.upper[self.task.has_upper]
+        sides = -box.lower[self.problem.has_lower], box.upper[self.problem.has_upper]
         found = self._solve(np.concatenate([b[: self._at], *sides, b[self._at :]])[self._order])
         return ConicSolution(found.v, found.y[self._own], found.status, found.infeasible)

@@ -38,7 +38,7 @@ class Ecos(ConeBackend):
         }
         # ECOS cannot do without an inequality, so it always gets 0 <= 1 first. The 0 is stored,
         # because a matrix with no entries makes it read memory that is not its own.
-        blank = sparse.csc_matrix(([0.0], ([0], [0])), shape=(1, len(self.task.c)))
+        blank = sparse.csc_matrix(([0.0], ([0], [0])), shape=(1, len(self.problem.c)))
         inequalities = sparse.csc_matrix(sparse.vstack([blank, self._A[equalities:]]))
         return inequalities, self._A[:equalities] if equalities else None, dimensions
 
@@ -46,11 +46,11 @@ class Ecos(ConeBackend):
         import ecos
 
         G, A, dimensions = self._data
-        split, tolerance = self._cones.count(Zero), self.task.tolerance
+        split, tolerance = self._cones.count(Zero), self.problem.tolerance
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             found = ecos.solve(
-                *(self.task.c.copy(), G, np.append(1.0, b[split:]), dimensions),
+                *(self.problem.c.copy(), G, np.append(1.0, b[split:]), dimensions),
                 *(A, b[:split] if split else None),
                 **dict.fromkeys(("abstol", "reltol", "feastol"), tolerance),
                 # Else it reports an interrupted solve as "close to optimal".

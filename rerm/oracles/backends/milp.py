@@ -13,14 +13,16 @@ from rerm.proofs.duality import ConicSystem
 from rerm.runtime.interrupts import Watch
 
 _TOLERANCE = 1e-9  # on feasibility, integrality and reduced costs, after scaling
-_GUARD = 10 * _TOLERANCE
+_SAFETY_MARGIN = 10 * _TOLERANCE
 # HiGHS's tolerances are absolute, so costs should be large, and more so if a count ranges widely.
 _LARGEST_COST = (2.0**10, 2.0**18)
-_WIDEST = 2.0**30  # an integer with a wider range than this is relaxed: 1e-9 of it is a whole step
+_WIDEST_INTEGER_RANGE = (
+    2.0**30
+)  # an integer with a wider range than this is relaxed: 1e-9 of it is a whole step
 _OPTIONS = {
     "output_flag": False,
     "mip_rel_gap": 0.0,
-    "mip_abs_gap": _GUARD,
+    "mip_abs_gap": _SAFETY_MARGIN,
     "mip_feasibility_tolerance": _TOLERANCE,
     "primal_feasibility_tolerance": _TOLERANCE,
     "dual_feasibility_tolerance": _TOLERANCE,
@@ -32,11 +34,15 @@ _OPTIONS = {
 @final
 @dataclass(frozen=True)
 class MilpSolution:
-    """An unchecked point, if one was found, and a `bound` that has had `guard` taken off."""
+    """An unchecked point, if one was found, and the solver's dual bound less a `safety_margin`.
+
+    The margin is what its tolerances could hide: ε (⟨|c|, r⟩ + s (Σ rⱼ / uⱼ + 100)), where ε is ten
+    times the tolerance, r the variables' ranges, u their units and s the objective's unit.
+    """
 
     v: Floats | None
     bound: float
-    guard: float
+    safety_margin: float
     status: str
 
     @property
@@ -83,11 +89,11 @@ class Milp:
         return replace(found, v=None if v is None else v + start, bound=float(bound))
 
     def _solve(self, c: Floats, b: Interval, box: Interval, seconds: float) -> MilpSolution:
-        reach, bounded = box.magnitude(), box.bounded()
-        whole = self._whole & ~(bounded & (reach > _WIDEST))
-        units = np.where(whole, 1.0, np.where(bounded, power_of_two(reach), self._units))
-        cost = np.where(reach > 0, c * units, 0.0)
-        largest = np.clip(reach[whole & bounded].sum(), *_LARGEST_COST)
+        extent, bounded = box.magnitude(), box.bounded()
+        whole = self._whole & ~(bounded & (extent > _WIDEST_INTEGER_RANGE))
+        units = np.where(whole, 1.0, np.where(bounded, power_of_two(extent), self._units))
+        cost = np.where(extent > 0, c * units, 0.0)
+        largest = np.clip(extent[whole & bounded].sum(), *_LARGEST_COST)
         size = float(power_of_two(np.abs(cost).max() / largest))
         # After a refusal HiGHS would solve whatever model it held before.
         if not (np.isfinite(cost).all() and self._load(cost / size, b, box, units, whole)):
@@ -100,29 +106,31 @@ class Milp:
         scaled = np.array(found.col_value)
         if not (found.value_valid and np.isfinite(scaled).all()):
             return MilpSolution(None, -np.inf, 0.0, status)
-        v = np.where(np.abs(scaled) > _GUARD, scaled * units, 0.0)
+        v = np.where(np.abs(scaled) > _SAFETY_MARGIN, scaled * units, 0.0)
         # A reduced cost within the tolerance of 0 may hide that much gain over a column's range.
-        span = np.where(bounded, reach, np.abs(v) + units)
-        guard = _GUARD * float(np.abs(c) @ span + size * ((span / units).sum() + 100))
+        span = np.where(bounded, extent, np.abs(v) + units)
+        safety_margin = _SAFETY_MARGIN * float(
+            np.abs(c) @ span + size * ((span / units).sum() + 100)
+        )
         bound = -np.inf
         if whole.any() and status in ("Optimal", "Time limit reached"):
-            bound = min(info.mip_dual_bound, info.objective_function_value) * size - guard
+            bound = min(info.mip_dual_bound, info.objective_function_value) * size - safety_margin
         v = np.where(self._whole, np.rint(v), v)
-        return MilpSolution(v, float(np.fmax(bound, -np.inf)), guard, status)
+        return MilpSolution(v, float(np.fmax(bound, -np.inf)), safety_margin, status)
 
     def _load(self, cost: Floats, b: Interval, box: Interval, units: Floats, whole: Mask) -> bool:
         A, rows, height = self._A, self._rows, len(self._is_equality)
-        reach = (box.magnitude() / units)[A.indices]
-        values = np.where(reach > 0, A.data * units[A.indices], 0.0)
+        extent = (box.magnitude() / units)[A.indices]
+        values = np.where(extent > 0, A.data * units[A.indices], 0.0)
         largest = np.zeros(height)
         np.maximum.at(largest, rows, np.abs(values))
         factors = 1 / power_of_two(largest)
         values *= factors[rows]
         # HiGHS would drop a tiny entry, which can shrink the set. Dropping it here widens the row.
         tiny = np.abs(values) < _TOLERANCE
-        leeway = np.bincount(rows[tiny], extended_product(np.abs(values), reach)[tiny], height)
-        lower = np.where(self._is_equality, b.lower[:height] * factors - leeway, -np.inf)
-        upper = b.upper[:height] * factors + leeway
+        widening = np.bincount(rows[tiny], extended_product(np.abs(values), extent)[tiny], height)
+        lower = np.where(self._is_equality, b.lower[:height] * factors - widening, -np.inf)
+        upper = b.upper[:height] * factors + widening
         starts = np.searchsorted(rows[~tiny], np.arange(height)).astype(np.int32)
         row_wise, minimise = 2, 1
         status = self._solver.passModel(

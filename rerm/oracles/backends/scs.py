@@ -38,13 +38,15 @@ class Scs(ConeBackend):
             "ep": self._cones.count(Exponential),
             "p": [part.alpha for part in singles if isinstance(part, Power)],
         }
-        task = self.task
+        problem = self.problem
         return scs.SCS(
-            {"A": self._A, "b": b, "c": task.c},
+            {"A": self._A, "b": b, "c": problem.c},
             cones,
             verbose=False,
-            max_iters=task.iterations,
-            eps_abs=task.tolerance,
-            eps_rel=task.tolerance,
-            time_limit_secs=task.seconds if math.isfinite(task.seconds) else 0,  # 0 is no limit
+            max_iters=problem.iterations,
+            eps_abs=problem.tolerance,
+            eps_rel=problem.tolerance,
+            time_limit_secs=problem.seconds
+            if math.isfinite(problem.seconds)
+            else 0,  # 0 is no limit
         )

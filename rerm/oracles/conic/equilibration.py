@@ -1,4 +1,4 @@
-"""Units for the variables and rows of a conic system, as powers of two."""
+"""Equilibration: units for the variables and rows of a conic system, as exact powers of two."""
 
 from typing import final
 
@@ -12,7 +12,7 @@ from rerm.numerics.rounding import power_of_two
 from rerm.proofs.duality import ConicSystem
 from rerm.proofs.propagation import rotated_rows
 
-_LOPSIDED = 2.0**8  # the ratio between a cone's two factors at which they are balanced
+_LARGEST_RATIO = 2.0**8  # the ratio between a cone's two factors at which they are balanced
 
 
 def column_units(system: ConicSystem, b: Floats, known: Floats, caps: Floats) -> Floats:
@@ -128,7 +128,7 @@ def _balancing_steps(
 def _log_ratio(one: Floats, other: Floats) -> Floats:
     """Return log(one / other) where the two are far apart, and 0 elsewhere."""
     ratio = np.log(one / other)
-    return np.where(np.isfinite(ratio) & (np.abs(ratio) > np.log(_LOPSIDED)), ratio, 0.0)
+    return np.where(np.isfinite(ratio) & (np.abs(ratio) > np.log(_LARGEST_RATIO)), ratio, 0.0)
 
 
 def _row_sizes(A: Sparse, b: Floats, units: Floats) -> Floats:

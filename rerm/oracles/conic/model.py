@@ -44,12 +44,16 @@ class ConicModel:
         moves = self.checks.structure.box.moves(X)
         return RowData.around(X, self.form.right_side(X), moves, self.redundant_auxiliaries)
 
+    def alone(self, x: Floats, clock: Clock | None = None) -> tuple[RowData, ScaledProgramme]:
+        """Return one row's data, and a programme that is scaled for it alone."""
+        row = self.rows(x[None])
+        return row, ScaledProgramme(self.form.system, row, clock or Clock())
+
     def at_origin(self, clock: Clock) -> tuple[RowData, ScaledProgramme]:
         """Return the programme for x = 0. It is kept, unless the clock may have cut it short."""
         if self._at_origin is not None:
             return self._at_origin
-        row = self.rows(np.zeros((1, self._features)))
-        made = row, ScaledProgramme(self.form.system, row, clock)
+        made = self.alone(np.zeros(self._features), clock)
         self._at_origin = None if clock.is_spent() else made
         return made
 

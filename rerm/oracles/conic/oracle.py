@@ -65,7 +65,7 @@ class ConicOracle(SolverOracle):
     def _programme_of(self, block: slice, rows: RowData, clock: Clock) -> ScaledProgramme:
         """A programme is kept for the next query, unless the clock may have cut it short."""
         if (programme := self._programmes.get(block.start)) is None:
-            self._require_witnesses(block.start, rows.X, clock)
+            self._require_auxiliaries(block.start, rows.X, clock)
             programme = ScaledProgramme(self._model.form.system, rows, clock)
             if not clock.is_spent():
                 self._programmes[block.start] = programme

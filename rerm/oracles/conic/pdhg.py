@@ -21,7 +21,14 @@ def pdhg_applies(system: ConicSystem) -> bool:
 
 @final
 class BatchedPDHG:
-    """It works in float32, with a column for each row. The system must be well scaled."""
+    """The primal-dual hybrid gradient method, on the problems of many rows at once.
+
+    With diagonal step sizes τ and σ, one step on  min ⟨c, v⟩,  b − A v ∈ K,  v in a box  is
+
+        v⁺ = clip(v − τ (c + Aᵀy)),    y⁺ = the projection on K* of y + σ (A (2v⁺ − v) − b).
+
+    It works in float32, with a column for each row, so the system must be well scaled.
+    """
 
     def __init__(self, system: ConicSystem, c: Floats) -> None:
         self._cones, self._c = system.cones, c
@@ -45,13 +52,13 @@ class BatchedPDHG:
         primal, dual = self._primal_step * balance, self._dual_step / balance
         forward = (self._A * dual[:, None]).tocsr().astype(np.float32)
         backward = (self._A * primal).T.tocsr().astype(np.float32)
-        v, y, sides, lower, upper, pull = (
+        v, y, sides, lower, upper, cost = (
             np.array(array.T, dtype=np.float32, order="C")
             for array in (V, Y, b * dual, box.lower, box.upper, (primal * self._c)[None])
         )
         for _ in range(steps):
             new = v - backward @ y
-            new -= pull
+            new -= cost
             np.minimum(np.maximum(new, lower, out=new), upper, out=new)
             v -= new
             y += forward @ np.subtract(new, v, out=v)

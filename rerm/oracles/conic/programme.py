@@ -1,4 +1,4 @@
-"""A conic system made ready for a group of rows."""
+"""A conic system made ready for a solver, for a block of rows."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -19,7 +19,9 @@ from rerm.proofs.duality import ConicSystem, dual_bound
 from rerm.runtime.clock import Clock
 from rerm.runtime.deadline import needs_process, yielded_within
 
-_FAR = 2.0**30  # in units; stands in for an infinite side where other rows have a finite one
+_FARTHEST_SIDE = (
+    2.0**30
+)  # in units; stands in for an infinite side where other rows have a finite one
 
 
 @final
@@ -34,10 +36,8 @@ class RowData:
     @classmethod
     def around(cls, X: Floats, b: Interval, moves: Interval, redundant: Mask) -> "RowData":
         """Box in the moves, hold the `redundant` auxiliaries at 0, and leave the others free."""
-        reach = np.tile(np.where(redundant, 0.0, np.inf), (len(X), 1))
-        return cls(
-            X, b, Interval(np.hstack([moves.lower, -reach]), np.hstack([moves.upper, reach]))
-        )
+        free = np.tile(np.where(redundant, 0.0, np.inf), (len(X), 1))
+        return cls(X, b, Interval(np.hstack([moves.lower, -free]), np.hstack([moves.upper, free])))
 
     def __len__(self) -> int:
         return len(self.X)
@@ -48,12 +48,23 @@ class RowData:
 
 @final
 class ScaledProgramme:
-    """A proven enclosure of the group's sets, and the system in units that suit a solver.
+    """A conic system in two forms: as declared for the proofs, and scaled for the solvers.
+
+    Solvers see variables divided by `units` and rows scaled by `RowScaling`, without the variables
+    that are fixed at 0. Points and duals are mapped back before anything is concluded from them.
 
     Parameters
     ----------
     objective_cutoff
-        Enclose only the part with ⟨downhill, v⟩ <= 0.
+        A direction c. Only the part of the set with ⟨c, v⟩ <= 0 is then enclosed. It holds every
+        point that is at least as good as x, and is often bounded where the whole set is not.
+
+    Attributes
+    ----------
+    enclosure, boundedness
+        A box that is proven to hold the sets of all the rows, and the certificate that it took.
+    units
+        A power of two near each variable's size.
     """
 
     def __init__(
@@ -66,20 +77,15 @@ class ScaledProgramme:
     ) -> None:
         self.system = system
         b, box = rows.b.hull(), rows.box.hull()
-        enclosed, sides = (
-            (system, b)
-            if objective_cutoff is None
-            else with_objective_cutoff(system, b, objective_cutoff, rows.X.shape[1])
-        )
-        self.has_cutoff = objective_cutoff is not None
-        self.enclosure, self.units, self.boundedness = enclose(
-            enclosed, sides, box, clock.remaining()
-        )
-        self._moving = self.enclosure.magnitude() > 0
-        reduced, self._kept = system.restricted(self._moving)
-        self._scaling = RowScaling(reduced, b[self._kept], self.units[self._moving])
+        enclosed, self.has_cutoff = (system, b), objective_cutoff is not None
+        if objective_cutoff is not None:
+            enclosed = with_objective_cutoff(system, b, objective_cutoff, rows.X.shape[1])
+        self.enclosure, self.units, self.boundedness = enclose(*enclosed, box, clock.remaining())
+        self._free = self.enclosure.magnitude() > 0
+        reduced, self._kept = system.restricted(self._free)
+        self._scaling = RowScaling(reduced, b[self._kept], self.units[self._free])
         self._scaled = self._scaling.system
-        self._has_sides = np.isfinite([rows.box.lower, rows.box.upper]).any(axis=1)
+        self._has_bounds = np.isfinite([rows.box.lower, rows.box.upper]).any(axis=1)
 
     def start(
         self,
@@ -90,12 +96,12 @@ class ScaledProgramme:
         iterations: int = MOST_ITERATIONS,
     ) -> "LoadedSolver":
         scaled, size = self._objective(c)
-        has_lower, has_upper = np.asarray(self._has_sides)[:, self._moving]
+        has_lower, has_upper = np.asarray(self._has_bounds)[:, self._free]
         seconds = max(clock.remaining(), 1e-3)
-        task = ConicProblem(
+        problem = ConicProblem(
             self._scaled, scaled, has_lower, has_upper, tolerance, seconds, iterations
         )
-        return LoadedSolver(self, backend, task, size)
+        return LoadedSolver(self, backend, problem, size)
 
     def first_order_steps(
         self, c: Floats, rows: RowData, V: Floats, Y: Floats, steps: int
@@ -104,7 +110,7 @@ class ScaledProgramme:
         (scaled, size), (b, box) = self._objective(c), self._to_solver(rows)
         with np.errstate(all="ignore"):
             start = (
-                (V / self.units)[:, self._moving],
+                (V / self.units)[:, self._free],
                 self._scaling.duals_to_solver(Y[:, self._kept] / size),
             )
             V, Y = BatchedPDHG(self._scaled, scaled).advance(b, box, *start, steps)
@@ -123,23 +129,23 @@ class ScaledProgramme:
         return bound, Y
 
     def _objective(self, c: Floats) -> tuple[Floats, float]:
-        scaled = (c * self.units)[self._moving]
+        scaled = (c * self.units)[self._free]
         size = float(power_of_two(np.abs(scaled).max(initial=0.0)))
         return scaled / size, size
 
     def _to_solver(self, rows: RowData) -> tuple[Floats, Interval]:
-        units = self.units[self._moving]
+        units = self.units[self._free]
         # A side far outside the set changes nothing, but would spoil the solver's accuracy.
-        far = np.minimum(2 * self.enclosure.magnitude()[self._moving] / units, _FAR)
+        far = np.minimum(2 * self.enclosure.magnitude()[self._free] / units, _FARTHEST_SIDE)
         with np.errstate(all="ignore"):
-            box = rows.box[:, self._moving]
+            box = rows.box[:, self._free]
             b = self._scaling.sides(rows.b.midpoint()[:, self._kept])
             return b, Interval(box.lower / units, box.upper / units) & Interval(-far, far)
 
     def _from_solver(self, points: Floats, duals: Floats, size: float) -> tuple[Floats, Floats]:
         V, Y = np.zeros((len(points), len(self.units))), np.zeros((len(duals), len(self._kept)))
         with np.errstate(all="ignore"):
-            V[:, self._moving] = points * self.units[self._moving]
+            V[:, self._free] = points * self.units[self._free]
             Y[:, self._kept] = self._scaling.duals_from_solver(duals * size)
         return V, Y
 
@@ -151,29 +157,32 @@ class LoadedSolver:
 
     programme: ScaledProgramme
     backend: type[Backend]
-    task: ConicProblem
+    problem: ConicProblem
     objective_size: float
 
     def solve(self, rows: RowData, clock: Clock) -> tuple[Floats, Floats, list[ConicSolution]]:
         """Return unchecked points and duals for the first rows: all, if time allows."""
         b, box = self.programme._to_solver(rows)
-        if needs_process(self.task.system.A.nnz, seconds := clock.remaining()):
-            work = partial(_attempts, partial(self.backend, self.task), b, box)
+        if needs_process(self.problem.system.A.nnz, seconds := clock.remaining()):
+            work = partial(_attempts, partial(self.backend, self.problem), b, box)
             attempts = yielded_within(seconds, work)
         else:
             attempts = _attempts(lambda: self._solver, b, box)
-        outcomes = []
+        solutions = []
         for found in attempts:
-            outcomes.append(found)
+            solutions.append(found)
             if clock.is_spent():
                 break
-        outcomes = outcomes or [ConicSolution.empty(self.task, "out of time")]
-        V, Y = np.array([found.v for found in outcomes]), np.array([found.y for found in outcomes])
-        return *self.programme._from_solver(V, Y, self.objective_size), outcomes
+        solutions = solutions or [ConicSolution.empty(self.problem, "out of time")]
+        V, Y = (
+            np.array([found.v for found in solutions]),
+            np.array([found.y for found in solutions]),
+        )
+        return *self.programme._from_solver(V, Y, self.objective_size), solutions
 
     @cached_property
     def _solver(self) -> Backend:
-        return self.backend(self.task)
+        return self.backend(self.problem)
 
 
 def _attempts(load: Callable[[], Backend], b: Floats, box: Interval) -> Iterator[ConicSolution]:

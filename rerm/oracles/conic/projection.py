@@ -19,14 +19,14 @@ from rerm.runtime.clock import Clock
 @final
 @dataclass(frozen=True)
 class Projection:
-    """A point `v` at `distance` by the solver's word, where `least` is proven.
+    """The solver's nearest point `v`, its `distance`, and a proven `lower_bound` on that.
 
     `distance` is ∞ if the solver found the set empty, and NaN if it failed.
     """
 
     v: Floats
     distance: float
-    least: float
+    lower_bound: float
     normal: Floats  # points from the set to the target
 
 
@@ -67,7 +67,12 @@ def nearest(
         normal = -(Y[0, at : at + len(sides)] @ added)[:features]
     # With no objective, a positive bound is Farkas's proof that nothing is within `farthest`.
     bound = float(programme.lower_bound(c * (not outcome.infeasible), Y, rows)[0][0])
-    least = farthest * (bound > 0) if outcome.infeasible else bound
+    lower_bound = farthest * (bound > 0) if outcome.infeasible else bound
     if "Solved" not in outcome.status:
         distance = np.inf if outcome.infeasible else np.nan
-    return Projection(V[0, :width], distance, least, normal)
+    return Projection(V[0, :width], distance, lower_bound, normal)
+
+
+def nearest_in_units(programme: ScaledProgramme, row: RowData, move: Floats) -> Projection:
+    """Find the allowed move nearest to `move` in ℓ∞, each feature counted in the set's extent."""
+    return nearest(programme, row, move, programme.units[: len(move)], np.inf)

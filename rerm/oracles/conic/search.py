@@ -202,7 +202,7 @@ class ConicSearch:
         self.calls += len(at)
         best.offer_duals(at, solver.programme, Y)
         repaired = self._model.repair(solver.programme, best.rows[at], V)
-        repaired.thoroughly(self._clock, is_coarse=solver.task.tolerance == _USUAL_TOLERANCE)
+        repaired.thoroughly(self._clock, is_coarse=solver.problem.tolerance == _USUAL_TOLERANCE)
         best.offer_points(at, repaired, Y)
         if name == self._model.backends[0].name:
             causes = "no point near its own is in the set", "its dual proves too little"

@@ -23,12 +23,12 @@ _TOLERANCE = 1e-10  # one solve is cheap, and every row depends on it
 class ShiftOracle(SolverOracle):
     """Solves for the best move at x = 0, and adds it to every row."""
 
-    _is_witnessed = False
+    _has_auxiliaries = False
 
     def minimize(self, query: Query) -> OracleResult:
-        if not self._is_witnessed:
-            self._require_witnesses(0, self._x[None], query.clock)
-            self._is_witnessed = not query.clock.is_spent()
+        if not self._has_auxiliaries:
+            self._require_auxiliaries(0, self._x[None], query.clock)
+            self._has_auxiliaries = not query.clock.is_spent()
         table, (origin, programme) = self.table, self._model.at_origin(query.clock)
         low, high, error = np.empty(len(table)), np.empty(len(table)), np.zeros(len(table))
         for block in table.stored_blocks():

@@ -33,7 +33,7 @@ class IntegerIncumbents:
     ) -> None:
         self._mixed, self._query, self.X, self.Z, self.relaxed = mixed, query, X, X.copy(), relaxed
         self._at_x = values_at(X, query.c)
-        self._unchecked, self._guard = np.full(len(X), -np.inf), np.zeros(len(X))
+        self._unchecked, self._safety_margin = np.full(len(X), -np.inf), np.zeros(len(X))
         self.upper, self.reason = self._at_x[1].copy(), relaxed.reason.copy()
 
     @property
@@ -42,10 +42,10 @@ class IntegerIncumbents:
         trusted = np.where(self._unchecked <= self.upper, self._unchecked, -np.inf)
         return np.maximum(self.relaxed.lower, trusted)
 
-    def offer_bound(self, at: Indices, least: Floats | float, guard: float = 0.0) -> None:
-        """Take an unchecked bound on ⟨c, z − x⟩, which has had `guard` taken off."""
+    def offer_bound(self, at: Indices, least: Floats | float, safety_margin: float = 0.0) -> None:
+        """Take an unchecked bound on ⟨c, z − x⟩, which has had `safety_margin` taken off."""
         self._unchecked[at] = np.maximum(self._unchecked[at], add_down(self._at_x[0][at], least))
-        self._guard[at] = guard
+        self._safety_margin[at] = safety_margin
 
     def offer_moves(self, at: Indices, V: Floats) -> Mask:
         """Check the moves that would be an improvement. Say which were refused."""
@@ -80,7 +80,7 @@ class IntegerIncumbents:
         """Return the rows that need more work."""
         with np.errstate(all="ignore"):
             moved, lower = np.abs(self.Z - self.X) @ np.abs(self._query.c), self.lower
-            noise = 4 * (self._at_x[1] - self._at_x[0]) + 2 * self._guard
+            noise = 4 * (self._at_x[1] - self._at_x[0]) + 2 * self._safety_margin
             is_tight = self.upper - lower <= 2 * RELATIVE_GAP * moved + noise
         return np.flatnonzero(~self.stopping_rule().is_met(lower, self.upper, is_tight))
 

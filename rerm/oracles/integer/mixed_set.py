@@ -52,14 +52,14 @@ class MixedIntegerSet:
             X, self.form.right_side(X), self.checks.structure.box.moves(X), redundant
         )
 
-    def tighten(self, box: Interval) -> Interval:
+    def rounded_inwards(self, box: Interval) -> Interval:
         """Move the ends of the whole columns inwards to whole numbers."""
         return Interval(
             np.where(self.columns, np.ceil(box.lower), box.lower),
             np.where(self.columns, np.floor(box.upper), box.upper),
         )
 
-    def inside(self, b: Interval) -> Interval:
+    def tightened_sides(self, b: Interval) -> Interval:
         """Draw in the inequalities with fractions in them, which a whole point may miss by an ulp.
 
         Three steps at 0.1 each cost more than 0.3 in floating point, but a MILP cannot tell.

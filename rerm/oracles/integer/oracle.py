@@ -13,11 +13,12 @@ from rerm.errors import OutsideSetError
 from rerm.numerics.arrays import Floats, Mask
 from rerm.oracles.canonical.conic_form import compile_conic
 from rerm.oracles.canonical.feasibility import FeasibilityChecks
+from rerm.oracles.declared import require_auxiliaries
 from rerm.oracles.hull import ConvexHullOracle
 from rerm.oracles.integer.incumbents import IntegerIncumbents
 from rerm.oracles.integer.mixed_set import MixedIntegerSet, is_whole
 from rerm.oracles.integer.programme import MixedIntegerProgramme
-from rerm.oracles.integer.search import IntegerSearch
+from rerm.oracles.integer.search import IntegerSearch, MilpPool
 from rerm.oracles.interface import Cut, ExportedPiece, Route, ShardSize
 from rerm.oracles.query import Query
 from rerm.oracles.results import OracleResult, concatenate
@@ -44,28 +45,29 @@ class IntegerOracle(ConvexHullOracle):
     def __init__(self, relaxation: Route, mixed: MixedIntegerSet, table: Table) -> None:
         super().__init__(table)
         self._mixed, width = mixed, sum(mixed.system.A.shape)
-        self._spans = list(row_blocks(len(table), _BLOCK_ROWS, width=width, cells=_BLOCK_CELLS))
-        self._blocks: dict[int, MixedIntegerProgramme] = {}
-        for span in self._spans:
-            self._require_whole(span)
+        self._blocks = list(row_blocks(len(table), _BLOCK_ROWS, width=width, cells=_BLOCK_CELLS))
+        self._programmes: dict[int, MixedIntegerProgramme] = {}
+        for block in self._blocks:
+            self._require_whole(block)
         self._relaxed = relaxation.oracle_for(table)
-        self._is_witnessed = not mixed.has_integer_auxiliaries
+        self._has_auxiliaries = not mixed.has_integer_auxiliaries
         if len(table) == 1:  # the others are checked when their turn comes, on the job's clock
-            self._require_witnesses(Clock())
+            self._require_auxiliaries(Clock())
 
     def minimize(self, query: Query) -> OracleResult:
         query = replace(query, accuracy=0.0)
         relaxed = self._relaxed.minimize(replace(query, clock=query.clock.silent()))
-        self._require_witnesses(query.clock)
-        search, results = IntegerSearch(self._mixed, query), []
-        for span in self._spans:
-            best = IntegerIncumbents(self._mixed, query, self.table.dense(span), relaxed[span])
-            with np.errstate(all="ignore"):  # an overflow fails every check, and so proves nothing
-                search.run(best, partial(self._block, span, query.clock))
+        self._require_auxiliaries(query.clock)
+        pool, results, calls = MilpPool(), [], relaxed.calls
+        for block in self._blocks:
+            best = IntegerIncumbents(self._mixed, query, self.table.dense(block), relaxed[block])
+            programme = partial(self._programme, block, query.clock)
+            (search := IntegerSearch(self._mixed, query, best, programme, pool)).run()
             results.append(best.result())
-            query.clock.advance(span.stop - span.start)
+            calls += search.calls
+            query.clock.advance(block.stop - block.start)
         result = concatenate(results, self.table.features.count)
-        return replace(result, proof=relaxed.proof, calls=relaxed.calls + search.calls)
+        return replace(result, proof=relaxed.proof, calls=calls)
 
     def contains(self, z: Floats) -> bool:
         if not (is_whole(z[self._mixed.whole]).all() and self._relaxed.contains(z)):
@@ -76,7 +78,7 @@ class IntegerOracle(ConvexHullOracle):
         if not checks.direct.holds(checks.values(X, z[None]), whole=True)[0]:
             return False
         needs_search = self._mixed.has_integer_auxiliaries
-        return not needs_search or self._block(self._spans[0], Clock()).contains(z)
+        return not needs_search or self._programme(self._blocks[0], Clock()).contains(z)
 
     def member_near(self, z: Floats, allowance: Floats) -> Floats | None:
         if (member := super().member_near(z, allowance)) is not None:
@@ -86,7 +88,7 @@ class IntegerOracle(ConvexHullOracle):
             return None
         if self._relaxed.member_near(rounded, allowance) is None:
             return None
-        return self._block(self._spans[0], Clock()).member_near(rounded, allowance)
+        return self._programme(self._blocks[0], Clock()).member_near(rounded, allowance)
 
     def separate(self, z: Floats) -> Cut | None:
         # The relaxation holds the hull, and its cuts are checked.
@@ -103,51 +105,48 @@ class IntegerOracle(ConvexHullOracle):
             return [replace(export, piece=piece)]
 
         def find(centre: int, z: Floats) -> Floats | None:
-            span = next(span for span in self._spans if centre < span.stop)
-            v = self._block(span, Clock()).complete_auxiliaries(centre - span.start, z)
+            block = next(block for block in self._blocks if centre < block.stop)
+            v = self._programme(block, Clock()).complete_auxiliaries(centre - block.start, z)
             return None if v is None else v[features:]
 
         constraints = replace(piece.constraints, whole=mixed.columns[features:])
         return [ExportedPiece(replace(piece, constraints=constraints), (), find)]
 
-    def _block(self, span: slice, clock: Clock) -> MixedIntegerProgramme:
-        if span.start not in self._blocks:
-            self._blocks[span.start] = MixedIntegerProgramme(
-                self._mixed, self.table.dense(span), clock
-            )
-        return self._blocks[span.start]
+    def _programme(self, block: slice, clock: Clock) -> MixedIntegerProgramme:
+        """A programme is kept for the next query, unless the clock may have cut it short."""
+        if (programme := self._programmes.get(block.start)) is None:
+            programme = MixedIntegerProgramme(self._mixed, self.table.dense(block), clock)
+            if not clock.is_spent():
+                self._programmes[block.start] = programme
+        return programme
 
-    def _require_whole(self, span: slice) -> None:
-        X = self.table.dense(span)
+    def _require_whole(self, block: slice) -> None:
+        X = self.table.dense(block)
         for row, feature in np.argwhere(~is_whole(X) & self._mixed.whole)[:1]:
             raise OutsideSetError(
-                f"{self.table.describe(span.start + row)} is outside its own perturbation set: "
+                f"{self.table.describe(block.start + row)} is outside its own perturbation set: "
                 f"{self.table.features.describe(feature)} is {float(X[row, feature])!r}, but it "
                 "must be whole. Pass X before any scaling, or declare the feature as real."
             )
 
-    def _require_witnesses(self, clock: Clock) -> None:
+    def _require_auxiliaries(self, clock: Clock) -> None:
         """Check that each row has whole values of the auxiliary variables that admit it."""
-        for span in () if self._is_witnessed else self._spans:
-            self._find_witnesses(span, clock)
-        self._is_witnessed = True
+        for block in () if self._has_auxiliaries else self._blocks:
+            X, zeros = self.table.dense(block), np.zeros(len(self._mixed.columns))
+            require_auxiliaries(X, zeros, self._admits_x, partial(self._find, block, clock), clock)
+        self._has_auxiliaries |= not clock.is_spent()
 
-    def _find_witnesses(self, span: slice, clock: Clock) -> None:
-        mixed, X = self._mixed, self.table.dense(span)
-        v: Floats = np.zeros(len(mixed.columns))
-        waiting = np.arange(len(X))
-        while len(waiting) and not clock.is_spent():
-            waiting = waiting[~mixed.holds(X[waiting], X[waiting], v[None], EQUALITY_TOLERANCE)]
-            for row in waiting[:1]:
-                found = self._block(span, clock).find_auxiliaries(row, X[row], clock.remaining())
-                if found.infeasible:
-                    checks = mixed.checks
-                    clauses = {
-                        str(c): c for c in checks.structure.rest if checks.has_auxiliaries(c)
-                    }
-                    raise OutsideSetError(
-                        f"{self.table.describe(span.start + row)} is outside its own perturbation "
-                        f"set: no whole values of the variables satisfy {' and '.join(clauses)} "
-                        "at z = x. Widen the set, or check the units of X."
-                    )
-                v, waiting = (v if found.v is None else found.v), waiting[1:]
+    def _admits_x(self, X: Floats, V: Floats) -> Mask:
+        return self._mixed.holds(X, X, V, EQUALITY_TOLERANCE)
+
+    def _find(self, block: slice, clock: Clock, row: int) -> Floats | None:
+        programme, checks = self._programme(block, clock), self._mixed.checks
+        found = programme.find_auxiliaries(row, programme.rows.X[row], clock.remaining())
+        if found.infeasible:
+            clauses = {str(c): c for c in checks.structure.rest if checks.has_auxiliaries(c)}
+            raise OutsideSetError(
+                f"{self.table.describe(block.start + row)} is outside its own perturbation set: "
+                f"no whole values of the variables satisfy {' and '.join(clauses)} at z = x. "
+                "Widen the set, or check the units of X."
+            )
+        return found.v

@@ -20,12 +20,15 @@ from rerm.runtime.clock import Clock
 
 @final
 class MixedIntegerProgramme:
-    """`rows` have boxes that take in what the constraints imply, with whole ends where due."""
+    """Solves MILPs for a block of rows, and convex programmes with the whole variables fixed.
+
+    The boxes in `rows` take in what the constraints imply, and have whole ends where that is due.
+    """
 
     def __init__(self, mixed: MixedIntegerSet, X: Floats, clock: Clock) -> None:
         self._mixed, rows = mixed, mixed.rows(X)
         self._programme = ScaledProgramme(mixed.system, rows, clock)
-        self.rows = replace(rows, box=mixed.tighten(rows.box & self._programme.enclosure))
+        self.rows = replace(rows, box=mixed.rounded_inwards(rows.box & self._programme.enclosure))
 
     @cached_property
     def milp(self) -> Milp:
@@ -36,8 +39,8 @@ class MixedIntegerProgramme:
         mixed = self._mixed
         row = replace(row, box=mixed.pinned(row.box, v))
         V, repair = self._solve(row, c, clock)
-        Z, admitted = mixed.repair(row.X, V)
-        if admitted[0]:
+        Z, is_feasible = mixed.repair(row.X, V)
+        if is_feasible[0]:
             return Z
         repair.thoroughly(clock)
         whole = repair.is_feasible[0] and mixed.holds(row.X, repair.Z, repair.V)[0]
@@ -46,7 +49,10 @@ class MixedIntegerProgramme:
     def find_auxiliaries(self, row: int, z: Floats, seconds: float = np.inf) -> MilpSolution:
         """Look for auxiliary values with which z meets the linear constraints."""
         return self.milp.solve(
-            np.zeros(len(self._mixed.columns)), self.rows.b[row], self._at(row, z), seconds
+            np.zeros(len(self._mixed.columns)),
+            self.rows.b[row],
+            self._with_features_at(row, z),
+            seconds,
         )
 
     def complete_auxiliaries(self, row: int, z: Floats) -> Floats | None:
@@ -54,7 +60,7 @@ class MixedIntegerProgramme:
         v = self.find_auxiliaries(row, z).v
         if v is None or self._mixed.is_linear:
             return v
-        pinned = self._mixed.pinned(self._at(row, z), v[None])
+        pinned = self._mixed.pinned(self._with_features_at(row, z), v[None])
         V, _ = self._solve(replace(self.rows[np.array([row])], box=pinned), 0 * v, Clock())
         return np.asarray(V[0])
 
@@ -76,18 +82,18 @@ class MixedIntegerProgramme:
     def member_near(self, z: Floats, allowance: Floats) -> Floats | None:
         """Keep the whole features of z, and fit the others to the set within their allowance."""
         mixed, row = self._mixed, self.rows[np.array([0])]
-        box, reach = self._at(0, z), np.zeros(len(mixed.columns))
-        reach[: len(z)] = np.where(mixed.whole, 0.0, allowance)
-        near = replace(row, box=row.box & Interval(box.lower - reach, box.upper + reach))
-        found = self.milp.solve(0 * reach, near.b[0], near.box[0], np.inf)
+        box, extent = self._with_features_at(0, z), np.zeros(len(mixed.columns))
+        extent[: len(z)] = np.where(mixed.whole, 0.0, allowance)
+        near = replace(row, box=row.box & Interval(box.lower - extent, box.upper + extent))
+        found = self.milp.solve(0 * extent, near.b[0], near.box[0], np.inf)
         if found.infeasible:
             return None
-        Z = None if found.v is None else self.complete(near, found.v, 0 * reach, Clock())
+        Z = None if found.v is None else self.complete(near, found.v, 0 * extent, Clock())
         if Z is None:
             raise SolverError("no whole point near it could be checked to lie in the set")
         return np.asarray(Z[0])
 
-    def _at(self, row: int, z: Floats) -> Interval:
+    def _with_features_at(self, row: int, z: Floats) -> Interval:
         box, move = self.rows.box[row, len(z) :], z - self.rows.X[row]
         return Interval(np.append(move, box.lower), np.append(move, box.upper))
 

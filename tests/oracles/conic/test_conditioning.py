@@ -94,7 +94,9 @@ def test_a_divergence_takes_about_one_solve_a_row(threat, simplex):
 
 def test_the_spare_solver_is_cut_short_on_a_row_that_is_already_decided(monkeypatch):
     limits, solve = [], Scs._solve
-    monkeypatch.setattr(Scs, "_solve", lambda s, b: limits.append(s.task.iterations) or solve(s, b))
+    monkeypatch.setattr(
+        Scs, "_solve", lambda s, b: limits.append(s.problem.iterations) or solve(s, b)
+    )
     # Rounding in CVXPY's form of this set keeps the bounds apart.
     oracle = rerm.compile_oracle(lambda z, x: SCALED["huber"](z - x, 1e6), 4)
     oracle.minimize(W, np.zeros((1, 4)))
