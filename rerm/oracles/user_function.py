@@ -1,4 +1,4 @@
-"""Calling the user's function for one row, and doubting what it returns."""
+"""Calling the user's function for one row, and validating what it returns."""
 
 from collections.abc import Callable
 from typing import Any, final
@@ -13,7 +13,7 @@ from rerm.numerics.arrays import Floats
 
 @final
 class UserFunction:
-    """Counts the calls, and turns every failure into an error that names the row."""
+    """A set's function, for one row. It counts calls, and its errors name the row and the set."""
 
     def __init__(self, owner: object, function: Callable[..., Any], table: Table, row: int) -> None:
         self._owner, self._function, self._name = owner, function, table.describe(row)
@@ -27,21 +27,21 @@ class UserFunction:
         try:
             return self._function(*copies)
         except Exception as error:
-            raise self.fault(f"raised {type(error).__name__}: {error}") from error
+            raise self.error(f"raised {type(error).__name__}: {error}") from error
 
     def numbers(self, returned: object) -> Floats:
         try:
             values, _ = read_numbers("it", self._in_column_order(returned))
         except InputError:
-            raise self.fault(f"returned {returned!r:.60}. Return an array of numbers.") from None
+            raise self.error(f"returned {returned!r:.60}. Return an array of numbers.") from None
         if not np.isfinite(values).all():
-            raise self.fault("returned NaN or inf. Look for a division by zero or a failed solve.")
+            raise self.error("returned NaN or inf. Look for a division by zero or a failed solve.")
         return values
 
     def vector(self, returned: object) -> Floats:
         values = self.numbers(returned)
         if values.shape != self.x.shape:
-            raise self.fault(
+            raise self.error(
                 f"returned shape {values.shape}. Return one value per feature, "
                 f"in shape {self.x.shape}."
             )
@@ -53,7 +53,7 @@ class UserFunction:
         values = self.numbers(returned)
         if values.shape != () or values not in (0, 1):
             shown = f"shape {values.shape}" if values.shape else repr(float(values))
-            raise self.fault(f"returned {shown}. Return one True or False, or one 1 or 0.")
+            raise self.error(f"returned {shown}. Return one True or False, or one 1 or 0.")
         return bool(values)
 
     def _in_column_order(self, returned: Any) -> Any:
@@ -66,16 +66,16 @@ class UserFunction:
                 return np.asarray(returned)[..., [labels.index(name) for name in self._names]]
         return returned
 
-    def fault(self, what: str) -> DeclarationError:
+    def error(self, what: str) -> DeclarationError:
         return DeclarationError(f"{self._name}: the function of {self._owner!r} {what}")
 
-    def outside(self, what: str) -> OutsideSetError:
+    def outside_error(self, what: str) -> OutsideSetError:
         return OutsideSetError(
             f"{self._name} is outside its own perturbation set: the function of {self._owner!r} "
             f"{what}"
         )
 
-    def too_far(self, distance: float) -> DeclarationError:
-        return self.fault(
+    def radius_error(self, distance: float) -> DeclarationError:
+        return self.error(
             f"allows a point at least {distance:.6g} from x, beyond outer_radius. Raise that."
         )

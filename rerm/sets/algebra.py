@@ -40,11 +40,11 @@ def _intersection(parts: tuple[PerturbationSet, ...]) -> PerturbationSet:
         if isinstance(part, Union):
             return Union(tuple(Intersection(before + parts_of(o) + after) for o in part.options))
         if not isinstance(simplify(part), DeclaredSet):
-            raise _refusal(part, Intersection(before + after))
+            raise _intersection_error(part, Intersection(before + after))
     return Intersection(parts)
 
 
-def _refusal(part: PerturbationSet, others: PerturbationSet) -> DeclarationError:
+def _intersection_error(part: PerturbationSet, others: PerturbationSet) -> DeclarationError:
     if isinstance(part, BlackBoxSet):
         cause = (
             "A black box answers only for its own set. Build the other limits into its function, "

@@ -1,4 +1,4 @@
-"""Perturbation sets in general, plain functions, and intersections."""
+"""Perturbation sets in general, the set that a plain function declares, and their combinations."""
 
 import operator
 from abc import ABC, abstractmethod

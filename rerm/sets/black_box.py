@@ -14,6 +14,10 @@ from rerm.sets.base import PerturbationSet, name_of, require_function
 class BlackBoxSet(PerturbationSet):
     """A set whose verdicts rest on the word of the user's oracle."""
 
+    def __repr__(self) -> str:
+        function, *radii = (value for name, value in vars(self).items() if name != "tol")
+        return f"{type(self).__name__}({', '.join([name_of(function), *map(repr, radii)])})"
+
 
 @public
 @final
@@ -31,9 +35,6 @@ class SupportSet(BlackBoxSet):
 
     def __post_init__(self) -> None:
         require_function("SupportSet", "minimize(c, x)", self.minimize)
-
-    def __repr__(self) -> str:
-        return f"SupportSet({name_of(self.minimize)})"
 
 
 @public
@@ -65,10 +66,7 @@ class SeparationSet(BlackBoxSet):
         tol: float | None = None,
     ) -> None:
         require_function("SeparationSet", "separate(x, z)", separate)
-        vars(self).update(separate=separate, **_sizes(outer_radius, tol, 1e-7))
-
-    def __repr__(self) -> str:
-        return f"SeparationSet({name_of(self.separate)}, {self.outer_radius!r})"
+        vars(self).update(separate=separate, **_radius_and_tol(outer_radius, tol, 1e-7))
 
 
 @public
@@ -103,16 +101,13 @@ class MembershipSet(BlackBoxSet):
     ) -> None:
         require_function("MembershipSet", "contains(x, z)", contains)
         inner = require_positive("inner_radius", inner_radius)
-        vars(self).update(contains=contains, inner_radius=inner, **_sizes(outer_radius, tol, 1e-4))
+        outer = _radius_and_tol(outer_radius, tol, 1e-4)
+        vars(self).update(contains=contains, inner_radius=inner, **outer)
         if inner > self.outer_radius:
             raise InputError(
                 f"inner_radius is {inner:g}, which is more than outer_radius, "
                 f"{self.outer_radius:g}. Check that they are the right way round."
             )
-
-    def __repr__(self) -> str:
-        radii = f"{self.inner_radius!r}, {self.outer_radius!r}"
-        return f"MembershipSet({name_of(self.contains)}, {radii})"
 
 
 @public
@@ -144,13 +139,12 @@ class EvaluationSet(BlackBoxSet):
         tol: float | None = None,
     ) -> None:
         require_function("EvaluationSet", "robust_loss(w, b, x, y)", robust_loss)
-        vars(self).update(robust_loss=robust_loss, **_sizes(outer_radius, tol, 1e-4))
-
-    def __repr__(self) -> str:
-        return f"EvaluationSet({name_of(self.robust_loss)}, {self.outer_radius!r})"
+        vars(self).update(robust_loss=robust_loss, **_radius_and_tol(outer_radius, tol, 1e-4))
 
 
-def _sizes(outer_radius: float, tol: float | None, usual_share: float) -> dict[str, float]:
+def _radius_and_tol(
+    outer_radius: float, tol: float | None, default_share: float
+) -> dict[str, float]:
     radius = require_positive("outer_radius", outer_radius)
-    distance = usual_share * radius if tol is None else require_positive("tol", tol)
+    distance = default_share * radius if tol is None else require_positive("tol", tol)
     return {"outer_radius": radius, "tol": distance}

@@ -1,4 +1,4 @@
-"""Counts and categories."""
+"""Sets that keep counts whole, and categories one-hot."""
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass

@@ -18,7 +18,7 @@ from rerm.sets.base import PerturbationSet, name_of, require_function
 
 
 class ListedSet(PerturbationSet):
-    """A finite set."""
+    """A finite set, whose points can be listed for each row."""
 
     def _require_fit(self, features: Features) -> None:
         """Refuse features that the set was not made for."""

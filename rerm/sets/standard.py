@@ -1,9 +1,9 @@
 """The ready-made sets. Each is only a declaration, and takes the same routes as a user's own."""
 
-from abc import abstractmethod
+import operator
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias, final
+from typing import Any, ClassVar, TypeAlias, final
 
 import cvxpy as cp
 import numpy as np
@@ -161,14 +161,13 @@ class SelectionSet(_StandardSet):
 
 @dataclass(frozen=True, init=False, repr=False)
 class _Restriction(SelectionSet):
-    """A rule for some features that leaves the others alone."""
+    """Compares some features with their values in x, and leaves the others alone."""
 
-    @abstractmethod
-    def _rule(self, z: Any, x: Any) -> Any: ...
+    _relation: ClassVar[Any]  # between z and x
 
     def _constraints(self, z: Any, x: Any, features: Features) -> object:
         chosen = self._chosen(features)
-        return [self._rule(z[chosen], x[chosen]) if len(chosen) else True]
+        return [self._relation(z[chosen], x[chosen]) if len(chosen) else True]
 
 
 @public
@@ -177,8 +176,7 @@ class _Restriction(SelectionSet):
 class Frozen(_Restriction):
     """These `features`, given as names or positions, cannot change."""
 
-    def _rule(self, z: Any, x: Any) -> Any:
-        return z == x
+    _relation = operator.eq
 
 
 @public
@@ -187,8 +185,7 @@ class Frozen(_Restriction):
 class IncreaseOnly(_Restriction):
     """These `features`, given as names or positions, cannot fall."""
 
-    def _rule(self, z: Any, x: Any) -> Any:
-        return z >= x
+    _relation = operator.ge
 
 
 @public
@@ -197,5 +194,4 @@ class IncreaseOnly(_Restriction):
 class DecreaseOnly(_Restriction):
     """These `features`, given as names or positions, cannot rise."""
 
-    def _rule(self, z: Any, x: Any) -> Any:
-        return z <= x
+    _relation = operator.le

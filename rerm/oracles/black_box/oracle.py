@@ -20,16 +20,11 @@ from rerm.numerics.rounding import (
 from rerm.oracles.black_box.ellipsoid import BySeparation
 from rerm.oracles.black_box.evaluation import ByEvaluation
 from rerm.oracles.black_box.membership import ByMembership
-from rerm.oracles.black_box.reduction import BySupport, Finding, Goal, Reduction
+from rerm.oracles.black_box.minimizer import BySupport, RowMinimizer, RowQuery, RowResult
 from rerm.oracles.hull import ConvexHullOracle
 from rerm.oracles.interface import Cut, Route, ShardSize
 from rerm.oracles.query import Query, StoppingRule
-from rerm.oracles.results import (
-    OUT_OF_TIME,
-    Minimizers,
-    OracleResult,
-    no_reasons,
-)
+from rerm.oracles.results import OUT_OF_TIME, Minimizers, OracleResult, no_reasons
 from rerm.oracles.user_function import UserFunction
 from rerm.sets import black_box
 
@@ -46,10 +41,17 @@ def black_box_route(threat: black_box.BlackBoxSet) -> Route:
 
 @final
 class BlackBoxOracle(ConvexHullOracle):
+    """Asks each row's minimiser, which works with z − x and with ĉ = c / ‖c‖₂, both rounded.
+
+    With m its lower bound, R the set's radius and γ the relative rounding of an inner product,
+
+        lower = ⟨c, x⟩ + ‖c‖₂ (m − γ (|m| + R ‖ĉ‖₁)).
+    """
+
     def __init__(self, threat: black_box.BlackBoxSet, table: Table) -> None:
         super().__init__(table)
         self._threat = threat
-        self._rows = [_reduce(threat, table, row) for row in range(len(table))]
+        self._rows = [_minimizer(threat, table, row) for row in range(len(table))]
         self._checking_calls = self._calls()
 
     def minimize(self, query: Query) -> OracleResult:
@@ -58,24 +60,25 @@ class BlackBoxOracle(ConvexHullOracle):
         # The calls that checked the rows count towards the first result of a series.
         uncounted = query.workspace.state_of(self, lambda: [self._checking_calls])
         before, uncounted[0] = self._calls() - uncounted[0], 0
-        start, radii = values_at(X, query.c), np.array([row.radius for row in self._rows])
+        at_x, radii = values_at(X, query.c), np.array([row.radius for row in self._rows])
         error = _objective_error(query, X, radii)
-        found = self._findings(query, length, query.stopping_rule(start, error, error))
+        found = self._row_results(query, length, query.stopping_rule(at_x, error, error))
         Z, direction = np.array([row.point for row in found]), query.c / (length or 1.0)
-        least, most = np.array([[row.least, row.most] for row in found]).T
-        # The reductions work with z − x and with c scaled to length 1, both of them rounded.
+        least, most = np.array([[row.lower, row.upper] for row in found]).T
         radii = np.maximum(radii, norm(Z - X) * (radii == 0))  # a SupportSet states no radius
-        reach = extended_product(radii, np.abs(direction).sum())
-        doubt = gamma(X.shape[1] + EXTRA_ROUNDINGS) * (np.abs(least) + reach)
-        lower = add_down(start[0], extended_product(least - doubt, np.array(length)))
-        upper = np.maximum(
-            values_at(Z, query.c)[1], add_up(start[1], extended_product(most, np.array(length)))
-        )
+        largest_value = extended_product(radii, np.abs(direction).sum())
+        rounding = gamma(X.shape[1] + EXTRA_ROUNDINGS) * (np.abs(least) + largest_value)
+        lower = add_down(at_x[0], extended_product(least - rounding, np.array(length)))
+        upper = add_up(at_x[1], extended_product(most, np.array(length)))
+        upper = np.maximum(values_at(Z, query.c)[1], upper)
         reason = no_reasons(len(X))
         reason[:] = [row.reason for row in found]
         are_exact = not isinstance(self._threat, black_box.EvaluationSet)
         return OracleResult(
-            *(np.minimum(lower, upper), upper, _objective_error(query, X, radii), reason),
+            np.minimum(lower, upper),
+            upper,
+            _objective_error(query, X, radii),
+            reason,
             points=Minimizers(Z.__getitem__, are_exact, checked=False),
             calls=self._calls() - before,
             checked_lower=np.full(len(X), -np.inf),
@@ -101,20 +104,19 @@ class BlackBoxOracle(ConvexHullOracle):
         share = row.tol / max(float(norm(z - row.x)), row.tol) if row.tol else 0.0
         return bool(row.contains(z + share * (row.x - z)))
 
-    def _findings(self, query: Query, length: float, rule: StoppingRule) -> list[Finding]:
+    def _row_results(self, query: Query, length: float, rule: StoppingRule) -> list[RowResult]:
         found = []
-        for row, low, high in zip(
-            self._rows, rule.below.tolist(), rule.above.tolist(), strict=True
-        ):
+        thresholds = zip(rule.below.tolist(), rule.above.tolist(), strict=True)
+        for row, (low, high) in zip(self._rows, thresholds, strict=True):
             if not length:
-                found.append(Finding(0.0, row.x))
+                found.append(RowResult(0.0, row.x))
             elif np.isinf(length):
-                found.append(Finding(-np.inf, row.x, reason="the value overflows"))
+                found.append(RowResult(-np.inf, row.x, reason="the value overflows"))
             elif query.clock.is_spent():
-                found.append(Finding(-np.inf, row.x, reason=OUT_OF_TIME))
+                found.append(RowResult(-np.inf, row.x, reason=OUT_OF_TIME))
             else:
                 own = replace(rule, below=low / length, above=high / length, accuracy=0.0)
-                found.append(row.minimize(Goal(query, query.c / length, own)))
+                found.append(row.minimize(RowQuery(query, query.c / length, own)))
             query.clock.advance()
         return found
 
@@ -129,15 +131,14 @@ def _objective_error(query: Query, X: Floats, radii: Floats) -> Floats:
         return np.asarray(np.abs(X) @ query.direction_error + radii * norm(query.direction_error))
 
 
-def _reduce(threat: black_box.BlackBoxSet, table: Table, row: int) -> Reduction:
+def _minimizer(threat: black_box.BlackBoxSet, table: Table, row: int) -> RowMinimizer:
+    for_row = partial(UserFunction, threat, table=table, row=row)
     if isinstance(threat, black_box.SupportSet):
-        return BySupport(UserFunction(threat, threat.minimize, table, row))
+        return BySupport(for_row(threat.minimize))
     if isinstance(threat, black_box.SeparationSet):
-        function = UserFunction(threat, threat.separate, table, row)
-        return BySeparation(function, threat.outer_radius, threat.tol)
-    if isinstance(threat, black_box.MembershipSet):
-        function = UserFunction(threat, threat.contains, table, row)
-        return ByMembership(function, threat.inner_radius, threat.outer_radius, threat.tol)
-    assert isinstance(threat, black_box.EvaluationSet)
-    function = UserFunction(threat, threat.robust_loss, table, row)
-    return ByEvaluation(function, threat.outer_radius, threat.tol)
+        return BySeparation(for_row(threat.separate), threat.outer_radius, threat.tol)
+    if isinstance(threat, black_box.EvaluationSet):
+        return ByEvaluation(for_row(threat.robust_loss), threat.outer_radius, threat.tol)
+    assert isinstance(threat, black_box.MembershipSet)
+    function = for_row(threat.contains)
+    return ByMembership(function, threat.inner_radius, threat.outer_radius, threat.tol)

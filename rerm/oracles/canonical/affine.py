@@ -1,6 +1,6 @@
-"""Expressions that are linear in the move δ = z − x, in x, and in |δ| and δ² entry by entry."""
+"""Expressions that are affine in x, in the move δ = z − x, and in |δ| and δ² entry by entry."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
@@ -21,19 +21,22 @@ def absolute(X: Floats) -> tuple[Floats, None]:
     return np.abs(X), None
 
 
-class Kind(IntEnum):
+class ColumnBlock(IntEnum):
     """The blocks of columns in a form's matrix, each as wide as there are features."""
 
-    ROW = 0
+    X = 0
     MOVE = 1
-    SIZE = 2
+    ABS = 2
     SQUARE = 3
 
 
 @final
 @dataclass(frozen=True)
 class AffineForm:
-    """matrix @ (x, δ, |δ|, δ²) + constant + Σ terms, flattened by rows from `shape`."""
+    """The array  matrix @ (x, δ, |δ|, δ²) + constant + Σ Mₖ fₖ(x), flattened by rows from `shape`.
+
+    The pairs (Mₖ, fₖ) are the `terms`. They hold whatever is not affine in x.
+    """
 
     shape: tuple[int, ...]
     matrix: Sparse
@@ -43,7 +46,7 @@ class AffineForm:
 
     @classmethod
     def of_numbers(cls, values: Floats, features: int, error: Floats | None = None) -> "AffineForm":
-        empty = sparse.csr_array((values.size, len(Kind) * features))
+        empty = sparse.csr_array((values.size, len(ColumnBlock) * features))
         flat = values.ravel()
         return cls(values.shape, empty, flat, np.zeros_like(flat) if error is None else error)
 
@@ -52,19 +55,34 @@ class AffineForm:
         zero = cls.of_numbers(np.zeros(shape), features)
         return replace(zero, terms=((sparse.eye_array(len(zero), format="csr"), function),))
 
+    @classmethod
+    def joined(cls, forms: Sequence["AffineForm"]) -> "AffineForm":
+        """Lay the entries of some forms end to end."""
+        if len(forms) == 1:
+            return forms[0]
+        total, starts = sum(map(len, forms)), np.cumsum([0, *map(len, forms)])
+        terms = tuple(
+            (sparse.eye_array(total, len(form), k=-start, format="csr") @ matrix, function)
+            for start, form in zip(starts, forms, strict=False)
+            for matrix, function in form.terms
+        )
+        matrix = sparse.vstack([form.matrix for form in forms], "csr")
+        constant, error = np.hstack([(form.constant, form.error) for form in forms])
+        return cls((total,), matrix, constant, error, terms)
+
     def __len__(self) -> int:
         return len(self.constant)
 
     @property
     def features(self) -> int:
-        return int(self.matrix.shape[1]) // len(Kind)
+        return int(self.matrix.shape[1]) // len(ColumnBlock)
 
     def entries(self) -> tuple[Indices, Indices, Indices, Floats]:
-        """Return the row, kind, feature and value of every nonzero in the matrix."""
+        """Return the row, column block, feature and value of every nonzero in the matrix."""
         rows = np.repeat(np.arange(len(self)), np.diff(self.matrix.indptr))
         kept = self.matrix.data != 0
-        kinds, features = np.divmod(self.matrix.indices[kept], self.features)
-        return rows[kept], kinds, features, self.matrix.data[kept]
+        blocks, features = np.divmod(self.matrix.indices[kept], self.features)
+        return rows[kept], blocks, features, self.matrix.data[kept]
 
     def varies(self) -> Mask:
         """Say which entries are more than a constant."""
@@ -77,7 +95,7 @@ class AffineForm:
         return used
 
     def is_never_negative(self) -> bool:
-        """Say whether that is plain, as it is for a + B|x| with nothing negative in a or B."""
+        """Say whether the form is a + B|x|, with nothing negative in a or B."""
         numbers = np.concatenate([self.constant, *(matrix.data for matrix, _ in self.terms)])
         of_sizes = not self.matrix.nnz and all(function is absolute for _, function in self.terms)
         return of_sizes and bool((np.isfinite(numbers) & (numbers >= 0)).all())
@@ -91,7 +109,7 @@ class AffineForm:
         return AffineForm(shape, left.matrix + right.matrix, total, error, left.terms + right.terms)
 
     def __neg__(self) -> "AffineForm":
-        return self._through(lambda matrix: -matrix, self.shape, -self.constant, self.error)
+        return self._with_matrices(lambda matrix: -matrix, self.shape, -self.constant, self.error)
 
     def broadcast(self, shape: tuple[int, ...]) -> "AffineForm":
         if shape == self.shape:
@@ -100,7 +118,7 @@ class AffineForm:
 
     def take(self, positions: Indices) -> "AffineForm":
         flat = positions.ravel()
-        return self._through(
+        return self._with_matrices(
             lambda matrix: matrix[flat], positions.shape, self.constant[flat], self.error[flat]
         )
 
@@ -116,17 +134,21 @@ class AffineForm:
             return result
 
         constant = operation(form.constant, flat)
-        rounded = (np.abs(np.frexp(flat)[0]) != 0.5) & np.isfinite(constant)
-        error = np.abs(operation(form.error, flat)) + np.where(
-            rounded, gamma(EXTRA_ROUNDINGS), 0
-        ) * np.abs(np.where(rounded, constant, 0))
-        return form._through(scale, form.shape, constant, error)
+        rounded = (np.abs(np.frexp(flat)[0]) != 0.5) & np.isfinite(constant)  # not by a power of 2
+        rounding = gamma(EXTRA_ROUNDINGS) * np.abs(np.where(rounded, constant, 0))
+        error = np.abs(operation(form.error, flat)) + rounding
+        return form._with_matrices(scale, form.shape, constant, error)
 
     def mapped(self, linear: Sparse, shape: tuple[int, ...]) -> "AffineForm":
         """Apply a linear map to the flattened entries."""
         sizes = np.where(np.isfinite(self.constant), np.abs(self.constant), 0.0)
         error = abs(linear) @ (self.error + gamma(len(self) + EXTRA_ROUNDINGS) * sizes)
-        return self._through(lambda matrix: linear @ matrix, shape, linear @ self.constant, error)
+        return self._with_matrices(
+            lambda matrix: linear @ matrix, shape, linear @ self.constant, error
+        )
+
+    def total(self, shape: tuple[int, ...]) -> "AffineForm":
+        return self.mapped(sparse.csr_array(np.ones((1, len(self)))), shape)
 
     def fixed_part(self) -> "AffineForm":
         """Return the part that is known once x is."""
@@ -136,32 +158,31 @@ class AffineForm:
         return replace(self, matrix=matrix)
 
     def at(self, X: Floats) -> tuple[Floats, Floats]:
-        """Evaluate a form with no δ in it. Return values and their errors, each (rows, entries)."""
-        if not self._products:
+        """Evaluate a form with no δ in it. Return values and their errors, each (rows, entries).
+
+        With x counted among the fₖ, eₖ the error of fₖ(x), and γ the relative rounding of the sum,
+
+            error = self.error + Σ |Mₖ| eₖ + γ (|constant| + Σ |Mₖ| |fₖ(x)|).
+        """
+        products, rounding = self._products
+        if not products:
             return self.constant[None], self.error[None]
         value, size, error = self.constant, np.abs(self.constant), self.error
-        for product in self._products:
+        for product in products:
             term, term_size, term_error = product(X)
             value, size, error = value + term, size + term_size, error + term_error
-        error = error + self._rounding * size
+        error = error + rounding * size
         return value, error if np.isfinite(size).all() else np.where(np.isfinite(value), error, 0.0)
 
     @cached_property
-    def _parts(self) -> list[Term]:
+    def _products(self) -> tuple[list[Callable[[Floats], tuple[Floats, Floats, Any]]], float]:
+        """A function for each product in `at`, and the γ of their sum."""
         on_x = [(self.matrix[:, : self.features], lambda X: (X, None))] if self.matrix.nnz else []
-        return [*self.terms, *on_x]
+        terms = [*self.terms, *on_x]
+        addends = sum(int(np.diff(matrix.indptr).max()) for matrix, _ in terms)
+        return [_product(*term) for term in terms], gamma(addends + EXTRA_ROUNDINGS)
 
-    @cached_property
-    def _products(self) -> list[Callable[[Floats], tuple[Floats, Floats, Any]]]:
-        return [_product(matrix, function) for matrix, function in self._parts]
-
-    @cached_property
-    def _rounding(self) -> float:
-        return gamma(
-            sum(int(np.diff(matrix.indptr).max()) for matrix, _ in self._parts) + EXTRA_ROUNDINGS
-        )
-
-    def _through(
+    def _with_matrices(
         self,
         change: Callable[[Sparse], Sparse],
         shape: tuple[int, ...],

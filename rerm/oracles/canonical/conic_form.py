@@ -8,8 +8,6 @@ from typing import Any, final
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.atoms.affine.affine_atom import AffAtom
-from cvxpy.atoms.affine.binary_operators import DivExpression
 from scipy import sparse
 
 from rerm.errors import DeclarationError
@@ -18,19 +16,18 @@ from rerm.numerics.arrays import Floats, Indices, Mask, Sparse
 from rerm.numerics.cones import ConeProduct
 from rerm.numerics.intervals import Interval
 from rerm.numerics.rounding import EXTRA_ROUNDINGS, gamma
+from rerm.oracles.canonical import atoms
 from rerm.oracles.canonical.declaration import Clause, Declaration
-from rerm.oracles.canonical.evaluation import ErrorEvaluator, Values, with_error
+from rerm.oracles.canonical.evaluation import ErrorEvaluator, Values, error_evaluator
 from rerm.oracles.canonical.placeholder import NeedsNumericRow
 from rerm.oracles.canonical.trees import Node, dense, is_fixed, is_number, walk
 from rerm.proofs.duality import ConicSystem
-
-_SUMS = (cp.AddExpression, cp.constraints.Inequality, cp.constraints.Equality)
 
 
 @final
 @dataclass(frozen=True)
 class ConicForm:
-    """The set of moves δ for which some v = (δ, auxiliaries) has b(x) − A v in the cone.
+    """The set of moves δ for which some v = (δ, auxiliaries) has b(x) − A v in the cone K.
 
     b(x) = offset + slope @ θ, where θ is x followed by the `terms`, the nonlinear functions of x.
     """
@@ -50,9 +47,15 @@ class ConicForm:
         return bool(self.slope.nnz == 0)
 
     def right_side(self, X: Floats) -> Interval:
+        """Enclose b(x) for each row.
+
+        With e the error of θ, and γ the relative rounding of one sum, its half-width is
+
+            error = γ (|offset| + slope_sizes @ |θ|) + offset_error + slope_sizes @ e.
+        """
         with np.errstate(all="ignore"):
             found = [term({self.x_id: X}) for term in self.terms]
-            values, errors = _side_by_side(found, len(X))
+            values, errors = _join_columns(found, len(X))
             theta = np.hstack([X, values])
             b = self.offset + theta @ self.slope.T
             sizes = np.abs(self.offset) + np.abs(theta) @ self.slope_sizes.T
@@ -66,21 +69,20 @@ class ConicForm:
 
 def compile_conic(declaration: Declaration, clauses: Sequence[Clause]) -> ConicForm:
     """Compile `clauses`, with x and each nonlinear function of it as a further variable."""
-    stand_ins = _StandIns(declaration.x)
-    written = [
-        c for clause in clauses for c in (clause.constraint, *_lost_domains(clause.constraint))
-    ]
-    constraints = [stand_ins.lift(_with_norm(constraint)) for constraint in written]
+    lifting = _Lifting(declaration.x)
+    written = [c for clause in clauses for c in _with_power_domains(clause.constraint)]
+    constraints = [lifting.lift(_squares_as_norm(constraint)) for constraint in written]
     if not all(constraint.is_dcp() for constraint in constraints):
         raise NeedsNumericRow("x multiplies a variable.")
-    known = [stand_ins.x, *(variable for variable, _ in (*stand_ins.terms, *stand_ins.addends))]
-    own = {v.id: v for c in clauses for v in c.constraint.variables() if v is not declaration.z}
-    data, columns = _problem_data([declaration.z, *known, *own.values()], constraints)
+    known = [lifting.x, *(variable for variable, _ in (*lifting.terms, *lifting.addends))]
+    z = declaration.z
+    declared = {v.id: v for c in clauses for v in c.constraint.variables() if v is not z}
+    data, columns = _problem_data([z, *known, *declared.values()], constraints)
     moves, theta = columns[0], np.concatenate([at.ravel() for at in columns[1 : 1 + len(known)]])
     A, b = sparse.csc_array(data["A"]), data["b"]
     order = np.append(moves, np.setdiff1d(np.arange(A.shape[1]), np.append(moves, theta)))
-    whole = ConicSystem(_tidy(A[:, order]), _cones(data["dims"]))
-    system, kept = whole.restricted(np.ones(len(order), dtype=bool), _limiting(whole, b))
+    whole = ConicSystem(_without_zeros(A[:, order]), _cones(data["dims"]))
+    system, kept = whole.restricted(np.ones(len(order), dtype=bool), _finite_rows(whole, b))
     if not (np.isfinite(A.data).all() and np.isfinite(b[kept]).all()):
         raise DeclarationError(
             f"A coefficient is NaN or infinite in {' or '.join(map(str, clauses))}. "
@@ -89,31 +91,28 @@ def compile_conic(declaration: Declaration, clauses: Sequence[Clause]) -> ConicF
     # With z = x + δ, the columns of z act on x as well.
     on_z = A[:, moves]
     on_z.resize((A.shape[0], len(theta)))
-    slope = _tidy(-(A[:, theta] + on_z))[kept]
-    sizes = _tidy(abs(slope) + abs(_tidy(on_z)[kept]) * (slope != 0))
+    slope = _without_zeros(-(A[:, theta] + on_z))[kept]
+    sizes = _without_zeros(abs(slope) + abs(_without_zeros(on_z)[kept]) * (slope != 0))
     # The addends are known now, so they go back into the offset, with the error of their sum.
-    (values,), (errors,) = _side_by_side([evaluate({}) for _, evaluate in stand_ins.addends], 1)
+    (values,), (errors,) = _join_columns([evaluate({}) for _, evaluate in lifting.addends], 1)
     varying = len(theta) - len(values)
     offset = b[kept] + slope[:, varying:] @ values
     summed = np.diff(slope[:, varying:].indptr)
-    offset_error = sizes[:, varying:] @ errors + np.where(
-        summed > 1,
-        gamma(summed.max(initial=0) + EXTRA_ROUNDINGS) * (sizes[:, varying:] @ np.abs(values)),
-        0.0,
-    )
+    rounding = gamma(summed.max(initial=0) + EXTRA_ROUNDINGS) * (sizes[:, varying:] @ abs(values))
+    offset_error = sizes[:, varying:] @ errors + np.where(summed > 1, rounding, 0.0)
     slope, sizes = slope[:, :varying], sizes[:, :varying]
     place = np.full(A.shape[1] + 1, -1)
     place[order] = np.arange(len(order))
-    auxiliaries = {key: place[at] for key, at in zip(own, columns[1 + len(known) :], strict=True)}
-    terms = tuple(evaluate for _, evaluate in stand_ins.terms)
+    auxiliaries = {k: place[at] for k, at in zip(declared, columns[1 + len(known) :], strict=True)}
+    terms = tuple(evaluate for _, evaluate in lifting.terms)
     return ConicForm(
         system, offset, offset_error, slope, sizes, declaration.x.id, terms, auxiliaries
     )
 
 
 @final
-class _StandIns:
-    """Variables in place of the numbers whose rounding errors must reach the right-hand side.
+class _Lifting:
+    """Puts variables in place of the numbers whose rounding errors must reach the right-hand side.
 
     Attributes
     ----------
@@ -133,48 +132,46 @@ class _StandIns:
             return self.x
         if not isinstance(node, cp.Constraint) and is_number(node):
             is_usable = is_added and np.isfinite(dense(node.value)).all()
-            return _stand_in(node, self.addends) if is_usable else node
+            return _new_variable(node, self.addends) if is_usable else node
         if not node.args:
             return node
         if isinstance(node, cp.Constraint) or not is_fixed(node) or _is_linear(node):
-            return node.copy([self.lift(arg, isinstance(node, _SUMS)) for arg in node.args])
-        return _stand_in(node, self.terms)
+            is_sum = type(node) is cp.AddExpression or type(node) in atoms.COMPARISONS
+            return node.copy([self.lift(arg, is_sum) for arg in node.args])
+        return _new_variable(node, self.terms)
 
 
-def _stand_in(node: Node, record: list[tuple[Node, ErrorEvaluator]]) -> Node:
+def _new_variable(node: Node, record: list[tuple[Node, ErrorEvaluator]]) -> Node:
     sign = {"nonneg": True} if node.is_nonneg() else {"nonpos": node.is_nonpos()}
-    record.append((cp.Variable(node.shape, **sign), with_error(node)))
+    record.append((cp.Variable(node.shape, **sign), error_evaluator(node)))
     return record[-1][0]
 
 
-def _side_by_side(found: Sequence[tuple[Floats, Floats]], rows: int) -> Floats:
+def _join_columns(found: Sequence[tuple[Floats, Floats]], rows: int) -> Floats:
     """Join pairs of values and errors into an array of shape (2, rows, entries)."""
-    return np.concatenate(
-        [np.empty((2, rows, 0)), *(np.reshape(p, (2, rows, -1)) for p in found)], 2
-    )
+    return np.dstack([np.empty((2, rows, 0)), *(np.reshape(p, (2, rows, -1)) for p in found)])
 
 
 def _is_linear(node: Node) -> bool:
-    varying = [not is_number(arg) for arg in node.args]
-    if isinstance(node, cp.AddExpression):
-        return True
-    # A product with x on both sides, or below the line, is not.
-    divides = isinstance(node, DivExpression) and varying[1]
-    return isinstance(node, AffAtom) and sum(varying) == 1 and not divides and node.is_atom_affine()
+    """Say whether an atom is affine in x. A product with x on both sides, or below, is not."""
+    kind, varying = type(node), [not is_number(arg) for arg in node.args]
+    if kind is atoms.Division:
+        return not varying[1]
+    return kind is cp.AddExpression or (kind in atoms.ARITHMETIC and sum(varying) == 1)
 
 
-def _lost_domains(constraint: Node) -> list[Node]:
-    """Return the domains that CVXPY's exact powers have, but leave out of their conic form."""
+def _with_power_domains(constraint: Node) -> list[Node]:
+    """Return a constraint, and the domains that CVXPY leaves out of its exact powers' cones."""
     powers = [node for node in walk(constraint) if type(node) is cp.Power and not is_fixed(node)]
-    return [domain for power in powers if power.args[0].is_affine() for domain in power.domain]
+    return [constraint, *(d for power in powers if power.args[0].is_affine() for d in power.domain)]
 
 
-def _with_norm(constraint: Node) -> Node:
+def _squares_as_norm(constraint: Node) -> Node:
     """Write `sum_squares(e) <= r` with a norm: CVXPY's own form is badly scaled far from 1."""
-    if not isinstance(constraint, cp.constraints.Inequality):
+    if type(constraint) is not atoms.Inequality:
         return constraint
     left, right = constraint.args
-    if isinstance(left, cp.quad_over_lin) and left.size == 1 and is_fixed(right):
+    if type(left) is cp.quad_over_lin and left.size == 1 and is_fixed(right):
         inner, divisor = left.args
         if is_number(divisor) and divisor.value > 0 and inner.is_affine():
             return cp.pnorm(inner, 2) <= cp.sqrt(cp.pos(right) * divisor)
@@ -208,18 +205,20 @@ def _problem_data(variables: list[Node], constraints: list[Node]) -> tuple[Any, 
     return data, [column_of[label] for label in labels]
 
 
-def _limiting(system: ConicSystem, b: Floats) -> Mask:
+def _finite_rows(system: ConicSystem, b: Floats) -> Mask:
     """Say which rows limit anything: all but the inequalities with an infinite right side."""
     return np.asarray((b != np.inf) | (np.arange(len(b)) < system.cones.count(cones.Zero)))
 
 
-def _tidy(matrix: Sparse) -> Sparse:
+def _without_zeros(matrix: Sparse) -> Sparse:
     tidy = sparse.csr_array(matrix)
     tidy.eliminate_zeros()
     return tidy
 
 
 def _cones(dims: Any) -> ConeProduct:
+    """Return the cones in the order of SCS's rows."""
+
     def runs(values: Sequence[Any]) -> list[tuple[int, Any]]:
         return [(len(list(run)), value) for value, run in itertools.groupby(values)]
 

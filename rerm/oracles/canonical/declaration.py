@@ -1,4 +1,4 @@
-"""Calling a threat's functions, and checking what they return."""
+"""Calling a threat's functions, and turning what they return into convex constraints on z."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
@@ -11,18 +11,11 @@ import numpy as np
 from rerm.data.features import Features
 from rerm.errors import DeclarationError, InputError, OutsideSetError
 from rerm.numerics.arrays import Floats, Mask
+from rerm.oracles.canonical import atoms
 from rerm.oracles.canonical.exact import make_exact, require_supported
-from rerm.oracles.canonical.integers import Relaxer
 from rerm.oracles.canonical.placeholder import NeedsNumericRow, Placeholder
-from rerm.oracles.canonical.trees import (
-    Node,
-    constant_factor,
-    dense,
-    is_fixed,
-    renewed,
-    rewrite,
-    walk,
-)
+from rerm.oracles.canonical.relaxation import ContinuousRelaxation
+from rerm.oracles.canonical.trees import Node, constant_factor, dense, is_fixed, rewrite, walk
 from rerm.sets.base import ConstraintSet, DeclaredSet, PerturbationSet, parts_of
 from rerm.sets.discrete import DiscreteSet
 
@@ -34,7 +27,7 @@ class NotConvex(DeclarationError):
 @final
 @dataclass(frozen=True)
 class Clause:
-    """One constraint, and where the user wrote it."""
+    """One `constraint`, as it was `written` at some `position` in the list that `source` gave."""
 
     constraint: Node
     written: Node
@@ -76,7 +69,11 @@ class Declaration:
     def is_convex(self) -> bool:
         return not (self.whole.any() or self.integers)
 
+    def nodes(self) -> list[Node]:
+        return [node for clause in self.clauses for node in walk(clause.constraint)]
+
     def is_stale(self) -> bool:
+        """Say whether one of the user's parameters has changed since it was read."""
         return any(
             parameter.value is None or not np.array_equal(dense(parameter.value), value)
             for parameter, value in self.parameters
@@ -90,32 +87,31 @@ def declare(threat: PerturbationSet, features: Features, row: Floats | None = No
     for part in parts_of(threat):
         assert isinstance(part, DeclaredSet)
         given = Placeholder(features.count) if row is None else row.copy()
-        clauses += _set_apart(_clauses(part, z, _call(part, z, given, features)), clauses, z)
+        returned = _call_threat(part, z, given, features)
+        clauses += _unshare_variables(_clauses(part, z, returned), clauses, z)
     parameters = {
         parameter.id: (parameter, _value_of(parameter, clause))
         for clause in clauses
         for parameter in clause.written.parameters()
         if not isinstance(parameter, Placeholder)
     }
-    relaxer = Relaxer(z, [clause.written for clause in clauses])
-    settled = tuple(
-        _settle(replace(clause, constraint=relaxed), x, symbolic=row is None)
+    relaxation = ContinuousRelaxation(z, [clause.written for clause in clauses])
+    final_clauses = tuple(
+        _finalise(replace(clause, constraint=relaxed), x, symbolic=row is None)
         for clause in clauses
-        for relaxed in relaxer.relax(clause.written)
+        for relaxed in relaxation.relax(clause.written)
     )
     for part in parts_of(threat):
         if isinstance(part, DiscreteSet):
-            relaxer.whole[part._chosen(features)] = True
-    read = tuple(parameters.values())
-    return Declaration(features, z, x, row, settled, read, relaxer.whole, relaxer.integers)
+            relaxation.whole[part._chosen(features)] = True
+    read, whole, integers = tuple(parameters.values()), relaxation.whole, relaxation.integers
+    return Declaration(features, z, x, row, final_clauses, read, whole, integers)
 
 
-def _call(part: DeclaredSet, z: Node, x: Any, features: Features) -> list[Any]:
+def _call_threat(part: DeclaredSet, z: Node, x: Any, features: Features) -> list[Any]:
     try:
-        with (
-            np.errstate(all="ignore"),
-            x.watched() if isinstance(x, Placeholder) else nullcontext(),
-        ):
+        guard = x.guarded() if isinstance(x, Placeholder) else nullcontext()
+        with np.errstate(all="ignore"), guard:
             return list(_flatten(part._constraints(z, x, features)))
     except Exception as error:
         if isinstance(error, InputError) and not isinstance(part, ConstraintSet):
@@ -135,32 +131,31 @@ def _flatten(returned: object) -> Iterator[Any]:
 
 
 def _clauses(part: DeclaredSet, z: Node, returned: list[Any]) -> list[Clause]:
+    remedy = "Return a list of CVXPY constraints, such as [cp.norm(z - x, 2) <= 0.1]."
     for position, item in enumerate(returned):
         if item is False:
             raise OutsideSetError(f"Constraint {position} of {part!r} is False: the set is empty.")
         if item is not True and not isinstance(item, cp.Constraint):
             raise DeclarationError(
-                f"{part!r} returned {item!r:.80} where a constraint was expected. "
-                "Return a list of CVXPY constraints, such as [cp.norm(z - x, 2) <= 0.1]."
+                f"{part!r} returned {item!r:.80} where a constraint was expected. {remedy}"
             )
     clauses = [Clause(c, c, part, position) for position, c in enumerate(returned) if c is not True]
     on_z = any(variable is z for clause in clauses for variable in clause.written.variables())
     if isinstance(part, ConstraintSet) and not on_z:
         raise DeclarationError(
-            f"{part!r} returned no constraints on z, its first argument. "
-            "Return a list of CVXPY constraints, such as [cp.norm(z - x, 2) <= 0.1]."
+            f"{part!r} returned no constraints on z, its first argument. {remedy}"
         )
     return clauses
 
 
-def _set_apart(clauses: list[Clause], earlier: list[Clause], z: Node) -> list[Clause]:
+def _unshare_variables(clauses: list[Clause], earlier: list[Clause], z: Node) -> list[Clause]:
     """Give one part of an intersection its own copy of each variable that an earlier part uses.
 
     Each part holds z if some values of its variables fit. They need not be the same values.
     """
     taken = {v.id for clause in earlier for v in clause.written.variables()} - {z.id}
-    copies = {v.id: v for c in clauses for v in c.written.variables() if v.id in taken}
-    copies = {key: renewed(variable) for key, variable in copies.items()}
+    shared = {v.id: v for c in clauses for v in c.written.variables() if v.id in taken}
+    copies = {key: cp.Variable(v.shape, name=v.name(), **v.attributes) for key, v in shared.items()}
 
     def rule(node: Node) -> Node:
         return copies.get(node.id, node) if isinstance(node, cp.Variable) else node
@@ -176,7 +171,7 @@ def _value_of(parameter: Node, clause: Clause) -> Floats:
     return dense(parameter.value)
 
 
-def _settle(clause: Clause, x: Node, *, symbolic: bool) -> Clause:
+def _finalise(clause: Clause, x: Node, *, symbolic: bool) -> Clause:
     """Write in x and the parameters' values, and undo approximations. It must end up convex."""
 
     def rule(node: Node) -> Node:
@@ -184,7 +179,8 @@ def _settle(clause: Clause, x: Node, *, symbolic: bool) -> Clause:
             return x if node.stands_for is None else rewrite(node.stands_for, rule)
         node = cp.Constant(dense(node.value)) if isinstance(node, cp.Parameter) else node
         require_supported(node)
-        if _divides_by_zero(node):
+        divides = type(node) is atoms.Division and not is_fixed(node)
+        if divides and (scaling := constant_factor(node)) and not scaling.factors.all():
             raise (DeclarationError if symbolic else OutsideSetError)(
                 "is not defined, since it divides by zero. Multiply the other side instead."
             )
@@ -196,6 +192,8 @@ def _settle(clause: Clause, x: Node, *, symbolic: bool) -> Clause:
         raise type(error)(f"{clause.sentence} {error}") from None
     if symbolic and any(_hides_parameter(node) for node in walk(constraint)):
         raise NeedsNumericRow(f"{clause.sentence} keeps a parameter outside its arguments.")
+    if symbolic and any(_is_unknown_function_of_x(node) for node in walk(constraint)):
+        raise NeedsNumericRow(f"{clause.sentence} applies an unknown atom to a function of x.")
     if not is_fixed(constraint) and not constraint.is_dcp():
         raise (NeedsNumericRow if symbolic else NotConvex)(
             f"{clause.sentence} is not convex in z by CVXPY's rules (DCP). Write it as "
@@ -204,9 +202,11 @@ def _settle(clause: Clause, x: Node, *, symbolic: bool) -> Clause:
     return replace(clause, constraint=constraint)
 
 
-def _divides_by_zero(node: Node) -> bool:
-    scaling = None if isinstance(node, cp.multiply) else constant_factor(node)
-    return scaling is not None and not is_fixed(node) and not scaling[2].all()
+def _is_unknown_function_of_x(node: Node) -> bool:
+    """Say whether an unknown atom takes values computed from x, whose rounding it may magnify."""
+    if type(node) in atoms.KNOWN or isinstance(node, cp.Constraint) or not is_fixed(node):
+        return False
+    return any(arg.args and arg.parameters() for arg in node.args)
 
 
 def _hides_parameter(node: Node) -> bool:

@@ -1,142 +1,147 @@
 """CVXPY expressions as NumPy functions of many rows at once.
 
-Nothing here sets a `value` on a CVXPY object, so the functions can be shared between threads.
+`_operation` gives the function for one atom. `evaluator` composes those, and `error_evaluator` also
+carries an error bound through them, which costs several times as much. Nothing here sets a `value`
+on a CVXPY object, so the functions can be shared between threads.
 """
 
-import functools
 import itertools
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.atoms.affine.affine_atom import AffAtom
-from cvxpy.atoms.affine.binary_operators import DivExpression
-from cvxpy.atoms.affine.unary_operators import NegExpression
-from cvxpy.atoms.elementwise.elementwise import Elementwise
-from scipy import sparse, special
 
-from rerm.numerics.arrays import Floats, Matrix
+from rerm.numerics.arrays import Floats
 from rerm.numerics.norms import norm
 from rerm.numerics.rounding import EXTRA_ROUNDINGS, gamma
-from rerm.oracles.canonical.trees import REARRANGING, Node, dense, is_number, sources
+from rerm.oracles.canonical import atoms
+from rerm.oracles.canonical.trees import Node, constant_product, dense, is_number, source_positions
 
 # Values by the id of a variable or parameter. Each has a leading axis over rows, or of length 1.
 Values: TypeAlias = Mapping[int, Floats]
 Evaluator: TypeAlias = Callable[[Values], Floats]
 ErrorEvaluator: TypeAlias = Callable[[Values], tuple[Floats, Floats]]
 
-ENTRYWISE = (Elementwise, cp.AddExpression, NegExpression, cp.multiply, DivExpression)
-_SELECTING = (NegExpression, cp.abs, cp.max, cp.min, cp.maximum, cp.minimum, cp.norm_inf)
 
-
-def evaluator(node: Node, *, sizes: bool = False) -> Evaluator:
+def evaluator(node: Node, *, magnitudes: bool = False) -> Evaluator:
     """Turn an expression into a function whose result has a leading axis over rows.
 
-    With `sizes`, it adds up the absolute values of the terms instead, which is the scale that the
-    expression's rounding error is relative to.
+    With `magnitudes`, it adds up the absolute values of the terms instead, which is the scale that
+    the expression's rounding error is relative to.
     """
     # The user's parameters are left only where they hide, as in a variable's bounds.
     if is_number(node) or (isinstance(node, cp.Parameter) and node.value is not None):
         value = dense(node.value).reshape((1, *node.shape))
-        value = np.abs(value) if sizes else value
+        value = np.abs(value) if magnitudes else value
         return lambda values: value
+    if magnitudes and type(node) not in atoms.ARITHMETIC | atoms.LARGEST_EIGENVALUES:
+        signed = evaluator(node)
+        return lambda values: np.abs(signed(values))
     if not node.args:
-        key = node.id
-        return (lambda values: np.abs(values[key])) if sizes else operator.itemgetter(key)
-    if sizes and not isinstance(node, AffAtom | cp.lambda_max):
-        plain = evaluator(node)
-        return lambda values: np.abs(plain(values))
-    if factors := _vector_and_matrix(node):
-        return _fixed_product(*factors, node.shape, sizes)
-    args = [evaluator(arg, sizes=sizes) for arg in node.args]
-    operation = _size_operation(node) if sizes else _operation(node)
-    return lambda values: operation(*[arg(values) for arg in args])
+        return operator.itemgetter(node.id)
+    args, apply, _ = _operation(node, magnitudes)
+    inner = [evaluator(arg, magnitudes=magnitudes) for arg in args]
+    return lambda values: apply(*[evaluate(values) for evaluate in inner])
 
 
-def with_error(node: Node) -> ErrorEvaluator:
+def error_evaluator(node: Node) -> ErrorEvaluator:
     """Turn an expression into a function that gives its value, and bounds that value's error.
 
-    This is a running error analysis. Each operation adds its own rounding to what the errors of
-    its arguments can do to it, which near a singularity is much: √(1 − Σx) turns 1e-17 into 3e-9.
+    This is a running error analysis. Let the arguments a and b of an atom f have errors of at most
+    e and d, and let γ bound the relative rounding of f itself. The result's error is at most
+
+        |f|(e + γ|a|)                          if f is linear, and |f| has its coefficients' sizes;
+        f(|a| + e, d + γ|b|) + f(e, |b|)       if f is a product;
+        γ|f(a)| + max |f(ã) − f(a)|            otherwise, over all ã within e of a.
+
+    Near a singularity the last term is large: √(1 − Σx) turns an error of 1e-17 into 3e-9.
     """
     if not node.args:
         leaf = evaluator(node)
         return lambda values: (value := leaf(values), np.zeros_like(value))
-    if factors := _vector_and_matrix(node):
-        vector, matrix = factors
-        inner, sizes, share = with_error(vector), abs(matrix), gamma(vector.size + EXTRA_ROUNDINGS)
-
-        def multiply(values: Values) -> tuple[Floats, Floats]:
-            value, error = inner(values)
-            return value @ matrix, (error + share * np.abs(value)) @ sizes
-
-        return multiply
-    args, operation = [with_error(arg) for arg in node.args], _operation(node)
-    terms = max(arg.size for arg in node.args) * (not isinstance(node, ENTRYWISE))
-    is_exact = isinstance(node, (*REARRANGING, *_SELECTING))
-    share = 0.0 if is_exact else gamma(terms + len(args) + EXTRA_ROUNDINGS)
-    is_sum = isinstance(node, AffAtom) and not isinstance(node, DivExpression | NegExpression)
+    kind, (args, apply, roundings) = type(node), _operation(node)
+    inner = [error_evaluator(arg) for arg in args]
+    relative = 0.0 if kind in atoms.UNROUNDED else gamma(roundings + EXTRA_ROUNDINGS)
+    has_matrix = kind is cp.MulExpression and len(args) == 1
+    absolute = _operation(node, magnitudes=True).apply if has_matrix else apply
 
     def evaluate(values: Values) -> tuple[Floats, Floats]:
-        inputs, errors = zip(*(arg(values) for arg in args), strict=True)
+        inputs, errors = zip(*(arg(values) for arg in inner), strict=True)
         with np.errstate(all="ignore"):
-            value = operation(*inputs)
-            if not is_sum:
-                error = share * np.abs(value) + _deviation(operation, inputs, errors, value)
-            elif isinstance(node, cp.multiply | cp.MulExpression | cp.kron | cp.convolve):
-                (a, b), (da, db) = map(np.abs, inputs), errors
-                error = np.asarray(operation(a + da, db + share * b) + operation(da, b))
-            else:
+            value = apply(*inputs)
+            if has_matrix or kind in atoms.SUMS:
                 pairs = zip(inputs, errors, strict=True)
-                error = np.asarray(
-                    operation(*(e + share * np.abs(a) if share else e for a, e in pairs))
-                )
+                error = absolute(*(e + relative * np.abs(a) if relative else e for a, e in pairs))
+            elif kind in atoms.PRODUCTS:
+                (a, b), (e, d) = map(np.abs, inputs), errors
+                error = apply(a + e, d + relative * b) + apply(e, b)
+            elif not any(e.any() for e in errors):
+                error = relative * np.abs(value)
+            elif kind in atoms.KNOWN:
+                error = relative * np.abs(value) + _deviation(apply, inputs, errors, value)
+            else:
+                error = np.full(value.shape, np.nan)  # an unknown atom may magnify them at will
         return value, np.where(np.isfinite(value), np.nan_to_num(error, nan=np.inf), 0.0)
 
     return evaluate
 
 
 def _deviation(
-    operation: Callable[..., Floats], inputs: Sequence[Floats], errors: Sequence[Floats], at: Floats
+    apply: Callable[..., Floats], inputs: Sequence[Floats], errors: Sequence[Floats], value: Floats
 ) -> Floats:
-    """Bound how far an atom's value moves while its arguments move within their errors.
+    """Return how far a known atom's value moves while its arguments move within their errors.
 
-    An atom is monotone in its entries or in their sizes, or else is convex or concave in one entry,
-    so it moves most when all entries move together: up, down, away from 0 or towards it.
+    An atom that is monotone in its entries or in their sizes, or is convex or concave in one entry,
+    moves most when all entries move together: up, down, away from 0 or towards it. For the others,
+    such as `quad_form` and the functions of eigenvalues, those four moves are only an estimate.
     """
-    deviation = np.zeros_like(at)
-    if not any(error.any() for error in errors):
-        return deviation
     ends = [
         (a + e, a - e, a + np.copysign(e, a), a - np.clip(a, -e, e)) if e.any() else (a,)
         for a, e in zip(inputs, errors, strict=True)
     ]
     # An atom of many arguments, such as a maximum, is monotone in all of them at once.
     together = zip(*(end * (4 // len(end)) for end in ends), strict=True)
+    deviation = np.zeros_like(value)
     for moved in itertools.product(*ends) if len(ends) <= 2 else together:
-        deviation = np.fmax(deviation, np.abs(operation(*moved) - at))
+        deviation = np.fmax(deviation, np.abs(apply(*moved) - value))
     return deviation
 
 
-def _size_operation(node: Node) -> Callable[..., Floats]:
-    if isinstance(node, NegExpression):
-        return lambda size: size
-    if isinstance(node, cp.lambda_max):
-        return lambda size: np.asarray(size.sum(axis=-1).max(axis=-1))
-    return _operation(node)
+class _Operation(NamedTuple):
+    """An atom as a function of the values of `args`, and the most roundings in one entry of it."""
+
+    args: Sequence[Node]
+    apply: Callable[..., Floats]
+    roundings: int
 
 
-def _operation(node: Node) -> Callable[..., Floats]:
-    if isinstance(node, REARRANGING):
-        return _rearrangement(node)
-    if isinstance(node, ENTRYWISE):
+def _operation(node: Node, magnitudes: bool = False) -> _Operation:
+    if product := constant_product(node):
+        vector, matrix = product[0], abs(product[1]) if magnitudes else product[1]
+        return _Operation([vector], lambda rows: np.asarray(rows @ matrix), vector.size)
+    terms = 0 if type(node) in atoms.ELEMENTWISE else max(arg.size for arg in node.args)
+    return _Operation(node.args, _function(node, magnitudes), terms + len(node.args))
+
+
+def _function(node: Node, magnitudes: bool) -> Callable[..., Floats]:
+    kind = type(node)
+    if magnitudes and kind is atoms.Negation:
+        return lambda sizes: sizes
+    if magnitudes and kind in atoms.LARGEST_EIGENVALUES:
+        return lambda sizes: np.asarray(sizes.sum(axis=-1).max(axis=-1))  # Gershgorin's bound
+    if kind in atoms.REARRANGING:
+        return partial(_rearrange, source_positions(node))
+    if kind in atoms.ELEMENTWISE:
         return lambda *args: node.numeric([_pad(arg, node.ndim) for arg in args])
-    reduce = _reduction(node)
-    if reduce is not None:
-        return lambda first, *rest: _reduce(node, reduce, first) / _pad_or_one(rest, node.ndim)
-    return lambda *args: _row_by_row(node, args)
+    if kind in atoms.P_NORMS and node.p > 1:
+        return partial(_reduce, node, partial(norm, p=float(node.p)))
+    if kind in atoms.REDUCTIONS:
+        return partial(_reduce, node, atoms.REDUCTIONS[kind])
+    return partial(_row_by_row, node)
 
 
 def _pad(values: Floats, ndim: int) -> Floats:
@@ -144,71 +149,28 @@ def _pad(values: Floats, ndim: int) -> Floats:
     return values.reshape((len(values), *[1] * (ndim + 1 - values.ndim), *values.shape[1:]))
 
 
-def _pad_or_one(divisors: tuple[Floats, ...], ndim: int) -> Floats | float:
-    return divisors[0].reshape((-1, *[1] * ndim)) if divisors else 1.0
+def _rearrange(positions: np.ndarray, *args: Floats) -> Floats:
+    rows = max(map(len, args))
+    flat = [np.broadcast_to(arg.reshape(len(arg), -1), (rows, arg[0].size)) for arg in args]
+    return np.take(flat[0] if len(flat) == 1 else np.hstack(flat), positions, axis=1)
 
 
-def _rearrangement(node: Node) -> Callable[..., Floats]:
-    taken = sources(node)
-
-    def rearrange(*args: Floats) -> Floats:
-        rows = max(map(len, args))
-        flat = [np.broadcast_to(arg.reshape(len(arg), -1), (rows, arg[0].size)) for arg in args]
-        return np.take(flat[0] if len(flat) == 1 else np.hstack(flat), taken, axis=1)
-
-    return rearrange
-
-
-def _reduction(node: Node) -> Callable[[Floats], Floats] | None:
-    if isinstance(node, cp.Pnorm) and node.p > 1:
-        return functools.partial(norm, p=float(node.p))
-    table: dict[type, Callable[[Floats], Any]] = {
-        cp.Sum: lambda a: a.sum(axis=-1),
-        cp.max: lambda a: a.max(axis=-1),
-        cp.min: lambda a: a.min(axis=-1),
-        cp.norm1: lambda a: norm(a, 1),
-        cp.norm_inf: lambda a: norm(a, np.inf),
-        cp.quad_over_lin: lambda a: np.square(a).sum(axis=-1),
-        cp.log_sum_exp: lambda a: special.logsumexp(a, axis=-1),
-    }
-    return table.get(type(node))
-
-
-def _reduce(node: Node, reduce: Callable[[Floats], Floats], values: Floats) -> Floats:
+def _reduce(
+    node: Node, reduce: Callable[[Floats], Floats], values: Floats, divisor: Floats | None = None
+) -> Floats:
     ndim = values.ndim - 1
     axes = range(ndim) if node.axis is None or not ndim else np.atleast_1d(node.axis) % ndim
     moved = np.moveaxis(values, [axis + 1 for axis in axes], range(-len(axes), 0))
-    return reduce(moved.reshape(len(values), node.size, -1)).reshape((-1, *node.shape))
+    reduced = reduce(moved.reshape(len(values), node.size, -1)).reshape((-1, *node.shape))
+    return reduced if divisor is None else reduced / divisor.reshape((-1, *[1] * node.ndim))
 
 
-def _vector_and_matrix(node: Node) -> tuple[Node, Matrix] | None:
-    """Write a product of a vector and a constant matrix or vector as `vector @ matrix`."""
-    if type(node) is not cp.MulExpression:
-        return None
-    left, right = node.args
-    if right.ndim == 1 and left.ndim in (1, 2) and is_number(left):
-        vector, value = right, left.value.T
-    elif left.ndim == 1 and right.ndim in (1, 2) and is_number(right):
-        vector, value = left, right.value
-    else:
-        return None
-    is_sparse = sparse.issparse(value)
-    return vector, sparse.csr_array(value, dtype=float, copy=True) if is_sparse else dense(value)
-
-
-def _fixed_product(vector: Node, matrix: Matrix, shape: tuple[int, ...], sizes: bool) -> Evaluator:
-    matrix = abs(matrix) if sizes else matrix
-    inner = evaluator(vector, sizes=sizes)
-    return lambda values: np.asarray(inner(values) @ matrix).reshape((-1, *shape))
-
-
-def _row_by_row(node: Node, args: tuple[Floats, ...]) -> Floats:
+def _row_by_row(node: Node, *args: Floats) -> Floats:
+    """Call the atom's own `numeric` for each row. A row outside the atom's domain gets NaN."""
     results = np.full((max(map(len, args)), *node.shape), np.nan)
     for row in range(len(results)):
         here = [np.asarray(arg[row if len(arg) > 1 else 0]) for arg in args]
         if all(np.isfinite(arg).all() for arg in here):
-            try:
+            with suppress(np.linalg.LinAlgError):
                 results[row] = dense(node.numeric(here)).reshape(node.shape)
-            except np.linalg.LinAlgError:
-                continue  # outside the atom's domain, which NaN says too
     return results

@@ -1,4 +1,4 @@
-"""Checking rows and points against a declaration."""
+"""Checking points against a declaration, and that each row x lies in its own set U(x)."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -22,23 +22,24 @@ _REMEDY = "Widen the set, or check that X has the units that the threat was writ
 
 @final
 class FeasibilityChecks:
-    """A structure's clauses as tests, sorted by what they can decide."""
+    """The membership tests for what a declaration says besides its box."""
 
     def __init__(self, structure: Structure) -> None:
         self.structure = structure
 
     @cached_property
     def everything(self) -> Membership:
-        """All but the box. It needs values for the user's auxiliary variables."""
+        """The test of all those clauses. It needs values for the user's auxiliary variables."""
         return Membership(self.structure.rest)
 
     @cached_property
     def direct(self) -> Membership:
-        """The clauses that can be decided from z and x alone, the box aside."""
+        """The test of those that can be decided from z and x alone."""
         return Membership([c for c in self.structure.rest if not self.has_auxiliaries(c)])
 
     @cached_property
     def conditions(self) -> Membership:
+        """The test of those that can be decided from x alone, and may fail at z = x."""
         return Membership([c for c in self.structure.conditions if not self.has_auxiliaries(c)])
 
     def has_auxiliaries(self, clause: Clause) -> bool:
@@ -53,12 +54,12 @@ class FeasibilityChecks:
 def require_inside(checks: FeasibilityChecks, table: Table) -> None:
     """Check each row against the box, and against the clauses that need no auxiliary values."""
     box, conditions, values = checks.structure.box, checks.conditions, checks.values
-    has_room = all(limit.room.is_never_negative() for limit in box.outer.varying)
-    by_range = has_room and not checks.structure.conditions
+    steps_allow_x = all(limit.room.is_never_negative() for limit in box.outer.varying)
+    range_decides = steps_allow_x and not checks.structure.conditions
     # The storage knows its range, which often spares a pass over the rows.
-    if by_range and box.admits(np.outer(table.storage.extremes, box.outer.ways[1])).all():
+    if range_decides and box.admits(np.outer(table.storage.extremes, box.outer.ways[1])).all():
         return
-    for span in _suspect_spans(box, table) if by_range else table.dense_blocks():
+    for span in _spans_outside_box(box, table) if range_decides else table.dense_blocks():
         X = table.dense(span)
         in_box: Mask = box.admits(X)
         # A row that was scaled to meet a constraint, say to sum to 1, meets it only to rounding.
@@ -71,7 +72,7 @@ def require_inside(checks: FeasibilityChecks, table: Table) -> None:
             raise outside(table, span.start + int(row), f"{clause} {failure} at z = x")
 
 
-def _suspect_spans(box: Box, table: Table) -> Iterator[slice]:
+def _spans_outside_box(box: Box, table: Table) -> Iterator[slice]:
     """Skip the blocks whose columns' ranges are within the box, which keeps sparse rows so."""
     for stored in table.stored_blocks():
         if not box.admits(column_ranges(table.block(stored))).all():

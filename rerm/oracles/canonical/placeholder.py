@@ -1,7 +1,7 @@
-"""The stand-in for x that lets one call of a threat's function speak for every row.
+"""The symbolic x that lets one call of a threat's function stand for every row.
 
-The function means what it does to an array. So the stand-in copies an array's arithmetic, and
-notes any use that looks at the numbers themselves: a truth test, a comparison, a dictionary key.
+The function means what it does to an array. So the placeholder copies an array's arithmetic, and
+refuses any use of the numbers themselves: a truth test, a comparison, a dictionary key.
 A plain CVXPY expression would let those through, and one branch would be taken for all rows.
 """
 
@@ -21,14 +21,14 @@ class NeedsNumericRow(DeclarationError):
 
 
 @final
-class _Watch:
-    """Remembers a look at the numbers, even if the function catches the error that it raises."""
+class _ValueGuard:
+    """Records the first use of the numbers in x, even if the function catches the error."""
 
     def __init__(self) -> None:
-        self.is_on, self.seen = False, ""
+        self.is_on, self.first_use = False, ""
 
     def refuse(self, use: str) -> NoReturn:
-        self.seen = self.seen or use
+        self.first_use = self.first_use or use
         raise NeedsNumericRow(f"it needs the numbers in x, for {use}")
 
 
@@ -37,26 +37,26 @@ class Placeholder(cp.Parameter):  # type: ignore[misc]
 
     stands_for: Node
 
-    def __init__(self, shape: Any, origin: "tuple[_Watch, Node] | None" = None) -> None:
-        self._watch, self.stands_for = origin or (_Watch(), None)
+    def __init__(self, shape: Any, origin: "tuple[_ValueGuard, Node] | None" = None) -> None:
+        self._guard, self.stands_for = origin or (_ValueGuard(), None)
         super().__init__(shape)
 
     def name(self) -> str:
         return "x" if self.stands_for is None else str(self.stands_for)
 
     @contextmanager
-    def watched(self) -> Iterator[None]:
+    def guarded(self) -> Iterator[None]:
         """Raise `NeedsNumericRow` if the code inside looks at the numbers."""
-        self._watch.is_on = True
+        self._guard.is_on = True
         try:
             yield
         finally:
-            self._watch.is_on = False
-        if self._watch.seen:
-            self._watch.refuse(self._watch.seen)
+            self._guard.is_on = False
+        if self._guard.first_use:
+            self._guard.refuse(self._guard.first_use)
 
     def _derive(self, expression: Node) -> "Placeholder":
-        return Placeholder(expression.shape, (self._watch, expression))
+        return Placeholder(expression.shape, (self._guard, expression))
 
     def __len__(self) -> int:
         return int(self.shape[0])
@@ -88,11 +88,11 @@ class Placeholder(cp.Parameter):  # type: ignore[misc]
         try:
             return super().__array_ufunc__(ufunc, method, *inputs, **options)
         except RuntimeError:
-            self._watch.refuse(f"np.{ufunc.__name__}")
+            self._guard.refuse(f"np.{ufunc.__name__}")
 
     def __getattr__(self, name: str) -> Any:
-        if not name.startswith("_") and hasattr(np.ndarray, name) and self._watch.is_on:
-            self._watch.refuse(f".{name}")
+        if not name.startswith("_") and hasattr(np.ndarray, name) and self._guard.is_on:
+            self._guard.refuse(f".{name}")
         raise AttributeError(name)
 
 
@@ -100,16 +100,13 @@ def _is_array_like(operand: object) -> bool:
     return isinstance(operand, Placeholder) or not isinstance(operand, cp.Expression)
 
 
-def _plain(operand: Any) -> Node:
+def _unwrapped(operand: Any) -> Node:
     """Unwrap an operand, so that CVXPY can flatten a long sum."""
     if isinstance(operand, Placeholder) and operand.stands_for is not None:
         return operand.stands_for
-    # CVXPY would read a nested list by columns.
-    return operand if isinstance(operand, cp.Expression) else cp.Constant(_array(operand))
-
-
-def _array(operand: Any) -> Any:
-    return np.array(operand) if isinstance(operand, list | tuple) else operand
+    if isinstance(operand, list | tuple):
+        operand = np.array(operand)  # CVXPY would read a nested list by columns
+    return operand if isinstance(operand, cp.Expression) else cp.Constant(operand)
 
 
 def _arithmetic(name: str) -> Callable[[Placeholder, Any], Any]:
@@ -117,13 +114,13 @@ def _arithmetic(name: str) -> Callable[[Placeholder, Any], Any]:
     operation = getattr(cp.Expression, name.replace("__r", "__"))
 
     def operate(self: Placeholder, other: Any) -> Any:
-        operands = [_plain(self), _plain(other)][:: -1 if is_reflected else 1]
+        operands = [_unwrapped(self), _unwrapped(other)][:: -1 if is_reflected else 1]
         if not _is_array_like(other):
             return operation(*operands)
         if name not in ("__mul__", "__rmul__"):
             return self._derive(operation(*operands))
         if isinstance(other, np.matrix) or hasattr(other, "tocsr"):
-            self._watch.refuse("* with a matrix")
+            self._guard.refuse("* with a matrix")
         return self._derive(cp.multiply(*operands))  # in CVXPY, * is a matrix product
 
     return operate
@@ -132,7 +129,7 @@ def _arithmetic(name: str) -> Callable[[Placeholder, Any], Any]:
 def _in_place(name: str) -> Callable[[Placeholder, Any], Any]:
     def operate(self: Placeholder, other: Any) -> Any:
         if self.ndim:  # an array would change for everyone who holds it, or a view of it
-            self._watch.refuse("arithmetic in place")
+            self._guard.refuse("arithmetic in place")
         return NotImplemented
 
     return operate
@@ -140,8 +137,8 @@ def _in_place(name: str) -> Callable[[Placeholder, Any], Any]:
 
 def _comparison(name: str) -> Callable[[Placeholder, Any], Any]:
     def compare(self: Placeholder, other: Any) -> Any:
-        if self._watch.is_on and _is_array_like(other):
-            self._watch.refuse("a comparison")
+        if self._guard.is_on and _is_array_like(other):
+            self._guard.refuse("a comparison")
         return getattr(cp.Parameter, name)(self, other)
 
     return compare
@@ -150,37 +147,38 @@ def _comparison(name: str) -> Callable[[Placeholder, Any], Any]:
 def _reduction(name: str) -> Callable[..., Placeholder]:
     def reduce(self: Placeholder, axis: Any = None, **options: Any) -> Placeholder:
         if set(options) - {"keepdims"}:
-            self._watch.refuse(f".{name} with {', '.join(options)}")
+            self._guard.refuse(f".{name} with {', '.join(options)}")
         return self._derive(getattr(cp, name)(self, axis=axis, **options))
 
     return reduce
 
 
-def _look(name: str) -> Callable[..., Any]:
-    def look(self: Placeholder, *args: Any, **options: Any) -> Any:
+def _value_access(name: str) -> Callable[..., Any]:
+    def access(self: Placeholder, *args: Any, **options: Any) -> Any:
         inherited = getattr(cp.Parameter, name, None)
-        if self._watch.is_on or (inherited is None and name != "__bool__"):
-            self._watch.refuse(name)
+        if self._guard.is_on or (inherited is None and name != "__bool__"):
+            self._guard.refuse(name)
         return True if inherited is None else inherited(self, *args, **options)
 
-    return look
+    return access
 
 
-def _special(names: str) -> list[str]:
+def _dunders(names: str) -> list[str]:
     return [f"__{name}__" for name in names.split()]
 
 
+# Python looks operators up on the class, so each one has to be defined there.
 _OPERATORS = "add sub mul truediv matmul pow radd rsub rmul rtruediv rmatmul rpow"
-_LOOKS = (
+_VALUE_ACCESSES = (
     "bool hash float int index complex round floor ceil trunc str repr format contains array "
     "array_function floordiv rfloordiv mod rmod divmod rdivmod pos setitem"
 )
 for _make, _names in (
-    (_arithmetic, _special(_OPERATORS)),
-    (_in_place, _special("iadd isub imul itruediv imatmul ipow")),
-    (_comparison, _special("eq ne lt le gt ge")),
+    (_arithmetic, _dunders(_OPERATORS)),
+    (_in_place, _dunders("iadd isub imul itruediv imatmul ipow")),
+    (_comparison, _dunders("eq ne lt le gt ge")),
     (_reduction, ["sum", "mean", "max", "min"]),
-    (_look, [*_special(_LOOKS), "std", "var", "prod", "cumsum", "trace", "conj"]),
+    (_value_access, [*_dunders(_VALUE_ACCESSES), "std", "var", "prod", "cumsum", "trace", "conj"]),
 ):
     for _name in _names:
         setattr(Placeholder, _name, _make(_name))

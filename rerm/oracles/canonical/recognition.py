@@ -1,4 +1,8 @@
-"""Finding the per-feature bounds and the ℓp budgets in a declaration, by its structure alone."""
+"""Finding the per-feature bounds and the ℓp balls in a declaration, by its structure alone.
+
+A constraint is read as `sign * expression <= limit`. If the expression has no affine form, its
+outermost atom is moved to the other side, and what is left is tried again.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -6,28 +10,29 @@ from typing import TypeAlias, final
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.atoms.affine.unary_operators import NegExpression
 
+from rerm.numerics.arrays import Floats, Indices
 from rerm.numerics.rounding import EXTRA_ROUNDINGS, gamma
-from rerm.oracles.canonical.affine import AffineForm, Kind
+from rerm.oracles.canonical import atoms
+from rerm.oracles.canonical.affine import AffineForm, ColumnBlock
+from rerm.oracles.canonical.affine_parser import AffineParser, Unrecognised
 from rerm.oracles.canonical.ball import LpBall
 from rerm.oracles.canonical.box import Box, Limit
 from rerm.oracles.canonical.declaration import Clause, Declaration
-from rerm.oracles.canonical.reader import Reader, Unrecognised, is_square
-from rerm.oracles.canonical.trees import Node, constant_factor, is_fixed
+from rerm.oracles.canonical.trees import Node, constant_factor, is_fixed, is_square
 
 
-class _Condition:
+class _ConditionOnX:
     """A clause says something about x alone, which every row must be checked for."""
 
 
-_Finding: TypeAlias = Limit | LpBall | _Condition
+_Parts: TypeAlias = Iterator[Limit | LpBall | _ConditionOnX]  # together equivalent to a constraint
 
 
 @final
 @dataclass(frozen=True)
 class Structure:
-    """A declaration's box, and what is left of it besides."""
+    """A declaration's box, and what the declaration says besides."""
 
     declaration: Declaration
     box: Box
@@ -37,154 +42,140 @@ class Structure:
 
 
 def recognise(declaration: Declaration) -> Structure:
-    reader = Reader(declaration)
-    limits, budgets, rest, conditions, understood = [], [], [], [], True
+    """Split each clause into limits and balls, or else leave the whole of it to a solver."""
+    parser = AffineParser(declaration)
+    limits, balls, rest, conditions, all_recognised = [], [], [], [], True
     for clause in declaration.clauses:
         try:
             with np.errstate(all="ignore"):
-                findings = list(_findings(reader, clause.constraint))
+                parts = list(_decompose(parser, clause.constraint))
         except Unrecognised:
-            understood = False
+            all_recognised = False
             rest.append(clause)
             conditions.append(clause)
             continue
-        limits += [(found, clause) for found in findings if isinstance(found, Limit)]
-        spent = [found for found in findings if isinstance(found, LpBall)]
-        budgets += spent
-        rest += [clause] * bool(spent)
-        conditions += [clause] * any(isinstance(found, _Condition) for found in findings)
-    box = Box(declaration.features, limits)
-    known = tuple(budgets) if understood else None
-    return Structure(declaration, box, tuple(rest), known, tuple(conditions))
+        limits += [(part, clause) for part in parts if isinstance(part, Limit)]
+        balls += [part for part in parts if isinstance(part, LpBall)]
+        rest += [clause] * any(isinstance(part, LpBall) for part in parts)
+        conditions += [clause] * any(isinstance(part, _ConditionOnX) for part in parts)
+    box, budgets = Box(declaration.features, limits), tuple(balls) if all_recognised else None
+    return Structure(declaration, box, tuple(rest), budgets, tuple(conditions))
 
 
-def _findings(reader: Reader, constraint: Node) -> Iterator[_Finding]:
-    signs = {
-        cp.constraints.Inequality: [1],
-        cp.constraints.Equality: [1, -1],
-        cp.NonPos: [1],
-        cp.NonNeg: [-1],
-        cp.Zero: [1, -1],
-    }.get(type(constraint))
+def _decompose(parser: AffineParser, constraint: Node) -> _Parts:
     if is_fixed(constraint):
-        yield _Condition()
-    elif signs is None:
-        raise Unrecognised
+        yield _ConditionOnX()
+    elif type(constraint) in atoms.CONSTRAINT_SIGNS:
+        zero = AffineForm.of_numbers(np.zeros(()), parser.features)
+        for sign in atoms.CONSTRAINT_SIGNS[type(constraint)]:
+            yield from _at_most(parser, sign, constraint.expr, zero)
     else:
-        zero = AffineForm.of_numbers(np.zeros(()), reader.features)
-        for sign in signs:
-            yield from _at_most(reader, sign, constraint.expr, zero)
+        raise Unrecognised
 
 
-def _at_most(reader: Reader, sign: int, node: Node, limit: AffineForm) -> Iterator[_Finding]:
-    """Read `sign * node <= limit`, where `limit` holds no δ."""
+def _at_most(parser: AffineParser, sign: int, node: Node, limit: AffineForm) -> _Parts:
+    """Decompose `sign * node <= limit`, where `limit` holds no δ."""
     try:
-        form = reader.read(node)
-        findings = list(_split((form if sign > 0 else -form) + -limit))
+        form = parser.parse(node)
+        parts = list(_nonpositive((form if sign > 0 else -form) + -limit))
     except Unrecognised:
-        findings = list(_peel(reader, sign, node, limit))
-    yield from findings
+        parts = list(_invert_outer_atom(parser, sign, node, limit))
+    yield from parts
 
 
-def _peel(reader: Reader, sign: int, node: Node, limit: AffineForm) -> Iterator[_Finding]:
-    """Move the outermost operation of `node` to the other side of the inequality."""
-    moving = [arg for arg in node.args if not is_fixed(arg)]
-    scalar = node.size == 1 and len(limit) == 1
-    if scalar:
+def _invert_outer_atom(parser: AffineParser, sign: int, node: Node, limit: AffineForm) -> _Parts:
+    """Move the outermost atom of `node` to the other side of `sign * node <= limit`."""
+    kind, varying = type(node), [arg for arg in node.args if not is_fixed(arg)]
+    if is_scalar := node.size == 1 and len(limit) == 1:
         limit = replace(limit, shape=())
-    if isinstance(node, cp.maximum if sign > 0 else cp.minimum):
+    if kind is (cp.maximum if sign > 0 else cp.minimum):
         for arg in node.args:
-            yield from _at_most(reader, sign, arg, limit)
-    elif len(moving) != 1:
+            yield from _at_most(parser, sign, arg, limit)
+    elif len(varying) != 1:
         raise Unrecognised
-    elif isinstance(node, NegExpression):
-        yield from _at_most(reader, -sign, moving[0], limit)
-    elif isinstance(node, cp.AddExpression):
-        for form in (reader.read(arg) for arg in node.args if is_fixed(arg)):
+    elif kind is atoms.Negation:
+        yield from _at_most(parser, -sign, varying[0], limit)
+    elif kind is cp.AddExpression:
+        for form in (parser.parse(arg) for arg in node.args if is_fixed(arg)):
             limit = limit + (-form if sign > 0 else form)
-        yield from _at_most(reader, sign, moving[0], limit)
-    elif (scaling := constant_factor(node)) and (scaling[2] > 0).all():
-        undo = np.divide if scaling[1] is np.multiply else np.multiply
-        yield from _at_most(reader, sign, moving[0], limit.scaled(undo, scaling[2]))
-    elif scalar and isinstance(node, cp.max if sign > 0 else cp.min):
-        yield from _at_most(reader, sign, moving[0], limit)
-    elif sign > 0 and (isinstance(node, cp.abs) or (scalar and isinstance(node, cp.norm_inf))):
-        yield from _size_at_most(reader, moving[0], limit)
-    elif sign > 0 and is_square(node):
-        yield from _size_at_most(reader, moving[0], _root(limit))
-    elif sign > 0 and scalar and isinstance(node, cp.Pnorm) and node.p > 1:
-        _, _, features, weights = reader.sizes(moving[0]).entries()
-        yield from _budget(features, weights, float(node.p), limit)
+        yield from _at_most(parser, sign, varying[0], limit)
+    elif (scaling := constant_factor(node)) and (scaling.factors > 0).all():
+        inverse = np.divide if scaling.operation is np.multiply else np.multiply
+        yield from _at_most(parser, sign, varying[0], limit.scaled(inverse, scaling.factors))
+    elif is_scalar and kind is (cp.max if sign > 0 else cp.min):
+        yield from _at_most(parser, sign, varying[0], limit)
+    elif sign > 0 and (kind is cp.abs or (is_scalar and kind is cp.norm_inf) or is_square(node)):
+        limit = _square_root(limit) if is_square(node) else limit
+        for side in [1] if varying[0].is_nonneg() else [1, -1]:
+            yield from _at_most(parser, side, varying[0], limit)
+    elif sign > 0 and is_scalar and kind in atoms.P_NORMS and node.p > 1:
+        _, _, features, weights = parser.parse_abs(varying[0]).entries()
+        yield from _ball(features, weights, float(node.p), limit)
     else:
         raise Unrecognised
 
 
-def _size_at_most(reader: Reader, node: Node, limit: AffineForm) -> Iterator[_Finding]:
-    for sign in [1] if node.is_nonneg() else [1, -1]:
-        yield from _at_most(reader, sign, node, limit)
-
-
-def _split(form: AffineForm) -> Iterator[_Finding]:
-    """Read `form <= 0`."""
-    rows, kinds, features, values = form.entries()
+def _nonpositive(form: AffineForm) -> _Parts:
+    """Decompose `form <= 0`: each entry bounds one feature, or its only entry is a ball."""
+    rows, blocks, features, values = form.entries()
     if not np.isfinite(values).all() or np.isnan(form.constant).any():
         raise Unrecognised
-    moves = kinds != Kind.ROW
-    rows, kinds, features, values = rows[moves], kinds[moves], features[moves], values[moves]
-    room = -form.fixed_part()
-    if ((kinds != Kind.MOVE) & (values < 0)).any():
+    moves = blocks != ColumnBlock.X
+    rows, blocks, features, values = rows[moves], blocks[moves], features[moves], values[moves]
+    limit = -form.fixed_part()
+    if ((blocks != ColumnBlock.MOVE) & (values < 0)).any():
         raise Unrecognised
-    if np.diff(rows).all() and (kinds != Kind.SQUARE).all():
-        yield from _condition(room, np.setdiff1d(np.arange(len(form)), rows, assume_unique=True))
+    if np.diff(rows).all() and (blocks != ColumnBlock.SQUARE).all():
+        yield from _nonnegative(limit, np.setdiff1d(np.arange(len(form)), rows, assume_unique=True))
         for upward in (False, True):
-            chosen = (kinds == Kind.SIZE) | ((values > 0) == upward)
+            chosen = (blocks == ColumnBlock.ABS) | ((values > 0) == upward)
             if len(np.unique(features[chosen])) < chosen.sum():
                 raise Unrecognised
             if chosen.any():
-                scaled = room.take(rows[chosen]).scaled(np.divide, np.abs(values[chosen]))
+                scaled = limit.take(rows[chosen]).scaled(np.divide, np.abs(values[chosen]))
                 yield Limit(features[chosen], upward, scaled)
-    elif len(form) == 1 and (kinds == Kind.SIZE).all():
-        yield from _budget(features, values, 1.0, room)
-    elif len(form) == 1 and (kinds == Kind.SQUARE).all():
-        yield from _budget(features, np.sqrt(values), 2.0, _root(room))
+    elif len(form) == 1 and (blocks == ColumnBlock.ABS).all():
+        yield from _ball(features, values, 1.0, limit)
+    elif len(form) == 1 and (blocks == ColumnBlock.SQUARE).all():
+        yield from _ball(features, np.sqrt(values), 2.0, _square_root(limit))
     else:
         raise Unrecognised
 
 
-def _condition(room: AffineForm, rows: np.ndarray) -> Iterator[_Finding]:
-    """Note that these entries of `room` must be nonnegative, unless they plainly are."""
-    if (room.varies() | ~(room.constant >= 0))[rows].any():
-        yield _Condition()
+def _nonnegative(form: AffineForm, entries: Indices) -> _Parts:
+    """Note that these entries of a form in x must be nonnegative, unless they plainly are."""
+    if (form.varies() | ~(form.constant >= 0))[entries].any():
+        yield _ConditionOnX()
 
 
-def _budget(
-    features: np.ndarray, weights: np.ndarray, p: float, radius: AffineForm
-) -> Iterator[_Finding]:
+def _ball(features: Indices, weights: Floats, p: float, radius: AffineForm) -> _Parts:
     if len(np.unique(features)) < len(features):
         raise Unrecognised
-    yield from _condition(radius, np.arange(1))
+    yield from _nonnegative(radius, np.arange(1))
     if len(features) and radius.constant[0] != np.inf:
-        spread = np.zeros(radius.features)
-        spread[features] = weights
-        yield LpBall(spread, p, radius)
+        by_feature = np.zeros(radius.features)
+        by_feature[features] = weights
+        yield LpBall(by_feature, p, radius)
 
 
-def _root(form: AffineForm) -> AffineForm:
-    """Take the square root. A negative entry stays negative, so that its set stays empty."""
+def _square_root(form: AffineForm) -> AffineForm:
+    """Take the square root. A negative entry stays negative, so that its set stays empty.
 
-    def root(values: np.ndarray) -> np.ndarray:
+    A value v with error e has a root with error at most √(v + e) − √(v − e) + γ√v, where γ bounds
+    the rounding. Near 0 that is large: 1e-17 under the root becomes 3e-9.
+    """
+
+    def root(values: Floats) -> Floats:
         return np.asarray(np.sign(values) * np.sqrt(np.abs(values)))
 
-    def with_error(values: np.ndarray, error: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        # Near 0 the root magnifies an error: 1e-17 under it becomes 3e-9.
+    def root_and_error(values: Floats, error: Floats) -> tuple[Floats, Floats]:
         roots, spread = root(values), root(values + error) - root(values - error)
         # Only a short number can have its square computed exactly.
         exact = (roots * roots == values) & (roots.astype(np.float32) == roots)
-        return roots, np.where(
-            np.isinf(roots), 0.0, spread + ~exact * gamma(EXTRA_ROUNDINGS) * np.abs(roots)
-        )
+        rounding = ~exact * gamma(EXTRA_ROUNDINGS) * np.abs(roots)
+        return roots, np.where(np.isinf(roots), 0.0, spread + rounding)
 
-    if form.varies().any():
-        return AffineForm.of_function(lambda X: with_error(*form.at(X)), form.shape, form.features)
-    roots, error = with_error(form.constant, form.error)
-    return replace(form, constant=roots, error=error)
+    if not form.varies().any():
+        roots, error = root_and_error(form.constant, form.error)
+        return replace(form, constant=roots, error=error)
+    return AffineForm.of_function(lambda X: root_and_error(*form.at(X)), form.shape, form.features)

@@ -3,33 +3,20 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.atoms.affine.binary_operators import DivExpression
-from cvxpy.atoms.affine.concatenate import Concatenate
-from cvxpy.atoms.affine.diag import diag_mat
-from cvxpy.atoms.affine.hstack import Hstack
-from cvxpy.atoms.affine.index import index, special_index
-from cvxpy.atoms.affine.promote import Promote
-from cvxpy.atoms.affine.vstack import Vstack
-from cvxpy.atoms.affine.wraps import Wrap
 from scipy import sparse
 
 from rerm.errors import DeclarationError
-from rerm.numerics.arrays import Floats, Indices
+from rerm.numerics.arrays import Floats, Indices, Matrix
+from rerm.oracles.canonical import atoms
 
 Node: TypeAlias = Any  # a CVXPY expression or constraint
 
 # CVXPY numbers its objects from one unguarded counter, and two with one number get confused.
 CVXPY_LOCK = threading.RLock()
-
-# Atoms that only rearrange the entries of their arguments.
-REARRANGING = (
-    *(index, special_index, Promote, Hstack, Vstack, Concatenate, Wrap, diag_mat),
-    *(cp.reshape, cp.transpose, cp.broadcast_to, cp.upper_tri, cp.conj, cp.real),
-)
 
 
 @contextmanager
@@ -76,31 +63,54 @@ def is_fixed(node: Node) -> bool:
 
 
 def is_number(node: Node) -> bool:
+    """Say whether a node holds neither a variable nor x."""
     return is_fixed(node) and not node.parameters()
+
+
+def is_square(node: Node) -> bool:
+    return type(node) in atoms.POWERS and bool(node.p.value == 2)
 
 
 def dense(value: Any) -> Floats:
     return np.array(value.toarray() if sparse.issparse(value) else value, dtype=float)
 
 
-def constant_factor(node: Node) -> tuple[Node, np.ufunc, Floats] | None:
-    """Split an elementwise product or quotient into its inner part, operation and constant."""
-    if isinstance(node, cp.multiply):
+class Scaling(NamedTuple):
+    """The expression `operation(inner, factors)`, where the operation multiplies or divides."""
+
+    inner: Node
+    operation: np.ufunc
+    factors: Floats
+
+
+def constant_factor(node: Node) -> Scaling | None:
+    """Match an elementwise product with a constant, or a division by one."""
+    if type(node) is cp.multiply:
         for factor, inner in (node.args, node.args[::-1]):
             if is_number(factor):
-                return inner, np.multiply, dense(factor.value).reshape(factor.shape)
-    if isinstance(node, DivExpression) and is_number(divisor := node.args[1]):
-        return node.args[0], np.divide, dense(divisor.value).reshape(divisor.shape)
+                return Scaling(inner, np.multiply, dense(factor.value).reshape(factor.shape))
+    if type(node) is atoms.Division and is_number(divisor := node.args[1]):
+        return Scaling(node.args[0], np.divide, dense(divisor.value).reshape(divisor.shape))
     return None
 
 
-def renewed(variable: Node) -> Node:
-    """Return another variable with the same name, shape and attributes."""
-    return cp.Variable(variable.shape, name=variable.name(), **variable.attributes)
+def constant_product(node: Node) -> tuple[Node, Matrix] | None:
+    """Match a vector times a constant matrix or vector, on either side, as `vector @ matrix`."""
+    if type(node) is not cp.MulExpression:
+        return None
+    left, right = node.args
+    if right.ndim == 1 and left.ndim in (1, 2) and is_number(left):
+        vector, value = right, left.value.T
+    elif left.ndim == 1 and right.ndim in (1, 2) and is_number(right):
+        vector, value = left, right.value
+    else:
+        return None
+    is_sparse = sparse.issparse(value)
+    return vector, sparse.csr_array(value, dtype=float, copy=True) if is_sparse else dense(value)
 
 
-def sources(node: Node) -> Indices:
-    """For a rearranging atom, where each entry comes from in its arguments laid end to end."""
+def source_positions(node: Node) -> Indices:
+    """Say where each entry of a rearranging atom comes from, in its arguments laid end to end."""
     starts = np.cumsum([0] + [arg.size for arg in node.args])
     labels = [
         np.arange(start, start + arg.size, dtype=float).reshape(arg.shape)

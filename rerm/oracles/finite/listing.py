@@ -16,40 +16,39 @@ from rerm.sets.finite import ImageTransforms, ListedSet, PointSet
 def list_points(threat: ListedSet, table: Table) -> tuple[Table, Indices]:
     """Return the points of each row in turn, x first, and the row that each belongs to."""
     if isinstance(threat, PointSet):
-        each = [
-            _given(UserFunction(threat, threat.points, table, row)) for row in range(len(table))
-        ]
+        each = [_call_point_set(threat, table, row) for row in range(len(table))]
         Z, owners = np.vstack(each), np.repeat(np.arange(len(table)), [*map(len, each)])
     else:
         assert isinstance(threat, ImageTransforms)
-        Z = _transformed(threat, table.dense(slice(None)))
+        Z = _transform_images(threat, table.dense(slice(None)))
         owners = np.repeat(np.arange(len(table)), len(Z) // len(table))
     numbers = None if table.numbers is None else table.numbers[owners]
     return replace(table.with_values(Z), numbers=numbers), owners
 
 
-def _given(function: UserFunction) -> Floats:
+def _call_point_set(threat: PointSet, table: Table, row: int) -> Floats:
+    function = UserFunction(threat, threat.points, table, row)
     x, listed = function.x, function.numbers(function(function.x))
     if listed.shape == (0,):
         return x[None]
     if listed.ndim != 2 or listed.shape[1] != len(x):
-        raise function.fault(
+        raise function.error(
             f"returned shape {listed.shape}. Return one point a row, in shape (k, {len(x)})."
         )
     return np.vstack([x, listed])
 
 
-def _transformed(images: ImageTransforms, X: Floats) -> Floats:
+def _transform_images(images: ImageTransforms, X: Floats) -> Floats:
     # The fill is one more pixel, which everything outside the image reads.
     pixels = np.column_stack([X, np.full(len(X), images.fill)])
-    Z = np.ascontiguousarray(pixels @ _operators(images).T).reshape(len(X), -1, X.shape[1])
+    Z = np.ascontiguousarray(pixels @ _stacked_operators(images).T).reshape(len(X), -1, X.shape[1])
     # Rounding must not take a pixel out of the valid range that a later set may declare.
     np.clip(Z, pixels.min(axis=1)[:, None, None], pixels.max(axis=1)[:, None, None], out=Z)
     return Z.reshape(-1, X.shape[1])
 
 
 @lru_cache(maxsize=2)
-def _operators(images: ImageTransforms) -> Sparse:
+def _stacked_operators(images: ImageTransforms) -> Sparse:
     """Stack the operator of every transform. Each shard of the rows asks for them anew."""
     farthest = min(images.max_shift, max(images.shape[:2]))  # beyond it, there is only fill
     steps = sorted(range(-farthest, farthest + 1), key=abs)

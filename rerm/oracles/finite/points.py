@@ -17,13 +17,7 @@ from rerm.oracles.finite.listing import list_points
 from rerm.oracles.hull import ConvexHullOracle
 from rerm.oracles.interface import BatchOracle, ExportedPiece, Route, ShardSize, member_of_any
 from rerm.oracles.query import Query
-from rerm.oracles.results import (
-    OUT_OF_TIME,
-    Minimizers,
-    OracleResult,
-    least_by_row,
-    no_reasons,
-)
+from rerm.oracles.results import OUT_OF_TIME, Minimizers, OracleResult, least_by_row, no_reasons
 from rerm.proofs.convex_pieces import ConvexPiece
 from rerm.proofs.kinds import Proof
 from rerm.sets.finite import ListedSet, PointSet
@@ -36,9 +30,7 @@ def points_route(threat: ListedSet, features: Features, second: Route | None = N
 
     def signature(rows: Table) -> bytes:
         listed, owners = list_points(threat, rows)
-        own = (
-            digest_of((listed.dense(slice(None)), owners)) if is_function else repr(threat).encode()
-        )
+        own = digest_of([listed.dense(slice(None)), owners] if is_function else [repr(threat)])
         return own + (b"" if second is None else second.signature(listed))
 
     # A worker's points would have to be listed here too, to compare them, and that is the work.
@@ -51,6 +43,8 @@ def points_route(threat: ListedSet, features: Features, second: Route | None = N
 
 
 class _ListedOracle(ConvexHullOracle):
+    """Lists the points of all rows in one table. `_owners` gives the row of each point."""
+
     def __init__(self, threat: ListedSet, table: Table) -> None:
         super().__init__(table)
         self._listed, self._owners = list_points(threat, table)
@@ -59,14 +53,12 @@ class _ListedOracle(ConvexHullOracle):
 
 @final
 class PointSetOracle(_ListedOracle):
+    """Takes the least of ⟨c, z⟩ over each row's points, with its rounding error either way."""
+
     def minimize(self, query: Query) -> OracleResult:
         Z, count = self._points, len(self._points)
-        lower, upper, objective_error = (
-            np.full(count, -np.inf),
-            np.full(count, np.inf),
-            np.zeros(count),
-        )
-        reason = no_reasons(count)
+        lower, upper = np.full(count, -np.inf), np.full(count, np.inf)
+        objective_error, reason = np.zeros(count), no_reasons(count)
         for span in self._listed.dense_blocks():
             if query.clock.is_spent():
                 reason[span.start :] = OUT_OF_TIME
@@ -89,15 +81,14 @@ class PointSetOracle(_ListedOracle):
         return z if self.contains(z) else next(iter(near), None)
 
     def pieces(self, proofs: Sequence[Proof]) -> list[ExportedPiece]:
-        return [
-            ExportedPiece(
-                ConvexPiece.of_points(self._owners, self._points, self.table.features.count)
-            )
-        ]
+        piece = ConvexPiece.of_points(self._owners, self._points, self.table.features.count)
+        return [ExportedPiece(piece)]
 
 
 @final
 class ThenOracle(_ListedOracle):
+    """Takes the least of the minima over the sets of `second` around each row's points."""
+
     def __init__(self, threat: ListedSet, second: Route, table: Table) -> None:
         super().__init__(threat, table)
         self._second = second

@@ -28,6 +28,8 @@ def union_route(routes: Sequence[Route]) -> Route:
 
 @final
 class UnionOracle(ConvexHullOracle):
+    """Asks every part about every row, and takes the least of their bounds."""
+
     def __init__(self, routes: Sequence[Route], table: Table) -> None:
         super().__init__(table)
         try:
@@ -40,9 +42,8 @@ class UnionOracle(ConvexHullOracle):
         results = tuple(part.minimize(quiet) for part in self._parts)
         query.clock.advance(len(self.table))
         owners = np.tile(np.arange(len(self.table)), len(results))
-        return least_by_row(
-            concatenate(results, self.table.features.count), owners, len(self.table)
-        )
+        each = concatenate(results, self.table.features.count)
+        return least_by_row(each, owners, len(self.table))
 
     def contains(self, z: Floats) -> bool:
         return any(part.contains(z) for part in self._parts)
@@ -58,11 +59,8 @@ class UnionOracle(ConvexHullOracle):
         return np.asarray(np.logical_or.reduce([part.unbounded() for part in self._parts]))
 
     def pieces(self, proofs: Sequence[Proof]) -> list[ExportedPiece]:
-        return [
-            e
-            for at, part in enumerate(self._parts)
-            for e in part.pieces(proofs_of_part(proofs, at))
-        ]
+        each = (part.pieces(proofs_of_part(proofs, at)) for at, part in enumerate(self._parts))
+        return [piece for pieces in each for piece in pieces]
 
     def accuracy(self) -> float:
         return max(part.accuracy() for part in self._parts)

@@ -5,6 +5,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import rerm
+from rerm.data.features import Features
+from rerm.data.table import lone_row
+from rerm.oracles.black_box.oracle import BlackBoxOracle
+from rerm.oracles.query import Query
 from tests.black_boxes import KINDS, SHAPES, Counter, ball, box, polytope
 
 SIZES = {"support": 10, "separation": 10, "membership": 5, "evaluation": 5}
@@ -138,3 +142,10 @@ def test_no_time_leaves_rows_unknown(kind):
     found = rerm.certify_model(([1, 0], 0), [[0.4, 0]], [1], ball(2).view(kind), time_limit=0)
     assert found.unknown[0]
     assert "time limit" in found.reason[0]
+
+
+@every_kind
+def test_a_result_does_not_depend_on_earlier_queries(kind):
+    rows = BlackBoxOracle(polytope(3).view(kind), lone_row(np.zeros(3), Features(3)))
+    first, _, again = (rows.minimize(Query(c)) for c in np.eye(3)[[0, 1, 0]] + 0.3)
+    assert_array_equal([first.lower, first.upper], [again.lower, again.upper])

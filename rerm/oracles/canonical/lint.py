@@ -9,45 +9,46 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.atoms.affine.index import special_index
 
 from rerm.data.features import Features
 from rerm.data.messages import abbreviate
 from rerm.errors import DeclarationWarning
 from rerm.numerics.arrays import Floats
+from rerm.oracles.canonical import atoms
 from rerm.oracles.canonical.declaration import Declaration
-from rerm.oracles.canonical.evaluation import ENTRYWISE, Values, evaluator
+from rerm.oracles.canonical.evaluation import evaluator
 from rerm.oracles.canonical.exact import is_one_sided
-from rerm.oracles.canonical.trees import Node, is_fixed, is_number, sources, walk
+from rerm.oracles.canonical.signature import arbitrary_point
+from rerm.oracles.canonical.trees import Node, is_fixed, is_number, source_positions, walk
 from rerm.sets.base import ConstraintSet
 
-_COMPARISONS = (cp.constraints.Inequality, cp.constraints.Equality)
+# The methods in which pandas hands over values without their labels.
 _DROPPING_LABELS = ("__array__", "__iter__", "array", "to_numpy", "tolist", "values")
 
 
-def warn_of_slips(declaration: Declaration, point: Values) -> None:
-    """Look over the user's own constraints. `point` gives every variable an arbitrary value."""
+def lint(declaration: Declaration, row: Floats) -> None:
+    """Warn of the first likely mistake in each of the user's own constraints, at some row."""
     for clause in declaration.clauses:
         for node in walk(clause.constraint) if isinstance(clause.source, ConstraintSet) else ():
-            slip = _broadcast(node, declaration.z) or _mask(node)
-            if slip := slip or _hidden_domain(node, declaration, point):
-                warnings.warn(f"{clause.sentence} {slip}", DeclarationWarning, stacklevel=2)
+            mistake = _unintended_broadcast(node, declaration.z) or _mask_as_positions(node)
+            if mistake := mistake or _hidden_domain(node, declaration, row):
+                warnings.warn(f"{clause.sentence} {mistake}", DeclarationWarning, stacklevel=2)
                 break
 
 
-def _broadcast(node: Node, z: Node) -> str:
+def _unintended_broadcast(node: Node, z: Node) -> str:
     """Find a variable that is repeated to fit limits of another shape, so that all apply to it."""
-    if not isinstance(node, (*ENTRYWISE, *_COMPARISONS)) or len(node.args) != 2:
+    if type(node) not in atoms.ELEMENTWISE | atoms.COMPARISONS or len(node.args) != 2:
         return ""
-    given = [arg.args[0] if isinstance(arg, cp.broadcast_to) else arg for arg in node.args]
-    for moving, fixed in (given, given[::-1]):
-        if is_fixed(moving) or not is_fixed(fixed) or moving.size >= node.size:
+    given = [arg.args[0] if type(arg) is cp.broadcast_to else arg for arg in node.args]
+    for varying, fixed in (given, given[::-1]):
+        if is_fixed(varying) or not is_fixed(fixed) or varying.size >= node.size:
             continue
-        is_column = {moving.shape, fixed.shape} == {(moving.size,), (moving.size, 1)}
-        is_on_z = isinstance(node, _COMPARISONS) and any(v is z for v in moving.variables())
+        is_column = {varying.shape, fixed.shape} == {(varying.size,), (varying.size, 1)}
+        is_on_z = type(node) in atoms.COMPARISONS and any(v is z for v in varying.variables())
         if is_column or (is_on_z and (fixed.ndim > 1 or is_number(fixed))):
             return (
-                f"broadcasts an expression of shape {moving.shape} and values of shape "
+                f"broadcasts an expression of shape {varying.shape} and values of shape "
                 f"{fixed.shape} to {node.shape}, so each entry is held to several limits at once. "
                 "For one limit an entry, give both the same shape, as with np.ravel(limits) and "
                 "cp.abs(z - x)."
@@ -55,10 +56,10 @@ def _broadcast(node: Node, z: Node) -> str:
     return ""
 
 
-def _mask(node: Node) -> str:
-    if not isinstance(node, special_index) or is_fixed(node) or node.shape != node.args[0].shape:
+def _mask_as_positions(node: Node) -> str:
+    if type(node) is not atoms.FancyIndex or is_fixed(node) or node.shape != node.args[0].shape:
         return ""
-    if not len(chosen := np.unique(sources(node))) <= 2 < node.size:
+    if not len(chosen := np.unique(source_positions(node))) <= 2 < node.size:
         return ""
     return (
         f"indexes by {node.size} whole numbers that look like a mask, but are taken as the "
@@ -66,14 +67,15 @@ def _mask(node: Node) -> str:
     )
 
 
-def _hidden_domain(node: Node, declaration: Declaration, point: Values) -> str:
+def _hidden_domain(node: Node, declaration: Declaration, row: Floats) -> str:
     """Find an odd power of an e that no other constraint keeps at or above 0."""
     if not is_one_sided(node):
         return ""
     nonnegative: list[Floats] = [np.zeros(1)]
+    point = arbitrary_point(declaration, row)
     with np.errstate(all="ignore"):
         for constraint in (clause.constraint for clause in declaration.clauses):
-            if isinstance(constraint, cp.constraints.Inequality):
+            if type(constraint) is atoms.Inequality:
                 smaller, larger = constraint.args
                 known = [larger - smaller, *[larger] * smaller.is_nonneg()]
                 nonnegative += [evaluator(side)(point).ravel() for side in known]
@@ -86,7 +88,7 @@ def _hidden_domain(node: Node, declaration: Declaration, point: Values) -> str:
 
 
 @contextmanager
-def watching_labels(features: Features) -> Iterator[None]:
+def linting_labels(features: Features) -> Iterator[None]:
     """Warn if the code inside takes by position a Series that names the features in another order.
 
     CVXPY keeps no trace of the labels, so this watches for the calls in which pandas drops them.

@@ -1,4 +1,4 @@
-"""Splitting a declaration into its convex relaxation and a record of what must be whole."""
+"""Splitting a declaration into its continuous relaxation and a record of what must be whole."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,48 +6,48 @@ from typing import Any, final
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.atoms.affine.index import index, special_index
 
 from rerm.errors import DeclarationError
 from rerm.numerics.arrays import Mask
-from rerm.oracles.canonical.trees import Node, rewrite, sources
+from rerm.oracles.canonical import atoms
+from rerm.oracles.canonical.trees import Node, rewrite, source_positions
 
 
 @final
-class Relaxer:
-    """Rewrites the constraints of one declaration.
+class ContinuousRelaxation:
+    """Replaces the integer and boolean variables of one declaration by continuous ones.
 
     Attributes
     ----------
-    whole : the features that must be whole
-    integers : the entries that must be whole, by the id of each relaxed auxiliary variable
+    whole, integers
+        The features that must be whole, and the entries of each new variable, by its id, that must.
     """
 
     def __init__(self, z: Node, constraints: Sequence[Node]) -> None:
         self._z = z
         self._uses = Counter(v.id for constraint in constraints for v in constraint.variables())
-        self._twins: dict[int, Node] = {}
-        self._limits: list[Node] = []
+        self._replacements: dict[int, Node] = {}
+        self._new_bounds: list[Node] = []
         self.whole: Mask = np.zeros(z.size, dtype=bool)
         self.integers: dict[int, Mask] = {}
 
     def relax(self, constraint: Node) -> list[Node]:
-        """Return constraints on real variables that say the same, given the record."""
-        if self._absorb(constraint):
+        """Return constraints on real variables that say the same, given `whole` and `integers`."""
+        if self._record_whole_features(constraint):
             return []
-        parts = _choices(constraint) if isinstance(constraint, cp.FiniteSet) else [constraint]
-        relaxed = [rewrite(part, self._twin) for part in parts]
-        limits, self._limits = self._limits, []
-        return relaxed + limits
+        parts = _as_one_hot(constraint) if type(constraint) is cp.FiniteSet else [constraint]
+        relaxed = [rewrite(part, self._continuous) for part in parts]
+        bounds, self._new_bounds = self._new_bounds, []
+        return relaxed + bounds
 
-    def _absorb(self, constraint: Node) -> bool:
+    def _record_whole_features(self, constraint: Node) -> bool:
         """Read `z[features] == k`, for an integer k with no other use, as `Integer(features)`."""
-        if type(constraint) is not cp.constraints.Equality:
+        if type(constraint) is not atoms.Equality:
             return False
         for side, k in (constraint.args, constraint.args[::-1]):
-            sliced = isinstance(side, index | special_index) and side.args[0] is self._z
+            sliced = type(side) in atoms.INDEXING and side.args[0] is self._z
             if (sliced or side is self._z) and side.shape == k.shape and self._is_free_integer(k):
-                self.whole[sources(side) if sliced else slice(None)] = True
+                self.whole[source_positions(side) if sliced else slice(None)] = True
                 return True
         return False
 
@@ -56,25 +56,30 @@ class Relaxer:
             return False
         return node.attributes["integer"] is True and not _other_attributes(node, ("integer",))
 
-    def _twin(self, node: Node) -> Node:
+    def _continuous(self, node: Node) -> Node:
         if not isinstance(node, cp.Variable):
             return node
-        if node.id not in self._twins:
-            boolean, integer = _entries(node, "boolean"), _entries(node, "integer")
+        if node.id not in self._replacements:
+            boolean, integer = (
+                _discrete_entries(node, "boolean"),
+                _discrete_entries(node, "integer"),
+            )
             discrete = (boolean | integer).any()
-            self._twins[node.id] = self._relaxed(node, boolean, integer) if discrete else node
-        return self._twins[node.id]
+            self._replacements[node.id] = (
+                self._relaxed(node, boolean, integer) if discrete else node
+            )
+        return self._replacements[node.id]
 
     def _relaxed(self, variable: Node, boolean: Mask, integer: Mask) -> Node:
         # The user's constraints may be convex only because a boolean is known to be nonnegative.
         attributes = _other_attributes(variable, ("boolean", "integer"))
         attributes = attributes or {"nonneg": bool(boolean.all())}
-        twin = cp.Variable(variable.shape, name=variable.name(), **attributes)
-        self.integers[twin.id] = boolean | integer
+        continuous = cp.Variable(variable.shape, name=variable.name(), **attributes)
+        self.integers[continuous.id] = boolean | integer
         if boolean.any():
-            entries = cp.vec(twin, order="C")[np.flatnonzero(boolean)]
-            self._limits += [entries >= 0, entries <= 1]
-        return twin
+            entries = cp.vec(continuous, order="C")[np.flatnonzero(boolean)]
+            self._new_bounds += [entries >= 0, entries <= 1]
+        return continuous
 
 
 def _other_attributes(variable: Node, besides: tuple[str, ...]) -> dict[str, object]:
@@ -85,7 +90,7 @@ def _other_attributes(variable: Node, besides: tuple[str, ...]) -> dict[str, obj
     }
 
 
-def _entries(variable: Node, attribute: str) -> Mask:
+def _discrete_entries(variable: Node, attribute: str) -> Mask:
     """Say which entries of a variable are "boolean", or "integer"."""
     positions = variable.attributes[attribute]
     chosen = np.full(variable.size, positions is True)
@@ -115,7 +120,7 @@ def _flat_positions(shape: tuple[int, ...], attribute: str, positions: Any) -> A
     return data["c"][data[cp.settings.BOOL_IDX] + data[cp.settings.INT_IDX]].astype(int)
 
 
-def _choices(constraint: Node) -> list[Node]:
+def _as_one_hot(constraint: Node) -> list[Node]:
     """Write `FiniteSet`, which convex solvers drop, as a choice of one value for each entry."""
     expression, values = constraint.args
     chosen = cp.Variable((expression.size, values.size), boolean=True)
