@@ -1,72 +1,57 @@
 """`rerm claims`: confirm or refute what another tool says of each row."""
 
-from collections import Counter
+from typing import Any
 
 import numpy as np
 
 import rerm
 from rerm.certify.claims import ClaimVerdicts
 from rerm.cli.commands import ClaimsFlags
-from rerm.cli.groups import given
-from rerm.cli.inputs import describe_data, hints_of, open_data, open_model
-from rerm.cli.paths import require_outputs
+from rerm.cli.files import open_model_and_data, require_outputs, write_rows
+from rerm.cli.flags import given
 from rerm.cli.report import Report
-from rerm.cli.rows import require_room, write_rows
-from rerm.cli.threats import ball_of, open_threat, require_p, require_threat, scale_of
+from rerm.cli.threats import open_sets, open_threat, require_p, require_threat, scale_of
 from rerm.data.messages import abbreviate
 from rerm.errors import InputError
-from rerm.formats.data.claims import Claims, read_claims
-from rerm.formats.data.dataset import Dataset
+from rerm.formats.data.claims import ClaimsFile, read_claims
+from rerm.formats.data.dataset import Dataset, ReadOptions
 from rerm.models.linear import LinearModel
 
 _OUTCOMES = ("confirmed", "refuted", "unknown")
 
 
-def run(flags: ClaimsFlags) -> Report:
+def run(flags: ClaimsFlags, report: Report) -> None:
     inputs = [flags.model, flags.data, flags.claims, flags.sets.threat]
-    require_outputs({"--rows": flags.table.rows}, inputs)
-    model, reading = open_model(flags.model, flags.allow_pickle, flags.reading)
-    report = Report()
-    with open_data(flags.data, reading, model, report) as data:
-        require_room(flags.table, data)
-        claims = read_claims(flags.claims, data, hints_of(flags.reading))
-        describe_data(data, report)
+    require_outputs({"--rows": flags.rows}, inputs)
+    with open_model_and_data(flags, report) as (model, data):
+        claims = read_claims(flags.claims, data, ReadOptions(**given(flags.reading)))
         check = _check_verdicts if claims.radii is None else _check_radii
         found = check(model, data, claims, flags, report)
     outcomes = np.select([getattr(found, name) for name in _OUTCOMES], _OUTCOMES, "")
     results = {"outcome": outcomes, "checked": found.checked, "reason": found.reason}
     points = found.counterexamples
-    write_rows(flags.table, data, results, lambda: points, ~np.isnan(points[:, 0]))
+    write_rows(flags, data, results, lambda: points, ~np.isnan(points[:, 0]))
     _describe_outcomes(found, claims, report)
     _judge(found, flags, report)
-    report.add("rows_file", flags.table.rows)
-    return report
+    report.add("rows_file", flags.rows)
 
 
 def _check_verdicts(
-    model: LinearModel, data: Dataset, claims: Claims, flags: ClaimsFlags, report: Report
+    model: LinearModel, data: Dataset, claims: ClaimsFile, flags: ClaimsFlags, report: Report
 ) -> ClaimVerdicts:
     require_threat(flags.radius, flags.sets)
     points = claims.adversarial
     if flags.float32 and points is not None:
         points = points.astype(np.float32)
-    ball = ball_of(flags.radius, flags.norm, data.features)
-    with open_threat(ball, flags.sets, data.features) as threat:
+    with open_threat(flags.radius, flags, data.features) as threat:
         report.add("kind", "verdicts", "")
         report.add("threat", repr(threat))
-        return rerm.verify_claims(
-            model,
-            data.X,
-            data.y,
-            threat,
-            robust=claims.robust,
-            adversarial=points,
-            **given(flags.job),
-        )
+        claimed: dict[str, Any] = {"robust": claims.robust, "adversarial": points}
+        return rerm.verify_claims(model, data.X, data.y, threat, **claimed, **given(flags.job))
 
 
 def _check_radii(
-    model: LinearModel, data: Dataset, claims: Claims, flags: ClaimsFlags, report: Report
+    model: LinearModel, data: Dataset, claims: ClaimsFile, flags: ClaimsFlags, report: Report
 ) -> ClaimVerdicts:
     if claims.robust is not None or claims.adversarial is not None:
         raise InputError(
@@ -76,7 +61,7 @@ def _check_radii(
     if flags.radius is not None:
         raise InputError(f"{flags.claims} gives each row its own radius. Leave out --radius.")
     p, scale = require_p(flags.norm, "A claimed radius"), scale_of(flags.norm, data.features)
-    with open_threat(None, flags.sets, data.features) as within:
+    with open_sets(flags.sets, data.features) as within:
         report.add("kind", "radii", "")
         report.add("p", p)
         report.add("within", None if within is None else repr(within))
@@ -85,12 +70,10 @@ def _check_radii(
         )
 
 
-def _describe_outcomes(found: ClaimVerdicts, claims: Claims, report: Report) -> None:
+def _describe_outcomes(found: ClaimVerdicts, claims: ClaimsFile, report: Report) -> None:
     unclaimed = ~(found.confirmed | found.refuted | found.unknown)
-    counts = {name: int(getattr(found, name).sum()) for name in _OUTCOMES}
-    report.add_counts({**counts, "unclaimed": int(unclaimed.sum())}, len(unclaimed))
-    reasons = Counter(filter(None, found.reason)).most_common()
-    report.add_lines("reasons", [f"{count:,}: {reason}" for reason, count in reasons], 5)
+    report.add_counts(**{name: getattr(found, name) for name in _OUTCOMES}, unclaimed=unclaimed)
+    report.add_reasons("reasons", filter(None, found.reason), 5)
     rows = np.flatnonzero(found.refuted).tolist()
     first = f"the first is {claims.origin.describe(rows[0])}" if rows else ""
     report.add("refuted_rows", rows, first)
@@ -105,7 +88,7 @@ def _describe_outcomes(found: ClaimVerdicts, claims: Claims, report: Report) -> 
 def _judge(found: ClaimVerdicts, flags: ClaimsFlags, report: Report) -> None:
     """A claim that could not be settled may be false, so it passes only if the user says so."""
     unchecked = int((found.confirmed & ~found.checked).sum())
-    report.add("confirmed_unchecked", unchecked, None if unchecked else "")
+    report.add_nonzero("confirmed_unchecked", unchecked)
     doubts = []
     if found.unknown.any() and not flags.allow_unknown:
         doubts.append("Some claims were left open. To pass all the same, add --allow-unknown.")

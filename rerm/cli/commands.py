@@ -1,21 +1,11 @@
-"""What each command takes: its files, its own flags, and the groups that it shares."""
+"""What each command takes, as a dataclass whose docstring is the command's help."""
 
 from dataclasses import dataclass
 from typing import Annotated, final
 
 from typer import Argument, Option
 
-from rerm.cli.flags import (
-    DataFlags,
-    JobFlags,
-    Learner,
-    LearnerFlag,
-    NormFlags,
-    Radius,
-    RowFlags,
-    SetFlags,
-    TrainingFlags,
-)
+from rerm.cli import flags
 
 DataFile = Annotated[str, Argument(metavar="DATA", help="A CSV, TSV, NPZ or LIBSVM file.")]
 AllowPickle = Annotated[
@@ -27,40 +17,49 @@ AllowUnchecked = Annotated[
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Common:
+class CommonFlags:
     as_json: Annotated[bool, Option("--json", help="Print one JSON object, not a table.")] = False
-    norm: NormFlags
-    sets: SetFlags
-    reading: DataFlags
+    norm: flags.NormFlags
+    sets: flags.SetFlags
+    reading: flags.DataFlags
 
 
 @dataclass(frozen=True, kw_only=True)
-class _OnModel(_Common):
+class ModelFlags(CommonFlags):
     model: Annotated[str, Argument(metavar="MODEL", help="A JSON, ONNX or LIBLINEAR file.")]
     data: DataFile
     allow_pickle: AllowPickle = False
-    table: RowFlags
-    job: JobFlags
+    rows: Annotated[
+        str | None, Option(metavar="FILE", help="Write each row's result and attack as CSV.")
+    ] = None
+    no_attacks: Annotated[
+        bool, Option("--no-attacks", help="Leave the attacks' columns out of --rows.")
+    ] = False
+    job: flags.JobFlags
 
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class TrainFlags(_Common):
+class TrainFlags(CommonFlags):
+    """Train a linear classifier against a threat, and save it as JSON."""
+
     data: DataFile
     output: Annotated[str, Option("--output", "-o", metavar="FILE", help="Save the model here.")]
     witness: Annotated[
         str | None,
         Option(metavar="FILE", help="If no separator exists, write the evidence as CSV."),
     ] = None
-    radius: Radius = None
-    learner: LearnerFlag = Learner.ERM
-    training: TrainingFlags
-    job: JobFlags
+    radius: flags.Radius = None
+    learner: flags.LearnerFlag = flags.Learner.ERM
+    training: flags.TrainingFlags
+    job: flags.JobFlags
 
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class CertifyFlags(_OnModel):
+class CertifyFlags(ModelFlags):
+    """Prove for each row that the model is robust, or find an attack."""
+
     output: Annotated[
         str | None, Option("--output", "-o", metavar="FILE", help="Save the certificate here.")
     ] = None
@@ -73,18 +72,20 @@ class CertifyFlags(_OnModel):
         bool,
         Option("--tight/--no-tight", help="Go on to the exact margin once a verdict is known."),
     ] = True
-    radius: Radius = None
+    radius: flags.Radius = None
 
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class RadiusFlags(_OnModel):
-    pass
+class RadiusFlags(ModelFlags):
+    """Find each row's distance to the nearest misclassified point."""
 
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class ClaimsFlags(_OnModel):
+class ClaimsFlags(ModelFlags):
+    """Confirm or refute another tool's verdicts, attacks or radii."""
+
     claims: Annotated[
         str,
         Argument(metavar="CLAIMS", help="CSV or NPZ: a verdict, attack or radius for each row."),
@@ -97,12 +98,14 @@ class ClaimsFlags(_OnModel):
         Option("--allow-unknown", help="Pass if nothing is refuted, even with claims left open."),
     ] = False
     allow_unchecked: AllowUnchecked = False
-    radius: Radius = None
+    radius: flags.Radius = None
 
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class VerifyFlags(_Common):
+class VerifyFlags(CommonFlags):
+    """Recheck every proof in a certificate, without a solver."""
+
     certificate: Annotated[
         str, Argument(metavar="CERTIFICATE", help="A file from `rerm certify -o`.")
     ]
@@ -111,4 +114,13 @@ class VerifyFlags(_Common):
     exact: Annotated[bool, Option("--exact", help="Also recheck in rational arithmetic.")] = False
     allow_unchecked: AllowUnchecked = False
     allow_pickle: AllowPickle = False
-    radius: Radius = None
+    radius: flags.Radius = None
+
+
+COMMANDS = {
+    "train": TrainFlags,
+    "certify": CertifyFlags,
+    "radius": RadiusFlags,
+    "claims": ClaimsFlags,
+    "verify": VerifyFlags,
+}

@@ -1,9 +1,9 @@
-"""The groups of flags. Nothing heavy is imported here, so that `--help` is instant."""
+"""The groups of flags that commands share, and those for training."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from enum import StrEnum
 from functools import partial
-from typing import Annotated, final
+from typing import Annotated, Any, final
 
 import typer
 
@@ -165,12 +165,7 @@ class TrainingFlags:
     ] = None
 
 
-@final
-@dataclass(frozen=True, kw_only=True)
-class RowFlags:
-    rows: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Write each row's result and attack as CSV.")
-    ] = None
-    no_attacks: Annotated[
-        bool, typer.Option("--no-attacks", help="Leave the attacks' columns out of --rows.")
-    ] = False
+def given(group: Any) -> dict[str, Any]:
+    """Return the fields that the user set, so that the library's defaults stay the only ones."""
+    values = ((field, getattr(group, field.name)) for field in fields(group))
+    return {field.name: value for field, value in values if value is not field.default}

@@ -2,6 +2,8 @@
 
 import json
 import math
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, final
 
@@ -21,17 +23,24 @@ class Report:
     _table: list[tuple[str, str]] = field(default_factory=list)
 
     def add(self, key: str, value: Any, shown: str | None = None) -> None:
-        """Record a value. The table leaves out None, and has `shown` in its place if given."""
+        """Record a value. The table has `shown` in its place if given, and omits None and ""."""
         self._values[key] = value
         if shown or (shown is None and value is not None):
-            self._table.append((key.replace("_", " "), shown or _plain(value)))
+            self._table.append((key.replace("_", " "), shown or _as_text(value)))
 
-    def add_counts(self, counts: dict[str, int], total: int) -> None:
-        for key, count in counts.items():
+    def add_nonzero(self, key: str, count: int) -> None:
+        """Record a count that the table shows only if it is not 0."""
+        self.add(key, count, None if count else "")
+
+    def add_counts(self, **masks: Any) -> None:
+        """Record how many rows each mask has. The table also shows their share of all rows."""
+        for key, mask in masks.items():
+            count, total = int(mask.sum()), len(mask)
             self.add(key, count, f"{count:>{len(f'{total:,}')},}  {percent(count / total):>6}")
 
-    def add_share(self, key: str, share: float) -> None:
-        self.add(key, share, percent(share))
+    def add_reasons(self, key: str, reasons: Iterable[str], most: int) -> None:
+        counted = [f"{count:,}: {reason}" for reason, count in Counter(reasons).most_common()]
+        self.add_lines(key, counted, most)
 
     def add_lines(self, key: str, lines: list[str], most: int = 10) -> None:
         rest = [f"and {len(lines) - most:,} more"] * (len(lines) > most)
@@ -45,10 +54,10 @@ class Report:
     def as_json(self, command: str) -> str:
         head = {"format_version": _FORMAT_VERSION, "command": command, "passed": self.passed}
         document = {**head, **self._values, "notes": self.notes}
-        return json.dumps(_strict(document), indent=2, allow_nan=False)
+        return json.dumps(_without_nan(document), indent=2, allow_nan=False)
 
 
-def _plain(value: Any) -> str:
+def _as_text(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
@@ -56,12 +65,12 @@ def _plain(value: Any) -> str:
     return f"{value:,}" if isinstance(value, int) else str(value)
 
 
-def _strict(value: Any) -> Any:
-    """JSON has no infinity and no NaN. The first is kept as text, since it is an answer."""
+def _without_nan(value: Any) -> Any:
+    """JSON has no infinity and no NaN. The first is kept as text, since it is a result."""
     if isinstance(value, dict):
-        return {key: _strict(item) for key, item in value.items()}
+        return {key: _without_nan(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_strict(item) for item in value]
+        return [_without_nan(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return None if math.isnan(value) else str(float(value))
     return value

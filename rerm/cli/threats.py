@@ -1,18 +1,47 @@
-"""From flags to a perturbation set. CVXPY is imported only once there is one to build."""
+"""From flags and threat files to a perturbation set. CVXPY is imported only if there is one."""
 
 import functools
 import operator
 import re
+import sys
+import traceback
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import rerm
-from rerm.cli.flags import NormFlags, SetFlags
-from rerm.cli.groups import given
-from rerm.cli.threat_file import open_threat_file
+from rerm.cli.commands import CommonFlags
+from rerm.cli.flags import NormFlags, SetFlags, given
 from rerm.data.features import Features
-from rerm.errors import InputError
+from rerm.errors import DeclarationError, InputError, RermError
+
+_EXAMPLE = "`def threat(z, x): return [cp.norm(z - x, 2) <= 0.1]` or `threat = rerm.Ball(0.1, 2)`"
+
+
+@contextmanager
+def open_threat(
+    radius: float | None, flags: CommonFlags, features: Features | None
+) -> Iterator[Any]:
+    """Yield the intersection of the ball and the other sets that were given, or else None."""
+    if radius is None and given(flags.norm):
+        raise InputError("--p and --scale describe a ball. Add --radius, or leave them out.")
+    ball = None
+    if radius is not None:
+        p = 2 if radius == 0 and flags.norm.p is None else require_p(flags.norm, "--radius")
+        ball = rerm.Ball(radius, p, scale=scale_of(flags.norm, features))
+    with open_sets(flags.sets, features, ball) as threat:
+        yield threat
+
+
+@contextmanager
+def open_sets(sets: SetFlags, features: Features | None, ball: Any = None) -> Iterator[Any]:
+    """Yield the intersection of the threat file's set, `ball` and the flags' sets, or None."""
+    parts = [ball, *_sets_of(sets, () if features is None else features.names or ())]
+    with nullcontext() if sets.threat is None else _open_threat_file(sets.threat) as declared:
+        chosen = [part for part in (declared, *parts) if part is not None]
+        yield functools.reduce(operator.and_, chosen) if chosen else None
 
 
 def require_threat(radius: float | None, sets: SetFlags) -> None:
@@ -29,16 +58,8 @@ def require_p(norm: NormFlags, purpose: str) -> float:
     return norm.p
 
 
-def ball_of(radius: float | None, norm: NormFlags, features: Features | None) -> Any:
-    if radius is None:
-        if given(norm):
-            raise InputError("--p and --scale describe a ball. Add --radius, or leave them out.")
-        return None
-    p = 2 if radius == 0 and norm.p is None else require_p(norm, "--radius")
-    return rerm.Ball(radius, p, scale=scale_of(norm, features))
-
-
 def scale_of(norm: NormFlags, features: Features | None) -> Any:
+    """Return each feature's unit, from lists such as "age=10,income=500"."""
     if not norm.scale:
         return None
     if features is None:
@@ -52,16 +73,6 @@ def scale_of(norm: NormFlags, features: Features | None) -> Any:
             raise InputError(f"--scale takes FEATURE=UNIT, as in age=10, not {entry!r}.") from None
         keys.append(_feature(name, features.names or ()))
     return features.align("--scale", keys, units, default=1)  # type: ignore[arg-type]
-
-
-@contextmanager
-def open_threat(ball: Any, sets: SetFlags, features: Features | None) -> Iterator[Any]:
-    """Yield what the ball, the file and the other flags all allow; None if there are none."""
-    names = () if features is None else features.names or ()
-    parts = [ball, *_sets_of(sets, names)]
-    with nullcontext() if sets.threat is None else open_threat_file(sets.threat) as declared:
-        chosen = [part for part in (declared, *parts) if part is not None]
-        yield functools.reduce(operator.and_, chosen) if chosen else None
 
 
 def _sets_of(sets: SetFlags, names: Sequence[Hashable]) -> Iterator[Any]:
@@ -87,7 +98,61 @@ def _features(lists: list[str], names: Sequence[Hashable]) -> list[str | int]:
 
 
 def _feature(key: str, names: Sequence[Hashable]) -> str | int:
+    """Return a feature's name or position. If a name is a number, the name wins."""
     if key in names:
         return key
     key = key.strip()
     return int(key) if key not in names and re.fullmatch(r"-?[0-9]{1,18}", key) else key
+
+
+@contextmanager
+def _open_threat_file(path: str) -> Iterator[Any]:
+    """Yield the file's `threat`. The job runs inside, since that is when its function is called."""
+    try:
+        code = compile(Path(path).read_bytes(), path, "exec")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check --threat.") from error
+    except (SyntaxError, ValueError) as error:
+        line, text = getattr(error, "lineno", None) or 1, getattr(error, "msg", error)
+        raise InputError(f"{path}, line {line}: this is not valid Python: {text}.") from None
+    module, folder = ModuleType("_rerm_threat"), str(Path(path).resolve().parent)
+    module.__file__ = path
+    sys.modules[module.__name__] = module  # dataclasses look their module up
+    sys.path.append(folder)  # last, so that a neighbour can be imported but shadows nothing
+    try:
+        with _errors_located_in(path):
+            exec(code, vars(module))
+            if not hasattr(module, "threat"):
+                raise InputError(
+                    f"{path} does not define `threat`. Write, for example, {_EXAMPLE}."
+                )
+            is_set = isinstance(module.threat, rerm.PerturbationSet)
+            yield module.threat if is_set else rerm.ConstraintSet(module.threat)
+    finally:
+        sys.modules.pop(module.__name__, None)
+        if folder in sys.path:
+            sys.path.remove(folder)
+
+
+@contextmanager
+def _errors_located_in(path: str) -> Iterator[None]:
+    """Report an error in the user's code as bad input, with its line, and not as a bug."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:  # a `sys.exit(0)` must not pass for success
+        cause: BaseException | None = error
+        while cause is not None and (line := _line_in(path, cause)) is None:
+            cause = cause.__cause__
+        if cause is not None:
+            text = error if isinstance(error, RermError) else f"{type(error).__name__}: {error}"
+            raise DeclarationError(f"{path}, line {line}: {text}") from error
+        if isinstance(error, DeclarationError):
+            raise DeclarationError(f"{path}: {error}") from error
+        raise
+
+
+def _line_in(path: str, error: BaseException) -> int | None:
+    """Return the innermost line of the file that the error passed through."""
+    frames = traceback.walk_tb(error.__traceback__)
+    lines = [line for frame, line in frames if frame.f_code.co_filename == path]
+    return lines[-1] if lines else None

@@ -3,6 +3,7 @@
 import inspect
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from scipy import sparse
@@ -10,37 +11,32 @@ from scipy import sparse
 import rerm
 from rerm.cli.certify import describe_verdicts
 from rerm.cli.commands import TrainFlags
-from rerm.cli.flags import Learner
-from rerm.cli.groups import given
-from rerm.cli.inputs import describe_data, open_data
-from rerm.cli.paths import require_outputs
+from rerm.cli.files import open_data, require_outputs, write_points
+from rerm.cli.flags import Learner, given
 from rerm.cli.report import Report
-from rerm.cli.rows import write_points
-from rerm.cli.threats import ball_of, open_threat, require_threat
+from rerm.cli.threats import open_threat, require_threat
 from rerm.errors import InputError
+from rerm.formats.data.cells import quote
 from rerm.formats.data.dataset import Dataset
-from rerm.formats.data.spelling import quote
 from rerm.models.linear import LinearModel
 
-_FOR_THE_CERTIFICATE = ("n_jobs", "progress")  # mirror descent has no use for them
-_MOST_EMPTY = 2**22  # features that a model may have, however few values its rows hold
-_FEATURES_PER_VALUE = 10_000  # beyond that, the features that it may have for each value
+_FREE_FEATURES = 2**22  # that a model may have, however few values its rows hold
+_FEATURES_PER_VALUE = 10_000  # beyond that, the features allowed for each value
 _MOST_CLASSES = 500
 
 
-def run(flags: TrainFlags) -> Report:
+def run(flags: TrainFlags, report: Report) -> None:
     require_threat(flags.radius, flags.sets)
     outputs = {"--output": flags.output, "--witness": flags.witness}
     require_outputs(outputs, [flags.data, flags.sets.threat])
     if flags.witness is not None and flags.learner is not Learner.SEPARATOR:
         raise InputError("--witness needs --learner separator. Add that, or leave it out.")
-    report = Report()
-    with open_data(flags.data, flags.reading, None, report) as data:
-        describe_data(data, report)
+    with open_data(flags.data, flags.reading, report) as data:
+        report.add("rows", len(data))
+        report.add("features", data.features.count)
         _describe_classes(data, report)
         _require_used_features(data)
-        ball = ball_of(flags.radius, flags.norm, data.features)
-        with open_threat(ball, flags.sets, data.features) as threat:
+        with open_threat(flags.radius, flags, data.features) as threat:
             report.add("threat", repr(threat))
             report.add("learner", flags.learner.value)
             model = _LEARNERS[flags.learner](data, threat, flags, report)
@@ -48,7 +44,6 @@ def run(flags: TrainFlags) -> Report:
         model.save(flags.output)
     report.passed = model is not None
     report.add("model_file", flags.output if report.passed else None)
-    return report
 
 
 def _describe_classes(data: Dataset, report: Report) -> None:
@@ -71,7 +66,7 @@ def _require_used_features(data: Dataset) -> None:
     """Refuse a LIBSVM file in which a few large indices call for a vast model of zeros."""
     rows: Any = data.values
     width = data.features.count
-    if not sparse.issparse(rows) or width <= max(_MOST_EMPTY, _FEATURES_PER_VALUE * rows.nnz):
+    if not sparse.issparse(rows) or width <= max(_FREE_FEATURES, _FEATURES_PER_VALUE * rows.nnz):
         return
     row = int(rows.indptr.searchsorted(rows.indices.argmax(), side="right")) - 1
     raise InputError(
@@ -117,9 +112,8 @@ def _tolerate_noise(data: Dataset, ball: Any, flags: TrainFlags, report: Report)
             "--learner noise-tolerant defends a plain ball. Give only --radius and --p, "
             "or use --learner erm for other threats."
         )
-    limits = {
-        name: value for name, value in given(flags.job).items() if name not in _FOR_THE_CERTIFICATE
-    }
+    # Mirror descent has no use for these two, but the certificate has.
+    limits = given(replace(flags.job, n_jobs=None, progress=None))
     options = {"random_state": 0, **_options_for(rerm.NoiseTolerantClassifier, flags, **limits)}
     fitted = rerm.NoiseTolerantClassifier(ball.radius, ball.p, **options).fit(data.X, data.y)
     report.add("iterations", int(fitted.n_iter_))
@@ -130,6 +124,7 @@ def _tolerate_noise(data: Dataset, ball: Any, flags: TrainFlags, report: Report)
 def _certified(
     fitted: Any, data: Dataset, threat: Any, flags: TrainFlags, report: Report
 ) -> LinearModel:
+    """Return the fitted model, after reporting its verdicts on the training rows."""
     model = LinearModel(fitted.coef_, fitted.intercept_, fitted.classes_, feature_names=data.names)
     certificate = rerm.certify_model(model, data.X, data.y, threat, tight=False, **given(flags.job))
     describe_verdicts(certificate, report)

@@ -3,44 +3,38 @@
 import rerm
 from rerm.certify.verification import Verification
 from rerm.cli.commands import VerifyFlags
-from rerm.cli.groups import given
+from rerm.cli.flags import given
 from rerm.cli.report import Report
-from rerm.cli.threats import ball_of, open_threat
+from rerm.cli.threats import open_threat
 from rerm.data.messages import percent
 from rerm.errors import InputError
 
 
-def run(flags: VerifyFlags) -> Report:
+def run(flags: VerifyFlags, report: Report) -> None:
     if flags.data is None and given(flags.reading):
         raise InputError("Flags such as --label describe a data file. Name it with --data.")
-    report = Report()
     model = X = y = features = None
-    reading = flags.reading
-    # The readers import pandas, which a bare check does without.
+    is_liblinear = False
+    # The readers are imported late, since a bare check does without them and pandas.
     if flags.model is not None:
-        from rerm.cli.inputs import open_model
+        from rerm.formats.models.loading import read_model_file
         from rerm.models.linear import features_of
 
-        model, reading = open_model(flags.model, flags.allow_pickle, reading)
+        model, is_liblinear = read_model_file(flags.model, flags.allow_pickle)
         features = features_of(model)
     if flags.data is not None:
-        from rerm.cli.inputs import open_data
+        from rerm.cli.files import open_data
 
-        with open_data(flags.data, reading, model, report) as data:
+        with open_data(flags.data, flags.reading, report, model, is_liblinear) as data:
             X, y, features = data.X, data.y, data.features
-    with open_threat(ball_of(flags.radius, flags.norm, features), flags.sets, features) as threat:
+    with open_threat(flags.radius, flags, features) as threat:
         options = {"exact": flags.exact, "allow_unchecked": flags.allow_unchecked}
         result = rerm.verify_certificate(
             flags.certificate, model=model, X=X, y=y, threat=threat, **options
         )
     subjects = {"model": model, "data": X, "threat": threat}
-    _describe(
-        result,
-        [name for name, subject in subjects.items() if subject is not None],
-        flags.exact,
-        report,
-    )
-    return report
+    compared = [name for name, subject in subjects.items() if subject is not None]
+    _describe(result, compared, flags.exact, report)
 
 
 def _describe(result: Verification, compared: list[str], exact: bool, report: Report) -> None:
@@ -54,10 +48,7 @@ def _describe(result: Verification, compared: list[str], exact: bool, report: Re
     report.add("stated_threat", result.threat, result.threat + caveat)
     report.add("compared", compared, ", ".join(compared) or "nothing but the file itself")
     report.add("exact", exact)
-    for key, rows in {
-        "unchecked_rows": result.unchecked,
-        "not_exact_rows": result.not_exact,
-    }.items():
+    for key, rows in (("unchecked_rows", result.unchecked), ("not_exact_rows", result.not_exact)):
         listed = ", ".join([*map(str, rows[:10]), *["..."] * (len(rows) > 10)])
         report.add(key, rows.tolist(), listed and f"{len(rows):,}: {listed}")
     report.add_lines("failures", list(result.failures))

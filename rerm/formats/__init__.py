@@ -1,1 +1,1 @@
-"""Data files, and other tools' model files."""
+"""Files that users bring: `data` reads labelled rows and claims, and `models` reads models."""

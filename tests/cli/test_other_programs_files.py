@@ -8,7 +8,7 @@ from liblinear import liblinearutil
 from numpy.testing import assert_allclose, assert_array_equal
 
 from rerm import LinearModel, load_model
-from rerm.formats.data.dataset import Hints
+from rerm.formats.data.dataset import ReadOptions
 from rerm.formats.data.loading import read_data
 
 
@@ -35,7 +35,7 @@ def test_a_header_from_savetxt_loses_its_mark(shell, delimiter, title):
     table = np.array([[1, 0.5, 2.5], [0, 1.5, 3.5], [1, 2.5, 0.5]])
     np.savetxt("saved.txt", table, delimiter=delimiter, header=title + delimiter.join("yab"))
     data = read_data(
-        "saved.txt", Hints(label="y", skip_lines=int(delimiter == " " and title != ""))
+        "saved.txt", ReadOptions(label="y", skip_lines=int(delimiter == " " and title != ""))
     )
     assert (data.names, data.y.tolist()) == (("a", "b"), [1, 0, 1])
     assert_array_equal(data.values, table[:, 1:])
@@ -43,10 +43,10 @@ def test_a_header_from_savetxt_loses_its_mark(shell, delimiter, title):
 
 def test_names_that_keep_the_mark_are_still_found(shell):
     shell.write("rooms.csv", "# of rooms,b,y\n1.5,2.5,1\n")
-    assert read_data("rooms.csv", Hints(label="y")).names == ("# of rooms", "b")
+    assert read_data("rooms.csv", ReadOptions(label="y")).names == ("# of rooms", "b")
     shell.write("marked.csv", "# a,b,y\n1.5,2.5,1\n")
     model = LinearModel([1, 2], feature_names=["b", "# a"])
-    assert_array_equal(read_data("marked.csv", Hints(), model).values, [[2.5, 1.5]])
+    assert_array_equal(read_data("marked.csv", ReadOptions(), model).values, [[2.5, 1.5]])
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
-"""What a reader is told, and what it returns."""
+"""The options that the readers take, and the rows that they return."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, final
 
@@ -13,12 +13,12 @@ from rerm.numerics.arrays import Floats, Indices, Sparse
 
 @final
 @dataclass(frozen=True, kw_only=True)
-class Hints:
-    """The user's answers to what a file leaves open. Each is the flag of the same name."""
+class ReadOptions:
+    """What the user says of a file. Each field is the command-line flag of the same name."""
 
     label: str | None = None
-    ignore: tuple[str, ...] = ()
-    keep: tuple[str, ...] = ()
+    ignore: Sequence[str] = ()
+    keep: Sequence[str] = ()
     header: bool | None = None
     skip_lines: int = 0
     delimiter: str | None = None
@@ -32,10 +32,11 @@ class Hints:
 @final
 @dataclass(frozen=True)
 class Origin:
-    """Where rows came from, in the terms that their owner would look for them."""
+    """Where rows came from, so that a message can tell the user where to look."""
 
     path: str
-    lines: Indices | None = None  # on which each row starts; None in an archive
+    lines: Indices | None = None  # the line on which each row starts; None in an NPZ archive
+    label_column: str | None = None  # as a message names it; None unless the file is a table
 
     def describe(self, row: int) -> str:
         place = f"row {row}" if self.lines is None else f"line {self.lines[row]}"
@@ -43,7 +44,7 @@ class Origin:
 
 
 @final
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False)
 class Dataset:
     """Every row of a file, in order. `notes` say what was left out or respelt on the way."""
 
@@ -51,7 +52,7 @@ class Dataset:
     names: tuple[Hashable, ...] | None
     y: NDArray[Any]
     origin: Origin
-    notes: tuple[str, ...]
+    notes: Sequence[str]
 
     def __len__(self) -> int:
         return len(self.y)
@@ -67,7 +68,7 @@ class Dataset:
             return self.values
         return pd.DataFrame(self.values, columns=list(self.names), copy=False)
 
-
-def attack_column(feature: Hashable) -> str:
-    """Name an attack's value of a feature, apart from any other column that a file may have."""
-    return f"z_{feature}"
+    @property
+    def attack_columns(self) -> list[str]:
+        """The names of an attack's values in a CSV file, which no other column there can have."""
+        return [f"z_{feature}" for feature in self.names or range(self.features.count)]

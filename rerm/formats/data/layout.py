@@ -1,44 +1,45 @@
-"""Telling from a table's first lines what separates its cells, and where its rows begin."""
+"""Telling from a table's first lines what separates its cells, and where its rows begin.
+
+`csv.Sniffer` always guesses, and knows nothing of titles or decimal commas. A wrong guess would
+drop a row or invent one, so here a doubtful file is refused with the flag that settles it.
+"""
 
 import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import NamedTuple, final
+from typing import NamedTuple
 
 from rerm.errors import FormatError, InputError
-from rerm.formats.data.dataset import Hints
-from rerm.formats.data.numbers import is_number
-from rerm.formats.data.spelling import fold, is_missing, quote, tidy
-from rerm.formats.data.text import Text
+from rerm.formats.data.cells import fold, is_missing, is_number, quote, tidy
+from rerm.formats.data.columns import FileColumns
+from rerm.formats.data.dataset import ReadOptions
+from rerm.formats.data.text import TextFile
 
 # A comma comes last, since a file with any of the others may use it as a decimal mark.
 _DELIMITERS = "\t;|,"
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
-_EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.I)
-_COMMENTED = re.compile(r"# +(?! |of )(.+)", re.I)  # as numpy.savetxt writes; not "# of rooms"
+_EXCEL_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\s*', re.I)
+_COMMENTED_NAME = re.compile(r"# +(?! |of )(.+)", re.I)  # from numpy.savetxt; not "# of rooms"
 
 
 class Record(NamedTuple):
+    """The cells of a row, a header or a title, and the line on which they start."""
+
     line: int
     cells: list[str]
 
 
-@final
-@dataclass(frozen=True, kw_only=True)
-class Layout:
+class TableLayout(NamedTuple):
     delimiter: str
-    first_line: int  # of the rows
-    width: int  # cells in each row
-    names: tuple[str, ...] | None
-    padding: tuple[int, ...]  # columns with no name and, so far, no value
-    notes: tuple[str, ...]
+    first_line: int  # of the rows, below any title and header
+    columns: FileColumns
+    notes: list[str]
 
 
-def records(text: Text, lines: Iterable[str], delimiter: str) -> Iterator[Record]:
-    """Yield the records that hold anything, each with the line on which it starts."""
+def records(text: TextFile, lines: Iterable[str], delimiter: str) -> Iterator[Record]:
+    """Yield the records that hold anything, from lines of `text`."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     line = text.skipped + 1
     try:
@@ -53,10 +54,9 @@ def records(text: Text, lines: Iterable[str], delimiter: str) -> Iterator[Record
         ) from error
 
 
-def find_layout(text: Text, hints: Hints) -> Layout:
-    opening = text.opening()
-    delimiter = _given_delimiter(hints.delimiter) or _find_delimiter(text, opening)
-    sample = _sample(text, opening, delimiter)
+def find_layout(text: TextFile, options: ReadOptions) -> TableLayout:
+    delimiter = _given_delimiter(options.delimiter) or _find_delimiter(text)
+    sample = _sample(text, delimiter)
     if not sample:
         raise _no_rows(text, delimiter, "has no rows")
     width = _usual_width(sample)
@@ -67,33 +67,31 @@ def find_layout(text: Text, hints: Hints) -> Layout:
         else Record(line, cells)
         for line, cells in sample
     ]
-    starts_with_a_row = hints.header is False and len(sample[0].cells) == width
+    starts_with_a_row = options.header is False and len(sample[0].cells) == width
     titles = 0 if starts_with_a_row else _count_titles(sample, width)
     top, rows = sample[titles], [row for row in sample[titles + 1 :] if len(row.cells) == width]
-    if titles and (hints.header is False or any(map(is_number, _over_numbers(top, rows)))):
+    if titles and (options.header is False or any(map(is_number, _above_numbers(top, rows)))):
         raise _stray_line(text, sample[0], top, width)
-    has_header = _is_header(text, top, rows, hints) if hints.header is None else hints.header
+    has_header = options.header
+    if has_header is None:
+        has_header = _is_header(text, top, rows, options.label)
     if titles and not has_header:
         raise _stray_line(text, sample[0], top, width)
     if has_header and len(sample) == titles + 1:
         raise _no_rows(text, delimiter, f"has a header on line {top.line}, but no rows below it")
-    columns = zip(_fit(top, width), *(row.cells for row in rows), strict=True)
-    names = tuple(map(tidy, _fit(top, width))) if has_header else None
+    top_cells = (top.cells + [""] * width)[:width]
+    names = tuple(map(tidy, top_cells)) if has_header else None
     notes = [f"Skipped the text above the header on line {top.line}."] * bool(titles)
-    if names and (marked := _COMMENTED.fullmatch(names[0])) and marked[1] not in names:
+    if names and (marked := _COMMENTED_NAME.fullmatch(names[0])) and marked[1] not in names:
         notes.append(f"Read the first column's name as {quote(marked[1])}, without the '# '.")
         names = (marked[1], *names[1:])
-    return Layout(
-        delimiter=delimiter,
-        first_line=top.line + has_header,
-        width=width,
-        names=names,
-        padding=tuple(j for j, cells in enumerate(columns) if not any(map(tidy, cells))),
-        notes=tuple(notes),
-    )
+    by_column = zip(top_cells, *(row.cells for row in rows), strict=True)
+    padding = tuple(j for j, cells in enumerate(by_column) if not any(map(tidy, cells)))
+    columns = FileColumns(text.path, width, names, padding)
+    return TableLayout(delimiter, top.line + has_header, columns, notes)
 
 
-def _no_rows(text: Text, delimiter: str, fault: str) -> FormatError:
+def _no_rows(text: TextFile, delimiter: str, fault: str) -> FormatError:
     for _ in records(text, text.lines(), delimiter):
         pass  # raises if a quotation mark has hidden them
     return FormatError(f"{text.path} {fault}. Check the export, and any --skip-lines.")
@@ -106,14 +104,15 @@ def _given_delimiter(given: str | None) -> str | None:
     return delimiter
 
 
-def _find_delimiter(text: Text, opening: list[str]) -> str:
+def _find_delimiter(text: TextFile) -> str:
     """Choose the delimiter that cuts the most numbers out of the first lines."""
-    if opening and (hint := _EXCEL_HINT.fullmatch(opening[0])) and hint[1] in _DELIMITERS:
-        return hint[1]
+    stated = _EXCEL_SEPARATOR_LINE.fullmatch(next(text.lines(), ""))
+    if stated and stated[1] in _DELIMITERS:
+        return stated[1]
     for candidates in (_DELIMITERS, " "):  # text may well hold spaces, so they are a last resort
         numbers = {}
         for delimiter in candidates:
-            sample = _sample(text, opening, delimiter)
+            sample = _sample(text, delimiter)
             if sample and _usual_width(sample) > 1:
                 numbers[delimiter] = sum(map(is_number, sample[len(sample) // 2].cells))
         if numbers:
@@ -121,10 +120,10 @@ def _find_delimiter(text: Text, opening: list[str]) -> str:
     return ","
 
 
-def _sample(text: Text, opening: list[str], delimiter: str) -> list[Record]:
+def _sample(text: TextFile, delimiter: str) -> list[Record]:
     sample = []
-    with suppress(FormatError):  # the opening may end inside a cell; a real fault is met again
-        for record in records(text, opening, delimiter):
+    with suppress(FormatError):  # the head may end inside a cell; a real fault is met again
+        for record in records(text, text.head(), delimiter):
             sample.append(record)
     return sample
 
@@ -138,10 +137,6 @@ def _usual_width(sample: list[Record]) -> int:
 
 def _filled(record: Record) -> int:
     return sum(bool(tidy(cell)) for cell in record.cells)
-
-
-def _fit(record: Record, width: int) -> list[str]:
-    return (record.cells + [""] * width)[:width]
 
 
 def _count_titles(sample: list[Record], width: int) -> int:
@@ -158,7 +153,8 @@ def _count_titles(sample: list[Record], width: int) -> int:
     )
 
 
-def _stray_line(text: Text, stray: Record, top: Record, width: int) -> FormatError:
+def _stray_line(text: TextFile, stray: Record, top: Record, width: int) -> FormatError:
+    """Return the error for a first line that does not fit, and may be a row and not a title."""
     size = len(stray.cells)
     fault = f"has {size} cell{'s' * (size != 1)}" if size != width else "is mostly empty"
     remedy = "Correct it" if size != width else "Pass --no-header if it is a row"
@@ -168,7 +164,7 @@ def _stray_line(text: Text, stray: Record, top: Record, width: int) -> FormatErr
     )
 
 
-def _over_numbers(top: Record, rows: list[Record]) -> list[str]:
+def _above_numbers(top: Record, rows: list[Record]) -> list[str]:
     """Return those cells of `top` that stand above a column of numbers."""
     cells = []
     for cell, *below in zip(top.cells, *(row.cells for row in rows[:9]), strict=False):
@@ -178,44 +174,36 @@ def _over_numbers(top: Record, rows: list[Record]) -> list[str]:
     return cells
 
 
-def _is_header(text: Text, top: Record, rows: list[Record], hints: Hints) -> bool:
-    """Decide only where it is plain: a wrong guess would drop a row, or invent one."""
-    cells = _over_numbers(top, rows) or top.cells
+def _is_header(text: TextFile, top: Record, rows: list[Record], label: str | None) -> bool:
+    """Say whether `top` is a header: it names the label, or has only words above the numbers."""
+    cells = _above_numbers(top, rows) or top.cells
     numbers = [tidy(cell) for cell in cells if is_number(cell)]
     words = [cell for cell in cells if _is_word(cell)]
-    like_a_row = _recurs(top, rows)
-    if _names_label(top, hints.label) and not like_a_row:
+    # A word that comes again further down its column is more likely a label than a name.
+    by_column = zip(top.cells, *(row.cells for row in rows), strict=False)
+    recurs = any(_is_word(cell) and cell in below for cell, *below in by_column)
+    label_is_a_name = label and _is_word(label) and fold(label) not in ("first", "last")
+    if label_is_a_name and fold(label or "") in map(fold, top.cells) and not recurs:
         return True
-    if words and not numbers and not (like_a_row and len(words) == 1):
+    if words and not numbers and not (recurs and len(words) == 1):
         return True
-    if _counts_up(numbers):
+    counting = [[str(start + j) for j in range(len(numbers))] for start in (0, 1)]
+    if len(numbers) > 1 and numbers in counting:
         sign = "its numbers count up, as default column names do"
     elif words and rows:
         column = top.cells.index(words[0])
         sign = f"it has {quote(words[0])} in column {column} (counting from 0), above numbers"
     else:
         return False
-    raise FormatError(
-        f"{text.path}, line {top.line} could be a header or a row: {sign}. "
+    raise header_or_row(text.path, top.line, sign)
+
+
+def header_or_row(path: str, line: int, sign: str) -> FormatError:
+    return FormatError(
+        f"{path}, line {line} could be a header or a row: {sign}. "
         "Say which with --header or --no-header."
     )
 
 
 def _is_word(cell: str) -> bool:
     return not is_number(cell) and not is_missing(cell)
-
-
-def _names_label(top: Record, label: str | None) -> bool:
-    is_name = label is not None and _is_word(label) and fold(label) not in ("first", "last")
-    return is_name and fold(label or "") in map(fold, top.cells)
-
-
-def _recurs(top: Record, rows: list[Record]) -> bool:
-    """Say whether a word of `top` comes again further down its column, as a label would."""
-    columns = zip(top.cells, *(row.cells for row in rows), strict=False)
-    return any(_is_word(cell) and cell in below for cell, *below in columns)
-
-
-def _counts_up(numbers: list[str]) -> bool:
-    counting = [[str(start + j) for j in range(len(numbers))] for start in (0, 1)]
-    return len(numbers) > 1 and numbers in counting

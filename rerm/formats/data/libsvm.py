@@ -1,4 +1,7 @@
-"""LIBSVM files: a label, then `index:value` for each feature that is not zero."""
+"""LIBSVM files: a label, then `index:value` for each feature that is not zero.
+
+scikit-learn's reader is not used, since it names no line in its errors and reads labels as floats.
+"""
 
 import math
 import re
@@ -8,10 +11,11 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
-from rerm.errors import FormatError
-from rerm.formats.data.dataset import Hints, Origin
-from rerm.formats.data.spelling import quote
-from rerm.formats.data.text import Text
+from rerm.data.features import Features
+from rerm.errors import FormatError, InputError
+from rerm.formats.data.cells import quote
+from rerm.formats.data.dataset import Dataset, Origin, ReadOptions
+from rerm.formats.data.text import TextFile
 from rerm.numerics.arrays import Sparse
 
 MOST_FEATURES = 2**25
@@ -19,21 +23,23 @@ MOST_FEATURES = 2**25
 _ROW = re.compile(r"[^\s:,;]+(\s+(qid|[0-9]+):[^\s:;]*)+")
 
 
-def is_libsvm(text: Text) -> bool:
+def is_libsvm(text: TextFile) -> bool:
+    """Say whether at least half of the first rows have the form, unless the name says CSV."""
     if {".csv", ".tsv"} & set(Path(text.path.lower()).suffixes[-2:]):
         return False
-    rows = [row for line in text.opening(20) if len((row := _without_comment(line)).split()) > 1]
+    rows = [row for line in text.head(20) if len((row := _without_comment(line)).split()) > 1]
     return bool(rows) and 2 * sum(_ROW.fullmatch(row) is not None for row in rows) >= len(rows)
 
 
-def read_libsvm(
-    text: Text, hints: Hints, width: int | None
-) -> tuple[Sparse, list[str], Origin, list[int]]:
-    """Return the rows, their labels and origin, and the lines that had values past `width`.
-
-    `width` is the model's, since zeros are not written.
-    """
-    first = 0 if hints.zero_based else 1
+def read_libsvm(text: TextFile, options: ReadOptions, wanted: Features | None) -> Dataset:
+    """Read sparse rows. Zeros are not written, so the rows take the model's width if given."""
+    if options.ignore or options.label not in (None, "first", "0"):
+        raise InputError(
+            f"{text.path} is a LIBSVM file: its label comes first, and all the rest are features. "
+            "Leave out --label and --ignore."
+        )
+    width, names = (None, None) if wanted is None else (wanted.count, wanted.names)
+    first = 0 if options.zero_based else 1  # the index of feature 0
     indices, values, ends = array("i"), array("d"), array("q", [0])
     labels, lines, dropped = [], [], []
     for number, line in enumerate(text.lines(), text.skipped + 1):
@@ -41,7 +47,7 @@ def read_libsvm(
             if tokens := _without_comment(line).split():
                 entries = _read_entries(tokens, first)
                 if (last := max(entries, default=0)) >= (width or MOST_FEATURES):
-                    if width is None or not hints.drop_extra_features:
+                    if width is None or not options.drop_extra_features:
                         raise FormatError(_past_the_end(last + first, first, width))
                     entries = {index: value for index, value in entries.items() if index < width}
                     dropped.append(number)
@@ -57,7 +63,21 @@ def read_libsvm(
     shape = (len(labels), width or int(np.max(indices, initial=0)) + 1)
     rows = sparse.csr_array((np.array(values), np.array(indices), np.array(ends, np.int32)), shape)
     rows.sort_indices()
-    return rows, labels, Origin(text.path, np.array(lines)), dropped
+    origin = Origin(text.path, np.array(lines))
+    return Dataset(rows, names, np.array(labels, object), origin, _notes(rows, dropped, first))
+
+
+def _notes(rows: Sparse, dropped: list[int], first: int) -> list[str]:
+    """Say so if the file is wider than the model, on the lines in `dropped`, or narrower."""
+    width, reached = rows.shape[1], int(rows.indices.max(initial=-1)) + 1
+    if dropped:
+        return [
+            f"Left out the values past the model's {width:,} features, as LIBLINEAR does. They are "
+            f"on {len(dropped):,} line(s), of which the first is line {dropped[0]}."
+        ]
+    advice = " If its indices start at 0, pass --zero-based." if first else ""
+    note = f"The file has values for only the first {reached} of {width} features"
+    return [f"{note}, so the rest are 0.{advice}"] if reached < width else []
 
 
 def _without_comment(line: str) -> str:

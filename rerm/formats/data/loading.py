@@ -1,117 +1,130 @@
-"""`read_data`: labelled rows from a file of any of the formats."""
+"""Reading labelled rows from a file of any format, and turning its labels into classes."""
 
 import os
+from collections import Counter, defaultdict
+from collections.abc import Hashable
+from dataclasses import replace
+from decimal import Decimal, InvalidOperation
+from typing import Any
 
 import numpy as np
 
-from rerm.errors import FormatError, InputError
-from rerm.formats.data.archive import Archive
-from rerm.formats.data.choice import choose_features, choose_label, require_count, require_no_id
-from rerm.formats.data.classes import Labels
-from rerm.formats.data.dataset import Dataset, Hints, Origin
+from rerm.data.messages import abbreviate
+from rerm.errors import FormatError
+from rerm.formats.data.cells import fold, is_ambiguous, is_missing, number_literal, quote, tidy
+from rerm.formats.data.dataset import Dataset, ReadOptions
 from rerm.formats.data.libsvm import is_libsvm, read_libsvm
-from rerm.formats.data.numbers import is_number
-from rerm.formats.data.sheet import Sheet
-from rerm.formats.data.spelling import fold, quote
-from rerm.formats.data.text import Text, is_archive, read_text
+from rerm.formats.data.npz import is_npz, read_npz
+from rerm.formats.data.table import read_table
+from rerm.formats.data.text import read_text
 from rerm.models.linear import LinearModel, features_of
-from rerm.runtime.files import open_npz
 
 
 def read_data(
-    path: str | os.PathLike[str], hints: Hints | None = None, model: LinearModel | None = None
+    path: str | os.PathLike[str], options: ReadOptions, model: LinearModel | None = None
 ) -> Dataset:
     """Read every row of a CSV, TSV, NPZ or LIBSVM file, or say where and why that cannot be done.
 
     With a `model`, the columns come in its order and the labels in its spelling.
     """
-    path, hints = os.fspath(path), hints or Hints()
-    if is_archive(path):
-        with open_npz(path) as arrays:
-            return _from_archive(Archive(path, arrays), hints, model)
-    text = read_text(path, hints)
-    if is_libsvm(text):
-        return _from_libsvm(text, hints, model)
-    return _from_sheet(Sheet(text, hints), hints, model)
+    path, wanted = os.fspath(path), None if model is None else features_of(model)
+    if is_npz(path):
+        data = read_npz(path, options, wanted)
+    else:
+        text = read_text(path, options)
+        data = (read_libsvm if is_libsvm(text) else read_table)(text, options, wanted)
+    # The readers leave each label as the text that the file has.
+    if model is None:
+        return _relabelled(data, _new_classes(data, options.match_case))
+    return _relabelled(data, _model_classes(data, model, options.match_case))
 
 
-def _from_sheet(sheet: Sheet, hints: Hints, model: LinearModel | None) -> Dataset:
-    columns, wanted = sheet.columns, None if model is None else features_of(model)
-    label = choose_label(columns, hints, wanted)
-    choice = choose_features(columns, label, hints, wanted)
-    contents = sheet.read(choice.positions, [label])
-    origin, cells = contents.origin, contents.texts[0]
-    if hints.header is None and model is None:
-        _require_plain_first_line(sheet, label, cells, origin)
-    if wanted is None or wanted.names is None or columns.names is None:
-        require_no_id(columns, choice.positions[0], contents.numbers[:, 0], hints)
-    labels = Labels(
-        cells, lambda row: f"{origin.describe(row)}, {columns.describe(label)}", hints.match_case
-    )
-    y = labels.classify(model)
-    notes = (*sheet.layout.notes, *choice.notes, *labels.notes)
-    return Dataset(values=contents.numbers, names=choice.names, y=y, origin=origin, notes=notes)
+def _relabelled(data: Dataset, class_of: dict[str, Any]) -> Dataset:
+    """Replace each label by its class, and note the ones whose spelling changes."""
+    is_mixed = len(set(map(type, class_of.values()))) > 1
+    y = np.array([class_of[label] for label in data.y], dtype=object if is_mixed else None)
+    respelt = [
+        f"{quote(tidy(label))} as {quote(class_)}"
+        for label, class_ in class_of.items()
+        if isinstance(class_, str) and tidy(label) != tidy(class_)
+    ]
+    listed = ", ".join(respelt[:4] + ["..."] * (len(respelt) > 4))
+    note = f"Read the label {listed}. To keep cases apart, pass --match-case."
+    return replace(data, y=y, notes=(*data.notes, note) if respelt else data.notes)
 
 
-def _require_plain_first_line(sheet: Sheet, label: int, cells: list[str], origin: Origin) -> None:
-    """Catch a header of numbers, such as wavelengths or years, by the name of its label column."""
-    if sheet.columns.names is not None or len(cells) < 6 or is_number(cells[0]):
-        return
-    if fold(cells[0]) and fold(cells[0]) not in map(fold, set(cells[1:])):
-        raise FormatError(
-            f"{origin.describe(0)} could be a header or a row: no other row has {quote(cells[0])} "
-            f"in {sheet.columns.describe(label)}. Say which with --header or --no-header."
-        )
+def _new_classes(data: Dataset, match_case: bool) -> dict[str, Any]:
+    """Map each label to a whole number if all are numbers, or else to its commonest spelling."""
+    counts = Counter(data.y)
+    for label in filter(is_missing, counts):
+        raise _bad_label(data, label)
+    numbers = {label: number for label in counts if (number := _exact_value(label)) is not None}
+    if len(numbers) < len(counts):
+        commonest: dict[Hashable, str] = {}
+        for label, _ in counts.most_common():
+            commonest.setdefault(_class_key(label, match_case), tidy(label))
+        return {label: commonest[_class_key(label, match_case)] for label in counts}
+    for label, number in numbers.items():
+        if not -(2**63) < number < 2**63 or number != int(number):
+            raise _bad_label(
+                data,
+                label,
+                "is a measurement rather than a class. Check --label; classes are words or whole "
+                "numbers. For regression, use rerm.RobustRegressor.",
+            )
+    kind = bool if set(map(fold, counts)) <= {"true", "false"} else int
+    return {label: kind(number) for label, number in numbers.items()}
 
 
-def _from_archive(archive: Archive, hints: Hints, model: LinearModel | None) -> Dataset:
-    name = archive.require("rows", "X", "arr_0")
-    length, width = archive.matrix_shape(name)
-    label = archive.require("labels", *([hints.label] if hints.label else ["y", "arr_1"]))
-    wanted = None if model is None else features_of(model)
-    cells, columns, origin = (
-        archive.cells(label, length),
-        archive.columns(width),
-        Origin(archive.path),
-    )
-    if wanted is not None and columns.names is None and not hints.ignore:
-        require_count(columns, width, wanted, [])  # before a list of that many columns is made
-    choice = choose_features(columns, None, hints, wanted)
-    rows = archive.numbers(name, (length, width))
-    values = rows if choice.positions == columns.used else rows[:, choice.positions]
-    for row, j in np.argwhere(~np.isfinite(values))[:1]:
-        raise FormatError(
-            f"{origin.describe(row)}, {columns.describe(choice.positions[j])}: {values[row, j]} "
-            "is not a finite number. Fill it in, or remove the row."
-        )
-    if wanted is None or wanted.names is None or columns.names is None:
-        require_no_id(columns, choice.positions[0], values[:, 0], hints)
-    labels = Labels(cells, origin.describe, hints.match_case)
-    y = labels.classify(model)
-    notes = (*choice.notes, *labels.notes)
-    return Dataset(values=values, names=choice.names, y=y, origin=origin, notes=notes)
+def _model_classes(data: Dataset, model: LinearModel, match_case: bool) -> dict[str, Any]:
+    """Map each label to the model's class of that spelling, or else to the only one like it."""
+    class_of: dict[str, Any] = dict.fromkeys(data.y)
+    if model.classes is not None:
+        classes = model.classes.tolist()
+    elif (count := len(np.atleast_2d(model.coef))) > 1:
+        classes = list(range(count))
+    else:
+        classes = [-1 if Decimal(-1) in map(_exact_value, class_of) else 0, 1]
+    by_key = defaultdict(list)
+    for class_ in classes:
+        by_key[_class_key(str(class_), match_case)].append(class_)
+    for label in class_of:
+        alike = by_key[_class_key(label, match_case)]
+        found = [class_ for class_ in alike if tidy(str(class_)) == tidy(label)] or alike
+        if len(found) != 1:
+            raise _bad_label(
+                data,
+                label,
+                f"is not one of the model's classes, {abbreviate(classes)}. Check --label, and "
+                "spell labels as the model does.",
+            )
+        class_of[label] = found[0]
+    return class_of
 
 
-def _from_libsvm(text: Text, hints: Hints, model: LinearModel | None) -> Dataset:
-    if hints.ignore or hints.label not in (None, "first", "0"):
-        raise InputError(
-            f"{text.path} is a LIBSVM file: its label comes first, and all the rest are features. "
-            "Leave out --label and --ignore."
-        )
-    width, names = (None, None) if model is None else (model.coef.shape[-1], model.feature_names)
-    values, cells, origin, dropped = read_libsvm(text, hints, width)
-    labels = Labels(cells, origin.describe, hints.match_case)
-    y, notes = labels.classify(model), labels.notes
-    if dropped:
-        notes.append(
-            f"Left out the values past the model's {width:,} features, as LIBLINEAR does. They are "
-            f"on {len(dropped):,} line(s), of which the first is line {dropped[0]}."
-        )
-    elif (reached := int(values.indices.max(initial=-1)) + 1) < values.shape[1]:
-        notes.append(
-            f"The file has values for only the first {reached} of {values.shape[1]} features, so "
-            "the rest are 0."
-            + " If its indices start at 0, pass --zero-based."
-            * (not hints.zero_based)
-        )
-    return Dataset(values=values, names=names, y=y, origin=origin, notes=tuple(notes))
+def _class_key(label: str, match_case: bool) -> Hashable:
+    """Return what all spellings of one label have in common."""
+    if (number := _exact_value(label)) is not None:
+        return number
+    return tidy(label) if match_case else fold(label).removesuffix(".")
+
+
+def _exact_value(label: str) -> Decimal | None:
+    """Return the number that a label is, if any. As floats, two long codes could become one."""
+    point, comma = number_literal(label, "."), number_literal(label, ",")
+    text = comma if point is None or ("," in label and is_ambiguous(label)) else point
+    try:
+        return None if text is None else Decimal(text)
+    except InvalidOperation:  # the exponent is out of range
+        return None
+
+
+def _bad_label(data: Dataset, label: str, problem: str = "") -> FormatError:
+    """Return the error for the first row with this label, which is missing or has the `problem`."""
+    place = data.origin.describe(data.y.tolist().index(label))
+    if data.origin.label_column:
+        place += f", {data.origin.label_column}"
+    if not is_missing(label):
+        return FormatError(f"{place}: the label {quote(label)} {problem}")
+    shown = f" ({quote(label)})" if tidy(label) else ""
+    return FormatError(f"{place}: the label is missing{shown}. Fill it in, or remove the row.")

@@ -1,28 +1,24 @@
-"""From a path to lines of text, through gzip and whichever encoding the file shows."""
+"""From a path to lines of text: the size limit, gzip and the encoding."""
 
-import codecs
 import gzip
 import io
 import os
-import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import IO, final
 
+import chardet
+
 from rerm.errors import FormatError, InputError
-from rerm.formats.data.dataset import Hints
+from rerm.formats.data.dataset import ReadOptions
 
 MOST_TEXT_BYTES = 2**30
 
-_BYTE_ORDER_MARKS = {  # UTF-32 comes first, since its mark starts with UTF-16's
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
+# Only Unicode is detected. Code pages differ in a few letters, so a guess could misread a label.
+_MARKED_ENCODINGS = ("utf-8-sig", "utf-16", "utf-32")  # those with a byte-order mark
+_ENCODINGS = (*_MARKED_ENCODINGS, "utf-8", "utf-16-le", "utf-16-be")
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
     b"PAR1\x15": "a Parquet file",
@@ -36,112 +32,83 @@ _OTHER_FORMATS = {
     b"\x80\x05\x95": "a pickle",
     b"PK\x03\x04": "a ZIP archive",
 }
-_BINARY = re.compile("[\x00-\x08\x0e-\x19]")
 _FORMATS_READ = "rerm reads CSV, TSV and LIBSVM files, plain or gzipped, and NPZ archives"
 
 
 @final
 @dataclass(frozen=True)
-class Text:
+class TextFile:
     """A file's content, known to decode. It is kept as bytes, which take less room."""
 
     path: str
     content: bytes
     encoding: str
-    skipped: int
+    skipped: int  # lines at the top
 
     def lines(self) -> Iterator[str]:
         """Yield the lines after the skipped ones, with their ends."""
         stream = io.TextIOWrapper(io.BytesIO(self.content), self.encoding, newline="")
         return islice(stream, self.skipped, None)
 
-    def opening(self, lines: int = 200, characters: int = 500_000) -> list[str]:
-        """Return enough of the first lines to tell how the file is laid out."""
-        taken: list[str] = []
-        for line in self.lines():
-            taken.append(line)
+    def head(self, lines: int = 200, characters: int = 500_000) -> Iterator[str]:
+        """Yield enough of the first lines to tell how the file is laid out."""
+        for count, line in enumerate(self.lines(), 1):
+            yield line
             lines, characters = lines - bool(line.strip()), characters - len(line)
-            if lines == 0 or (characters < 0 and len(taken) > 4):
-                break
-        return taken
+            if lines == 0 or (characters < 0 and count > 4):
+                return
 
 
-def is_archive(path: str) -> bool:
-    # Looking into a pipe would use up its first bytes.
-    if not os.path.isfile(path):
-        return False
-    with _open(path) as file:
-        return file.read(4) in (b"PK\x03\x04", b"PK\x05\x06") or path.lower().endswith(".npz")
-
-
-def read_text(path: str, hints: Hints) -> Text:
-    content = _read_bytes(path)
-    for signature, kind in _OTHER_FORMATS.items():
-        if content.startswith(signature):
-            raise FormatError(f"{path} is {kind}. {_FORMATS_READ}: save the rows as one of those.")
-    encoding = _encoding_of(content, hints.encoding)
-    _require_text(path, content, encoding)
-    return Text(path, content, encoding, min(hints.skip_lines, len(content)))
-
-
-def _open(path: str) -> IO[bytes]:
+def open_bytes(path: str) -> IO[bytes]:
     try:
         return open(path, "rb")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
 
 
-def _read_bytes(path: str) -> bytes:
-    with _open(path) as file:
-        _require_size(path, os.fstat(file.fileno()).st_size)
-        content = _read_within_limit(path, file)
-    if not content.startswith(b"\x1f\x8b"):
-        return content
-    try:
-        with gzip.open(io.BytesIO(content)) as unpacked:
-            return _read_within_limit(path, unpacked)
-    except (OSError, EOFError, zlib.error) as error:
-        raise FormatError(
-            f"{path} is a truncated or damaged gzip file: {error}. Copy or download it again."
-        ) from error
+def read_text(path: str, options: ReadOptions) -> TextFile:
+    """Read a file or a pipe, plain or gzipped, and check that all of it decodes."""
+    with open_bytes(path) as file:
+        content = _read_within_limit(path, file, os.fstat(file.fileno()).st_size)
+    if content.startswith(b"\x1f\x8b"):
+        try:
+            with gzip.open(io.BytesIO(content)) as unpacked:
+                content = _read_within_limit(path, unpacked)
+        except (OSError, EOFError, zlib.error) as error:
+            raise FormatError(
+                f"{path} is a truncated or damaged gzip file: {error}. Copy or download it again."
+            ) from error
+    for signature, kind in _OTHER_FORMATS.items():
+        if content.startswith(signature):
+            raise FormatError(f"{path} is {kind}. {_FORMATS_READ}: save the rows as one of those.")
+    encoding = _checked_encoding(path, content, options.encoding)
+    return TextFile(path, content, encoding, min(options.skip_lines, len(content)))
 
 
-def _read_within_limit(path: str, file: IO[bytes] | gzip.GzipFile) -> bytes:
+def _read_within_limit(path: str, file: IO[bytes] | gzip.GzipFile, known_size: int = 0) -> bytes:
     content = io.BytesIO()
-    while piece := file.read(2**22):
-        content.write(piece)
-        _require_size(path, content.tell())
-    return content.getvalue()
+    while max(known_size, content.tell()) <= MOST_TEXT_BYTES:
+        if not content.write(file.read(2**22)):
+            return content.getvalue()
+    raise FormatError(
+        f"{path} holds more than {MOST_TEXT_BYTES / 2**30:g} GiB of text, which is the limit. "
+        "Save the rows as NPZ, or split them over several files."
+    )
 
 
-def _require_size(path: str, size: int) -> None:
-    if size > MOST_TEXT_BYTES:
-        raise FormatError(
-            f"{path} holds more than {MOST_TEXT_BYTES / 2**30:g} GiB of text, which is the limit. "
-            "Save the rows as NPZ, or split them over several files."
-        )
-
-
-def _encoding_of(content: bytes, given: str | None) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if content.startswith(mark):
-            return encoding
-    if given is not None:
-        return given
-    # Digits and separators in UTF-16 have a zero in every other byte.
-    even, odd = content[0:400:2].count(0), content[1:400:2].count(0)
-    if max(even, odd) > len(content[:400]) / 4 and min(even, odd) < max(even, odd) / 8:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return "utf-8"
-
-
-def _require_text(path: str, content: bytes, encoding: str) -> None:
+def _checked_encoding(path: str, content: bytes, given: str | None) -> str:
+    found = chardet.detect(
+        content, include_encodings=_ENCODINGS, no_match_encoding="utf-8", compat_names=False
+    )["encoding"]
+    # A mark outranks --encoding, which also covers a claims file that rerm wrote as UTF-8.
+    # chardet finds no encoding where there are control characters, such as colour codes.
+    encoding = found if found in _MARKED_ENCODINGS else given or found or "utf-8"
     try:
-        if len(_BINARY.findall(head := content[:4096].decode(encoding, "ignore"))) > len(head) / 20:
-            raise FormatError(f"{path} is not a text file. {_FORMATS_READ}.")
         content.decode(encoding)
-        next(Text(path, content, encoding, 0).lines(), None)  # streams are stricter about UTF-16
+        next(TextFile(path, content, encoding, 0).lines(), None)  # stricter about UTF-16's mark
     except UnicodeDecodeError as error:
+        if found is None and given is None:
+            raise FormatError(f"{path} is not a text file. {_FORMATS_READ}.") from error
         line = len((content[: error.start].decode(encoding, "ignore") + ".").splitlines())
         raise FormatError(
             f"{path}, line {line}: the text is not valid {encoding.removesuffix('-sig').upper()}. "
@@ -153,3 +120,4 @@ def _require_text(path: str, content: bytes, encoding: str) -> None:
             f"{path} cannot be read with --encoding {encoding}: {error}. "
             "Name one such as cp1252, utf-16-le or shift_jis."
         ) from error
+    return encoding

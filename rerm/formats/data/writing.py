@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 
-from rerm.formats.data.spelling import printable
+from rerm.formats.data.cells import printable
 from rerm.runtime.files import atomic_write
 
 # Of the text that starts with a letter, a spreadsheet converts truth values and dates.

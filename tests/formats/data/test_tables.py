@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 from rerm.errors import FormatError, InputError
 from rerm.formats.data import text as text_module
-from rerm.formats.data.dataset import Hints
+from rerm.formats.data.dataset import ReadOptions
 from rerm.formats.data.loading import read_data
 
 CLEAN = "age,income,status\n31,12000.5,ok\n45,-0.25,bad\n22,800,ok\n"
@@ -182,4 +182,4 @@ def test_text_past_the_limit_is_refused(pack, read, monkeypatch):
 @pytest.mark.parametrize("name", ["absent.csv", "."])
 def test_a_path_that_is_no_file_is_named(name, tmp_path):
     with pytest.raises(InputError, match="Cannot read"):
-        read_data(tmp_path / name, Hints(label="y"))
+        read_data(tmp_path / name, ReadOptions(label="y"))

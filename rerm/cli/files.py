@@ -1,0 +1,129 @@
+"""A command's files: reading its model and data, checking its output paths, and writing rows."""
+
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rerm.cli.commands import ModelFlags
+from rerm.cli.flags import DataFlags, given
+from rerm.cli.report import Report
+from rerm.errors import InputError, RermError
+from rerm.formats.data.dataset import Dataset, ReadOptions
+from rerm.formats.data.loading import read_data
+from rerm.formats.data.writing import write_csv
+from rerm.formats.models.loading import read_model_file
+from rerm.models.linear import LinearModel
+from rerm.numerics.arrays import Floats, Indices, Mask
+from rerm.runtime.files import descriptor_of
+
+MOST_ATTACK_CELLS = 200_000_000
+
+
+@contextmanager
+def open_model_and_data(flags: ModelFlags, report: Report) -> Iterator[tuple[LinearModel, Dataset]]:
+    model, is_liblinear = read_model_file(flags.model, flags.allow_pickle)
+    with open_data(flags.data, flags.reading, report, model, is_liblinear) as data:
+        # Attacks are dense even where the data are sparse, and it is better to hear so at once.
+        cells = len(data) * data.features.count
+        if flags.rows is not None and not flags.no_attacks and cells > MOST_ATTACK_CELLS:
+            raise InputError(
+                f"--rows would hold {cells:,} numbers for the attacks, and the limit is "
+                f"{MOST_ATTACK_CELLS:,}. Pass --no-attacks, or fewer rows."
+            )
+        report.add("rows", len(data))
+        report.add("features", data.features.count)
+        yield model, data
+
+
+@contextmanager
+def open_data(
+    path: str,
+    flags: DataFlags,
+    report: Report,
+    model: LinearModel | None = None,
+    is_liblinear: bool = False,
+) -> Iterator[Dataset]:
+    """Yield the rows. An error about one of them gets the line on which to find it."""
+    # LIBLINEAR leaves out the features past its model's last, so its models are read likewise.
+    options = given(flags) | {"drop_extra_features": flags.drop_extra_features or is_liblinear}
+    data = read_data(path, ReadOptions(**options), model)
+    report.notes += data.notes
+    try:
+        yield data
+    except RermError as error:
+        found = re.search(r"\b[Rr]ow (\d+)\b", str(error))
+        if found and data.origin.lines is not None and (row := int(found[1])) < len(data):
+            error.args = (f"{error}\nRow {row}, counting from 0, is {data.origin.describe(row)}.",)
+        for note in data.notes:
+            error.add_note(note)
+        raise
+
+
+def require_outputs(outputs: Mapping[str, str | None], inputs: Iterable[str | None]) -> None:
+    """Refuse, before any long job, a path that cannot be written or that another file has."""
+    taken = {path: "an input" for path in inputs if path is not None}
+    for flag, path in outputs.items():
+        if path is None:
+            continue
+        for other, role in taken.items():
+            if _is_same(path, other):
+                raise InputError(f"{flag} {path} would overwrite {role}. Choose another path.")
+        _require_writable(flag, path)
+        taken[path] = f"the output of {flag}"
+
+
+def _is_same(path: str, other: str) -> bool:
+    try:
+        return os.path.samefile(path, other)
+    except OSError:  # one of them does not exist yet
+        return os.path.realpath(path) == os.path.realpath(other)
+
+
+def _require_writable(flag: str, path: str) -> None:
+    target = Path(os.path.realpath(path))
+    try:
+        if (descriptor := descriptor_of(path)) is not None:
+            os.write(descriptor, b"")  # fails unless it is open for writing
+            return
+        if path.endswith(os.sep) or path == "-" or (target.exists() and not target.is_file()):
+            raise InputError(f"{flag} {path} is not a regular file. Give the name of one.")
+        # Outputs are drafted beside their target, so it is the folder that must be writable.
+        tempfile.TemporaryFile(dir=target.parent).close()
+    except OSError as error:
+        raise InputError(
+            f"{flag} {path} cannot be written: {error.strerror}. "
+            "Choose a folder that exists, and that you may write to."
+        ) from error
+
+
+def write_rows(
+    flags: ModelFlags,
+    data: Dataset,
+    results: Mapping[str, Any],
+    points: Callable[[], Floats],
+    has_point: Mask,
+) -> None:
+    """Write the file for --rows, if there is one. `points` is called only if they are wanted."""
+    if flags.rows is not None:
+        attacks = None if flags.no_attacks else np.where(has_point[:, None], points(), np.nan)
+        write_points(flags.rows, data, np.arange(len(data)), results, attacks)
+
+
+def write_points(
+    path: str, data: Dataset, rows: Indices, results: Mapping[str, Any], points: Floats | None
+) -> None:
+    """Write a line for each of `rows`: its place and label, the `results`, and then its point."""
+    lines = np.full(len(data), None) if data.origin.lines is None else data.origin.lines
+    columns = {"row": rows, "line": lines[rows], "label": data.y[rows], **results}
+    cells = zip(*(np.asarray(column).tolist() for column in columns.values()), strict=True)
+    if points is None:
+        write_csv(path, list(columns), cells)
+    else:
+        joined = ((*row, *point.tolist()) for row, point in zip(cells, points, strict=True))
+        write_csv(path, [*columns, *data.attack_columns], joined)

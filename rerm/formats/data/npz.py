@@ -1,0 +1,98 @@
+"""NPZ archives of rows, labels and feature names."""
+
+import os
+from typing import final
+
+import numpy as np
+
+from rerm.data.features import Features
+from rerm.data.messages import abbreviate
+from rerm.errors import FormatError
+from rerm.formats.data.cells import quote, tidy
+from rerm.formats.data.columns import FileColumns, choose_features, require_count, require_no_id
+from rerm.formats.data.dataset import Dataset, Origin, ReadOptions
+from rerm.formats.data.text import open_bytes
+from rerm.numerics.arrays import Floats
+from rerm.runtime.files import PackedArray, open_npz
+
+
+def is_npz(path: str) -> bool:
+    if not os.path.isfile(path):  # looking into a pipe would use up its first bytes
+        return False
+    with open_bytes(path) as file:
+        return file.read(4) in (b"PK\x03\x04", b"PK\x05\x06") or path.lower().endswith(".npz")
+
+
+def read_npz(path: str, options: ReadOptions, wanted: Features | None) -> Dataset:
+    """Read the arrays X, y and feature_names. Shapes are compared before X is unpacked."""
+    with open_npz(path) as arrays:
+        archive = NpzArchive(path, arrays)
+        X = archive.require("rows", "X", "arr_0")
+        if len(shape := arrays[X].shape) != 2 or 0 in shape:
+            raise archive.fault(X, "numbers of shape (rows, features), with at least one of each")
+        y = archive.require("labels", *([options.label] if options.label else ["y", "arr_1"]))
+        labels, header = archive.cells(y, shape[0]), archive.find("feature_names")
+        names = None if header is None else tuple(map(tidy, archive.cells(header, shape[1])))
+        columns, origin = FileColumns(path, shape[1], names), Origin(path)
+        if names is None and not options.ignore:
+            require_count(columns, shape[1], wanted)  # before a list of that many columns is made
+        chosen = choose_features(columns, None, options, wanted)
+        rows = archive.numbers(X, shape)
+    values = rows if chosen.positions == columns.used else rows[:, chosen.positions]
+    for row, j in np.argwhere(~np.isfinite(values))[:1]:
+        raise FormatError(
+            f"{origin.describe(row)}, {columns.describe(chosen.positions[j])}: {values[row, j]} "
+            "is not a finite number. Fill it in, or remove the row."
+        )
+    require_no_id(columns, chosen, values, options)
+    return Dataset(values, chosen.names, np.array(labels, object), origin, chosen.notes)
+
+
+@final
+class NpzArchive:
+    """Named arrays, each checked for its type and shape before it is unpacked."""
+
+    def __init__(self, path: str, arrays: dict[str, PackedArray]) -> None:
+        self.path, self._arrays = path, arrays
+        self.index = FileColumns(path, len(arrays), tuple(arrays))  # found as a table's columns are
+
+    def find(self, *names: str) -> str | None:
+        """Return the first of these arrays that is there, whatever its letter case."""
+        found = map(self.index.named, names)
+        return next((self.index.name(j) for j in found if j is not None), None)
+
+    def require(self, role: str, *names: str) -> str:
+        if (name := self.find(*names)) is None:
+            raise FormatError(
+                f"{self.path} has no array {quote(names[0])} for the {role}; it has "
+                f"{abbreviate(list(self._arrays))}. Save it with numpy.savez(path, X=X, y=y), or "
+                "name the labels' array with --label."
+            )
+        return name
+
+    def numbers(self, name: str, shape: tuple[int, ...]) -> Floats:
+        """Return an array of this shape. Floats keep their precision, which verdicts allow for."""
+        packed = self._arrays[name]
+        if packed.dtype.kind not in "biuf" or packed.shape != shape:
+            raise self.fault(name, f"numbers of shape {shape}")
+        values = packed.unpack()
+        narrow = values.dtype.kind == "f" and values.dtype.itemsize < 8
+        with np.errstate(over="ignore"):
+            return values.astype(values.dtype.newbyteorder("=") if narrow else float, copy=False)
+
+    def cells(self, name: str, length: int) -> list[str]:
+        """Return a vector of this length, with its entries spelt as in a text file."""
+        packed = self._arrays[name]
+        if packed.dtype.kind not in "biufUS" or packed.shape not in ((length,), (length, 1)):
+            raise self.fault(name, f"numbers or text of shape ({length},)")
+        return [
+            value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+            for value in packed.unpack().ravel().tolist()
+        ]
+
+    def fault(self, name: str, wanted: str) -> FormatError:
+        packed = self._arrays[name]
+        return FormatError(
+            f"{self.path}: {quote(name)} holds {packed.dtype} of shape {packed.shape}. "
+            f"Save it as {wanted}."
+        )
