@@ -1,4 +1,4 @@
-"""Writing files whole or not at all, and reading archives of arrays with care."""
+"""Writing files atomically, and reading NPZ archives without trusting their sizes or pickles."""
 
 import math
 import os
@@ -34,9 +34,14 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     It replaces a regular file. For an open stream, such as /dev/stdout, it is added to the stream.
     """
     try:
-        descriptor = descriptor_of(path)
-        with _replacing(path) if descriptor is None else _appending(descriptor) as file:
-            yield file
+        if (descriptor := descriptor_of(path)) is None:
+            with _replacing(path) as file:
+                yield file
+        else:
+            with open(descriptor, "wb", closefd=False) as stream, tempfile.TemporaryFile() as file:
+                yield file
+                file.seek(0)
+                shutil.copyfileobj(file, stream)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
 
@@ -63,23 +68,11 @@ def descriptor_of(path: str | os.PathLike[str]) -> int | None:
 
 @contextmanager
 def _replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """Yield a draft beside `path`, and rename it at the end. An error or SIGTERM removes it."""
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         raise InputError(f"Cannot write {path}: it is not a regular file. Choose another path.")
     draft = target.with_name(f".{secrets.token_hex(8)}.part")
-    with _removed_at_the_end(draft):
-        with draft.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
-
-
-@contextmanager
-def _removed_at_the_end(draft: Path) -> Iterator[None]:
-    """Remove a draft afterwards, or on a SIGTERM that is about to end the process."""
 
     def terminate(*_: object) -> None:
         draft.unlink(missing_ok=True)
@@ -91,20 +84,18 @@ def _removed_at_the_end(draft: Path) -> Iterator[None]:
     if handles := is_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         signal.signal(signal.SIGTERM, terminate)
     try:
-        yield
+        with draft.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
     finally:
         if draft.exists():
             draft.unlink()
         if handles:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
-
-
-@contextmanager
-def _appending(descriptor: int) -> Iterator[IO[bytes]]:
-    with open(descriptor, "wb", closefd=False) as stream, tempfile.TemporaryFile() as draft:
-        yield draft
-        draft.seek(0)
-        shutil.copyfileobj(draft, stream)
 
 
 @final
@@ -118,7 +109,7 @@ class PackedArray:
     _member: zipfile.ZipInfo
 
     def unpack(self) -> NDArray[Any]:
-        with _as_damage(self._archive.filename), self._archive.open(self._member) as stream:
+        with _reporting_damage(self._archive.filename), self._archive.open(self._member) as stream:
             return np.asarray(npy.read_array(stream, allow_pickle=False))
 
 
@@ -130,13 +121,13 @@ def open_npz(path: str | os.PathLike[str]) -> Iterator[dict[str, PackedArray]]:
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
     with file:
-        with _as_damage(path):
+        with _reporting_damage(path):
             arrays = _list_arrays(zipfile.ZipFile(file))
         yield arrays
 
 
 @contextmanager
-def _as_damage(path: object) -> Iterator[None]:
+def _reporting_damage(path: object) -> Iterator[None]:
     try:
         yield
     except (FormatError, MemoryError):
@@ -156,24 +147,17 @@ def _list_arrays(archive: zipfile.ZipFile) -> dict[str, PackedArray]:
         )
     arrays = {}
     for member in archive.infolist():
-        name = member.filename.removesuffix(".npy")
-        if name in arrays:
+        if (name := member.filename.removesuffix(".npy")) in arrays:
             raise ValueError(f"it holds {name!r} twice")
         with archive.open(member) as stream:
-            arrays[name] = PackedArray(
-                *_read_header(stream, name, member.file_size), archive, member
-            )
+            is_version_1 = npy.read_magic(stream) == (1, 0)
+            read_header = npy.read_array_header_1_0 if is_version_1 else npy.read_array_header_2_0
+            shape, _, dtype = read_header(stream)
+        if dtype.hasobject:
+            raise ValueError(f"{name!r} holds Python objects, and loading those would run code")
+        if min(shape, default=0) < 0 or dtype.shape:
+            raise ValueError(f"{name!r} has the impossible shape {shape} of {dtype}")
+        if math.prod(shape) * max(dtype.itemsize, 1) > member.file_size:
+            raise ValueError(f"{name!r} is shorter than its shape {shape} says")
+        arrays[name] = PackedArray(shape, dtype, archive, member)
     return arrays
-
-
-def _read_header(stream: IO[bytes], name: str, size: int) -> tuple[tuple[int, ...], np.dtype[Any]]:
-    version = npy.read_magic(stream)
-    read_header = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
-    shape, _, dtype = read_header(stream)
-    if dtype.hasobject:
-        raise ValueError(f"{name!r} holds Python objects, and loading those would run code")
-    if min(shape, default=0) < 0 or dtype.shape:
-        raise ValueError(f"{name!r} has the impossible shape {shape} of {dtype}")
-    if math.prod(shape) * max(dtype.itemsize, 1) > size:
-        raise ValueError(f"{name!r} is shorter than its shape {shape} says")
-    return shape, dtype

@@ -9,16 +9,12 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import IO, final
 
-import chardet
-
 from rerm.errors import FormatError, InputError
+from rerm.formats.content import MARKED_ENCODINGS, detect_encoding, read_at_most
 from rerm.formats.data.dataset import ReadOptions
 
 MOST_TEXT_BYTES = 2**30
 
-# Only Unicode is detected. Code pages differ in a few letters, so a guess could misread a label.
-_MARKED_ENCODINGS = ("utf-8-sig", "utf-16", "utf-32")  # those with a byte-order mark
-_ENCODINGS = (*_MARKED_ENCODINGS, "utf-8", "utf-16-le", "utf-16-be")
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
     b"PAR1\x15": "a Parquet file",
@@ -86,10 +82,8 @@ def read_text(path: str, options: ReadOptions) -> TextFile:
 
 
 def _read_within_limit(path: str, file: IO[bytes] | gzip.GzipFile, known_size: int = 0) -> bytes:
-    content = io.BytesIO()
-    while max(known_size, content.tell()) <= MOST_TEXT_BYTES:
-        if not content.write(file.read(2**22)):
-            return content.getvalue()
+    if (content := read_at_most(file, MOST_TEXT_BYTES, known_size)) is not None:
+        return content
     raise FormatError(
         f"{path} holds more than {MOST_TEXT_BYTES / 2**30:g} GiB of text, which is the limit. "
         "Save the rows as NPZ, or split them over several files."
@@ -97,12 +91,10 @@ def _read_within_limit(path: str, file: IO[bytes] | gzip.GzipFile, known_size: i
 
 
 def _checked_encoding(path: str, content: bytes, given: str | None) -> str:
-    found = chardet.detect(
-        content, include_encodings=_ENCODINGS, no_match_encoding="utf-8", compat_names=False
-    )["encoding"]
+    found = detect_encoding(content)
     # A mark outranks --encoding, which also covers a claims file that rerm wrote as UTF-8.
-    # chardet finds no encoding where there are control characters, such as colour codes.
-    encoding = found if found in _MARKED_ENCODINGS else given or found or "utf-8"
+    # Control characters may be mere colour codes, so such a file is still tried as UTF-8.
+    encoding = found if found in MARKED_ENCODINGS else given or found or "utf-8"
     try:
         content.decode(encoding)
         next(TextFile(path, content, encoding, 0).lines(), None)  # stricter about UTF-16's mark

@@ -1,1 +1,1 @@
-"""Model files: our own JSON, ONNX, LIBLINEAR, and pickles on request."""
+"""Model files. Start at `loading`, which calls `json_file`, `liblinear` or `onnx`, or unpickles."""

@@ -27,16 +27,16 @@ _AGAIN = "Check that it was copied in full, or save it again with LIBLINEAR."
 
 
 def read_liblinear(text: str) -> LinearModel:
+    """Read the scores w·x + bias·w₀, where w₀ is an extra line of weights if bias >= 0."""
     if not text[-1].isspace():
         raise FormatError(f"Its last line has no end, so it may be cut off in a number. {_AGAIN}")
     lines = ((at, line.split()) for at, line in enumerate(text.splitlines(), 1) if line.strip())
     header = _read_header(lines)
     solver, classes = _solver_and_classes(header)
-    features, bias = _counts(header, "nr_feature")[0], _number(header, "bias")
+    features, bias = _integers(header, "nr_feature")[0], _number(header, "bias")
     count = len(classes or (0, 1))
-    weights = _read_weights(
-        lines, features + (bias >= 0), 1 if count == 2 and solver != "MCSVM_CS" else count
-    )
+    columns = 1 if count == 2 and solver != "MCSVM_CS" else count
+    weights = _read_weights(lines, features + (bias >= 0), columns)
     if count == 2:
         weights = weights[:, :1]  # LIBLINEAR decides by the first score, even where it keeps two
     with np.errstate(all="ignore"):
@@ -45,6 +45,7 @@ def read_liblinear(text: str) -> LinearModel:
         if bias >= 0:
             raise FormatError(f"A {_ONE_CLASS} has no bias, but this one has {bias:g}. {_AGAIN}")
         intercept -= _number(header, "rho")
+    # The product bias·w₀ is rounded once here, unless the bias is 0 or 1.
     scores = product(weights[:features].T, intercept)
     return replace(scores, folding=int(bias > 0 and bias != 1)).as_model(classes, None)
 
@@ -71,9 +72,9 @@ def _solver_and_classes(header: _Header) -> tuple[str, list[int] | None]:
             f"Line {at} names an unknown solver, {solver!r:.40}. If a newer LIBLINEAR wrote it, "
             "upgrade rerm, or pass the weights as a LinearModel."
         )
-    if (count := _counts(header, "nr_class")[0]) < 2:
+    if (count := _integers(header, "nr_class")[0]) < 2:
         raise FormatError("It was trained on one class. Train it on rows of at least two.")
-    labels = _counts(header, "label", count, signed=True)
+    labels = _integers(header, "label", count, signed=True)
     # With two classes, a positive score means the first label; here it means the second.
     return solver, labels[::-1] if count == 2 else labels
 
@@ -87,7 +88,7 @@ def _field(header: _Header, name: str, length: int) -> _Line:
     return at, values
 
 
-def _counts(header: _Header, name: str, length: int = 1, *, signed: bool = False) -> list[int]:
+def _integers(header: _Header, name: str, length: int = 1, *, signed: bool = False) -> list[int]:
     at, values = _field(header, name, length)
     for value in values:
         if not re.fullmatch(r"[+-]?[0-9]{1,10}" if signed else r"[0-9]{1,10}", value):

@@ -1,21 +1,20 @@
 """Telling model files apart, and handing each to its reader."""
 
-import codecs
 import io
 import os
 from pathlib import Path
 
 from rerm.errors import FormatError, InputError
+from rerm.formats.content import detect_encoding, read_at_most
+from rerm.formats.models.json_file import read_json
 from rerm.formats.models.liblinear import read_liblinear
-from rerm.formats.models.native import read_json
 from rerm.models.linear import MOST_BYTES, LinearModel
 
 # A pickle, and what joblib compresses one with: zlib, gzip, bzip2, xz, lzma and lz4.
-_PICKLED = (
+_PICKLE_SIGNATURES = (
     *(b"\x80", b"x\x01", b"x^", b"x\x9c", b"x\xda", b"\x1f\x8b"),
     *(b"BZh", b"\xfd7zXZ", b"]\x00\x00", b'\x04"M\x18'),
 )
-_PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib")
 
 
 def load_model(path: str | os.PathLike[str], *, allow_pickle: bool = False) -> LinearModel:
@@ -43,80 +42,57 @@ def load_model(path: str | os.PathLike[str], *, allow_pickle: bool = False) -> L
 
 def read_model_file(path: str | os.PathLike[str], allow_pickle: bool) -> tuple[LinearModel, bool]:
     """Return the model in a file, and whether LIBLINEAR wrote the file."""
-    content = _read_bytes(path)
-    try:
-        return _read(content, Path(path).suffix.lower(), allow_pickle), _is_liblinear(content)
-    except InputError as error:
-        raise FormatError(f"Cannot load {path}. {error}") from error.__cause__
-
-
-def _read_bytes(path: str | os.PathLike[str]) -> bytes:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"path must be the name of a file, not {type(path).__name__}.")
     try:
         with open(path, "rb") as file:
-            # A pipe has no size to ask for, so the limit also applies to what is read.
-            size = os.fstat(file.fileno()).st_size
-            content = b"" if size > MOST_BYTES else file.read((size or MOST_BYTES) + 1)
+            content = read_at_most(file, MOST_BYTES, os.fstat(file.fileno()).st_size)
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from error
-    if max(size, len(content)) > MOST_BYTES:
+    if content is None:
         raise FormatError(
             f"{path} is over the limit of {MOST_BYTES >> 20} MiB for a model file. "
             "Pass its weights as LinearModel(coef, intercept, classes)."
         )
-    return content
+    try:
+        return _read(content, Path(path).suffix.lower(), allow_pickle)
+    except InputError as error:
+        raise FormatError(f"Cannot load {path}. {error}") from error.__cause__
 
 
-def _start(content: bytes) -> str:
-    return content[:4096].decode(_encoding(content), errors="ignore").lstrip()
-
-
-def _is_liblinear(content: bytes) -> bool:
-    return _start(content).startswith("solver_type")
-
-
-def _read(content: bytes, suffix: str, allow_pickle: bool) -> LinearModel:
-    start = _start(content)
-    if content.startswith(_PICKLED):
-        return _read_pickle(content, allow_pickle)
-    if content.startswith(b"\x08"):
-        return _read_onnx(content)
-    if start.startswith("{"):
-        return read_json(_text(content))
-    if _is_liblinear(content):
-        return read_liblinear(_text(content))
+def _read(content: bytes, suffix: str, allow_pickle: bool) -> tuple[LinearModel, bool]:
+    if content.startswith(_PICKLE_SIGNATURES):
+        return _read_pickle(content, allow_pickle), False
+    if content.startswith(b"\x08"):  # protobuf's tag for an ONNX file's first field
+        return _read_onnx(content), False
+    encoding = detect_encoding(content) or "utf-8"
+    start = content[:4096].decode(encoding, errors="ignore").lstrip("\ufeff").lstrip()
+    try:
+        if start.startswith("{"):
+            return read_json(content.decode(encoding)), False
+        if start.startswith("solver_type"):
+            return read_liblinear(content.decode(encoding)), True
+    except UnicodeDecodeError as error:
+        raise FormatError(
+            f"Byte {error.start} is not valid {error.encoding}. Save it as UTF-8, in full."
+        ) from None
     if not content.strip():
         raise FormatError("It is empty. Check that it was saved and copied in full.")
     if start.startswith("svm_type"):
         raise FormatError("It is a LIBSVM model, which is not read. Train with LIBLINEAR instead.")
-    if suffix in _PICKLE_SUFFIXES:  # the oldest protocols have no mark
-        return _read_pickle(content, allow_pickle)
+    if suffix in (".pkl", ".pickle", ".joblib"):  # the oldest protocols have no signature
+        return _read_pickle(content, allow_pickle), False
     if suffix == ".onnx":
-        return _read_onnx(content)
+        return _read_onnx(content), False
     raise FormatError(
         f"It starts with {start[:20]!r}, so it is not JSON from LinearModel.save, an ONNX graph, "
         "a LIBLINEAR model or a pickle. Check that this is the model's file."
     )
 
 
-def _encoding(content: bytes) -> str:
-    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return "utf-16" if is_wide else "utf-8-sig"
-
-
-def _text(content: bytes) -> str:
-    try:
-        return content.decode(_encoding(content))
-    except UnicodeDecodeError as error:
-        raise FormatError(
-            f"Byte {error.start} is not valid {error.encoding}. Save it as UTF-8, in full."
-        ) from None
-
-
 def _read_onnx(content: bytes) -> LinearModel:
     try:
-        from rerm.formats.models.onnx_file import read_onnx
+        from rerm.formats.models.onnx.reader import read_onnx
     except ImportError as error:
         raise FormatError(
             "Reading ONNX needs onnx and onnxruntime: pip install 'rerm[onnx]'."

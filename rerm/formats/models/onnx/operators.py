@@ -1,4 +1,7 @@
-"""ONNX's standard operators, as far as they keep a graph linear."""
+"""ONNX's standard operators, as far as they keep a graph linear.
+
+Each takes a node's attributes and inputs, and returns its outputs or raises `Unsupported`.
+"""
 
 import math
 from collections.abc import Callable
@@ -10,9 +13,9 @@ import onnx
 from numpy.typing import NDArray
 from scipy import sparse
 
-from rerm.formats.models.onnx_values import (
-    Columns,
-    Labels,
+from rerm.formats.models.onnx.tensors import (
+    AffineTensor,
+    LabelTensor,
     Unsupported,
     are_opposite,
     require_small,
@@ -20,11 +23,10 @@ from rerm.formats.models.onnx_values import (
 from rerm.models.affine import product, scaling, shift, side_by_side
 
 Attributes: TypeAlias = dict[str, Any]
-Operator: TypeAlias = Callable[..., Any]  # (attributes, *inputs) -> an output, or a tuple of them
 
 
-def columns(value: Any) -> Columns:
-    if not isinstance(value, Columns):
+def affine(value: Any) -> AffineTensor:
+    if not isinstance(value, AffineTensor):
         raise Unsupported("takes a constant or a label where the rows should be")
     return value
 
@@ -35,7 +37,7 @@ def constant(value: Any, kinds: str = "f") -> NDArray[Any]:
     return value
 
 
-def per_column(value: Any, rows: Columns) -> NDArray[Any]:
+def per_column(value: Any, rows: AffineTensor) -> NDArray[Any]:
     """Spread a constant over a row, as broadcasting does. One that differs by row cannot be."""
     try:
         return np.broadcast_to(constant(value), (1, *rows.shape)).ravel()
@@ -44,14 +46,14 @@ def per_column(value: Any, rows: Columns) -> NDArray[Any]:
 
 
 def gather(attributes: Attributes, data: Any, indices: Any) -> Any:
-    if isinstance(indices, Labels) and isinstance(data, np.ndarray) and data.ndim == 1:
+    if isinstance(indices, LabelTensor) and isinstance(data, np.ndarray) and data.ndim == 1:
         if indices.classes.max() >= len(data):
             raise Unsupported(f"looks up {len(indices.classes)} scores among {len(data)} classes")
         return replace(indices, classes=data[indices.classes])
     _require_column_axis(attributes.get("axis", 0))
     if constant(indices, "i").ndim > 1:
         raise Unsupported("gathers by a matrix of positions")
-    picked = columns(data).pick(indices.ravel())
+    picked = affine(data).pick(indices.ravel())
     return picked if indices.ndim else replace(picked, shape=())
 
 
@@ -60,47 +62,47 @@ def _require_column_axis(axis: int) -> None:
         raise Unsupported("works across rows")
 
 
-def _negated(rows: Columns) -> Columns:
+def _negated(rows: AffineTensor) -> AffineTensor:
     return rows.then(scaling(np.full(rows.map.outputs, -1.0)))
 
 
-def _add(_: Attributes, left: Any, right: Any) -> Columns:
-    rows, other = (left, right) if isinstance(left, Columns) else (right, left)
-    if not isinstance(other, Columns):
-        return columns(rows).then(shift(per_column(other, rows)))
-    if rows.shape != other.shape or other.squash:
+def _add(_: Attributes, left: Any, right: Any) -> AffineTensor:
+    rows, other = (left, right) if isinstance(left, AffineTensor) else (right, left)
+    if not isinstance(other, AffineTensor):
+        return affine(rows).then(shift(per_column(other, rows)))
+    if rows.shape != other.shape or other.activation:
         raise Unsupported("adds tensors of different shapes or kinds")
     same = sparse.eye_array(rows.map.outputs)
     return _concatenate({"axis": 1}, rows, other).then(product(sparse.hstack([same, same])))
 
 
-def _subtract(attributes: Attributes, left: Any, right: Any) -> Columns:
-    if not isinstance(right, Columns):
+def _subtract(attributes: Attributes, left: Any, right: Any) -> AffineTensor:
+    if not isinstance(right, AffineTensor):
         return _add(attributes, left, np.asarray(-constant(right)))
-    if right.squash == "sigmoid" and (per_column(left, right) == 1).all():
+    if right.activation == "sigmoid" and (per_column(left, right) == 1).all():
         # 1 − sigmoid(s) = sigmoid(−s)
-        return replace(_negated(replace(right, squash=None)), squash="sigmoid")
+        return replace(_negated(replace(right, activation=None)), activation="sigmoid")
     return _add(attributes, left, _negated(right))
 
 
-def _multiply(_: Attributes, left: Any, right: Any) -> Columns:
-    rows, factors = (left, right) if isinstance(left, Columns) else (right, left)
-    return columns(rows).then(scaling(per_column(factors, rows)))
+def _multiply(_: Attributes, left: Any, right: Any) -> AffineTensor:
+    rows, factors = (left, right) if isinstance(left, AffineTensor) else (right, left)
+    return affine(rows).then(scaling(per_column(factors, rows)))
 
 
-def _divide(_: Attributes, rows: Any, divisors: Any) -> Columns:
-    if columns(rows).squash and (per_column(divisors, rows) == 1).all():
-        return columns(rows)
-    return columns(rows).then(scaling(per_column(divisors, rows), divide=True))
+def _divide(_: Attributes, rows: Any, divisors: Any) -> AffineTensor:
+    if affine(rows).activation and (per_column(divisors, rows) == 1).all():
+        return affine(rows)
+    return affine(rows).then(scaling(per_column(divisors, rows), divide=True))
 
 
-def _matmul(_: Attributes, rows: Any, weights: Any) -> Columns:
-    if constant(weights).ndim not in (1, 2) or len(weights) != columns(rows).width:
+def _matmul(_: Attributes, rows: Any, weights: Any) -> AffineTensor:
+    if constant(weights).ndim not in (1, 2) or len(weights) != affine(rows).width:
         raise Unsupported(f"multiplies {rows.width} columns by weights of shape {weights.shape}")
-    return replace(columns(rows).then(product(weights.T)), shape=weights.shape[1:])
+    return replace(affine(rows).then(product(weights.T)), shape=weights.shape[1:])
 
 
-def _gemm(attributes: Attributes, rows: Any, weights: Any, offsets: Any = None) -> Columns:
+def _gemm(attributes: Attributes, rows: Any, weights: Any, offsets: Any = None) -> AffineTensor:
     if attributes.get("transA"):
         raise Unsupported("works across rows")
     weights = constant(weights).T if attributes.get("transB") else constant(weights)
@@ -108,20 +110,21 @@ def _gemm(attributes: Attributes, rows: Any, weights: Any, offsets: Any = None) 
     alpha, beta = attributes.get("alpha", 1.0), attributes.get("beta", 1.0)
     offsets = np.zeros(result.width) if offsets is None else per_column(offsets, result)
     if alpha == beta == 1:
-        return columns(rows).then(product(weights.T, offsets))
+        return affine(rows).then(product(weights.T, offsets))
     scaled = replace(shift(beta * offsets.astype(float)), folding=1)
     return result.then(scaling(np.full(result.width, alpha)), scaled)
 
 
-def _concatenate(attributes: Attributes, *parts: Any) -> Columns:
+def _concatenate(attributes: Attributes, *parts: Any) -> AffineTensor:
     _require_column_axis(attributes["axis"])
-    require_small(sum(columns(p).width for p in parts), sum(p.map.matrix_size.size for p in parts))
-    if {part.squash for part in parts} not in ({None}, {"sigmoid"}):
+    require_small(sum(affine(p).width for p in parts), sum(p.map.matrix_size.size for p in parts))
+    if {part.activation for part in parts} not in ({None}, {"sigmoid"}):
         raise Unsupported("joins probabilities with other columns")
-    return replace(Columns.of(side_by_side([part.map for part in parts])), squash=parts[0].squash)
+    joined = side_by_side([part.map for part in parts])
+    return AffineTensor(joined, (joined.outputs,), parts[0].activation)
 
 
-def _slice(attributes: Attributes, rows: Any, *given: Any) -> Columns:
+def _slice(attributes: Attributes, rows: Any, *given: Any) -> AffineTensor:
     names = ("starts", "ends", "axes", "steps")
     found = {n: constant(v, "i") for n, v in zip(names, given, strict=False) if v is not None}
     options = {"axes": [0], "steps": [1], **attributes, **found}
@@ -129,14 +132,14 @@ def _slice(attributes: Attributes, rows: Any, *given: Any) -> Columns:
     if len(starts) != 1 or steps[0] < 1:
         raise Unsupported("slices more than the columns, or backwards")
     _require_column_axis(axes[0])
-    return columns(rows).pick(np.arange(rows.width)[starts[0] : ends[0] : steps[0]])
+    return affine(rows).pick(np.arange(rows.width)[starts[0] : ends[0] : steps[0]])
 
 
 def _reshape(attributes: Attributes, value: Any, shape: Any) -> Any:
-    if isinstance(value, Labels):
+    if isinstance(value, LabelTensor):
         return value
     first, *rest = constant(shape, "i").tolist()
-    size = columns(value).map.outputs
+    size = affine(value).map.outputs
     if rest == [-1] and first != -1:
         rest = [size]
     # A first axis of 1 holds the rows of a graph that takes them one at a time.
@@ -148,61 +151,61 @@ def _reshape(attributes: Attributes, value: Any, shape: Any) -> Any:
 def _flatten(attributes: Attributes, value: Any) -> Any:
     if attributes.get("axis", 1) != 1:
         raise Unsupported("works across rows")
-    return (
-        value if isinstance(value, Labels) else replace(columns(value), shape=(value.map.outputs,))
-    )
+    if isinstance(value, LabelTensor):
+        return value
+    return replace(value, shape=(affine(value).map.outputs,))
 
 
 def _squeeze(attributes: Attributes, value: Any, axes: Any = None) -> Any:
-    if isinstance(value, Labels):
+    if isinstance(value, LabelTensor):
         return value
     axes = attributes.get("axes", [1]) if axes is None else constant(axes, "i").tolist()
-    if columns(value).width != 1 or axes not in ([1], [-1]):
+    if affine(value).width != 1 or axes not in ([1], [-1]):
         raise Unsupported("drops an axis other than a lone column")
     return replace(value, shape=())
 
 
 def _cast(attributes: Attributes, value: Any) -> Any:
     kind = onnx.helper.tensor_dtype_to_np_dtype(attributes["to"])
-    if isinstance(value, Labels):
+    if isinstance(value, LabelTensor):
         return replace(value, classes=value.classes.astype(str if kind.kind == "O" else kind))
     if kind not in (np.float16, np.float32, np.float64):
         raise Unsupported(f"rounds to {kind}")
     if isinstance(value, np.ndarray):
         return value.astype(kind)
-    if kind == np.float64 or (value.squash and kind.itemsize >= value.map.precision.itemsize):
+    if kind == np.float64 or (value.activation and kind.itemsize >= value.map.precision.itemsize):
         return value
     return value.then(scaling(np.ones(value.map.outputs, dtype=kind)))
 
 
-def _argmax(attributes: Attributes, rows: Any) -> Labels:
+def _argmax(attributes: Attributes, rows: Any) -> LabelTensor:
     _require_column_axis(attributes.get("axis", 0))
-    if columns(rows).width < 2:
+    if affine(rows).width < 2:
         raise Unsupported("chooses among one score")
-    return Labels(rows, np.arange(rows.width))
+    return LabelTensor(rows, np.arange(rows.width))
 
 
-def _softmax(attributes: Attributes, rows: Any) -> Columns:
+def _softmax(attributes: Attributes, rows: Any) -> AffineTensor:
     _require_column_axis(attributes.get("axis", -1))
-    return _argmax({"axis": 1}, rows).scores.squashed("softmax")
+    return _argmax({"axis": 1}, rows).scores.activated("softmax")
 
 
-def _absolute(_: Attributes, rows: Any) -> Columns:
-    if columns(rows).squash != "sigmoid":
+def _absolute(_: Attributes, rows: Any) -> AffineTensor:
+    if affine(rows).activation != "sigmoid":
         raise Unsupported("is not known to be affine")
-    return columns(rows)
+    return affine(rows)
 
 
 def _sum(attributes: Attributes, rows: Any, axes: Any = None) -> NDArray[Any]:
     """Only sigmoid(−s) + sigmoid(s) = 1 is known, by which two probabilities are normalised."""
     axes = attributes.get("axes") if axes is None else constant(axes, "i").tolist()
-    is_pair = columns(rows).squash == "sigmoid" and rows.width == 2 and are_opposite(rows.map)
+    is_pair = affine(rows).activation == "sigmoid" and rows.width == 2 and are_opposite(rows.map)
     if not is_pair or axes not in ([1], [-1]) or not attributes.get("keepdims", 1):
         raise Unsupported("is not known to be affine")
     return np.ones((1, 1), dtype=rows.map.precision)
 
 
-def _constant(attributes: Attributes) -> NDArray[Any]:
+def _constant_node(attributes: Attributes) -> NDArray[Any]:
     ((name, value),) = attributes.items()
     return np.asarray(value, dtype=np.float32 if "float" in name else None)
 
@@ -211,13 +214,13 @@ def _transpose(attributes: Attributes, value: Any) -> NDArray[Any]:
     return constant(value).transpose(attributes.get("perm"))
 
 
-OPERATORS: dict[str, Operator] = {
+OPERATORS: dict[str, Callable[..., Any]] = {
     "Abs": _absolute,
     "Add": _add,
     "ArgMax": _argmax,
     "Cast": _cast,
     "Concat": _concatenate,
-    "Constant": _constant,
+    "Constant": _constant_node,
     "Div": _divide,
     "Flatten": _flatten,
     "Gather": gather,
@@ -226,10 +229,10 @@ OPERATORS: dict[str, Operator] = {
     "LogSoftmax": _softmax,
     "MatMul": _matmul,
     "Mul": _multiply,
-    "Neg": lambda _, rows: _negated(columns(rows)),
+    "Neg": lambda _, rows: _negated(affine(rows)),
     "ReduceSum": _sum,
     "Reshape": _reshape,
-    "Sigmoid": lambda _, rows: columns(rows).squashed("sigmoid"),
+    "Sigmoid": lambda _, rows: affine(rows).activated("sigmoid"),
     "Slice": _slice,
     "Softmax": _softmax,
     "Sqrt": lambda _, value: np.asarray(np.sqrt(constant(value))),

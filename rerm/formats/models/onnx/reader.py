@@ -8,16 +8,21 @@ import numpy as np
 import onnx
 
 from rerm.errors import FormatError, InputError
-from rerm.formats.models import onnx_learning, onnx_tensors
-from rerm.formats.models.onnx_huber import huber_step
-from rerm.formats.models.onnx_trial import Inputs, require_agreement
-from rerm.formats.models.onnx_values import Columns, Labels, Unsupported, require_small
+from rerm.formats.models.onnx import ml_operators, operators
+from rerm.formats.models.onnx.cross_check import Inputs, require_agreement
+from rerm.formats.models.onnx.tensors import (
+    AffineTensor,
+    LabelTensor,
+    Unsupported,
+    huber_step,
+    require_small,
+)
 from rerm.models.affine import selection
 from rerm.models.linear import LinearModel
 
 MOST_NODES = 10_000
 
-_OPERATORS = {"": onnx_tensors.OPERATORS, "ai.onnx.ml": onnx_learning.OPERATORS}
+_OPERATORS = {"": operators.OPERATORS, "ai.onnx.ml": ml_operators.OPERATORS}
 _INPUT_TYPES = (np.float16, np.float32, np.float64, np.int32, np.int64)
 _REMEDY = (
     "Export a linear model with only affine steps before it, whose label comes from its raw "
@@ -42,21 +47,19 @@ def _read(file: Any) -> LinearModel:
     _require_readable(file)
     graph = file.graph
     values = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
-    inputs = dict(_describe(entry) for entry in graph.input if entry.name not in values)
+    inputs = dict(_input_type(entry) for entry in graph.input if entry.name not in values)
     values |= _input_values(inputs)
     for node in graph.node:
         values.update(zip(node.output, _run(node, values), strict=False))
-    name, answer = _answer({entry.name: values[entry.name] for entry in graph.output}, graph)
-    scores, classes = (
-        (answer.scores, answer.classes) if isinstance(answer, Labels) else (answer, None)
-    )
+    name = _prediction_output(graph, values)
+    scores, classes = values[name], None
+    if isinstance(scores, LabelTensor):
+        scores, classes = scores.scores, scores.classes.tolist()
     # Without labels or probabilities, two opposite columns may be two outputs of a regressor.
-    folded = scores.map if classes is None and not scores.squash else scores.scores()
+    folded = scores.map if classes is None and not scores.activation else scores.scores()
     require_small(folded.outputs, folded.outputs * folded.inputs)
-    is_by_column = len(inputs) == folded.inputs > 1
-    model = replace(folded, follows_input=False).as_model(
-        None if classes is None else classes.tolist(), inputs if is_by_column else None
-    )
+    feature_names = inputs if len(inputs) == folded.inputs > 1 else None  # an input for each
+    model = replace(folded, follows_input=False).as_model(classes, feature_names)
     require_agreement(model, file, inputs, scores.source, None if classes is None else name)
     return model
 
@@ -84,7 +87,7 @@ def _require_readable(file: Any) -> None:
     onnx.checker.check_model(file)
 
 
-def _describe(entry: Any) -> tuple[str, tuple[tuple[int, ...], np.dtype[Any]]]:
+def _input_type(entry: Any) -> tuple[str, tuple[tuple[int, ...], np.dtype[Any]]]:
     tensor = entry.type.tensor_type
     shape = tuple(axis.dim_value for axis in tensor.shape.dim)[1:]
     kind = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
@@ -96,7 +99,7 @@ def _describe(entry: Any) -> tuple[str, tuple[tuple[int, ...], np.dtype[Any]]]:
     return entry.name, (shape, kind)
 
 
-def _input_values(inputs: Inputs) -> dict[str, Columns]:
+def _input_values(inputs: Inputs) -> dict[str, AffineTensor]:
     """Lay the graph's inputs side by side, as the features of one row."""
     total = sum(math.prod(shape) for shape, _ in inputs.values())
     require_small(total, total)
@@ -104,12 +107,12 @@ def _input_values(inputs: Inputs) -> dict[str, Columns]:
     for name, (shape, kind) in inputs.items():
         own = selection(np.arange(start, start := start + math.prod(shape)), total)
         own = replace(own, precision=kind) if kind.kind == "f" else own
-        values[name] = Columns(own, shape, is_integer=kind.kind == "i")
+        values[name] = AffineTensor(own, shape, is_integer=kind.kind == "i")
     return values
 
 
 def _run(node: Any, values: dict[str, Any]) -> list[Any]:
-    """Return a node's outputs. What is not understood matters only if the answer depends on it."""
+    """Return a node's outputs. What is not understood matters only if the prediction uses it."""
     given = [values[name] if name else None for name in node.input]
     if (step := huber_step(node, given)) is not None:
         return [step]
@@ -117,7 +120,7 @@ def _run(node: Any, values: dict[str, Any]) -> list[Any]:
         return obstacles[:1] * len(node.output)
     attributes = {attribute.name: _value_of(attribute) for attribute in node.attribute}
     operator = _OPERATORS.get(node.domain, {}).get(node.op_type)
-    on_integers = any(isinstance(value, Columns) and value.is_integer for value in given)
+    on_integers = any(isinstance(value, AffineTensor) and value.is_integer for value in given)
     try:
         if on_integers and node.op_type in ("Add", "Sub", "Neg"):
             raise Unsupported("computes in integers, which may wrap around")
@@ -127,7 +130,7 @@ def _run(node: Any, values: dict[str, Any]) -> list[Any]:
     except Unsupported as cause:
         return [Unsupported(f"Its {node.op_type:.60} node {cause}")] * len(node.output)
     outputs = list(result) if isinstance(result, tuple) else [result]
-    if on_integers and isinstance(result, Columns):
+    if on_integers and isinstance(result, AffineTensor):
         outputs = [replace(result, is_integer=node.op_type != "Cast" and not result.map.depth)]
     if node.op_type == "LinearClassifier" and outputs[0].scores.width > 1:
         outputs[0] = replace(outputs[0], scores=_named(outputs[0].scores, node.output[1]))
@@ -135,7 +138,12 @@ def _run(node: Any, values: dict[str, Any]) -> list[Any]:
 
 
 def _named(value: Any, name: str) -> Any:
-    return replace(value, source=name) if isinstance(value, Columns) and not value.squash else value
+    """Record the name of a tensor of raw scores, by which the cross-check can ask for it."""
+    return (
+        replace(value, source=name)
+        if isinstance(value, AffineTensor) and not value.activation
+        else value
+    )
 
 
 def _value_of(attribute: Any) -> Any:
@@ -143,14 +151,14 @@ def _value_of(attribute: Any) -> Any:
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
 
 
-def _answer(outputs: dict[str, Any], graph: Any) -> tuple[str, Columns | Labels]:
-    """Return the output that is the model's answer: its label if it has one, else its scores."""
+def _prediction_output(graph: Any, outputs: dict[str, Any]) -> str:
+    """Name the output that is the model's prediction: its label if it has one, else its scores."""
     kinds = onnx.TensorProto
     varying = [entry for entry in graph.output if not isinstance(outputs[entry.name], np.ndarray)]
     labels = [
         entry
         for entry in varying
-        if isinstance(outputs[entry.name], Labels)
+        if isinstance(outputs[entry.name], LabelTensor)
         or entry.type.tensor_type.elem_type in (kinds.INT32, kinds.INT64, kinds.STRING, kinds.BOOL)
     ]
     names = [entry.name for entry in labels or varying]
@@ -162,4 +170,4 @@ def _answer(outputs: dict[str, Any], graph: Any) -> tuple[str, Columns | Labels]
             f"It has {len(names)} outputs that could be the model's answer. Export it with one "
             "output of labels, or only one of scores."
         )
-    return names[0], outputs[names[0]]
+    return names[0]

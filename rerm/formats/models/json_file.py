@@ -30,20 +30,21 @@ _AGAIN = "Save the model again with LinearModel.save."
 
 
 def read_json(text: str) -> LinearModel:
+    """Read a model strictly: any field that is unknown, repeated or mistyped is an error."""
     fields = _parse(text)
     _require_version(fields)
     _require_fields("The file", fields, _REQUIRED, _OPTIONAL)
     if fields["precision"] not in _PRECISIONS:
-        raise _bad("precision", f"one of {', '.join(_PRECISIONS)}", fields["precision"])
+        raise _bad_field("precision", f"one of {', '.join(_PRECISIONS)}", fields["precision"])
     precision = np.dtype(fields["precision"])
     coef, intercept = (_numbers(name, fields[name]) for name in ("coef", "intercept"))
-    if fields.get("rounding") is None:
+    if (rounding := fields.get("rounding")) is None:
         coef, intercept = _narrowed(coef, precision), _narrowed(intercept, precision)
     classes, names = (_labels(name, fields.get(name)) for name in ("classes", "feature_names"))
     model = LinearModel(coef, intercept, classes, feature_names=names)
     plain = rounding_of(model)
-    if fields.get("rounding") is not None:
-        return with_rounding(model, _rounding(fields["rounding"], plain, precision))
+    if rounding is not None:
+        return with_rounding(model, _rounding(rounding, plain, precision))
     if plain.precision != precision:  # typed by hand, with digits that the precision lacks
         return with_rounding(model, replace(plain, precision=precision))
     return model
@@ -77,7 +78,7 @@ def _require_version(fields: dict[str, Any]) -> None:
         raise FormatError(f'It is JSON, but without "format": "{FORMAT}". {_AGAIN}')
     version = fields.get("version")
     if type(version) is not int or version < 1:
-        raise _bad("version", "a whole number of at least 1", version)
+        raise _bad_field("version", "a whole number of at least 1", version)
     if version > VERSION:
         raise FormatError(
             f"It has format version {version}, and this rerm reads up to version {VERSION}. "
@@ -104,7 +105,7 @@ def _numbers(name: str, given: Any) -> Floats:
     for row in rows if all(isinstance(row, list) for row in rows) else [rows]:
         for cell in row:
             if type(cell) not in (int, float):
-                raise _bad(name, "made of numbers", cell)
+                raise _bad_field(name, "made of numbers", cell)
     try:
         return np.array(given, dtype=float)
     except (OverflowError, ValueError):
@@ -112,6 +113,7 @@ def _numbers(name: str, given: Any) -> Floats:
 
 
 def _narrowed(values: Floats, precision: np.dtype[Any]) -> Floats:
+    """Return the values in this precision, unless that would change any of them."""
     with np.errstate(all="ignore"):
         narrow = values.astype(precision)
     return narrow if np.array_equal(narrow, values) else values
@@ -119,7 +121,7 @@ def _narrowed(values: Floats, precision: np.dtype[Any]) -> Floats:
 
 def _labels(name: str, given: Any) -> Any:
     if given is not None and not (isinstance(given, list) and all(map(is_label, given))):
-        raise _bad(name, "null, or a list of texts, numbers or booleans", given)
+        raise _bad_field(name, "null, or a list of texts, numbers or booleans", given)
     return given
 
 
@@ -127,9 +129,9 @@ def _rounding(fields: Any, plain: Rounding, precision: np.dtype[Any]) -> Roundin
     _require_fields('"rounding"', fields, _ROUNDING)
     roundings, follows_input = fields["roundings"], fields["follows_input"]
     if type(roundings) is not int or not 0 <= roundings <= _MOST_ROUNDINGS:
-        raise _bad("roundings", "a whole number from 0 to 2^40", roundings)
+        raise _bad_field("roundings", "a whole number from 0 to 2^40", roundings)
     if not isinstance(follows_input, bool):
-        raise _bad("follows_input", "true or false", follows_input)
+        raise _bad_field("follows_input", "true or false", follows_input)
     coef_size = _sizes("coef_size", fields, plain.coef_size)
     intercept_size = _sizes("intercept_size", fields, plain.intercept_size)
     return Rounding(coef_size, intercept_size, roundings, precision, follows_input)
@@ -145,5 +147,5 @@ def _sizes(name: str, fields: dict[str, Any], least: Floats) -> Floats:
     return sizes
 
 
-def _bad(name: str, wanted: str, found: Any) -> FormatError:
+def _bad_field(name: str, wanted: str, found: Any) -> FormatError:
     return FormatError(f'"{name}" must be {wanted}, not {reprlib.repr(found)}. {_AGAIN}')

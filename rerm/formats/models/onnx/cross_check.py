@@ -31,15 +31,15 @@ def require_agreement(
     rows = np.array([np.hstack([part.ravel() for part in feed.values()]) for feed in feeds], float)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4  # no threads, and no printing
-    graph = _runnable(_leading_to(file, wanted), wanted).SerializeToString()
+    graph = _runnable(_subgraph_for(file, wanted), wanted).SerializeToString()
     session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
     # One row at a time, since a graph may have its number of rows fixed.
-    answers = [session.run(wanted, feed) for feed in feeds]
+    results = [session.run(wanted, feed) for feed in feeds]
     if scores is not None:
-        theirs = np.array([np.ravel(answer[0]) for answer in answers], dtype=float)
+        theirs = np.array([np.ravel(result[0]) for result in results], dtype=float)
         require_same_scores(model, rows, theirs[:, -len(model.coef) :], "The graph")
     if labels is not None:
-        predicted = np.concatenate([np.ravel(answer[-1]) for answer in answers])
+        predicted = np.concatenate([np.ravel(result[-1]) for result in results])
         require_same_labels(model, rows, predicted, "The graph")
 
 
@@ -52,7 +52,7 @@ def _split(row: Floats, inputs: Inputs) -> dict[str, Any]:
     return feed
 
 
-def _leading_to(file: Any, wanted: list[str]) -> Any:
+def _subgraph_for(file: Any, wanted: list[str]) -> Any:
     """Return a copy with only the nodes that these tensors depend on, which were all understood."""
     part = onnx.ModelProto()
     part.CopyFrom(file)
