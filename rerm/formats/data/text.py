@@ -3,6 +3,7 @@
 import gzip
 import io
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ _OTHER_FORMATS = {
     b"\x80\x05\x95": "a pickle",
     b"PK\x03\x04": "a ZIP archive",
 }
+_NOT_TEXT = re.compile("[\x00-\x08\x0e-\x19]")
 _FORMATS_READ = "rerm reads CSV, TSV and LIBSVM files, plain or gzipped, and NPZ archives"
 
 
@@ -96,11 +98,12 @@ def _checked_encoding(path: str, content: bytes, given: str | None) -> str:
     # Control characters may be mere colour codes, so such a file is still tried as UTF-8.
     encoding = found if found in MARKED_ENCODINGS else given or found or "utf-8"
     try:
+        head = content[:4096].decode(encoding, "ignore")
+        if len(_NOT_TEXT.findall(head)) > len(head) / 20:
+            raise FormatError(f"{path} is not a text file. {_FORMATS_READ}.")
         content.decode(encoding)
         next(TextFile(path, content, encoding, 0).lines(), None)  # stricter about UTF-16's mark
     except UnicodeDecodeError as error:
-        if found is None and given is None:
-            raise FormatError(f"{path} is not a text file. {_FORMATS_READ}.") from error
         line = len((content[: error.start].decode(encoding, "ignore") + ".").splitlines())
         raise FormatError(
             f"{path}, line {line}: the text is not valid {encoding.removesuffix('-sig').upper()}. "

@@ -143,6 +143,13 @@ def test_options_settle_what_is_doubtful(read):
     assert read(latin, label="last", encoding="cp1252").y[1] == "böse"
 
 
+def test_a_wrong_encoding_flag_garbles_no_label(read):
+    content = CLEAN.replace("bad", "нет")
+    assert read(content.encode("utf-8-sig"), label="last", encoding="cp1252").y[1] == "нет"
+    with pytest.raises(FormatError, match="not a text file"):
+        read(content.encode("utf-16-le"), label="last", encoding="cp1252")
+
+
 @pytest.mark.parametrize(
     ("cell", "point", "comma"), [("1.234", 1.234, 1234), ("1,234", 1234, 1.234)]
 )
