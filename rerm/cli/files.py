@@ -5,6 +5,7 @@ import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -51,8 +52,8 @@ def open_data(
 ) -> Iterator[Dataset]:
     """Yield the rows. An error about one of them gets the line on which to find it."""
     # LIBLINEAR leaves out the features past its model's last, so its models are read likewise.
-    options = given(flags) | {"drop_extra_features": flags.drop_extra_features or is_liblinear}
-    data = read_data(path, ReadOptions(**options), model)
+    flags = replace(flags, drop_extra_features=flags.drop_extra_features or is_liblinear)
+    data = read_data(path, ReadOptions(**given(flags)), model)
     report.notes += data.notes
     try:
         yield data

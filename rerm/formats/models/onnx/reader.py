@@ -52,9 +52,9 @@ def _read(file: Any) -> LinearModel:
     for node in graph.node:
         values.update(zip(node.output, _run(node, values), strict=False))
     name = _prediction_output(graph, values)
-    scores, classes = values[name], None
-    if isinstance(scores, LabelTensor):
-        scores, classes = scores.scores, scores.classes.tolist()
+    output: AffineTensor | LabelTensor = values[name]
+    scores = output.scores if isinstance(output, LabelTensor) else output
+    classes = output.classes.tolist() if isinstance(output, LabelTensor) else None
     # Without labels or probabilities, two opposite columns may be two outputs of a regressor.
     folded = scores.map if classes is None and not scores.activation else scores.scores()
     require_small(folded.outputs, folded.outputs * folded.inputs)
@@ -161,7 +161,7 @@ def _prediction_output(graph: Any, outputs: dict[str, Any]) -> str:
         if isinstance(outputs[entry.name], LabelTensor)
         or entry.type.tensor_type.elem_type in (kinds.INT32, kinds.INT64, kinds.STRING, kinds.BOOL)
     ]
-    names = [entry.name for entry in labels or varying]
+    names: list[str] = [entry.name for entry in labels or varying]
     for name in names:
         if isinstance(outputs[name], Unsupported):
             raise FormatError(f"{outputs[name]}, so it cannot be certified. {_REMEDY}")
