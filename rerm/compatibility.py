@@ -22,6 +22,7 @@ _RELEASED_MODULES = {
     "rerm.oracles": "answers features sets",
     "rerm.oracles.sets": "base black_box discrete finite standard values",
     "rerm.proofs": "conic document enclosure margins pieces",
+    "rerm.solvers.mirror_descent": "descent extent geometry state stream task",
 }
 
 # Their private classes that live on. A public class is taken from `rerm`. Any other class loads as
@@ -41,7 +42,10 @@ def public(value: _Public) -> _Public:
 
 
 class _Fields(dict[str, Any]):
-    """The fields of an object whose class is gone."""
+    """The fields of an object whose class is gone. A named tuple loads as a plain one."""
+
+    def __new__(cls, *items: Any) -> Any:
+        return items or super().__new__(cls)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.update(state)

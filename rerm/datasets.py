@@ -7,7 +7,7 @@ from rerm.numerics.arrays import Floats, Indices
 from rerm.numerics.norms import norm
 from rerm.numerics.options import require_count, require_exponent, require_number
 from rerm.numerics.randomness import Seed, make_generator
-from rerm.solvers.mirror_descent.task import require_noise_rate, require_share
+from rerm.solvers.mirror_descent.problem import require_noise_rate, require_share
 
 __all__ = ["make_long_servedio", "make_margin_data"]
 

@@ -1,4 +1,4 @@
-"""The scikit-learn face of mirror descent under random label noise."""
+"""`NoiseTolerantClassifier`: mirror descent under random label noise, as an estimator."""
 
 import warnings
 from collections.abc import Callable
@@ -13,9 +13,10 @@ from rerm.estimators.base import LinearClassifier, encode_labels
 from rerm.numerics.arrays import Floats, Sparse
 from rerm.numerics.options import require_count
 from rerm.numerics.randomness import Seed, make_generator
-from rerm.solvers.mirror_descent.learner import learn
-from rerm.solvers.mirror_descent.stream import Stream
-from rerm.solvers.mirror_descent.task import Task, require_noise_rate
+from rerm.solvers.mirror_descent.online import OnlineLearner
+from rerm.solvers.mirror_descent.optimizer import ColumnSummary, MirrorDescent
+from rerm.solvers.mirror_descent.problem import NoisyLabelProblem, require_noise_rate
+from rerm.solvers.mirror_descent.training import train
 
 
 class _RateNeededError(InputError, AttributeError):
@@ -95,15 +96,9 @@ class NoiseTolerantClassifier(LinearClassifier):
         max_iter: int | None = None,
         random_state: Seed = None,
     ) -> None:
-        self.radius = radius
-        self.p = p
-        self.margin = margin
-        self.noise_rate = noise_rate
-        self.surrogate = surrogate
-        self.epsilon = epsilon
-        self.fit_intercept = fit_intercept
-        self.max_iter = max_iter
-        self.random_state = random_state
+        self.radius, self.p, self.margin = radius, p, margin
+        self.noise_rate, self.surrogate, self.epsilon = noise_rate, surrogate, epsilon
+        self.fit_intercept, self.max_iter, self.random_state = fit_intercept, max_iter, random_state
 
     def fit(self, X: ArrayLike | Sparse, y: ArrayLike) -> Self:
         """Learn from all the rows, forgetting any earlier fit.
@@ -114,14 +109,14 @@ class NoiseTolerantClassifier(LinearClassifier):
         y : array of shape (n,)
             The noisy labels, of two classes.
         """
-        task, generator = self._task(), make_generator(self.random_state)
+        problem, generator = self._problem(), make_generator(self.random_state)
         rate = None if _is_auto(self.noise_rate) else require_noise_rate(self.noise_rate)
         limit = None if self.max_iter is None else require_count("max_iter", self.max_iter)
         X, y = self._validate_training_data(X, y)
         classes = _two_classes(y, "y")
-        signs = _signs(y, classes)
-        fit = learn(task, X, signs, noise_rate=rate, pass_limit=limit, generator=generator)
-        self._publish(Stream(fit.descent), classes, fit.noise_rate, fit.passes, fit.warning)
+        fit = train(problem, X, _signs(y, classes), rate, limit, generator)
+        learner = OnlineLearner(fit.descent)
+        self._set_fitted(learner, classes, fit.noise_rate, fit.passes, fit.warning)
         return self
 
     @_NeedsGivenRate
@@ -138,32 +133,39 @@ class NoiseTolerantClassifier(LinearClassifier):
         classes : array of shape (2,) or None
             Both classes. It is needed if the first batch may lack one.
         """
-        task, rate = self._task(), require_noise_rate(self.noise_rate)
+        problem, rate = self._problem(), require_noise_rate(self.noise_rate)
         is_first = not self.__sklearn_is_fitted__()
         rows, y = self._validate_training_data(X, y, reset=is_first)
         if is_first:
             known = _first_classes(y, classes)
-            stream = Stream.start(
-                task, rate, rows.features.count, make_generator(self.random_state)
-            )
+            columns = ColumnSummary.empty(rows.features.count)
+            generator = make_generator(self.random_state)
+            learner = OnlineLearner(MirrorDescent(problem, rate, columns, generator))
         else:
-            known, stream = self._require_same_classes(classes), self._stream.resumed(task, rate)
-        self._publish(stream, known, rate, 1, stream.learn(rows, _signs(y, known)))
+            known, learner = self._require_same_classes(classes), self._learner
+            learner.resume(problem, rate)
+        self._set_fitted(learner, known, rate, 1, learner.learn(rows, _signs(y, known)))
         return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if "_learner" in state:
+            state["_stream"] = state.pop("_learner").to_plain_data()
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_stream" in state:
+            self._learner = OnlineLearner.from_plain_data(vars(self).pop("_stream"))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
         return tags
 
-    def _task(self) -> Task:
-        return Task.from_options(
-            radius=self.radius,
-            p=self.p,
-            margin=self.margin,
-            surrogate=self.surrogate,
-            epsilon=self.epsilon,
-            fit_intercept=self.fit_intercept,
+    def _problem(self) -> NoisyLabelProblem:
+        return NoisyLabelProblem.from_options(
+            self.radius, self.p, self.margin, self.surrogate, self.epsilon, self.fit_intercept
         )
 
     def _require_same_classes(self, classes: ArrayLike | None) -> NDArray[Any]:
@@ -174,18 +176,18 @@ class NoiseTolerantClassifier(LinearClassifier):
             )
         return self.classes_
 
-    def _publish(
+    def _set_fitted(
         self,
-        stream: Stream,
+        learner: OnlineLearner,
         classes: NDArray[Any],
         noise_rate: float,
         passes: int,
         warning: Warning | None,
     ) -> None:
-        w, intercept = stream.descent.halfspace
+        w, intercept = learner.descent.halfspace
         self.coef_, self.intercept_ = w[None, :], np.array([intercept])
         self.classes_, self.noise_rate_, self.n_iter_ = classes, noise_rate, passes
-        self._stream = stream
+        self._learner = learner
         if warning is not None:
             warnings.warn(warning, stacklevel=3)
 

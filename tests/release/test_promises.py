@@ -77,7 +77,7 @@ def todays(tmp_path_factory):
     return objects.build(tmp_path_factory.mktemp("objects"))
 
 
-@pytest.mark.parametrize("name", [name for name in RECORD["pickles"] if "stream" not in name])
+@pytest.mark.parametrize("name", RECORD["pickles"])
 def test_a_new_pickle_names_only_what_is_public_and_loses_nothing(name, todays, tmp_path):
     for value in (todays[name], pickle.loads(RECORD["pickles"][name])):
         recorder = _Recorder(pickle.dumps(value))

@@ -2,13 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple, Self, final
-
-import numpy as np
+from typing import final
 
 from rerm.compatibility import public
-from rerm.numerics.arrays import Floats
-from rerm.solvers.mirror_descent.task import Task
+from rerm.solvers.mirror_descent.problem import NoisyLabelProblem
 
 HIGHEST_TRIED_RATE = 0.45
 
@@ -18,50 +15,31 @@ class MarginWarning(UserWarning):
     """The fit contradicts the assumption that the clean labels are separable at `margin`."""
 
 
-class RateKnowledge(NamedTuple):
-    """What is known of the true noise rate: its value, or only a likely upper bound."""
-
-    at_most: float
-    is_exact: bool
-
-
 @final
 @dataclass(frozen=True)
 class Diagnosis:
     """A robust error, beside the share of it that flipped labels explain."""
 
-    task: Task
+    problem: NoisyLabelProblem
     robust_error: float
     noise_rate: float
-    allowance: float
-    """How far too few rows could raise the robust error, were the assumption true."""
-
-    @classmethod
-    def of(cls, task: Task, margins: Floats, n_features: int, rate: RateKnowledge) -> Self:
-        """Judge the signed ℓp distances of the training rows from the boundary."""
-        explained = rate.at_most
-        if not rate.is_exact:
-            # Random noise is as common far from the boundary as near it. Overlap is not.
-            explained = float(np.mean(margins[abs(margins) >= np.median(abs(margins))] <= 0))
-        allowance = sampling_allowance(rate.at_most, len(margins), n_features)
-        return cls(task, float(np.mean(margins <= task.radius)), explained, allowance)
+    allowance: float  # how far too few rows could raise the robust error, were the assumption true
 
     @property
-    def meets_target(self) -> bool:
-        """Whether the robust error is what the theorem promises."""
-        return self.robust_error <= self.noise_rate + self.task.epsilon
+    def target(self) -> float:
+        """The robust error that the theorem promises."""
+        return self.noise_rate + self.problem.epsilon
 
     @property
     def contradicts_assumption(self) -> bool:
         """Whether the target is missed by more than chance explains."""
-        return self.robust_error > self.noise_rate + self.task.epsilon + self.allowance
+        return self.robust_error > self.target + self.allowance
 
     def __str__(self) -> str:
         return (
             f"{self.robust_error:.1%} of the training rows are misclassified or within "
-            f"radius={self.task.radius:g} of the boundary, where a noise rate of "
-            f"{self.noise_rate:.3g} and epsilon={self.task.epsilon:g} allow "
-            f"{self.noise_rate + self.task.epsilon:.1%}"
+            f"radius={self.problem.radius:g} of the boundary, where a noise rate of "
+            f"{self.noise_rate:.3g} and epsilon={self.problem.epsilon:g} allow {self.target:.1%}"
         )
 
 
@@ -76,11 +54,11 @@ def sampling_allowance(noise_rate: float, n_rows: int, n_features: int) -> float
     return 3 * (spread + 1 / n_rows) + 2 * spread * math.sqrt(n_features + 1) / (1 - 2 * rate)
 
 
-def margin_warning(task: Task, symptom: object) -> MarginWarning:
+def margin_warning(problem: NoisyLabelProblem, symptom: object) -> MarginWarning:
     """Return the warning for a fit with this symptom."""
     return MarginWarning(
         f"The fit contradicts the assumption that the clean labels are separable at "
-        f"margin={task.margin:g} in the ℓ{task.p:g} norm: {symptom}. No guarantee holds. Check "
-        "noise_rate, and lower margin and radius, which are in the units of X; for classes that "
-        "overlap, use RobustClassifier."
+        f"margin={problem.margin:g} in the ℓ{problem.p:g} norm: {symptom}. No guarantee holds. "
+        "Check noise_rate, and lower margin and radius, which are in the units of X; for classes "
+        "that overlap, use RobustClassifier."
     )

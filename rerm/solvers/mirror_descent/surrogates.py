@@ -1,8 +1,8 @@
-"""The two convex losses whose minimisers shrug off random label noise.
+"""The two convex losses whose minimisers are robust to random label noise.
 
 Both are functions of t = y · score / margin, with the slope −1/2 + (1/2 − leak) · h(t), where h
-rises from −1 to 1. Far on the right side a row still pulls with the force `leak`, which cancels,
-on average, the pull of the flipped rows around it.
+rises from −1 to 1. Beyond the margin the slope is still −`leak`, which cancels, on average, the
+gradient of the flipped rows there.
 """
 
 from abc import ABC, abstractmethod
@@ -16,15 +16,18 @@ from rerm.numerics.arrays import Floats
 
 @dataclass(frozen=True)
 class Surrogate(ABC):
-    """A loss tuned to a noise rate η, an excess error ε, a concession c and a relative margin γ."""
+    """A loss tuned to a noise rate η and an excess error ε.
+
+    `undefended` is c = 1 − radius / margin, of the paper's Remark 4.6. `relative_margin` is its γ,
+    the margin over the largest score.
+    """
 
     noise_rate: float
     epsilon: float
-    concession: float
+    undefended: float
     relative_margin: float
 
-    is_smooth: ClassVar[bool]
-    """Whether h is t clipped to [−1, 1], rather than a jump at t = 1."""
+    is_smooth: ClassVar[bool]  # whether h is t clipped to [−1, 1], rather than a jump at t = 1
 
     @property
     @abstractmethod
@@ -59,12 +62,12 @@ class Leaky(Surrogate):
 
     @property
     def leak(self) -> float:
-        lift = self.concession * self.epsilon * self.relative_margin
+        lift = self.undefended * self.epsilon * self.relative_margin
         return (self.noise_rate + lift) / (1 + 2 * lift)
 
     @property
     def loss_per_error(self) -> float:
-        return self.concession * (1 - 2 * self.leak)
+        return self.undefended * (1 - 2 * self.leak)
 
     @property
     def sufficient_gap(self) -> float:
@@ -92,7 +95,7 @@ class GeneralizedLinear(Surrogate):
 
     @property
     def loss_per_error(self) -> float:
-        return self.concession**2 * (1 - 2 * self.noise_rate) / 4
+        return self.undefended**2 * (1 - 2 * self.noise_rate) / 4
 
     @property
     def sufficient_gap(self) -> float:

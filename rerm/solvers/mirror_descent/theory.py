@@ -4,8 +4,8 @@ import math
 
 from rerm.errors import InputError
 from rerm.numerics.options import require_count, require_positive
-from rerm.solvers.mirror_descent.geometry import choose_geometry
-from rerm.solvers.mirror_descent.task import Task, require_noise_rate, require_share
+from rerm.solvers.mirror_descent.mirror_maps import choose_mirror_map
+from rerm.solvers.mirror_descent.problem import NoisyLabelProblem, require_noise_rate, require_share
 
 
 def noise_sample_size(
@@ -43,38 +43,26 @@ def noise_sample_size(
     int
         With γ = margin / data_norm, it grows as γ⁻⁴ for the leaky surrogate and γ⁻² for the GLM.
     """
-    task = Task.from_options(
-        radius=radius,
-        p=p,
-        margin=margin,
-        surrogate=surrogate,
-        epsilon=epsilon,
-        fit_intercept=fit_intercept,
-    )
+    problem = NoisyLabelProblem.from_options(radius, p, margin, surrogate, epsilon, fit_intercept)
     noise_rate, delta = require_noise_rate(noise_rate), require_share("delta", delta)
-    loss = task.loss(noise_rate, _require_reach(data_norm, task))
-    width = choose_geometry(task.p, require_count("n_features", n_features)).width
-    if task.fit_intercept:
-        # The bias adds 1 to the width. It doubles the scores too, which `lipschitz` counts.
-        width = (width + 1) / 2
-    # After T steps the gap is at most lipschitz · (width + deviation) / √T: the regret of mirror
+    if (data_norm := require_positive("data_norm", data_norm)) < problem.margin:
+        raise InputError(
+            f"Rows of norm at most data_norm={data_norm:g} cannot keep margin={problem.margin:g} "
+            "on both sides of a boundary. Give data_norm in the same units as radius and margin."
+        )
+    loss = problem.loss(noise_rate, data_norm)
+    diameter = choose_mirror_map(problem.p, require_count("n_features", n_features)).diameter
+    if problem.fit_intercept:
+        # The bias adds 1 to the diameter. It doubles the scores too, which `lipschitz` counts.
+        diameter = (diameter + 1) / 2
+    # After T steps the gap is at most lipschitz · (diameter + deviation) / √T: the regret of mirror
     # descent, and Azuma's bound on how far the sampled gradients mislead it.
     deviation = math.sqrt(-8 * math.log(delta))
     try:
         lipschitz = (1 - loss.leak) / loss.relative_margin
-        return math.ceil((lipschitz * (width + deviation) / loss.sufficient_gap) ** 2)
+        return math.ceil((lipschitz * (diameter + deviation) / loss.sufficient_gap) ** 2)
     except (OverflowError, ZeroDivisionError):
         raise InputError(
             "The count is beyond floating point: margin / data_norm or epsilon is too small. "
             "Check that data_norm is in the units of radius and margin."
         ) from None
-
-
-def _require_reach(data_norm: object, task: Task) -> float:
-    reach = require_positive("data_norm", data_norm)
-    if reach < task.margin:
-        raise InputError(
-            f"Rows of norm at most data_norm={reach:g} cannot keep margin={task.margin:g} on both "
-            "sides of a boundary. Give data_norm in the same units as radius and margin."
-        )
-    return reach

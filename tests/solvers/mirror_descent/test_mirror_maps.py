@@ -6,10 +6,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from rerm.numerics.norms import dual_exponent, norm
-from rerm.solvers.mirror_descent.geometry import choose_geometry, with_extreme_exponent_rounded
-from rerm.solvers.mirror_descent.maps import mirror_step
-from rerm.solvers.mirror_descent.projection import project_on_ball, vector_norm
-from rerm.solvers.mirror_descent.task import Task
+from rerm.solvers.mirror_descent.mirror_maps import choose_mirror_map, with_extreme_exponent_rounded
+from rerm.solvers.mirror_descent.problem import NoisyLabelProblem
+from rerm.solvers.mirror_descent.step_kernel import mirror_step, project_on_ball, vector_norm
 
 D = 6
 
@@ -48,7 +47,7 @@ def test_projection_is_optimal_where_solvers_struggle(q, size):
 @pytest.mark.parametrize("p", [1, 1.5, 2, 3, 5])
 @pytest.mark.parametrize("size", [0.05, 1])
 def test_step_minimises_the_bregman_objective(p, size):
-    q, geometry = dual_exponent(p), choose_geometry(float(p), D)
+    q, mirror_map = dual_exponent(p), choose_mirror_map(float(p), D)
     potential_exponent = min(q, 2)
     dual, w = np.zeros(D), np.zeros(D)
     for move in size * np.random.default_rng(2).normal(size=(3, D)):
@@ -57,7 +56,7 @@ def test_step_minimises_the_bregman_objective(p, size):
         slope = scale * np.sign(w) * np.abs(w) ** (potential_exponent - 1)
         potential = cp.square(cp.norm(v, potential_exponent)) / 2
         solve(potential + (move - slope) @ v, [cp.norm(v, q) <= 1])
-        mirror_step(geometry, dual, w, move)
+        mirror_step(mirror_map, dual, w, move)
         assert_allclose(w, v.value, atol=3e-4)
 
 
@@ -67,17 +66,17 @@ def test_entropy_step_minimises_the_relative_entropy():
         v = cp.Variable(2 * D)
         solve(move @ (v[:D] - v[D:]) + cp.sum(cp.rel_entr(v, halves)), [cp.sum(v) == 1])
         halves = v.value
-        mirror_step(choose_geometry(np.inf, D), dual, w, move)
+        mirror_step(choose_mirror_map(np.inf, D), dual, w, move)
         assert_allclose(w, halves[:D] - halves[D:], atol=3e-4)
 
 
 @pytest.mark.parametrize("p", [1, 1.5, 2, 3, 100, np.inf])
 def test_no_move_stays_put_and_a_huge_one_reaches_the_sphere(p):
-    geometry, dual, w = choose_geometry(float(p), D), np.zeros(D), np.zeros(D)
-    mirror_step(geometry, dual, w, np.zeros(D))
+    mirror_map, dual, w = choose_mirror_map(float(p), D), np.zeros(D), np.zeros(D)
+    mirror_step(mirror_map, dual, w, np.zeros(D))
     assert_array_equal(w, 0)
     move = 1e8 * np.random.default_rng(4).normal(size=D)
-    mirror_step(geometry, dual, w, move)
+    mirror_step(mirror_map, dual, w, move)
     assert norm(w, dual_exponent(p)) == pytest.approx(1)
     assert -move @ w == pytest.approx(norm(move, p))
 
@@ -91,7 +90,9 @@ def test_compiled_norm_neither_overflows_nor_underflows(p, scale):
 
 def test_rounding_the_exponent_only_makes_the_task_harder():
     def rounded(p):
-        return with_extreme_exponent_rounded(Task(0.05, p, 0.1, "leaky", 0.05, True), 50)
+        return with_extreme_exponent_rounded(
+            NoisyLabelProblem(0.05, p, 0.1, "leaky", 0.05, True), 50
+        )
 
     assert (rounded(1000).p, rounded(1000).radius) == (np.inf, 0.05)
     assert rounded(1000).margin == pytest.approx(0.1 / np.linalg.norm(np.ones(50), 1000))

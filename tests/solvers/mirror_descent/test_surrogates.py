@@ -9,16 +9,15 @@ from scipy import integrate, sparse
 from rerm.data.reading import read_table
 from rerm.datasets import make_margin_data
 from rerm.numerics.norms import dual_exponent
-from rerm.solvers.mirror_descent.descent import Descent
-from rerm.solvers.mirror_descent.extent import Extent
-from rerm.solvers.mirror_descent.kernel import batch_gradient
-from rerm.solvers.mirror_descent.state import BIAS, Iterate, Rows, Settings
+from rerm.solvers.mirror_descent.batch_kernel import BatchSettings, PackedRows, batch_gradient
+from rerm.solvers.mirror_descent.mirror_maps import BIAS, Iterate
+from rerm.solvers.mirror_descent.optimizer import ColumnSummary, MirrorDescent
+from rerm.solvers.mirror_descent.problem import NoisyLabelProblem
 from rerm.solvers.mirror_descent.surrogates import SURROGATES, GeneralizedLinear, Leaky
-from rerm.solvers.mirror_descent.task import Task
 
 
 def test_leak_is_that_of_theorem_4_5_at_half_the_margin():
-    loss = Leaky(noise_rate=0.2, epsilon=0.05, concession=0.5, relative_margin=0.1)
+    loss = Leaky(noise_rate=0.2, epsilon=0.05, undefended=0.5, relative_margin=0.1)
     assert loss.leak == pytest.approx((0.05 * 0.1 / 2 + 0.2) / (1 + 0.05 * 0.1))
     assert loss.sufficient_gap == pytest.approx(loss.leak - 0.2)
 
@@ -39,16 +38,16 @@ def test_glm_loss_is_the_integral_of_the_link(label, score):
 @pytest.mark.parametrize("surrogate", SURROGATES)
 @pytest.mark.parametrize("rate", [0, 0.2, 0.45])
 @pytest.mark.parametrize("concession", [0.1, 0.5, 1])
-def test_a_sufficient_gap_implies_the_promised_error(surrogate, rate, concession):
+def test_a_sufficient_gap_implies_the_promised_error(surrogate, rate, undefended):
     epsilon, margin = 0.05, 0.1
-    loss = SURROGATES[surrogate](rate, epsilon, concession, margin)
+    loss = SURROGATES[surrogate](rate, epsilon, undefended, margin)
 
     def expected_loss(t):
         return (1 - rate) * loss.values(t) + rate * loss.values(-t)
 
     truth = expected_loss(np.linspace(1, 1 / margin, 500)).max()
     safe = expected_loss(np.linspace(-1 / margin, 1 / margin, 2001)).min()
-    attacked = expected_loss(np.linspace(-1 / margin, 1 - concession, 2001)).min()
+    attacked = expected_loss(np.linspace(-1 / margin, 1 - undefended, 2001)).min()
     # The cheapest way to lose more than epsilon on noisy labels must already cost the gap.
     share = epsilon / (1 - rate)
     assert share * attacked + (1 - share) * safe - truth >= loss.sufficient_gap * (1 - 1e-9)
@@ -68,8 +67,10 @@ def test_gradient_matches_finite_differences(surrogate, container):
 
     iterate, gradient = Iterate.at_origin(5), np.empty(5)
     iterate.w[:], iterate.scalars[BIAS] = point[:5], point[5]
-    settings = Settings(margin, loss.leak, loss.is_smooth, centre, 1.0, 16)
-    in_bias, _ = batch_gradient(Rows.of(container(X), signs), batch, settings, iterate, gradient)
+    settings = BatchSettings(margin, loss.leak, loss.is_smooth, centre, 1.0, 16)
+    in_bias, _ = batch_gradient(
+        PackedRows.of(container(X), signs), batch, settings, iterate, gradient
+    )
     expected = [(total(point + h) - total(point - h)) / 2e-6 for h in 1e-6 * np.eye(6)]
     assert_allclose([*gradient, in_bias], expected, atol=1e-6)
 
@@ -78,13 +79,13 @@ def test_gradient_matches_finite_differences(surrogate, container):
 @pytest.mark.parametrize("p", [1, 1.5, 2, 3, np.inf])
 def test_descent_reaches_the_optimum_that_cvxpy_finds(surrogate, p):
     X, y, _ = make_margin_data(300, 5, p=p, noise_rate=0.2, intercept=0.2, random_state=0)
-    signs, task = y.astype(float), Task(0.05, float(p), 0.1, surrogate, 0.05, True)
+    signs, problem = y.astype(float), NoisyLabelProblem(0.05, float(p), 0.1, surrogate, 0.05, True)
     table = read_table(X)
-    descent = Descent(task, 0.2, Extent.of(table), np.random.default_rng(0))
+    descent = MirrorDescent(problem, 0.2, ColumnSummary.of(table), np.random.default_rng(0))
     descent.run(table, signs, passes=1000)
 
     w, b, leak = cp.Variable(5), cp.Variable(), descent.loss.leak
-    t = cp.multiply(signs, X @ w + b) / task.margin
+    t = cp.multiply(signs, X @ w + b) / problem.margin
     leaky = cp.maximum(leak * (1 - t), (1 - leak) * (1 - t))
     losses = leaky if surrogate == "leaky" else (0.5 - leak) * cp.huber(t) / 2 - t / 2
     problem = cp.Problem(cp.Minimize(cp.mean(losses)), [cp.norm(w, dual_exponent(p)) <= 1])

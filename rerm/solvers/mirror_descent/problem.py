@@ -1,8 +1,8 @@
-"""What is to be learnt, and what may be assumed."""
+"""The learning problem: the radius to defend, and the margin that the clean labels keep."""
 
 from dataclasses import dataclass
 from numbers import Real
-from typing import Self, final
+from typing import Any, Self, final
 
 from rerm.errors import InputError
 from rerm.numerics.options import (
@@ -16,7 +16,7 @@ from rerm.solvers.mirror_descent.surrogates import SURROGATES, Surrogate
 
 @final
 @dataclass(frozen=True)
-class Task:
+class NoisyLabelProblem:
     """Defend an ℓp `radius` to within `epsilon`, if the clean labels are separable at `margin`."""
 
     radius: float
@@ -28,14 +28,7 @@ class Task:
 
     @classmethod
     def from_options(
-        cls,
-        *,
-        radius: object,
-        p: object,
-        margin: object,
-        surrogate: object,
-        epsilon: object,
-        fit_intercept: object,
+        cls, radius: Any, p: Any, margin: Any, surrogate: Any, epsilon: Any, fit_intercept: Any
     ) -> Self:
         """Check a user's options, and fill in the default margin."""
         defended = require_number("radius", radius)
@@ -50,21 +43,12 @@ class Task:
             fit_intercept=bool(fit_intercept),
         )
 
-    @property
-    def concession(self) -> float:
-        """The share of the margin that is not defended: c in the paper's Remark 4.6."""
-        return 1 - self.radius / self.margin
-
-    def relative_margin(self, reach: float) -> float:
-        """Return the paper's γ for rows of norm up to `reach`: the margin over the top score."""
-        largest_score = 2 * reach if self.fit_intercept else reach
-        return self.margin / max(largest_score, self.margin)
-
-    def loss(self, noise_rate: float, reach: float) -> Surrogate:
-        """Return the surrogate for this noise rate and rows of norm up to `reach`."""
-        return SURROGATES[self.surrogate](
-            noise_rate, self.epsilon, self.concession, self.relative_margin(reach)
-        )
+    def loss(self, noise_rate: float, data_norm: float) -> Surrogate:
+        """Return the surrogate for this noise rate and rows of norm up to `data_norm`."""
+        largest_score = 2 * data_norm if self.fit_intercept else data_norm
+        gamma = self.margin / max(largest_score, self.margin)
+        undefended = 1 - self.radius / self.margin
+        return SURROGATES[self.surrogate](noise_rate, self.epsilon, undefended, gamma)
 
 
 def require_noise_rate(value: object) -> float:
