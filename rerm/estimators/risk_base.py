@@ -25,10 +25,10 @@ from rerm.runtime.cluster import DaskBlocks, is_dask
 from rerm.runtime.parallel import count_jobs
 from rerm.sets.base import Threat
 from rerm.sets.standard import Ball
-from rerm.solvers.risk.driver import METHODS, Fit, Limits, minimise_risk
-from rerm.solvers.risk.goals import Goal
-from rerm.solvers.risk.posing import Penalty, pose
-from rerm.solvers.risk.remote import pose_remotely
+from rerm.solvers.risk.driver import METHODS, RiskSolution, StoppingCriteria, minimise_risk
+from rerm.solvers.risk.problem import Penalty, local_problem
+from rerm.solvers.risk.remote import distributed_problem
+from rerm.solvers.risk.tasks import LearningTask
 
 _VAST = 1e50  # a max_norm beyond this is no limit, and its square could overflow
 
@@ -61,10 +61,10 @@ class RiskMinimiser(LinearEstimator):
         spread = bool(self.standardize) or self.method == "projected_gradient"
         return Penalty(alpha, max_norm, bool(self.standardize), bool(self.fit_intercept), spread)
 
-    def _limits(self) -> Limits:
+    def _stopping_criteria(self) -> StoppingCriteria:
         require_choice("method", self.method, METHODS)
         clock = Clock(self.time_limit, self.progress, "Training")
-        return Limits(
+        return StoppingCriteria(
             require_positive("tol", self.tol), require_count("max_iter", self.max_iter), clock
         )
 
@@ -88,32 +88,32 @@ class RiskMinimiser(LinearEstimator):
         read_labels(targets, len(rows))
         return rows, targets
 
-    def _minimise(
+    def _solve(
         self,
         rows: Table | RemoteRows,
         targets: NDArray[Any],
         weights: Floats,
-        goal: Goal,
+        task: LearningTask,
         penalty: Penalty,
-        limits: Limits,
-    ) -> Fit:
+        stopping: StoppingCriteria,
+    ) -> RiskSolution:
         threat = Ball(0, math.inf) if self.threat is None else self.threat
         if isinstance(rows, RemoteRows):
             count_jobs(self.n_jobs)
-            sets = RemoteSets.of(threat, rows, self.solver, limits.clock)
-            task = pose_remotely(rows.blocks, sets, targets, weights, goal, penalty)
+            sets = RemoteSets.of(threat, rows, self.solver, stopping.clock)
+            problem = distributed_problem(rows.blocks, sets, targets, weights, task, penalty)
         else:
             route = route_of(threat, rows, self.solver, self.n_jobs)
-            task = pose(rows, route, targets, weights, goal, penalty)
-        with limits.clock:
+            problem = local_problem(rows, route, targets, weights, task, penalty)
+        with stopping.clock:
             random = make_generator(self.random_state)
-            fit = minimise_risk(task, self.method, limits, random)
+            fit = minimise_risk(problem, self.method, stopping, random)
         self.objective_, self.gap_, self.n_iter_ = fit.objective, fit.gap, fit.rounds
         self.gap_curve_ = fit.gaps
         return fit
 
     @staticmethod
-    def _warn_if_short(fit: Fit) -> None:
+    def _warn_if_short(fit: RiskSolution) -> None:
         if fit.shortfall:
             warnings.warn(fit.shortfall, ConvergenceWarning, stacklevel=3)
 

@@ -19,8 +19,8 @@ from rerm.numerics.arrays import Floats, Sparse
 from rerm.numerics.options import require_choice
 from rerm.numerics.randomness import Seed
 from rerm.sets.base import Threat
-from rerm.solvers.risk.goals import Classes, Values
 from rerm.solvers.risk.losses import LOSSES
+from rerm.solvers.risk.tasks import Classification, Regression
 
 
 @public
@@ -99,12 +99,12 @@ class RobustClassifier(LinearClassifier, RiskMinimiser):
     ) -> Self:
         """Train on X of shape (n_rows, n_features). A row with weight 0 is left out."""
         loss = LOSSES[require_choice("loss", self.loss, LOSSES)]
-        penalty, limits = self._penalty(), self._limits()
+        penalty, stopping = self._penalty(), self._stopping_criteria()
         rows, labels, weights = self._read(X, y, sample_weight)
         classes, _ = encode_labels(labels[weights > 0])
         class_weights = self._class_weights(classes, labels[weights > 0], weights[weights > 0])
-        positions, goal = np.searchsorted(classes, labels), Classes(loss, class_weights)
-        fit = self._minimise(rows, positions, weights, goal, penalty, limits)
+        positions, task = np.searchsorted(classes, labels), Classification(loss, class_weights)
+        fit = self._solve(rows, positions, weights, task, penalty, stopping)
         self.classes_, self.coef_, self.intercept_ = classes, fit.coef, fit.intercept
         self._warn_if_short(fit)
         return self
@@ -173,12 +173,14 @@ class RobustRegressor(RegressorMixin, RiskMinimiser):  # type: ignore[misc]
         self, X: ArrayLike | Sparse, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Self:
         """Train on X of shape (n_rows, n_features). A row with weight 0 is left out."""
-        penalty, limits = self._penalty(), self._limits()
+        penalty, stopping = self._penalty(), self._stopping_criteria()
         rows, targets, weights = self._read(X, y, sample_weight, y_numeric=True)
         targets = read_numbers("y", targets)[0]
-        goal = Values.around_mean(targets, weights) if penalty.fit_intercept else Values(0.0)
-        fit = self._minimise(rows, targets, weights, goal, penalty, limits)
-        self.coef_, self.intercept_ = fit.coef[0], float(fit.intercept[0] + goal.level)
+        task = (
+            Regression.around_mean(targets, weights) if penalty.fit_intercept else Regression(0.0)
+        )
+        fit = self._solve(rows, targets, weights, task, penalty, stopping)
+        self.coef_, self.intercept_ = fit.coef[0], float(fit.intercept[0] + task.level)
         self._warn_if_short(fit)
         return self
 

@@ -1,4 +1,4 @@
-"""The cuts so far. Their maximum lies below the risk, so minimising it proves a lower bound."""
+"""The bundle of cuts. Their maximum is below the risk, so minimising it proves a lower bound."""
 
 import math
 from typing import final
@@ -12,13 +12,13 @@ from rerm.numerics.simplex import minimise_on_simplex
 from rerm.solvers.risk.objective import Evaluation, Minorant, Objective
 
 _IDLE_SOLVES = 50  # that a cut may stay slack before it is dropped
-_SLACK = 0.05  # of the gap, that the master may leave
+_MASTER_TOLERANCE = 0.05  # as a share of the gap
 _NORM_SEARCHES = 12
 
 
 @final
 class Bundle:
-    """All that a fit knows: its cuts, the bound that they prove, and the best model."""
+    """The cuts so far, the lower `bound` that they prove, and the `best` model that was tried."""
 
     def __init__(self, objective: Objective, first: Evaluation) -> None:
         self._objective, self.best, self.bound = objective, first, 0.0
@@ -27,7 +27,6 @@ class Bundle:
         self._weights: Floats = np.ones(1)
         self._heights, self._idle = np.zeros(1), np.zeros(1, dtype=int)
         self._curvature, self.infinite_in_a_row = objective.alpha, 0
-        self._roundings = objective.rows + EXTRA_ROUNDINGS
         self.add(first.cut)
 
     @property
@@ -35,7 +34,7 @@ class Bundle:
         return max(self.best.objective - self.bound, 0.0)
 
     def offer(self, found: Evaluation) -> bool:
-        """Take in an evaluation by the real adversary. Say whether it is the best so far."""
+        """Take in an evaluation of the true objective. Say whether it is the best so far."""
         self.add(found.cut)
         self.infinite_in_a_row = (self.infinite_in_a_row + 1) * (found.objective == math.inf)
         better = found.objective < self.best.objective
@@ -47,10 +46,8 @@ class Bundle:
             kept = self._idle < _IDLE_SOLVES
             self._slopes = np.concatenate([self._slopes[kept], cut.slope[None]])
             self._heights = np.append(self._heights[kept], cut.height)
-            self._weights, self._idle = (
-                np.append(self._weights[kept], 0.0),
-                np.append(self._idle[kept], 0),
-            )
+            self._weights = np.append(self._weights[kept], 0.0)
+            self._idle = np.append(self._idle[kept], 0)
 
     def minimise(self, near: Floats) -> Floats:
         """Raise `bound`, and return the θ that minimises the cuts plus the penalty."""
@@ -59,23 +56,23 @@ class Bundle:
             return near
         limit = objective.intercept_limit(value)
         gap = max(self.gap, 1e-13 * value)
-        # What is left of the slope in b costs the bound about stiffness · limit².
-        stiffness = gap / 8 / limit / limit
+        # What is left of the slope in b costs the bound about proximal_weight · limit².
+        proximal_weight = gap / 8 / limit / limit
         # `max_norm` acts as extra curvature, as much as brings the weights to its edge.
         least = max(objective.alpha, 1e-3 * gap / objective.max_norm**2)
         start = max(self._curvature, least) if self._curvature else value / objective.max_norm**2
-        theta = self._within_norm(start, least, stiffness, near[:, -1])
+        theta = self._within_norm(start, least, proximal_weight, near[:, -1])
         self._idle = np.where(self._weights > 0, 0, self._idle + 1)
         self.bound = max(self.bound, self._proven_bound(limit))
         return objective.project(theta)
 
     def _within_norm(
-        self, curvature: float, least: float, stiffness: float, anchor: Floats
+        self, curvature: float, least: float, proximal_weight: float, anchor: Floats
     ) -> Floats:
         """Search for the curvature, at least `least`, at which the weights just fit `max_norm`."""
         low, high, power = 0.0, math.inf, 1.0
         for _ in range(_NORM_SEARCHES):
-            self._curvature, theta = curvature, self._solve(curvature, stiffness, anchor)
+            self._curvature, theta = curvature, self._solve(curvature, proximal_weight, anchor)
             ratio = float(norm(theta[:, :-1].ravel())) / self._objective.max_norm
             near_edge = abs(ratio - 1) < 0.1 * self.gap / self.best.objective
             if near_edge or (ratio < 1 and curvature <= least):
@@ -88,27 +85,33 @@ class Bundle:
                 curvature = math.sqrt(low * high)
         return theta
 
-    def _solve(self, curvature: float, stiffness: float, anchor: Floats) -> Floats:
-        """Solve the master's dual. A weak spring ties the intercepts to `anchor`, which is free."""
-        roots = np.sqrt(np.append(np.full(self._slopes.shape[2] - 1, curvature), stiffness))
+    def _solve(self, curvature: float, proximal_weight: float, anchor: Floats) -> Floats:
+        """Solve the master problem's dual. A proximal term holds the intercepts near `anchor`."""
+        roots = np.sqrt(np.append(np.full(self._slopes.shape[2] - 1, curvature), proximal_weight))
         points = (self._slopes / roots).reshape(len(self._slopes), -1)
         gains = self._heights + self._slopes[:, :, -1] @ anchor
-        slack = _SLACK * self.gap / self.best.objective
+        slack = _MASTER_TOLERANCE * self.gap / self.best.objective
         self._weights, mixture = minimise_on_simplex(points, gains, self._weights, slack)
         theta = -mixture.reshape(self._slopes.shape[1:]) / roots
         theta[:, -1] += anchor
         return np.asarray(theta)
 
     def _proven_bound(self, limit: float) -> float:
-        """Minimise the weighted mean of the cuts plus the penalty. Any weights give a bound."""
-        objective, weights = self._objective, self._weights
-        rounding = gamma(self._roundings + len(weights))
-        slopes, heights = self._slopes.reshape(len(weights), -1), self._heights
+        """Minimise the weighted mean of the cuts plus the penalty. Any weights give a bound.
+
+        With h that mean's height, (G, g) its slope in (W, b), and |b| <= `limit` at a minimiser,
+
+            minimum  >=  h − ‖g‖₁ limit + min over 0 <= t <= max_norm of  alpha/2 t² − ‖G‖ t.
+
+        Each sum is first moved the safe way by a bound on its rounding error.
+        """
+        objective, weights, heights = self._objective, self._weights, self._heights
+        rounding = gamma(objective.rows + EXTRA_ROUNDINGS + len(weights))
+        slopes = self._slopes.reshape(len(weights), -1)
         slope = np.abs(weights @ slopes) + rounding * (weights @ np.abs(slopes))
         slope = slope.reshape(self._slopes.shape[1:])
-        pull = float(norm(slope[:, :-1].ravel()))
-        length = min(pull / objective.alpha if objective.alpha else math.inf, objective.max_norm)
-        lowest = objective.alpha / 2 * length * length - pull * length - slope[:, -1].sum() * limit
-        return float(
-            weights @ heights - rounding * (weights @ np.abs(heights)) + lowest * (1 + rounding)
-        )
+        norm_G = float(norm(slope[:, :-1].ravel()))
+        t = min(norm_G / objective.alpha if objective.alpha else math.inf, objective.max_norm)
+        lowest = objective.alpha / 2 * t * t - norm_G * t - slope[:, -1].sum() * limit
+        height = weights @ heights - rounding * (weights @ np.abs(heights))
+        return float(height + lowest * (1 + rounding))

@@ -2,8 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import final
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,40 +11,37 @@ from rerm.numerics.arrays import Floats
 from rerm.oracles.corners import Corners
 from rerm.oracles.query import Workspace
 from rerm.runtime.clock import Clock
-from rerm.solvers.risk.adversaries import CornerAdversary, Memory, OracleAdversary, OracleBounds
+from rerm.solvers.risk.adversaries import CornerAdversary, OracleAdversary, PoolAdversary
 from rerm.solvers.risk.bundle import Bundle
-from rerm.solvers.risk.cutting_plane import cutting_planes, rehearsed_cutting_planes
-from rerm.solvers.risk.gradient import projected_gradient
+from rerm.solvers.risk.methods import cutting_planes, pooled_cutting_planes, projected_gradient
 from rerm.solvers.risk.objective import Objective
-from rerm.solvers.risk.task import Task
+from rerm.solvers.risk.problem import RiskProblem
 
 METHODS = ("auto", "cutting_plane", "projected_gradient")
 _PATIENCE = 400  # rounds, before a gap that has not moved in half of them counts as stuck
 _SHARE_OF_GAP = 0.125  # that the oracle's own bounds may add to it
-_INFINITE_ROUNDS = 4
+_INFINITE_ROUNDS = 4  # at the start, after which the threat counts as unbounded
 _UNBOUNDED = (
     "The threat lets features move together without limit, or no bound on it could be proven, so "
     "every model that was tried has an infinite loss. Limit the move, as with `& Ball(radius, p)` "
     "or `& Bounds(lower, upper)`."
 )
-_BLURRED = (
+_INEXACT_ORACLE = (
     "The oracle's own bounds are that far apart, as for whole numbers under a curved constraint. "
     "`certify_model` gives the reason for each row that it leaves unknown."
 )
 _NEGLIGIBLE = 1e-12  # of the objective at 0: a gap this small is rounding, whatever `tol` asks
 
 
-@final
-@dataclass(frozen=True)
-class Limits:
+class StoppingCriteria(NamedTuple):
     tol: float
     rounds: int
     clock: Clock
 
 
-@final
-@dataclass(frozen=True)
-class Fit:
+class RiskSolution(NamedTuple):
+    """The best model in the units of X, and a proven bound on how far it is from the minimum."""
+
     coef: Floats
     intercept: Floats
     objective: float
@@ -55,86 +51,85 @@ class Fit:
     shortfall: str  # why the gap is above the tolerance, or ""
 
 
-def minimise_risk(task: Task, method: str, limits: Limits, random: np.random.Generator) -> Fit:
-    objective, clock = task.objective, limits.clock
+def minimise_risk(
+    problem: RiskProblem, method: str, stopping: StoppingCriteria, random: np.random.Generator
+) -> RiskSolution:
+    """Run one of `METHODS`, and say why if it stops short of the tolerance."""
+    objective, clock = problem.objective, stopping.clock
     # At θ = 0 no move matters, so the rows themselves are the worst points.
-    bundle = Bundle(objective, task.clean(objective.origin()))
+    bundle = Bundle(objective, problem.clean(objective.origin()))
     floor = _NEGLIGIBLE * bundle.best.objective
 
     def is_close(value: float, share: float = 1.0) -> bool:
-        return value - bundle.bound <= share * limits.tol * value + floor
+        return value - bundle.bound <= share * stopping.tol * value + floor
 
-    def is_blurred() -> bool:
-        return bundle.best.doubt > limits.tol / 2 * bundle.best.objective
+    def is_oracle_inexact() -> bool:
+        return bundle.best.oracle_gap > stopping.tol / 2 * bundle.best.objective
 
-    corners = None if method == "cutting_plane" else task.corners()
+    corners = None if method == "cutting_plane" else problem.corners()
     gaps: list[float] = []
-    for _ in _rounds(task, bundle, corners, method, clock.silent(), random):
+    for _ in _rounds(problem, bundle, corners, method, clock.silent(), random):
         gaps.append(bundle.gap)
-        clock.advance(
-            note=f"round {len(gaps):,}, gap {bundle.gap / (bundle.best.objective or 1):.1e}"
-        )
+        relative_gap = bundle.gap / (bundle.best.objective or 1)
+        clock.advance(note=f"round {len(gaps):,}, gap {relative_gap:.1e}")
         if bundle.infinite_in_a_row == len(gaps) == _INFINITE_ROUNDS and not clock.is_spent():
             raise InputError(_UNBOUNDED)
-        patience = _PATIENCE // 20 if is_blurred() else _PATIENCE
+        patience = _PATIENCE // 20 if is_oracle_inexact() else _PATIENCE
         stalled = len(gaps) > patience and gaps[-1] > 0.99 * gaps[len(gaps) // 2]
         # Stop a little early, so that the oracle's own rounding does not reopen the gap.
         if is_close(bundle.best.objective, 0.99) or stalled:
             break
-        if len(gaps) >= limits.rounds or clock.is_spent():
+        if len(gaps) >= stopping.rounds or clock.is_spent():
             break
-    rounds = len(gaps)
-    value = bundle.best.objective
-    if corners is not None:
-        # They stood in for the oracle, whose own bounds give the objective that is reported.
-        judges = [OracleBounds(block.oracle) for block in task.blocks]
-        value = objective.against(task.blocks, judges)(bundle.best.theta).objective
+    rounds, best = len(gaps), bundle.best
+    # Corners only stand in for the oracle, whose own bounds give the objective that is reported.
+    value = best.objective if corners is None else objective.value(best.theta, problem.blocks)
     gap, shortfall = max(value - bundle.bound, 0.0), ""
     if not is_close(value):
-        spent = (
-            "time_limit" if clock.is_spent() else "max_iter" if rounds >= limits.rounds else "tol"
-        )
-        advice = _BLURRED if is_blurred() else f"Raise {spent}{_hints(objective, method)}."
+        spent = "max_iter" if rounds >= stopping.rounds else "tol"
+        remedy = _remedy("time_limit" if clock.is_spent() else spent, objective, method)
         shortfall = (
             f"After {rounds:,} round(s) the objective, {value:.6g}, may still be {gap:.2g} above "
-            f"its minimum, more than tol={limits.tol:g} of it. {advice}"
-        )
+            f"its minimum, more than tol={stopping.tol:g} of it. "
+        ) + (_INEXACT_ORACLE if is_oracle_inexact() else remedy)
     curve = np.append(gaps[:-1], gap)
-    return Fit(*objective.in_raw_units(bundle.best.theta), value, gap, rounds, curve, shortfall)
+    return RiskSolution(*objective.in_raw_units(best.theta), value, gap, rounds, curve, shortfall)
 
 
-def _hints(objective: Objective, method: str) -> str:
-    raw = np.isin(objective.units, (1, np.inf)).all()
-    return ", or use method='auto'" * (method != "auto") + ", or try standardize=True" * bool(raw)
+def _remedy(limit: str, objective: Objective, method: str) -> str:
+    is_raw = bool(np.isin(objective.units, (1, np.inf)).all())
+    hints = ", or use method='auto'" * (method != "auto") + ", or try standardize=True" * is_raw
+    return f"Raise {limit}{hints}."
 
 
 def _rounds(
-    task: Task,
+    problem: RiskProblem,
     bundle: Bundle,
     corners: Corners | None,
     method: str,
     clock: Clock,
     random: np.random.Generator,
 ) -> Iterator[None]:
-    objective, blocks, assess = task.objective, task.blocks, task.oracle(clock)
+    """Return the rounds of the fastest method that suits the problem and the user's choice."""
+    objective, blocks, evaluate = problem.objective, problem.blocks, problem.oracle(clock)
     if corners is not None:
-        assess = objective.against(blocks, [CornerAdversary(corners, b.rows) for b in blocks])
+        evaluate = objective.evaluator(blocks, [CornerAdversary(corners, b.rows) for b in blocks])
     if method == "projected_gradient":
-        return projected_gradient(objective, bundle, assess)
-    if corners is None and task.remembers:
+        return projected_gradient(objective, bundle, evaluate)
+    if corners is None and problem.pools_points:
 
         def accuracy() -> float:
             """While the gap is wide, exact margins would be wasted on it."""
-            return _SHARE_OF_GAP * bundle.gap / objective.loss.steepness(bundle.best.objective)
+            return _SHARE_OF_GAP * bundle.gap / objective.loss.slope_bound(bundle.best.objective)
 
-        memories = [Memory(block.oracle, block.rivals) for block in blocks]
+        pools = [PoolAdversary(block.oracle.table, block.rivals) for block in blocks]
         oracles = [
             OracleAdversary(b.oracle, clock, Workspace(), m, accuracy)
-            for b, m in zip(blocks, memories, strict=True)
+            for b, m in zip(blocks, pools, strict=True)
         ]
-        assess, from_memory = (objective.against(blocks, side) for side in (oracles, memories))
-        return rehearsed_cutting_planes(bundle, assess, from_memory, clock)
-    general = cutting_planes(bundle, assess)
+        evaluate, from_pool = (objective.evaluator(blocks, side) for side in (oracles, pools))
+        return pooled_cutting_planes(bundle, evaluate, from_pool, clock)
+    general = cutting_planes(bundle, evaluate)
     if corners is not None and objective.outputs == 1 and objective.max_norm == np.inf:
         from rerm.solvers.risk.coordinate import coordinate_ascent  # Numba is slow to import
 

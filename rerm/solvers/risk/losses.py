@@ -14,13 +14,13 @@ from rerm.numerics.arrays import Floats
 class Loss(ABC):
     """A loss that falls as margins rise. Arrays have shape (rows, rivals).
 
-    For the slopes β at any margins, loss(m) >= height(β) − ⟨β, m⟩ for all m. Every proof of a gap
-    is a sum of these.
+    The slopes β are minus a subgradient. For any such β, the Fenchel–Young inequality says that
+    loss(m) >= dual_value(β) − ⟨β, m⟩ for all m. Every proof of a gap is a sum of these.
     """
 
     kink: float | None = None  # the loss is 0 once every margin is above this
 
-    def steepness(self, mean: float) -> float:
+    def slope_bound(self, mean: float) -> float:
         """Bound the mean slope, where the mean loss is `mean`."""
         return 1.0
 
@@ -31,11 +31,13 @@ class Loss(ABC):
     def slopes(self, margins: Floats) -> Floats: ...
 
     @abstractmethod
-    def height(self, slopes: Floats) -> Floats: ...
+    def dual_value(self, slopes: Floats) -> Floats: ...
 
 
 @final
 class Hinge(Loss):
+    """max(0, 1 − the least margin)."""
+
     kink = 1.0
 
     def value(self, margins: Floats) -> Floats:
@@ -44,7 +46,7 @@ class Hinge(Loss):
     def slopes(self, margins: Floats) -> Floats:
         return _on_least(margins, 1.0 * (self.value(margins) > 0))
 
-    def height(self, slopes: Floats) -> Floats:
+    def dual_value(self, slopes: Floats) -> Floats:
         return np.asarray(slopes.sum(axis=1))
 
 
@@ -65,11 +67,11 @@ class Squared(Loss):
     def slopes(self, margins: Floats) -> Floats:
         return _on_least(margins, 2 * self._shortfall(margins))
 
-    def height(self, slopes: Floats) -> Floats:
+    def dual_value(self, slopes: Floats) -> Floats:
         total = slopes.sum(axis=1)
         return np.asarray(total * (self.kink - total / 4))
 
-    def steepness(self, mean: float) -> float:
+    def slope_bound(self, mean: float) -> float:
         return 2 * math.sqrt(mean) or 1.0
 
     def _shortfall(self, margins: Floats) -> Floats:
@@ -86,7 +88,7 @@ class Logistic(Loss):
     def slopes(self, margins: Floats) -> Floats:
         return np.exp(-margins - self.value(margins)[:, None])
 
-    def height(self, slopes: Floats) -> Floats:
+    def dual_value(self, slopes: Floats) -> Floats:
         rest = np.maximum(1 - slopes.sum(axis=1), 0.0)
         return np.asarray(special.entr(slopes).sum(axis=1) + special.entr(rest))
 

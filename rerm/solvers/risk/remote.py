@@ -1,10 +1,10 @@
 """Training on the blocks of a Dask array. Only θ goes out, and only summed cuts come back."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, final
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -14,76 +14,58 @@ from rerm.oracles.remote import RemoteSets
 from rerm.runtime.clock import Clock
 from rerm.runtime.cluster import DaskBlocks
 from rerm.solvers.risk.adversaries import NoAdversary, OracleAdversary
-from rerm.solvers.risk.goals import Goal
-from rerm.solvers.risk.objective import Assess, Block, Evaluation, Objective, Risk
-from rerm.solvers.risk.posing import Penalty, Summary, objective_of
-from rerm.solvers.risk.task import Task
-
-_Own = Sequence[Any]  # a block's targets, weights and shares
+from rerm.solvers.risk.objective import Evaluation, MarginBlock, Objective, PartialRisk
+from rerm.solvers.risk.problem import BlockStatistics, Penalty, RiskProblem, objective_of
+from rerm.solvers.risk.tasks import LearningTask
 
 
-def pose_remotely(
-    blocks: DaskBlocks,
+def distributed_problem(
+    X: DaskBlocks,
     sets: RemoteSets,
     targets: Any,
     weights: Floats,
-    goal: Goal,
+    task: LearningTask,
     penalty: Penalty,
-) -> Task:
-    worker, own = _Worker(sets, goal), blocks.split(targets, weights, goal.shares(targets, weights))
-    by_class: dict[int, list[Summary]] = defaultdict(list)
-    for summaries in blocks.map(partial(worker.summarise, penalty), own):
-        for summary in summaries:
-            by_class[summary.position].append(summary)
-    merged = [Summary.pooled(by_class[position]) for position in sorted(by_class)]
-    objective = objective_of(merged, int(np.count_nonzero(weights)), goal, penalty)
+) -> RiskProblem:
+    """Set up the problem for rows that lie with the workers of a cluster."""
+    per_row = X.split(targets, weights, task.shares(targets, weights))
 
-    def against(clock: Clock | None) -> Assess:
-        def assess(theta: Floats) -> Evaluation:
-            found = blocks.map(partial(worker.risks, objective, theta, clock), own)
-            # The order of the sum is fixed, so it does not matter which worker did what.
-            return objective.evaluation(theta, [risk for risks in found for risk in risks])
+    def on_workers(job: Callable[..., list[Any]]) -> Iterator[Any]:
+        # The results keep the order of X, so a sum does not depend on which worker did what.
+        return chain.from_iterable(X.map(partial(_run, job, sets, task), per_row))
 
-        return assess
+    def evaluate(clock: Clock | None, theta: Floats) -> Evaluation:
+        return objective.evaluation(theta, on_workers(partial(_risks, objective, theta, clock)))
 
-    return Task(objective, clean=against(None), oracle=against)
+    by_class = defaultdict(list)
+    for statistics in on_workers(partial(_statistics, penalty)):
+        by_class[statistics.position].append(statistics)
+    merged = [BlockStatistics.pooled(by_class[position]) for position in sorted(by_class)]
+    objective = objective_of(merged, int(np.count_nonzero(weights)), task, penalty)
+    return RiskProblem(objective, partial(evaluate, None), lambda clock: partial(evaluate, clock))
 
 
-@final
-@dataclass(frozen=True)
-class _Worker:
-    sets: RemoteSets
-    goal: Goal
+def _run(job: Any, sets: RemoteSets, task: LearningTask, X: Any, first: int, per_row: Any) -> Any:
+    """On a worker, call `job` with the margin blocks of one piece of X, and its rows' weights."""
+    targets, weights, shares = per_row
+    table, rows = sets.table(X, first), np.flatnonzero(weights)
+    if not len(rows):
+        return []
+    blocks = task.blocks(table.take(rows), targets[rows], shares[rows], sets.route())
+    return job(blocks, weights[rows])
 
-    def summarise(self, penalty: Penalty, X: Any, first: int, own: _Own) -> list[Summary]:
-        return [Summary.of(block, own[1], penalty) for block in self._blocks(X, first, own)]
 
-    def risks(
-        self,
-        objective: Objective,
-        theta: Floats,
-        clock: Clock | None,
-        X: Any,
-        first: int,
-        own: _Own,
-    ) -> list[Risk]:
-        """With no clock, there is no adversary."""
-        workspace = Workspace()
-        return [
-            objective.risk(
-                theta,
-                block,
-                NoAdversary(block.oracle)
-                if clock is None
-                else OracleAdversary(block.oracle, clock, workspace),
-            )
-            for block in self._blocks(X, first, own)
-        ]
+def _statistics(
+    penalty: Penalty, blocks: list[MarginBlock], weights: Floats
+) -> list[BlockStatistics]:
+    return [BlockStatistics.of(block, weights, penalty) for block in blocks]
 
-    def _blocks(self, X: Any, first: int, own: _Own) -> tuple[Block, ...]:
-        targets, weights, shares = own
-        table, rows = self.sets.table(X, first), np.flatnonzero(weights)
-        if not len(rows):
-            return ()
-        blocks = self.goal.blocks(table.take(rows), targets[rows], shares[rows], self.sets.route())
-        return tuple(replace(block, rows=rows[block.rows]) for block in blocks)
+
+def _risks(
+    objective: Objective, theta: Floats, clock: Clock | None, blocks: list[MarginBlock], _: Floats
+) -> list[PartialRisk]:
+    """With no clock, there is no adversary."""
+    if clock is None:
+        return [objective.risk(theta, block, NoAdversary(block.oracle.table)) for block in blocks]
+    adversary = partial(OracleAdversary, clock=clock, workspace=Workspace())
+    return [objective.risk(theta, block, adversary(block.oracle)) for block in blocks]

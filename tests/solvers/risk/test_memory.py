@@ -9,18 +9,18 @@ from scipy import sparse
 
 from rerm import Ball, InputError, RobustClassifier
 from rerm.solvers.risk import driver
-from rerm.solvers.risk.goals import Classes
 from rerm.solvers.risk.losses import LOSSES
+from rerm.solvers.risk.tasks import Classification
 
 
 @pytest.mark.parametrize("count", [3, 64, 65])
 def test_mixes_give_the_margins_against_each_rival(count):
-    scores, goal = (
+    scores, task = (
         np.random.default_rng(0).normal(size=count),
-        Classes(LOSSES["hinge"], np.ones(count)),
+        Classification(LOSSES["hinge"], np.ones(count)),
     )
     for own in (0, 1, count - 1):
-        assert_allclose(goal.mixes(own) @ scores, scores[own] - np.delete(scores, own))
+        assert_allclose(task.contrasts(own) @ scores, scores[own] - np.delete(scores, own))
 
 
 @pytest.mark.filterwarnings("ignore:The number of unique classes")

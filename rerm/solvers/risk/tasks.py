@@ -1,4 +1,4 @@
-"""Classification and regression, as margins that are mixes of a model's outputs."""
+"""Classification and regression, as margins that are linear contrasts of a model's outputs."""
 
 from dataclasses import dataclass
 from typing import TypeAlias, final
@@ -9,16 +9,16 @@ from scipy import sparse
 from rerm.certify.sample import Sample
 from rerm.data.table import Table
 from rerm.numerics.arrays import Floats, Indices, Sparse
-from rerm.oracles.interface import Route
+from rerm.oracles.interface import BatchOracle, Route
 from rerm.solvers.risk.losses import SQUARED_ERROR, Loss
-from rerm.solvers.risk.objective import Block
+from rerm.solvers.risk.objective import MarginBlock
 
-_MOST_DENSE = 64  # classes; the dense mixes of K classes take K³ numbers in all
+_MOST_DENSE = 64  # classes; the dense contrasts of K classes take K³ numbers in all
 
 
 @final
 @dataclass(frozen=True)
-class Classes:
+class Classification:
     """The targets are positions among the classes."""
 
     loss: Loss
@@ -30,37 +30,34 @@ class Classes:
         count = len(self.class_weights)
         return 1 if count == 2 else count
 
-    def mixes(self, position: int) -> Floats | Sparse:
+    def contrasts(self, position: int) -> Floats | Sparse:
         """Return a row for each rival of a class, with +1 for the class and −1 for the rival."""
         count = len(self.class_weights)
         rivals = np.delete(np.arange(count), position)
         columns = np.column_stack([np.full(count - 1, position), rivals]).ravel()
         signs, starts = np.tile([1.0, -1.0], count - 1), 2 * np.arange(count)
-        mixes = sparse.csr_array((signs, columns, starts), shape=(count - 1, count))
-        return mixes if count > _MOST_DENSE else mixes.toarray()[:, -self.outputs :]
+        contrasts = sparse.csr_array((signs, columns, starts), shape=(count - 1, count))
+        return contrasts if count > _MOST_DENSE else contrasts.toarray()[:, -self.outputs :]
 
     def shares(self, targets: Indices, weights: Floats) -> Floats:
         # A row with no weight may be of a class that is not trained on.
         shares = weights * self.class_weights[np.where(weights > 0, targets, 0)]
         return np.asarray(shares / shares.sum())
 
-    def blocks(self, table: Table, targets: Indices, shares: Floats, route: Route) -> list[Block]:
-        return [
-            Block(
-                group.position,
-                group.oracle,
-                group.rows,
-                shares[group.rows],
-                self.mixes(group.position),
-                np.zeros((len(group.rows), len(self.class_weights) - 1)),
-            )
-            for group in Sample.gather(table, targets, route).groups
-        ]
+    def blocks(
+        self, table: Table, targets: Indices, shares: Floats, route: Route
+    ) -> list[MarginBlock]:
+        def block(k: int, oracle: BatchOracle, rows: Indices) -> MarginBlock:
+            constants = np.zeros((len(rows), len(self.class_weights) - 1))
+            return MarginBlock(k, oracle, rows, shares[rows], self.contrasts(k), constants)
+
+        groups = Sample.gather(table, targets, route).groups
+        return [block(group.position, group.oracle, group.rows) for group in groups]
 
 
 @final
 @dataclass(frozen=True)
-class Values:
+class Regression:
     """The targets are numbers. The model is fitted to them less `level`."""
 
     level: float
@@ -68,7 +65,7 @@ class Values:
     outputs = 1
 
     @classmethod
-    def around_mean(cls, targets: Floats, weights: Floats) -> "Values":
+    def around_mean(cls, targets: Floats, weights: Floats) -> "Regression":
         # In order, so that shuffling the rows does not change a digit.
         values, codes = np.unique(targets[weights > 0], return_inverse=True)
         shares = np.bincount(codes, weights[weights > 0]) / weights.sum()
@@ -77,10 +74,16 @@ class Values:
     def shares(self, targets: Floats, weights: Floats) -> Floats:
         return np.asarray(weights / weights.sum())
 
-    def blocks(self, table: Table, targets: Floats, shares: Floats, route: Route) -> list[Block]:
-        mixes = np.array([[1.0], [-1.0]])
-        constants = np.outer(self.level - targets, mixes)
-        return [Block(0, route.oracle_for(table), np.arange(len(table)), shares, mixes, constants)]
+    def blocks(
+        self, table: Table, targets: Floats, shares: Floats, route: Route
+    ) -> list[MarginBlock]:
+        contrasts = np.array([[1.0], [-1.0]])
+        constants = np.outer(self.level - targets, contrasts)
+        return [
+            MarginBlock(
+                0, route.oracle_for(table), np.arange(len(table)), shares, contrasts, constants
+            )
+        ]
 
 
-Goal: TypeAlias = Classes | Values
+LearningTask: TypeAlias = Classification | Regression
