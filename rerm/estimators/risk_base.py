@@ -30,29 +30,40 @@ from rerm.solvers.risk.problem import Penalty, local_problem
 from rerm.solvers.risk.remote import distributed_problem
 from rerm.solvers.risk.tasks import LearningTask
 
-_VAST = 1e50  # a max_norm beyond this is no limit, and its square could overflow
+_LARGEST_MAX_NORM = 1e50  # beyond this it is no limit, and its square could overflow
 
 
 class RiskMinimiser(LinearEstimator):
-    threat: Threat | None
-    alpha: float
-    standardize: bool
-    fit_intercept: bool
-    max_norm: float | None
-    method: str
-    tol: float
-    max_iter: int
-    random_state: Seed
-    solver: str | None
-    n_jobs: int | None
-    time_limit: float | None
-    progress: bool | None
+    """Reads the options and the data, and runs `minimise_risk`."""
+
+    def __init__(
+        self,
+        threat: Threat | None = None,
+        *,
+        alpha: float = 0.01,
+        standardize: bool = False,
+        fit_intercept: bool = True,
+        max_norm: float | None = None,
+        method: str = "auto",
+        tol: float = 1e-3,
+        max_iter: int = 10_000,
+        random_state: Seed = 0,
+        solver: str | None = None,
+        n_jobs: int | None = None,
+        time_limit: float | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        self.threat, self.alpha, self.max_norm = threat, alpha, max_norm
+        self.standardize, self.fit_intercept = standardize, fit_intercept
+        self.method, self.tol, self.max_iter = method, tol, max_iter
+        self.random_state, self.solver, self.n_jobs = random_state, solver, n_jobs
+        self.time_limit, self.progress = time_limit, progress
 
     def _penalty(self) -> Penalty:
         alpha = require_number("alpha", self.alpha)
         given = math.inf if self.max_norm is None else self.max_norm
-        max_norm = require_number("max_norm", given, least=1 / _VAST, finite=False)
-        max_norm = max_norm if max_norm < _VAST else math.inf
+        max_norm = require_number("max_norm", given, least=1 / _LARGEST_MAX_NORM, finite=False)
+        max_norm = max_norm if max_norm < _LARGEST_MAX_NORM else math.inf
         if alpha == 0 and max_norm == math.inf:
             raise InputError(
                 "With alpha=0 and no max_norm there may be no minimum, and no gap can be proven. "
@@ -64,9 +75,8 @@ class RiskMinimiser(LinearEstimator):
     def _stopping_criteria(self) -> StoppingCriteria:
         require_choice("method", self.method, METHODS)
         clock = Clock(self.time_limit, self.progress, "Training")
-        return StoppingCriteria(
-            require_positive("tol", self.tol), require_count("max_iter", self.max_iter), clock
-        )
+        tol = require_positive("tol", self.tol)
+        return StoppingCriteria(tol, require_count("max_iter", self.max_iter), clock)
 
     def _read(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, *, y_numeric: bool = False

@@ -1,4 +1,4 @@
-"""The scikit-learn face of robust empirical risk minimisation."""
+"""`RobustClassifier` and `RobustRegressor`: robust empirical risk minimisation."""
 
 from collections.abc import Mapping
 from typing import Any, Self, final
@@ -20,7 +20,7 @@ from rerm.numerics.options import require_choice
 from rerm.numerics.randomness import Seed
 from rerm.sets.base import Threat
 from rerm.solvers.risk.losses import LOSSES
-from rerm.solvers.risk.tasks import Classification, Regression
+from rerm.solvers.risk.tasks import Classification, Regression, mean_target
 
 
 @public
@@ -146,29 +146,6 @@ class RobustRegressor(RegressorMixin, RiskMinimiser):  # type: ignore[misc]
     intercept_ : float
     """
 
-    def __init__(
-        self,
-        threat: Threat | None = None,
-        *,
-        alpha: float = 0.01,
-        standardize: bool = False,
-        fit_intercept: bool = True,
-        max_norm: float | None = None,
-        method: str = "auto",
-        tol: float = 1e-3,
-        max_iter: int = 10_000,
-        random_state: Seed = 0,
-        solver: str | None = None,
-        n_jobs: int | None = None,
-        time_limit: float | None = None,
-        progress: bool | None = None,
-    ) -> None:
-        self.threat, self.alpha, self.max_norm = threat, alpha, max_norm
-        self.standardize, self.fit_intercept = standardize, fit_intercept
-        self.method, self.tol, self.max_iter = method, tol, max_iter
-        self.random_state, self.solver, self.n_jobs = random_state, solver, n_jobs
-        self.time_limit, self.progress = time_limit, progress
-
     def fit(
         self, X: ArrayLike | Sparse, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Self:
@@ -176,9 +153,7 @@ class RobustRegressor(RegressorMixin, RiskMinimiser):  # type: ignore[misc]
         penalty, stopping = self._penalty(), self._stopping_criteria()
         rows, targets, weights = self._read(X, y, sample_weight, y_numeric=True)
         targets = read_numbers("y", targets)[0]
-        task = (
-            Regression.around_mean(targets, weights) if penalty.fit_intercept else Regression(0.0)
-        )
+        task = Regression(mean_target(targets, weights) if penalty.fit_intercept else 0.0)
         fit = self._solve(rows, targets, weights, task, penalty, stopping)
         self.coef_, self.intercept_ = fit.coef[0], float(fit.intercept[0] + task.level)
         self._warn_if_short(fit)

@@ -1,11 +1,11 @@
 """Pictures of sets, verdicts and methods at work. They need the `plot` extra.
 
 A static figure draws on the Matplotlib axes that it is given, or on new ones, and returns them.
+To read the code, start with `scene`: rows in the plane with their sets, which most figures draw.
 """
 
 from rerm.plots import extra  # noqa: F401  (first, to name the extra before an import fails)
-from rerm.plots.accuracy import plot_certified_accuracy
-from rerm.plots.convergence import plot_convergence
+from rerm.plots.curves import plot_certified_accuracy, plot_convergence
 from rerm.plots.images import plot_attack
 from rerm.plots.rounds import animate_rounds, plot_rounds
 from rerm.plots.verdicts import plot_sets, plot_verdicts

@@ -1,4 +1,4 @@
-"""Where a linear model changes its answer."""
+"""A linear model's decision boundary in the plane."""
 
 import itertools
 from typing import Any
@@ -8,10 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Polygon
 
 from rerm.numerics.arrays import Floats
-from rerm.plots.canvas import literal
+from rerm.plots.canvas import FAR, escaped
 from rerm.plots.reading import scores_of
-
-_FAR = 20  # views; drawing beyond the frame lets a reader zoom out
 
 
 def draw_boundary(ax: Axes, model: Any, view: Floats, second: object = None) -> None:
@@ -20,25 +18,23 @@ def draw_boundary(ax: Axes, model: Any, view: Floats, second: object = None) -> 
     scores, classes = scores_of(model, centre + np.vstack([np.zeros(2), np.diag(span)]))
     coef = (scores[1:] - scores[0]).T / span
     intercept = scores[0] - coef @ centre
-    pieces = []
+    frame, pieces = surround(view), []
     for own, rival in itertools.combinations(range(len(classes)), 2):
-        ends = _crossings(
-            surround(view), coef[own] - coef[rival], intercept[own] - intercept[rival]
-        )
+        ends = _crossings(frame, coef[own] - coef[rival], intercept[own] - intercept[rival])
         for other in set(range(len(classes))) - {own, rival}:
             ends = clip(ends, coef[own] - coef[other], intercept[own] - intercept[other])
         pieces += [ends, np.full((1, 2), np.nan)]
     if np.isfinite(line := np.vstack(pieces)).any():
         ax.plot(*line.T, color="black", lw=1.5, zorder=4, label="boundary")
-    if len(classes) == 2 and len(side := clip(surround(view), coef[1], intercept[1])):
-        label = f"predicted {literal(classes[1] if second is None else second)}"
+    if len(classes) == 2 and len(side := clip(frame, coef[1], intercept[1])):
+        label = f"predicted {escaped(classes[1] if second is None else second)}"
         ax.add_patch(Polygon(side, color="#F0E442", alpha=0.17, lw=0, zorder=0, label=label))
 
 
 def surround(view: Floats) -> Floats:
     """Return the corners of a rectangle that reaches far beyond the view."""
     signs = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])
-    return np.asarray(view.mean(axis=0) + _FAR * signs * (view[1] - view[0]))
+    return np.asarray(view.mean(axis=0) + FAR * signs * (view[1] - view[0]))
 
 
 def clip(polygon: Floats, normal: Floats, offset: float) -> Floats:

@@ -1,7 +1,7 @@
 """Axes, colours, legends and users' text."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,10 @@ from rerm.numerics.arrays import Floats
 
 # Okabe and Ito's colours stay apart under every common colour blindness.
 BLUE, ORANGE, GREY = "#0072B2", "#D55E00", "#666666"
-_COLOURS = (BLUE, ORANGE, "#000000", "#CC79A7", "#56B4E9")
-_DASHES = ("-", "--", "-.", ":")
+FAR = 20  # views; what has no end is drawn this far, so that zooming out shows no false end
 
 
-def literal(text: object) -> str:
+def escaped(text: object) -> str:
     """Keep a pair of dollar signs from being read as mathematics."""
     return str(text).replace("$", r"\$")
 
@@ -29,25 +28,8 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def curve_style(position: int) -> dict[str, Any]:
-    """Vary the dashes with the colour, so that neither is needed to tell curves apart."""
-    return {
-        "color": _COLOURS[position % len(_COLOURS)],
-        "linestyle": _DASHES[position % len(_DASHES)],
-    }
-
-
-def dots(ax: Axes, points: Floats, **style: Any) -> Artist:
+def scatter(ax: Axes, points: Floats, **style: Any) -> Artist:
     return ax.scatter(points[:, 0], points[:, 1], **style)
-
-
-def by_name(argument: str, given: Any) -> dict[str, Any]:
-    """Read one thing to draw, or a dict of them under their names for the legend."""
-    if isinstance(given, list) or (isinstance(given, Mapping) and not given):
-        raise InputError(f'{argument} must be one, or a dict of several, as in {{"name": ...}}.')
-    if isinstance(given, Mapping):
-        return {literal(name): item for name, item in given.items()}
-    return {"": given}
 
 
 def new_figure(width: float, height: float) -> Figure:
@@ -85,7 +67,8 @@ def legend_entries(axes: Iterable[Axes]) -> dict[str, Artist]:
     return entries
 
 
-def add_legend(ax: Axes, entries: Mapping[str, Artist], *, beside: bool = True) -> None:
+def add_legend(ax: Axes, entries: dict[str, Artist] | None = None, beside: bool = True) -> None:
+    entries = legend_entries([ax]) if entries is None else entries
     # Without a layout engine, a legend beside the axes would be cut off or cover a neighbour.
     figure = ax.get_figure(root=True)
     beside = beside and figure is not None and figure.get_layout_engine() is not None

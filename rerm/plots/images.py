@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,18 +12,16 @@ from scipy import sparse
 
 from rerm import Certificate, ImageTransforms, InputError, certify_model
 from rerm.numerics.arrays import Floats
-from rerm.plots.canvas import given_axes, literal, new_figure
+from rerm.plots.canvas import escaped, given_axes, new_figure
 from rerm.plots.reading import dense, read_classes, scores_of, shape_of
-
-if TYPE_CHECKING:
-    from rerm.sets.base import Threat
+from rerm.sets.base import Threat
 
 
 def plot_attack(
     model: Any,
     X: Any,
     y: Any,
-    threat: "Threat",
+    threat: Threat,
     *,
     row: int,
     shape: Iterable[int],
@@ -58,7 +56,7 @@ def plot_attack(
     grid = new_figure(8, 2.9).subplots(1, 3) if axes is None else given_axes(axes, (3,), "in a row")
     _draw_images(grid, points.reshape(2, *sides))
     before, after = _predictions(model, points, classes)
-    grid[0].set_title(f"Row {row % count}, class {literal(label)}\n{before}", fontsize="medium")
+    grid[0].set_title(f"Row {row % count}, class {escaped(label)}\n{before}", fontsize="medium")
     grid[1].set_title(f"{_verdict(certificate)}\n{after}", fontsize="medium")
     return np.asarray(grid)
 
@@ -106,7 +104,7 @@ def _predictions(model: Any, points: Floats, labels: list[Any]) -> list[str]:
         classes = [-1, 1]
     is_tie = (scores == scores.max(axis=1, keepdims=True)).sum(axis=1) > 1
     return [
-        "a tie" if tie else f"predicted {literal(classes[winner])}"
+        "a tie" if tie else f"predicted {escaped(classes[winner])}"
         for tie, winner in zip(is_tie, scores.argmax(axis=1), strict=True)
     ]
 
@@ -114,5 +112,5 @@ def _predictions(model: Any, points: Floats, labels: list[Any]) -> list[str]:
 def _verdict(certificate: Certificate) -> str:
     if certificate.unknown[0]:
         return "Unknown: the worst point found"
-    doubt = "" if certificate.checked[0] else " (unchecked)"
-    return f"Attack{doubt}" if certificate.attacked[0] else f"Robust{doubt}: its worst point"
+    note = "" if certificate.checked[0] else " (unchecked)"
+    return f"Attack{note}" if certificate.attacked[0] else f"Robust{note}: its worst point"

@@ -7,12 +7,12 @@ import numpy as np
 
 from rerm import Bounds, DeclarationError, Oracle, compile_oracle
 from rerm.numerics.arrays import Floats
+from rerm.plots.canvas import FAR
 
 _AXES = np.array([[1.0, 0.0], [0.0, 1.0], [-1.0, 0.0], [0.0, -1.0]])
 _MOST_DIRECTIONS = 160
 # As shares of the view: the error to aim for, the error that would show, and the room around.
 _FINE, _VISIBLE, _PADDING = 3e-4, 4e-3, 0.06
-_FAR = 20  # views; an unbounded set is followed this far, so that zooming out shows no false end
 
 
 @final
@@ -46,7 +46,7 @@ class Outlines:
         return name if self.is_bounded else f"{name}, unbounded"
 
 
-def trace(threat: Any, X: Floats, names: Any, extra: Floats | None = None) -> Outlines:
+def trace_outlines(threat: Any, X: Floats, names: Any, extra: Floats | None = None) -> Outlines:
     """Outline the set of each row. The view also holds the points `extra`."""
     oracle = compile_oracle(threat, 2, feature_names=names)
     lowest = np.array([oracle.minimize(c, X).lower for c in _AXES])
@@ -72,12 +72,12 @@ def _frame(points: Floats, padding: float) -> Floats:
     size = np.maximum(np.abs(low), np.abs(high))
     is_flat = high - low <= 1e-12 * size
     span = np.where(is_flat, np.maximum((high - low).max(), 0.1 * size), high - low)
-    room = np.where(span > 1e-100, span, 1.0) * np.where(is_flat, 0.5, padding)
-    return np.array([low - room, high + room])
+    pad = np.where(span > 1e-100, span, 1.0) * np.where(is_flat, 0.5, padding)
+    return np.array([low - pad, high + pad])
 
 
 def _cut_off(threat: Any, names: Any, view: Floats) -> Oracle | None:
-    reach = _FAR * (view[1] - view[0])
+    reach = FAR * (view[1] - view[0])
     try:
         limited = Bounds(view[0] - reach, view[1] + reach) & threat
         return compile_oracle(limited, 2, feature_names=names)
@@ -88,7 +88,7 @@ def _cut_off(threat: Any, names: Any, view: Floats) -> Oracle | None:
 def _polygons(oracle: Oracle, X: Floats, span: Floats) -> tuple[Floats, float]:
     """Return the corners, and how far a hull may reach beyond them as a share of the view.
 
-    The next direction is the normal of the most doubtful side, so a polygon comes out exactly.
+    The next direction is the normal of the least certain side, so a polygon comes out exactly.
     """
     directions = list(_AXES)
     found = [_farthest(oracle, X, c, span) for c in directions]
@@ -99,7 +99,7 @@ def _polygons(oracle: Oracle, X: Floats, span: Floats) -> tuple[Floats, float]:
         gaps = np.minimum((sides * normals).sum(2), -(sides * np.roll(normals, -1, axis=0)).sum(2))
         row, side = np.unravel_index(gaps.argmax(), gaps.shape)
         if gaps[row, side] <= _FINE or len(directions) == _MOST_DIRECTIONS:
-            return corners, float(gaps[row, side]) + max(doubt for _, doubt in found)
+            return corners, float(gaps[row, side]) + max(oracle_gap for _, oracle_gap in found)
         across, up = sides[row, side] / np.hypot(*sides[row, side])
         directions.insert(side + 1, np.array([-up, across]))
         found.insert(side + 1, _farthest(oracle, X, directions[side + 1], span))
@@ -110,6 +110,6 @@ def _farthest(oracle: Oracle, X: Floats, direction: Floats, span: Floats) -> tup
     least = oracle.minimize(c, X)
     points, endless = np.array(least.points), np.isinf(least.lower)
     if endless.any():
-        far = float((X @ c).min()) - _FAR
+        far = float((X @ c).min()) - FAR
         points[endless] = oracle.minimize(c, X[endless], threshold=far).points
     return points, float((points @ c - least.lower).max())

@@ -1,10 +1,10 @@
-"""`find_separator`, replayed round by round from its history."""
+"""`find_separator`, drawn round by round from its history."""
 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Final, final
+from typing import Any, Final, final
 
 import numpy as np
 from matplotlib.animation import FuncAnimation
@@ -20,17 +20,15 @@ from rerm.plots.canvas import (
     BLUE,
     add_legend,
     counted,
-    dots,
     given_axes,
     legend_entries,
     new_figure,
+    scatter,
 )
+from rerm.plots.ellipsoids import draw_ellipsoid, draw_path
 from rerm.plots.scene import Scene
-from rerm.plots.weights import draw_ellipsoid, draw_path
 from rerm.plots.witness import draw_witness
-
-if TYPE_CHECKING:
-    from rerm.sets.base import Threat
+from rerm.sets.base import Threat
 
 _PANELS, _FRAMES, _COLUMNS = 3, 60, 4
 
@@ -39,7 +37,7 @@ def plot_rounds(
     solution: Solution,
     X: Any,
     y: Any,
-    threat: "Threat",
+    threat: Threat,
     *,
     rounds: Iterable[int] | None = None,
     axes: Any = None,
@@ -65,13 +63,13 @@ def plot_rounds(
     ndarray of Axes
         Of shape (1, n_rounds + 1), or (2, n_rounds + 1) for the ellipsoid method.
     """
-    replay = _Replay(solution, Scene.of_solution(solution, X, y, threat))
-    steps = replay.steps(rounds, _PANELS)
-    shape = replay.spaces, len(steps)
+    panels = _RoundPanels(solution, Scene.of_solution(solution, X, y, threat))
+    steps = panels.steps(rounds, _PANELS)
+    shape = panels.depth, len(steps)
     layout = f"{counted(shape[0], 'row')} of {shape[1]}: one for each round, and the outcome"
-    grid = replay.new_grid(len(steps)) if axes is None else given_axes(axes, shape, layout)
+    grid = panels.new_grid(len(steps)) if axes is None else given_axes(axes, shape, layout)
     for step, column in zip(steps, grid.T, strict=True):
-        replay.draw(column, step)
+        panels.draw(column, step)
     entries = legend_entries(grid.flat)
     if axes is None:
         _legend_below(grid[0, 0].figure, entries, min(len(steps), _COLUMNS) + 1)
@@ -84,7 +82,7 @@ def animate_rounds(
     solution: Solution,
     X: Any,
     y: Any,
-    threat: "Threat",
+    threat: Threat,
     *,
     rounds: Iterable[int] | None = None,
     seconds_per_round: float = 0.8,
@@ -103,15 +101,15 @@ def animate_rounds(
     seconds_per_round : float
     """
     interval = 1000 * require_positive("seconds_per_round", seconds_per_round)
-    replay = _Replay(solution, Scene.of_solution(solution, X, y, threat))
-    steps = replay.steps(rounds, _FRAMES)
-    figure = new_figure(1.6 + 3.8 * replay.spaces, 5.2)
-    column = figure.subplots(1, replay.spaces, squeeze=False)[0]
+    panels = _RoundPanels(solution, Scene.of_solution(solution, X, y, threat))
+    steps = panels.steps(rounds, _FRAMES)
+    figure = new_figure(1.6 + 3.8 * panels.depth, 5.2)
+    column = figure.subplots(1, panels.depth, squeeze=False)[0]
 
     def show(step: int | None) -> list[Artist]:
         for ax in column:
             ax.clear()
-        replay.draw(column, step)
+        panels.draw(column, step)
         return []
 
     # One legend and one layout serve all frames, which would otherwise jump about.
@@ -119,7 +117,7 @@ def animate_rounds(
     for step in (*steps[:3], *steps[-2:], steps[0]):
         show(step)
         entries |= legend_entries(column)
-    _legend_below(figure, entries, 2 + replay.spaces)
+    _legend_below(figure, entries, 2 + panels.depth)
     figure.get_layout_engine().set(rect=(0.02, 0, 0.97, 1), wspace=0.12)  # type: ignore[union-attr, call-arg]
     figure.draw_without_rendering()
     figure.set_layout_engine(None)
@@ -133,14 +131,15 @@ def _legend_below(figure: Figure, entries: dict[str, Artist], columns: int) -> N
 
 @final
 @dataclass(frozen=True)
-class _Replay:
-    """A step is a position in the history, or None for the outcome."""
+class _RoundPanels:
+    """Draws the panels of each step: a position in the history, or None for the outcome."""
 
     solution: Solution
     scene: Scene
 
     @property
-    def spaces(self) -> int:
+    def depth(self) -> int:
+        """The panels for each step: the ellipsoid method has a second, for the weights."""
         return 1 if self.solution.history[0].ellipsoid is None else 2
 
     def steps(self, rounds: Iterable[int] | None, usual: int) -> list[int | None]:
@@ -157,17 +156,17 @@ class _Replay:
             )
         return [*(int(k or 0) % count for k in chosen), None]
 
-    def new_grid(self, panels: int) -> NDArray[Any]:
-        columns, lines = min(panels, _COLUMNS), math.ceil(panels / _COLUMNS)
+    def new_grid(self, count: int) -> NDArray[Any]:
+        columns, lines = min(count, _COLUMNS), math.ceil(count / _COLUMNS)
         width, height = self.scene.view[1] - self.scene.view[0]
         tallness = min(height / width, 1.2) if self.scene.is_to_scale else 0.9
-        heights = [2.4 * tallness, 2.2][: self.spaces] * lines
+        heights = [2.4 * tallness, 2.2][: self.depth] * lines
         figure = new_figure(max(3.0 * columns, 4.5), sum(heights) + 0.85 * len(heights) + 0.8)
         axes = figure.subplots(len(heights), columns, squeeze=False, height_ratios=heights)
-        grid = axes.reshape(lines, self.spaces, columns).swapaxes(0, 1).reshape(self.spaces, -1)
-        for spare in grid[:, panels:].flat:
+        grid = axes.reshape(lines, self.depth, columns).swapaxes(0, 1).reshape(self.depth, -1)
+        for spare in grid[:, count:].flat:
             spare.remove()
-        return grid[:, :panels]
+        return grid[:, :count]
 
     def draw(self, column: Sequence[Axes] | NDArray[Any], step: int | None) -> None:
         history = self.solution.history
@@ -183,10 +182,10 @@ class _Replay:
     def _draw_round(self, ax: Axes, step: int) -> str:
         scene, (*earlier, current) = self.scene, self.solution.history[: step + 1]
         if len(old := np.vstack([np.empty((0, 2)), *(round_.points for round_ in earlier)])):
-            dots(ax, old, s=26, marker="+", color=BLUE, lw=1, zorder=4, label="earlier cuts")
+            scatter(ax, old, s=26, marker="+", color=BLUE, lw=1, zorder=4, label="earlier cuts")
         scene.draw_moves(ax, current.rows, current.points, "this round's cuts")
         draw_boundary(ax, (current.coef, current.intercept), scene.view, scene.classes[1])
-        return f"Round {step}: {_summary(current)}"
+        return f"Round {step}: {_describe_round(current)}"
 
     def _draw_outcome(self, ax: Axes) -> str:
         solution, rounds = self.solution, counted(len(self.solution.history), "round")
@@ -195,10 +194,10 @@ class _Replay:
         else:
             draw_boundary(ax, solution.model, self.scene.view)
         is_checked = solution.certificate is None or solution.certificate.checked.all()
-        doubt = "\n(unchecked)" * (solution.status == "separated" and not is_checked)
-        return f"{solution.status.capitalize()} after {rounds}{doubt}"
+        note = "\n(unchecked)" * (solution.status == "separated" and not is_checked)
+        return f"{solution.status.capitalize()} after {rounds}{note}"
 
 
-def _summary(round_: Round) -> str:
+def _describe_round(round_: Round) -> str:
     notes = ["w = 0"] * (not round_.coef.any()) + ["widening"] * round_.widening
     return ", ".join([*notes, counted(len(round_.rows), "cut")])

@@ -11,17 +11,19 @@ from matplotlib.colors import to_rgba
 
 from rerm import InputError, Solution
 from rerm.numerics.arrays import Floats, Indices, Mask
-from rerm.plots.canvas import GREY, ORANGE, dots, literal
-from rerm.plots.outlines import Outlines, trace
+from rerm.plots.canvas import GREY, ORANGE, escaped, scatter
+from rerm.plots.outlines import Outlines, trace_outlines
 from rerm.plots.reading import read_classes, read_plane
 
-_MARKERS = "o^sDvP*p<>"
-_STRAY = 0.01  # of the view: a point this far outside its set is from another problem
+MARKERS = "o^sDvP*p<>"
+_TOLERANCE = 0.01  # of the view: a point this far outside its set is from another problem
 
 
 @final
 @dataclass(frozen=True)
 class Scene:
+    """Rows of two features, each row's position among the classes, and the sets' outlines."""
+
     X: Floats
     names: tuple[Hashable, ...] | None
     classes: list[Any]
@@ -34,13 +36,13 @@ class Scene:
     ) -> "Scene":
         rows, own_names = read_plane(X)
         classes, positions = read_classes(y, len(rows))
-        if len(classes) > len(_MARKERS):
+        if len(classes) > len(MARKERS):
             raise InputError(
-                f"y holds {len(classes)} classes, but a picture can tell only {len(_MARKERS)} "
+                f"y holds {len(classes)} classes, but a picture can tell only {len(MARKERS)} "
                 "apart. Pass the rows of fewer."
             )
         names = own_names or names
-        return cls(rows, names, classes, positions, trace(threat, rows, names, extra))
+        return cls(rows, names, classes, positions, trace_outlines(threat, rows, names, extra))
 
     @classmethod
     def of_solution(cls, solution: Solution, X: Any, y: Any, threat: Any) -> "Scene":
@@ -54,9 +56,9 @@ class Scene:
             )
         witness = solution.witness
         scene = cls.read(X, y, threat, extra=None if witness is None else witness.points)
-        played: list[Any] = [*solution.history, *filter(None, [witness])]
-        rows = np.concatenate([record.rows for record in played])
-        points = np.vstack([record.points for record in played])
+        records: list[Any] = [*solution.history, *filter(None, [witness])]
+        rows = np.concatenate([record.rows for record in records])
+        points = np.vstack([record.points for record in records])
         if len(scene.classes) != 2 or not scene._may_hold(rows, points):
             raise InputError(
                 "The solution is for other rows, labels or another threat. "
@@ -79,11 +81,8 @@ class Scene:
         """The area of a row's marker, which gives way to the sets when there are many rows."""
         return float(np.clip(2000 / len(self.X), 4, 30))
 
-    def marker(self, position: int) -> str:
-        return _MARKERS[position]
-
     def feature(self, position: int) -> str:
-        return f"feature {position}" if self.names is None else literal(self.names[position])
+        return f"feature {position}" if self.names is None else escaped(self.names[position])
 
     def frame(self, ax: Axes) -> None:
         ax.set(xlabel=self.feature(0), ylabel=self.feature(1))
@@ -95,17 +94,15 @@ class Scene:
         self.frame(ax)
         self.draw_sets(ax, np.ones(len(self.X), dtype=bool), GREY, label=self.outlines.describe())
         for position, label in enumerate(self.classes):
-            dots(
-                ax,
-                self.X[self.positions == position],
-                s=0.8 * self.dot_size,
-                marker=self.marker(position),
-                facecolors="black" if position % 2 else "white",
-                edgecolors="black",
-                linewidths=self.dot_size / 38,
-                zorder=3,
-                label=f"class {literal(label)}" if len(self.classes) > 1 else "x",
-            )
+            name = f"class {escaped(label)}" if len(self.classes) > 1 else "x"
+            face, rows = "black" if position % 2 else "white", self.positions == position
+            self.draw_rows(ax, rows, face, "black", s=0.8 * self.dot_size, label=name)
+
+    def draw_rows(self, ax: Axes, rows: Mask, face: str, edge: str, **style: Any) -> None:
+        """Mark these rows, each with the marker of its class."""
+        style |= {"facecolors": face, "edgecolors": edge, "linewidths": self.dot_size / 38}
+        for k in np.unique(self.positions[rows]):
+            scatter(ax, self.X[rows & (self.positions == k)], marker=MARKERS[k], zorder=3, **style)
 
     def fill(self, colour: str) -> tuple[float, float, float, float]:
         return to_rgba(colour, (0.1 if colour == GREY else 0.16) * self.outlines.is_convex)
@@ -113,25 +110,26 @@ class Scene:
     def draw_sets(self, ax: Axes, rows: Mask, colour: str, **style: Any) -> None:
         """Fill only what is known to be filled. Of any other set, show the members found."""
         corners, is_convex = self.outlines.corners[rows], self.outlines.is_convex
-        fill = self.fill(colour)
-        edge = to_rgba(colour, 0.75)
+        fill, edge = self.fill(colour), to_rgba(colour, 0.75)
         sets = PolyCollection(list(corners), facecolors=fill, edgecolors=edge, lw=0.8, **style)
         ax.add_collection(sets, autolim=False)
         if not is_convex:
-            dots(ax, corners.reshape(-1, 2), s=9, color=colour, lw=0, label="points of U(x)")
+            scatter(ax, corners.reshape(-1, 2), s=9, color=colour, lw=0, label="points of U(x)")
 
     def draw_moves(self, ax: Axes, rows: Indices, points: Floats, label: str) -> None:
         if len(rows):
             size = self.dot_size + 6
             moves = list(np.stack([self.X[rows], points], axis=1))
             ax.add_collection(LineCollection(moves, colors=ORANGE, lw=1.1), autolim=False)
-            dots(ax, points, s=size, marker="x", color=ORANGE, lw=size / 22, zorder=5, label=label)
+            scatter(
+                ax, points, s=size, marker="x", color=ORANGE, lw=size / 22, zorder=5, label=label
+            )
 
     def _may_hold(self, rows: Indices, points: Floats) -> bool:
         if (rows >= len(self.X)).any():
             return False
         if not (self.outlines.is_bounded and self.outlines.is_complete):
             return True
-        corners, room = self.outlines.corners[rows], _STRAY * (self.view[1] - self.view[0])
-        inside = (points >= corners.min(axis=1) - room) & (points <= corners.max(axis=1) + room)
+        corners, pad = self.outlines.corners[rows], _TOLERANCE * (self.view[1] - self.view[0])
+        inside = (points >= corners.min(axis=1) - pad) & (points <= corners.max(axis=1) + pad)
         return bool(inside.all())

@@ -1,6 +1,6 @@
 """Rows in the plane with their sets, and a model's verdicts on them."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -17,21 +17,18 @@ from rerm.plots.canvas import (
     ORANGE,
     add_legend,
     counted,
-    dots,
+    escaped,
     legend_entries,
-    literal,
     one_axes,
 )
 from rerm.plots.reading import names_of, read_plane
-from rerm.plots.scene import Scene
+from rerm.plots.scene import MARKERS, Scene
+from rerm.sets.base import Threat
 
-if TYPE_CHECKING:
-    from rerm.sets.base import Threat
-
-_LOOKS = {"robust": (BLUE, None), "attacked": (ORANGE, "////"), "unknown": (GREY, "....")}
+_VERDICT_STYLES = {"robust": (BLUE, None), "attacked": (ORANGE, "////"), "unknown": (GREY, "....")}
 
 
-def plot_sets(X: Any, y: Any, threat: "Threat", *, ax: Axes | None = None) -> Axes:
+def plot_sets(X: Any, y: Any, threat: Threat, *, ax: Axes | None = None) -> Axes:
     """Draw rows of two features, each with its set U(x).
 
     A set that is known to be convex is filled. Any other is drawn as the outline of its convex
@@ -47,11 +44,11 @@ def plot_sets(X: Any, y: Any, threat: "Threat", *, ax: Axes | None = None) -> Ax
     scene = Scene.read(X, np.zeros(len(read_plane(X)[0])) if y is None else y, threat)
     ax = one_axes(ax)
     scene.draw(ax)
-    add_legend(ax, legend_entries([ax]))
+    add_legend(ax)
     return ax
 
 
-def plot_verdicts(model: Any, X: Any, y: Any, threat: "Threat", *, ax: Axes | None = None) -> Axes:
+def plot_verdicts(model: Any, X: Any, y: Any, threat: Threat, *, ax: Axes | None = None) -> Axes:
     """Certify a model on rows of two features, and draw its boundary, verdicts and attacks.
 
     The sets are drawn as in `plot_sets`. Attacked ones are hatched, and unknown ones dotted. A
@@ -72,11 +69,11 @@ def plot_verdicts(model: Any, X: Any, y: Any, threat: "Threat", *, ax: Axes | No
     scene = Scene.read(X, y, threat, names=names_of(model), extra=attacks[is_near])
     ax = one_axes(ax)
     entries: dict[str, Artist] = {
-        f"class {literal(label)}": Line2D([], [], color=GREY, marker=scene.marker(k), ls="")
+        f"class {escaped(label)}": Line2D([], [], color=GREY, marker=MARKERS[k], ls="")
         for k, label in enumerate(scene.classes)
     }
     unchecked = ~certificate.checked & ~certificate.unknown
-    for verdict in _LOOKS:
+    for verdict in _VERDICT_STYLES:
         for is_unchecked in (False, True):
             rows = getattr(certificate, verdict) & (unchecked == is_unchecked)
             entries |= _draw_group(ax, scene, rows, verdict, is_unchecked) if rows.any() else {}
@@ -95,21 +92,11 @@ def _draw_group(
     ax: Axes, scene: Scene, rows: Mask, verdict: str, is_unchecked: bool
 ) -> dict[str, Artist]:
     """Draw the rows with one verdict, and return their entry in the legend."""
-    colour, hatch = _LOOKS[verdict]
+    colour, hatch = _VERDICT_STYLES[verdict]
     style: dict[str, Any] = {"hatch": hatch, "linestyle": "--" if is_unchecked else "-"}
     name = verdict + ", unchecked" * is_unchecked
     scene.draw_sets(ax, rows, colour, gid=name, **style)
-    for position in np.unique(scene.positions[rows]):
-        dots(
-            ax,
-            scene.X[rows & (scene.positions == position)],
-            s=scene.dot_size,
-            marker=scene.marker(position),
-            facecolors="white" if is_unchecked else colour,
-            edgecolors=colour if is_unchecked else "black",
-            linewidths=scene.dot_size / 38,
-            zorder=3,
-        )
-    return {
-        f"{name} ({rows.sum():,})": Patch(facecolor=scene.fill(colour), edgecolor=colour, **style)
-    }
+    face, edge = ("white", colour) if is_unchecked else (colour, "black")
+    scene.draw_rows(ax, rows, face, edge, s=scene.dot_size)
+    entry = Patch(facecolor=scene.fill(colour), edgecolor=colour, **style)
+    return {f"{name} ({rows.sum():,})": entry}

@@ -1,6 +1,6 @@
 """Why no halfspace separates: allowed points of the two classes whose averages meet."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,21 +13,18 @@ from rerm.plots.canvas import (
     ORANGE,
     add_legend,
     counted,
-    dots,
-    legend_entries,
-    literal,
+    escaped,
     one_axes,
+    scatter,
 )
-from rerm.plots.scene import Scene
-
-if TYPE_CHECKING:
-    from rerm.sets.base import Threat
+from rerm.plots.scene import MARKERS, Scene
+from rerm.sets.base import Threat
 
 _TOUCHING = 2e-3  # of the view
 
 
 def plot_witness(
-    solution: Solution, X: Any, y: Any, threat: "Threat", *, ax: Axes | None = None
+    solution: Solution, X: Any, y: Any, threat: Threat, *, ax: Axes | None = None
 ) -> Axes:
     """Draw the witness of an inseparable problem on two features.
 
@@ -53,7 +50,7 @@ def plot_witness(
     scene.draw(ax)
     draw_witness(ax, scene, solution, solution.witness)
     ax.set_title(f"No separator: a witness of {counted(len(solution.witness.rows), 'point')}")
-    add_legend(ax, legend_entries([ax]))
+    add_legend(ax)
     return ax
 
 
@@ -63,7 +60,7 @@ def draw_witness(ax: Axes, scene: Scene, solution: Solution, witness: Witness) -
     apart = np.abs(means[0] - means[-1]) / (scene.view[1] - scene.view[0])
     do_meet = len(means) == 2 and apart.max() <= _TOUCHING
     label = "mean of both classes" if do_meet else "mean of a class"
-    dots(ax, means, s=130, marker="*", c="gold", edgecolors="black", zorder=7, label=label)
+    scatter(ax, means, s=130, marker="*", c="gold", edgecolors="black", zorder=7, label=label)
     if len(means) == 2 and not do_meet and not any(r.intercept for r in solution.history):
         ray = np.vstack([np.zeros(2), max(means, key=np.linalg.norm)])
         ax.plot(*ray.T, color="black", ls=":", label="ray from the origin")
@@ -79,8 +76,8 @@ def _draw_side(ax: Axes, scene: Scene, witness: Witness, side: int) -> Floats:
         outline = scene.outlines.corners[row]
         ax.add_patch(Polygon(outline, fill=False, edgecolor=colour, lw=1.1))
         ax.plot(*np.array([point, mean]).T, color=colour, ls=dashes, lw=1.6, zorder=5)
-    style: dict[str, Any] = {"marker": scene.marker(side), "color": colour}
-    dots(ax, points, s=50 + 450 * weights, edgecolors="white", alpha=0.85, zorder=6, **style)
-    label = f"witness, class {literal(scene.classes[side])}\n(sized by weight)"
+    style: dict[str, Any] = {"marker": MARKERS[side], "color": colour}
+    scatter(ax, points, s=50 + 450 * weights, edgecolors="white", alpha=0.85, zorder=6, **style)
+    label = f"witness, class {escaped(scene.classes[side])}\n(sized by weight)"
     ax.plot([], [], ls=dashes, ms=9, label=label, **style)
     return mean

@@ -1,7 +1,7 @@
-"""Means and standard deviations that survive any scale."""
+"""Means and standard deviations of the features, without overflow or cancellation."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, final
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,9 +12,8 @@ from rerm.numerics.norms import norm
 from rerm.numerics.rounding import power_of_two
 
 
-@final
 class Moments(NamedTuple):
-    """The deviation is exactly 0 for a constant feature."""
+    """The total weight, and each feature's mean and deviation, which is exactly 0 if constant."""
 
     weight: float
     mean: Floats
@@ -33,10 +32,12 @@ def moments(table: Table, weights: Floats | None = None, *, spread: bool = True)
             return Moments(total, table.mixed(shares), 0 * first)
         moved = sum(shares[span] @ (table.dense(span) - first) for span in table.dense_blocks())
         return Moments(total, first + moved, 0 * first)
-    reach = np.zeros_like(first)
+    farthest = np.zeros_like(first)
     for span in table.stored_blocks():
-        reach = np.maximum(reach, np.abs(column_ranges(table.block(span)) - first).max(axis=0))
-    unit = power_of_two(reach)
+        farthest = np.maximum(
+            farthest, np.abs(column_ranges(table.block(span)) - first).max(axis=0)
+        )
+    unit = power_of_two(farthest)
     linear, square = (_sparse_sums if is_sparse else _dense_sums)(table, shares, first, unit)
     return Moments(total, first + unit * linear, unit * np.sqrt(np.maximum(square - linear**2, 0)))
 

@@ -64,13 +64,6 @@ class Regression:
     loss = SQUARED_ERROR
     outputs = 1
 
-    @classmethod
-    def around_mean(cls, targets: Floats, weights: Floats) -> "Regression":
-        # In order, so that shuffling the rows does not change a digit.
-        values, codes = np.unique(targets[weights > 0], return_inverse=True)
-        shares = np.bincount(codes, weights[weights > 0]) / weights.sum()
-        return cls(float(values[0] + shares @ (values - values[0])))
-
     def shares(self, targets: Floats, weights: Floats) -> Floats:
         return np.asarray(weights / weights.sum())
 
@@ -87,3 +80,10 @@ class Regression:
 
 
 LearningTask: TypeAlias = Classification | Regression
+
+
+def mean_target(targets: Floats, weights: Floats) -> float:
+    """Return the weighted mean, summed in order so that shuffling the rows changes no digit."""
+    values, codes = np.unique(targets[weights > 0], return_inverse=True)
+    shares = np.bincount(codes, weights[weights > 0]) / weights.sum()
+    return float(values[0] + shares @ (values - values[0]))

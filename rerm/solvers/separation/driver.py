@@ -3,7 +3,8 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, final
+from dataclasses import dataclass, field, replace
+from typing import Any, final
 
 from numpy.typing import NDArray
 
@@ -16,6 +17,7 @@ from rerm.data.table import index_of
 from rerm.errors import InputError
 from rerm.models.linear import LinearModel
 from rerm.models.scores import Scores
+from rerm.numerics.arrays import Floats
 from rerm.numerics.norms import norm
 from rerm.numerics.options import require_choice, require_count, require_positive
 from rerm.oracles.oracle import route_of
@@ -24,12 +26,12 @@ from rerm.runtime.memory import physical_memory
 from rerm.sets.base import Threat
 from rerm.solvers.separation.cutting_plane import CuttingPlanes
 from rerm.solvers.separation.ellipsoid import EllipsoidMethod, require_room_for_ellipsoid
-from rerm.solvers.separation.problem import Problem, Step, Trial
+from rerm.solvers.separation.problem import Candidate, RoundOutcome, SeparationProblem
 from rerm.solvers.separation.results import Round, Solution
 
-Method = CuttingPlanes | EllipsoidMethod
-_METHODS: dict[str, type[Method]] = {"cutting_plane": CuttingPlanes, "ellipsoid": EllipsoidMethod}
-_INEXACT = 1e-4  # of the margin
+_Method = CuttingPlanes | EllipsoidMethod
+_METHODS: dict[str, type[_Method]] = {"cutting_plane": CuttingPlanes, "ellipsoid": EllipsoidMethod}
+_INEXACT = 1e-4  # of the margin: a smaller gap between the oracle's bounds is a solver's tolerance
 
 
 def find_separator(
@@ -87,156 +89,132 @@ def find_separator(
     with Clock(time_limit, progress, "Separating") as clock:
         route = route_of(threat, table, solver, n_jobs)
         sample = Sample.gather(table, positions, route, index_of(X))
-        problem = Problem(sample, bool(fit_intercept), clock.silent())
-        chosen = kind(problem, tol)
-        run = _Run(problem, classes, tol, rounds or chosen.usual_rounds(), callback, clock)
-        solution = run.solve(chosen, max_margin)
-    if run.shortfall:
+        problem = SeparationProblem(sample, bool(fit_intercept), tol, clock.silent())
+        chosen = kind(problem)
+        rounds = rounds or chosen.default_rounds
+        search = _SeparatorSearch(problem, chosen, classes, rounds, callback, clock)
+        solution = search.solve(max_margin)
+    if search.shortfall:
         from sklearn.exceptions import ConvergenceWarning  # scikit-learn takes a second to import
 
-        warnings.warn(run.shortfall, ConvergenceWarning, stacklevel=2)
+        warnings.warn(search.shortfall, ConvergenceWarning, stacklevel=2)
     return solution
 
 
 @final
-class _Run:
-    def __init__(
-        self,
-        problem: Problem,
-        classes: NDArray[Any],
-        tol: float,
-        rounds: int,
-        callback: Callable[[Round], object] | None,
-        clock: Clock,
-    ) -> None:
-        self._problem, self._classes, self._tol = problem, classes, tol
-        self._rounds, self._callback, self._clock = rounds, callback, clock
-        self._history: list[Round] = []
-        self._held, self.shortfall = 0, ""
+@dataclass
+class _SeparatorSearch:
+    """One run of a method. `shortfall` says why it ended without all that was asked, if it did."""
 
-    def solve(self, method: Method, max_margin: bool) -> Solution:
-        best: Trial | None = None
-        for step in self._follow(method.separate()):
-            trial = step.trial
-            if trial is not None and trial.margin > 0 and (found := self._separator(trial)):
-                if max_margin:
-                    found = self._widen(method, trial) or found
-                return self._solution("separated", *found)
-            if step.witness is not None and step.witness.margin_bound <= self._tol:
-                return Solution(
-                    status="inseparable",
-                    witness=step.witness,
-                    history=(*self._history,),
-                    oracle_calls=self._problem.calls,
-                )
-            if trial is not None and (best is None or trial.share_robust() >= best.share_robust()):
-                best = trial
-        last = self._history[-1] if best is None else best
-        model, certificate = self._certify(last.coef, last.intercept)
-        if certificate.robust.all():
-            self.shortfall = (
-                f"The margin is not shown to be the widest: {self._limit()}." * max_margin
-            )
-            return self._solution("separated", model, certificate)
-        self.shortfall = (
-            f"Neither a separator nor a witness against one was found: {self._limit()}."
-        )
-        return self._solution("undecided", model, certificate)
+    problem: SeparationProblem
+    method: _Method
+    classes: NDArray[Any]
+    most_rounds: int
+    callback: Callable[[Round], object] | None
+    clock: Clock
+    history: list[Round] = field(default_factory=list)
+    history_bytes: int = 0
+    shortfall: str = ""
 
-    def _widen(self, method: Method, best: Trial) -> tuple[LinearModel, Certificate] | None:
-        start, widest, bound = best, best.margin / float(norm(best.coef)), float("inf")
-        for step in self._follow(method.widen(start)):
-            if step.trial is not None and step.round.margin > widest:
-                best, widest = step.trial, step.round.margin
-            bound = min(bound, step.round.margin_bound)
-            if bound <= widest * (1 + self._tol) + self._problem.accuracy:
+    def solve(self, max_margin: bool) -> Solution:
+        best: Candidate | None = None
+        for _, candidate, witness in self._record(self.method.separate()):
+            if candidate and candidate.margin > 0 and (found := self._separator(candidate)):
+                return self._finish((self._widen(candidate) or found) if max_margin else found)
+            if witness is not None and witness.margin_bound <= self.problem.tol:
+                return self._finish(Solution(status="inseparable", witness=witness, history=()))
+            if candidate and (best is None or candidate.share_robust() >= best.share_robust()):
+                best = candidate
+        last = best or self.history[-1]
+        solution, why = self._certify(last.coef, last.intercept), self._why_stopped()
+        if solution.status == "undecided":
+            self.shortfall = f"Neither a separator nor a witness against one was found: {why}."
+        elif max_margin:
+            self.shortfall = f"The margin is not shown to be the widest: {why}."
+        return self._finish(solution)
+
+    def _finish(self, solution: Solution) -> Solution:
+        return replace(solution, history=tuple(self.history), oracle_calls=self.problem.calls)
+
+    def _widen(self, best: Candidate) -> Solution | None:
+        widest, bound, why = best.margin / float(norm(best.coef)), math.inf, ""
+        tol = self.problem.tol
+        for round_, candidate, _ in self._record(self.method.widen(best)):
+            if candidate and round_.margin > widest:
+                best, widest = candidate, round_.margin
+            bound = min(bound, round_.margin_bound)
+            if bound <= widest * (1 + tol) + self.problem.accuracy:
                 break
-            if _is_as_wide_as_can_be_told(step, bound / (1 + self._tol)):
-                self.shortfall = (
-                    f"The separator's margin is {widest:.6g}, and the widest may be up to "
-                    f"{bound:.6g}: the minima over this threat are no more exact. Raise tol."
-                )
+            if candidate and _is_limited_by_oracle(candidate, round_, bound / (1 + tol)):
+                why = "the minima over this threat are no more exact. Raise tol"
                 break
         else:
+            why = self._why_stopped()
+        if why:
             self.shortfall = (
                 f"The separator's margin is {widest:.6g}, and the widest may be up to "
-                f"{bound:.6g}: {self._limit()}."
+                f"{bound:.6g}: {why}."
             )
-        found = self._separator(best)
-        if found is None:
+        if (found := self._separator(best)) is None:
             self.shortfall = "Rounding kept the widest separator from being certified."
         return found
 
-    def _follow(self, steps: Iterator[Step]) -> Iterator[Step]:
-        """Pass on a method's steps until a limit is reached. The first round is always run."""
-        while not self._history or not self._is_spent():
-            if (step := next(steps, None)) is None:
-                return
-            self._history.append(step.round)
-            self._held += step.round.points.nbytes
-            self._clock.advance(note=f"round {len(self._history):,}")
-            if self._callback is not None:
-                self._callback(step.round)
-            yield step
+    def _record(self, outcomes: Iterator[RoundOutcome]) -> Iterator[RoundOutcome]:
+        """Pass on a method's rounds until a limit is reached. The first round is always run."""
+        while not (self.history and self._spent_limit()) and (outcome := next(outcomes, None)):
+            self.history.append(outcome.round)
+            self.history_bytes += outcome.round.points.nbytes
+            self.clock.advance(note=f"round {len(self.history):,}")
+            if self.callback is not None:
+                self.callback(outcome.round)
+            yield outcome
 
-    def _is_spent(self) -> bool:
-        return len(self._history) >= self._rounds or self._clock.is_spent() or self._is_full()
-
-    def _is_full(self) -> bool:
-        """The history holds every cut, densely, and the master takes a few copies of many."""
-        return self._held > physical_memory() / 8
-
-    def _limit(self) -> str:
-        if self._clock.is_spent():
+    def _spent_limit(self) -> str:
+        if self.clock.is_spent():
             return "the time ran out. Raise time_limit"
-        if self._is_full():
+        # The history holds every cut, densely, and the master takes a few copies of many.
+        if self.history_bytes > physical_memory() / 8:
             return "its cuts, which are dense, would outgrow the memory. Use RobustClassifier"
-        if self._is_spent():
-            return f"max_iter={self._rounds} rounds were not enough. Raise max_iter or tol"
-        return "the method stalled, on an unbounded set or at the limit of rounding. Raise tol"
+        if len(self.history) >= self.most_rounds:
+            return f"max_iter={self.most_rounds} rounds were not enough. Raise max_iter or tol"
+        return ""
 
-    def _separator(self, trial: Trial) -> tuple[LinearModel, Certificate] | None:
-        model, certificate = self._certify(trial.coef, trial.best_intercept)
-        return (model, certificate) if certificate.robust.all() else None
+    def _why_stopped(self) -> str:
+        stalled = "the method stalled, on an unbounded set or at the limit of rounding. Raise tol"
+        return self._spent_limit() or stalled
 
-    def _certify(self, coef: Any, intercept: float) -> tuple[LinearModel, Certificate]:
-        sample, length = self._problem.sample, float(norm(coef)) or 1.0
-        names = sample.table.features.names
-        model = LinearModel(coef / length, intercept / length, self._classes, feature_names=names)
-        if self._clock.remaining() == math.inf:
-            return model, self._judge(model, Clock(), tight=True)
-        # The verdicts come first, and tight bounds only if there is time for them too.
-        rough = self._judge(model, self._clock.with_grace(), tight=False)
-        if self._clock.is_spent():
-            return model, rough
-        fine = self._judge(model, self._clock.silent(), tight=True)
-        return model, rough if self._clock.is_spent() else fine
+    def _separator(self, candidate: Candidate) -> Solution | None:
+        solution = self._certify(candidate.coef, candidate.best_intercept)
+        return solution if solution.status == "separated" else None
 
-    def _judge(self, model: LinearModel, clock: Clock, *, tight: bool) -> Certificate:
-        certificate = judge(Scores.of(model), self._problem.sample, tight=tight, clock=clock)
-        self._problem.calls += certificate.oracle_calls
-        return certificate
-
-    def _solution(
-        self,
-        status: Literal["separated", "undecided"],
-        model: LinearModel,
-        certificate: Certificate,
-    ) -> Solution:
+    def _certify(self, coef: Floats, intercept: float) -> Solution:
+        """Judge a halfspace as `certify_model` would. Only this can call it a separator."""
+        names, length = self.problem.sample.table.features.names, float(norm(coef)) or 1.0
+        model = LinearModel(coef / length, intercept / length, self.classes, feature_names=names)
+        if self.clock.remaining() == math.inf:
+            certificate = self._judge(model, Clock(), tight=True)
+        else:
+            # The verdicts come first, and tight bounds only if there is time for them too.
+            certificate = self._judge(model, self.clock.with_grace(), tight=False)
+            if not self.clock.is_spent():
+                tight = self._judge(model, self.clock.silent(), tight=True)
+                certificate = certificate if self.clock.is_spent() else tight
         return Solution(
-            status=status,
+            status="separated" if certificate.robust.all() else "undecided",
             model=model,
             certificate=certificate,
             margin=float(certificate.lower.min() / (norm(model.coef) or 1.0)),
-            history=tuple(self._history),
-            oracle_calls=self._problem.calls,
+            history=(),
         )
 
+    def _judge(self, model: LinearModel, clock: Clock, *, tight: bool) -> Certificate:
+        certificate = judge(Scores.of(model), self.problem.sample, tight=tight, clock=clock)
+        self.problem.calls += certificate.oracle_calls
+        return certificate
 
-def _is_as_wide_as_can_be_told(step: Step, bound: float) -> bool:
-    """Say whether only the gap in the oracle's own answer keeps a margin from the bound."""
-    if step.trial is None:
-        return False
-    doubt = step.trial.doubt() / (float(norm(step.trial.coef)) or 1.0)
+
+def _is_limited_by_oracle(candidate: Candidate, round_: Round, bound: float) -> bool:
+    """Say whether only the gap between the oracle's own bounds keeps a margin from `bound`."""
+    gap = candidate.oracle_gap() / (float(norm(candidate.coef)) or 1.0)
     # The gap of a solver that works is worth more rounds, since it differs from one to the next.
-    return doubt > _INEXACT * bound and step.round.margin + doubt >= bound
+    return gap > _INEXACT * bound and round_.margin + gap >= bound

@@ -1,27 +1,79 @@
-"""The separation problem as the methods see it: propose a halfspace, hear the adversary."""
+"""The separation problem: points and halfspaces as vectors, the attack, and the witness."""
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import final
+from typing import NamedTuple, final
 
 import numpy as np
 
 from rerm.certify.sample import Sample
-from rerm.numerics.arrays import Floats
+from rerm.numerics.arrays import Floats, Indices
 from rerm.numerics.norms import norm
 from rerm.numerics.rounding import EXTRA_ROUNDINGS, gamma
 from rerm.oracles.query import Query, Workspace
 from rerm.oracles.results import OracleResult
 from rerm.runtime.clock import Clock
 from rerm.solvers.moments import moments
-from rerm.solvers.separation.frame import Frame, Points
 from rerm.solvers.separation.results import Round, Witness
 
 
 @final
 @dataclass(frozen=True)
-class Trial:
-    """A halfspace against the adversary: CERT of the paper's Lemma 3.8, for every row at once."""
+class LabelledPoints:
+    """Allowed points, with the rows that they came from and those rows' signs."""
+
+    rows: Indices
+    Z: Floats
+    signs: Floats
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, which: np.ndarray) -> "LabelledPoints":
+        return LabelledPoints(self.rows[which], self.Z[which], self.signs[which])
+
+    def __add__(self, other: "LabelledPoints") -> "LabelledPoints":
+        rows, signs = np.append(self.rows, other.rows), np.append(self.signs, other.signs)
+        return LabelledPoints(rows, np.vstack([self.Z, other.Z]), signs)
+
+
+@final
+@dataclass(frozen=True)
+class Embedding:
+    """Maps z to ((z − centre) / units, bias), where a halfspace too is a single vector.
+
+    An infinite unit holds a weight at 0. With `bias` 0 there is no intercept, and no last entry.
+    """
+
+    centre: Floats
+    units: Floats
+    bias: float
+
+    @property
+    def size(self) -> int:
+        return len(self.units) + bool(self.bias)
+
+    def embed(self, points: LabelledPoints) -> Floats:
+        """Return vectors whose inner products with a halfspace's vector are the points' margins."""
+        vectors = np.full((len(points), self.size), self.bias)
+        vectors[:, : len(self.units)] = (points.Z - self.centre) / self.units
+        return np.asarray(vectors * points.signs[:, None])
+
+    def halfspace(self, vector: Floats) -> tuple[Floats, float]:
+        coef = vector[: len(self.units)] / self.units
+        return coef, float(self.bias * vector[-1] - coef @ self.centre) if self.bias else 0.0
+
+    def length(self, coef: Floats, intercept: float) -> float:
+        """Return the length of a halfspace's vector."""
+        weights = coef * np.where(coef != 0, self.units, 0.0)
+        last = (intercept + coef @ self.centre) / self.bias if self.bias else 0.0
+        return float(norm(np.append(weights, last)))
+
+
+@final
+@dataclass(frozen=True)
+class Candidate:
+    """A halfspace with the oracle's results for each class: CERT of the paper's Lemma 3.8."""
 
     sample: Sample
     results: tuple[OracleResult, OracleResult]
@@ -35,12 +87,12 @@ class Trial:
         passed = (negative > self.intercept).sum() + (positive > -self.intercept).sum()
         return float(passed / len(self.sample.table))
 
-    def doubt(self) -> float:
+    def oracle_gap(self) -> float:
         """Return how much wider than `margin` the margin may be, for all that the oracle knows."""
         with np.errstate(invalid="ignore"):
             return float(max(a.upper.min() - a.lower.min() for a in self.results))
 
-    def worst(self, count: int, below: float) -> Points:
+    def worst(self, count: int, below: float) -> LabelledPoints:
         """Return up to `count` of the worst points with a margin under `below`, worst first."""
         negative, positive = (result.upper for result in self.results)
         margins = np.append(negative - self.intercept, positive + self.intercept)
@@ -51,28 +103,26 @@ class Trial:
         for sign, group, result in zip((-1, 1), self.sample.groups, self.results, strict=True):
             at = chosen[signs == sign] - (sign > 0) * len(negative)
             rows[signs == sign], Z[signs == sign] = group.rows[at], result.points(at)
-        return Points(rows, Z, signs)
+        return LabelledPoints(rows, Z, signs)
 
 
-@final
-@dataclass(frozen=True)
-class Step:
+class RoundOutcome(NamedTuple):
     """What a method yields each round. The driver decides what it amounts to."""
 
     round: Round
-    trial: Trial | None = None
+    candidate: Candidate | None = None
     witness: Witness | None = None
 
 
 @final
-class Problem:
-    """A sample of two classes.
+class SeparationProblem:
+    """A sample of two classes, with the operations that both methods need.
 
     Attributes
     ----------
     standard : Frame
         Standardised features, in which a witness's bound is stated.
-    frame : Frame
+    embedding : Frame
         The same, less the features that the adversary moves without limit. Both classes can, so
         a separator gives those a weight of exactly 0, which no iteration would arrive at.
     accuracy : float
@@ -81,24 +131,27 @@ class Problem:
         The oracle calls so far.
     """
 
-    def __init__(self, sample: Sample, fit_intercept: bool, clock: Clock) -> None:
-        self.sample, self._fit_intercept = sample, fit_intercept
-        _, self.mean, self.deviation = moments(sample.table)
-        units = np.where(self.deviation > 0, self.deviation, np.abs(self.mean))
+    def __init__(self, sample: Sample, fit_intercept: bool, tol: float, clock: Clock) -> None:
+        self.sample, self.tol, self._fit_intercept = sample, tol, fit_intercept
+        _, mean, self.deviation = moments(sample.table)
+        units = np.where(self.deviation > 0, self.deviation, np.abs(mean))
         units[units == 0] = 1.0
-        self.standard = Frame(self.mean * fit_intercept, units, float(fit_intercept))
+        self.standard = Embedding(mean * fit_intercept, units, float(fit_intercept))
         self._unlimited = np.logical_and(*(group.oracle.unlimited() for group in sample.groups))
-        self.frame = self.with_units(units)
+        self.embedding = self.with_units(units)
         self.accuracy = max(group.oracle.accuracy() for group in sample.groups)
         self.calls, self._query = 0, partial(Query, clock=clock, workspace=Workspace())
 
-    def with_units(self, units: Floats) -> Frame:
+    def with_units(self, units: Floats) -> Embedding:
         return replace(self.standard, units=np.where(self._unlimited.any(axis=0), np.inf, units))
 
-    def clean(self, rows: np.ndarray) -> Points:
-        return Points(rows, self.sample.table.dense(rows), 2.0 * self.sample.positions[rows] - 1)
+    def clean(self, rows: np.ndarray) -> LabelledPoints:
+        return LabelledPoints(
+            rows, self.sample.table.dense(rows), 2.0 * self.sample.positions[rows] - 1
+        )
 
-    def attack(self, coef: Floats, intercept: float, *, tight: bool) -> Trial:
+    def attack(self, coef: Floats, intercept: float, *, tight: bool) -> Candidate:
+        """Bound every row's margin, and choose the intercept that makes the least the widest."""
         negative, positive = (
             group.oracle.minimize(self._query(sign * coef, -sign * intercept, tight))
             for sign, group in zip((-1, 1), self.sample.groups, strict=True)
@@ -109,24 +162,26 @@ class Problem:
             best, margin = least[0] / 2 - least[1] / 2, least[0] / 2 + least[1] / 2
         else:
             best, margin = intercept, min(least[0] - intercept, least[1] + intercept)
-        return Trial(self.sample, (negative, positive), coef, intercept, best, margin)
+        return Candidate(self.sample, (negative, positive), coef, intercept, best, margin)
 
-    def witness(self, points: Points, weights: Floats) -> Witness:
-        """Bound every halfspace's margin by that of a convex combination of allowed points."""
+    def witness(self, points: LabelledPoints, weights: Floats) -> Witness:
+        """Bound every halfspace's margin by that of a convex combination of allowed points.
+
+        For their embeddings vᵢ with weights λᵢ, and any unit vector u, min ⟨u, vᵢ⟩ <= ‖Σ λᵢ vᵢ‖.
+        Each entry of that sum is enlarged by 2γ Σ λᵢ |vᵢ|, where γ bounds its relative rounding.
+        """
         points, weights = points[weights > 0], weights[weights > 0] / weights[weights > 0].sum()
         points, weights = self._cancel_unlimited(points, weights)
         with np.errstate(all="ignore"):
             vectors = self.standard.embed(points)
             error = gamma(sum(vectors.shape) + EXTRA_ROUNDINGS) * (weights @ np.abs(vectors))
             bound = float(norm(np.abs(weights @ vectors) + 2 * error))
-        return Witness(
-            rows=points.rows,
-            points=points.Z,
-            weights=weights,
-            margin_bound=np.inf if np.isnan(bound) else bound,
-        )
+        bound = np.inf if np.isnan(bound) else bound
+        return Witness(rows=points.rows, points=points.Z, weights=weights, margin_bound=bound)
 
-    def _cancel_unlimited(self, points: Points, weights: Floats) -> tuple[Points, Floats]:
+    def _cancel_unlimited(
+        self, points: LabelledPoints, weights: Floats
+    ) -> tuple[LabelledPoints, Floats]:
         """Move some weight along each unlimited feature until the signed sum vanishes there.
 
         The step is whole, since the feature may have to be. The share that takes it is not.

@@ -1,13 +1,17 @@
-"""What `find_separator` returns."""
+"""What `find_separator` returns, and how it shows in a notebook."""
 
 from dataclasses import dataclass
 from typing import Literal, final
 
+import numpy as np
+
 from rerm.certify.certificate import Certificate
+from rerm.certify.display import html_table
 from rerm.compatibility import public
 from rerm.models.linear import LinearModel
 from rerm.numerics.arrays import Floats, Indices
-from rerm.solvers.separation.display import solution_html, witness_html
+
+_MOST_ROWS, _MOST_COLUMNS = 8, 6  # of an HTML table
 
 
 @public
@@ -34,14 +38,18 @@ class Witness:
     margin_bound: float
 
     def _repr_html_(self) -> str:
-        return witness_html(self)
+        heaviest = np.argsort(-self.weights, kind="stable")[:_MOST_ROWS]
+        rows = [(self.rows[k], f"{self.weights[k]:.4g}", _point(self.points[k])) for k in heaviest]
+        caption = f"Witness: no standardised margin is above {self.margin_bound:.2g}"
+        caption += _omission(len(self.rows), "heaviest", "points")
+        return html_table(caption, ("row", "weight", "point"), rows)
 
 
 @public
 @final
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Round:
-    """One halfspace that a method tried, and the adversary's answer.
+    """One halfspace that a method tried, and the points that the adversary found against it.
 
     Attributes
     ----------
@@ -114,4 +122,36 @@ class Solution:
         return f"{headline}, with a worst-case margin of {self.margin:.4g}\n{self.certificate}"
 
     def _repr_html_(self) -> str:
-        return solution_html(self)
+        certificate, status = self.certificate, str(self.status)
+        if status == "separated" and certificate is not None and not certificate.checked.all():
+            status += ", by unchecked verdicts"
+        facts = {"status": status}
+        if self.margin is not None:
+            facts["worst-case margin"] = f"{self.margin:.4g}"
+        facts |= {"rounds": f"{len(self.history):,}", "oracle calls": f"{self.oracle_calls:,}"}
+        return (
+            html_table("Solution", list(facts), [facts.values()])
+            + ("" if self.model is None else _model_html(self.model))
+            + ("" if certificate is None else certificate._repr_html_())
+            + ("" if self.witness is None else self.witness._repr_html_())
+        )
+
+
+def _model_html(model: LinearModel) -> str:
+    coef = np.ravel(model.coef)
+    names = model.feature_names or [f"feature {j}" for j in range(len(coef))]
+    largest = np.sort(np.argsort(-np.abs(coef), kind="stable")[:_MOST_ROWS])
+    rows = [(names[j], f"{coef[j]:.4g}") for j in largest]
+    rows.append(("(intercept)", f"{np.ravel(model.intercept)[0]:.4g}"))
+    side = "" if model.classes is None else f", positive for class {model.classes[1]}"
+    caption = f"Model{side}{_omission(len(coef), 'largest', 'weights')}"
+    return html_table(caption, ("", "weight"), rows)
+
+
+def _omission(count: int, which: str, things: str) -> str:
+    return f" (the {_MOST_ROWS} {which} of {count:,} {things})" * (count > _MOST_ROWS)
+
+
+def _point(values: Floats) -> str:
+    shown = [f"{value:.4g}" for value in values[:_MOST_COLUMNS]]
+    return f"({', '.join(shown + ['…'] * (len(values) > _MOST_COLUMNS))})"

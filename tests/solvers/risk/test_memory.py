@@ -14,11 +14,9 @@ from rerm.solvers.risk.tasks import Classification
 
 
 @pytest.mark.parametrize("count", [3, 64, 65])
-def test_mixes_give_the_margins_against_each_rival(count):
-    scores, task = (
-        np.random.default_rng(0).normal(size=count),
-        Classification(LOSSES["hinge"], np.ones(count)),
-    )
+def test_contrasts_give_the_margins_against_each_rival(count):
+    scores = np.random.default_rng(0).normal(size=count)
+    task = Classification(LOSSES["hinge"], np.ones(count))
     for own in (0, 1, count - 1):
         assert_allclose(task.contrasts(own) @ scores, scores[own] - np.delete(scores, own))
 
