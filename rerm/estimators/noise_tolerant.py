@@ -156,7 +156,7 @@ class NoiseTolerantClassifier(LinearClassifier):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "_stream" in state:
-            self._learner = OnlineLearner.from_plain_data(vars(self).pop("_stream"))
+            self._learner = OnlineLearner.from_plain_data(self.__dict__.pop("_stream"))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -19,6 +19,13 @@ from rerm.solvers.mirror_descent.mirror_maps import (
 )
 from rerm.solvers.mirror_descent.step_kernel import mirror_step, vector_norm
 
+# The average weighs the iterate at time t by t², so that it forgets the large early steps.
+_AVERAGING_POWER = 2
+
+# The theory's steps allow for the farthest optimum; these shares of them converge sooner.
+_WEIGHT_STEP = 0.5
+_BIAS_STEP = 0.25
+
 
 class PackedRows(NamedTuple):
     """Rows with labels ±1. Either `dense` is empty, or the three arrays of the CSR form are."""
@@ -54,14 +61,6 @@ def read_only(values: ArrayLike, dtype: type) -> NDArray[Any]:
     view: NDArray[Any] = np.ascontiguousarray(values, dtype).view()
     view.flags.writeable = False
     return view
-
-
-# The average weighs the iterate at time t by t², so that it forgets the large early steps.
-_AVERAGING_POWER = 2
-
-# The theory's steps allow for the farthest optimum; these shares of them converge sooner.
-_WEIGHT_STEP = 0.5
-_BIAS_STEP = 0.25
 
 
 @compiled

@@ -112,7 +112,7 @@ class MirrorDescent:
         self._mirror_map = choose_mirror_map(self._rounded.p, len(columns.mean))
 
     def to_plain_data(self) -> dict[str, Any]:
-        """Return the state for a pickle. The keys are those of release 0.1.0, and must stay."""
+        """Return the state for a pickle. All its keys, at any depth, are those of release 0.1.0."""
         return {
             "task": asdict(self.problem),
             "noise_rate": self.noise_rate,
@@ -169,11 +169,12 @@ class MirrorDescent:
             bias_limit=self._data_norm + self.problem.margin if self.problem.fit_intercept else 0.0,
             batch_size=_batch_size(X),
         )
-        arguments, n_rows = (settings, self._mirror_map, self._iterate), len(signs)
+        mirror_map, iterate, n_rows = self._mirror_map, self._iterate, len(signs)
         if not X.storage.is_borrowed:
             rows, at_once = PackedRows.of(X.block(slice(None)), signs), max(1, 2**16 // n_rows)
             for done in range(0, passes, at_once):
-                descend(rows, self._shuffled(n_rows, min(at_once, passes - done)), *arguments)
+                order = self._shuffled(n_rows, min(at_once, passes - done))
+                descend(rows, order, settings, mirror_map, iterate)
             return
         # A large X is gathered a block at a time, each a whole number of batches.
         block_rows = -(-X.storage.block_rows // settings.batch_size) * settings.batch_size
@@ -181,7 +182,7 @@ class MirrorDescent:
             order = self._shuffled(n_rows, 1)
             for span in row_blocks(n_rows, block_rows):
                 rows = PackedRows.of(X.block(order[span]), signs[order[span]])
-                descend(rows, np.arange(len(rows.signs)), *arguments)
+                descend(rows, np.arange(len(rows.signs)), settings, mirror_map, iterate)
 
     def objective(self, X: Table, signs: Floats) -> float:
         """Return the mean loss of the average iterate on these rows."""

@@ -61,8 +61,11 @@ class CornerAdversary(Adversary):
             least[at] = low @ directions.T if low is high else low @ rising + high @ falling
         least += self._corners.base[0] @ rising + self._corners.base[1] @ falling
 
-        is_low = directions >= 0
-        return WorstCase(least, least, lambda weights: np.where(is_low, *self.sums(weights)))
+        def sums(weights: Floats) -> Floats:
+            low, high = self.sums(weights)
+            return np.asarray(np.where(directions >= 0, low, high))
+
+        return WorstCase(least, least, sums)
 
     def sums(self, weights: Floats) -> Floats:
         """Add up the lowest and the highest corners, under each column of weights."""

@@ -94,7 +94,7 @@ class Objective:
         return coef, theta[:, -1] - coef @ self.centre
 
     def project(self, theta: Floats) -> Floats:
-        """Return the nearest θ within `max_norm`, beyond any doubt from rounding."""
+        """Return the nearest θ within `max_norm`, with room to spare for rounding."""
         length, limit = float(norm(theta[:, :-1].ravel())), self.max_norm * (1 - 1e-12)
         if length <= limit:
             return theta

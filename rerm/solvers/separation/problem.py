@@ -120,9 +120,9 @@ class SeparationProblem:
 
     Attributes
     ----------
-    standard : Frame
+    standard : Embedding
         Standardised features, in which a witness's bound is stated.
-    embedding : Frame
+    embedding : Embedding
         The same, less the features that the adversary moves without limit. Both classes can, so
         a separator gives those a weight of exactly 0, which no iteration would arrive at.
     accuracy : float

@@ -37,7 +37,7 @@ def test_glm_loss_is_the_integral_of_the_link(label, score):
 
 @pytest.mark.parametrize("surrogate", SURROGATES)
 @pytest.mark.parametrize("rate", [0, 0.2, 0.45])
-@pytest.mark.parametrize("concession", [0.1, 0.5, 1])
+@pytest.mark.parametrize("undefended", [0.1, 0.5, 1])
 def test_a_sufficient_gap_implies_the_promised_error(surrogate, rate, undefended):
     epsilon, margin = 0.05, 0.1
     loss = SURROGATES[surrogate](rate, epsilon, undefended, margin)
