@@ -52,14 +52,11 @@ class BlackBoxOracle(ConvexHullOracle):
         super().__init__(table)
         self._threat = threat
         self._rows = [_minimizer(threat, table, row) for row in range(len(table))]
-        self._checking_calls = self._calls()
+        self._reported_calls = 0
 
     def minimize(self, query: Query) -> OracleResult:
         with np.errstate(over="ignore"):
             X, length = self.table.dense(slice(None)), float(norm(query.c))
-        # The calls that checked the rows count towards the first result of a series.
-        uncounted = query.workspace.state_of(self, lambda: [self._checking_calls])
-        before, uncounted[0] = self._calls() - uncounted[0], 0
         at_x, radii = values_at(X, query.c), np.array([row.radius for row in self._rows])
         error = _objective_error(query, X, radii)
         found = self._row_results(query, length, query.stopping_rule(at_x, error, error))
@@ -73,6 +70,8 @@ class BlackBoxOracle(ConvexHullOracle):
         upper = np.maximum(values_at(Z, query.c)[1], upper)
         reason = no_reasons(len(X))
         reason[:] = [row.reason for row in found]
+        # Counting from the last result takes in the calls that checked the rows.
+        before, self._reported_calls = self._reported_calls, self._calls()
         are_exact = not isinstance(self._threat, black_box.EvaluationSet)
         return OracleResult(
             np.minimum(lower, upper),

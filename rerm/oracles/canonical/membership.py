@@ -78,7 +78,9 @@ def _with_domain(constraint: Node) -> Iterator[Node]:
 
 def _violation(constraint: Node, clause: Clause) -> tuple[Node, bool]:
     """Return an expression that the constraint holds at or below zero, and whether at zero."""
-    kind, args = type(constraint), constraint.args
+    # CVXPY compiles a user's subclass of a constraint as its own class, so it is tested as that.
+    kind = next(kind for kind in type(constraint).__mro__ if kind.__module__.startswith("cvxpy."))
+    args = constraint.args
     if signs := atoms.CONSTRAINT_SIGNS.get(kind):
         return constraint.expr if signs[0] > 0 else -constraint.expr, len(signs) == 2
     if kind is cp.SOC:

@@ -188,9 +188,13 @@ def test_a_subclass_that_cvxpy_cannot_compile_is_refused():
         rerm.compile_oracle(lambda z, x: [TripleAbs(z - x) <= 1], 2)
 
 
-def test_a_subclass_of_a_constraint_is_refused():
-    class Custom(cp.NonNeg):
+def test_a_subclass_of_a_constraint_takes_the_general_route():
+    class Custom(cp.constraints.Inequality):
         pass
 
-    with pytest.raises(rerm.DeclarationError, match="is not supported"):
-        rerm.certify_model(([1, 0], 0), ROWS, [1, 1], lambda z, x: [Custom(1 - cp.norm(z - x))])
+    def threat(z, x):
+        return [Custom(cp.norm(z - x), cp.Constant(1.0))]
+
+    found = rerm.certify_model(([1, 0], 0), ROWS, [1, 1], threat)
+    assert found.route == "shift"
+    np.testing.assert_allclose([found.lower, found.upper], [ROWS[:, 0] - 1] * 2, atol=1e-7)
