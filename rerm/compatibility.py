@@ -7,7 +7,8 @@ modules that are gone. An import hook stands in for those, from the table below.
 
 import importlib
 import sys
-from collections.abc import Iterator
+from collections import UserDict
+from collections.abc import Iterator, Mapping
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -26,13 +27,14 @@ _RELEASED_MODULES = {
 }
 
 # Their private classes that live on. A public class is taken from `rerm`. Any other class loads as
-# a dict of its fields, which is the form that its owner's `__setstate__` takes today.
+# a mapping of its fields, which is the form that its owner's `__setstate__` takes today.
 _MOVED_CLASSES = {
     "Features": "rerm.data.features",
     "Intersection": "rerm.sets.base",
     "Then": "rerm.sets.base",
     "Union": "rerm.sets.base",
 }
+_NAMED_TUPLES = {"Geometry", "Iterate"}
 
 
 def public(value: _Public) -> _Public:
@@ -41,20 +43,25 @@ def public(value: _Public) -> _Public:
     return value
 
 
-class _Fields(dict[str, Any]):
-    """The fields of an object whose class is gone. A named tuple loads as a plain one."""
-
-    def __new__(cls, *items: Any) -> Any:
-        return items or super().__new__(cls)
+class _Fields(UserDict[str, Any]):
+    """The fields of an object whose class is gone. Pickle's oldest protocols rule out a dict."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.update(state)
+        self.data = state
+
+
+class _Items(tuple[Any, ...]):
+    """The items of a named tuple whose class is gone."""
+
+    def __new__(cls, *items: Any) -> "_Items":
+        return super().__new__(cls, items)
 
 
 def _released_class(name: str) -> Any:
     if name.startswith("__"):
         raise AttributeError(name)
-    return getattr(importlib.import_module(_MOVED_CLASSES.get(name, "rerm")), name, _Fields)
+    stand_in = _Items if name in _NAMED_TUPLES else _Fields
+    return getattr(importlib.import_module(_MOVED_CLASSES.get(name, "rerm")), name, stand_in)
 
 
 @final
@@ -101,9 +108,9 @@ def _conic_arrays(fields: dict[str, Any]) -> dict[Any, Any]:
     }
 
 
-def _flattened(tree: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flattened(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in tree.items():
-        if isinstance(value, dict):
+        if isinstance(value, Mapping):
             yield from _flattened(value, f"{prefix}{name}/")
         elif value is not None:
             yield f"{prefix}{name}", value

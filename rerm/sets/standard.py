@@ -31,7 +31,7 @@ class _StandardSet(DeclaredSet):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         for name, value in state.items():
-            if isinstance(value, dict):
+            if isinstance(value, Mapping):
                 value = (PerFeature if "values" in value else Selection)(**value)
             vars(self)[name] = value
 

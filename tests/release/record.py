@@ -21,6 +21,8 @@ def record(target, scratch):
     target.mkdir(parents=True)
     joblib.dump({"pickles": pickles, "seen": seen}, target / "pickles.joblib", compress=9)
     joblib.dump(objects, target / "objects.joblib", compress=9)
+    oldest = {name: pickle.dumps(value, protocol=0) for name, value in objects.items()}
+    joblib.dump(oldest, target / "protocol-0.joblib", compress=9)
     interface = {"signatures": signatures(), "flags": flags()}
     (target / "interface.json").write_text(json.dumps(interface, indent=1) + "\n")
 

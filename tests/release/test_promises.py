@@ -15,6 +15,7 @@ from tests.release import objects
 RELEASE = Path(__file__).parent / "samples" / "0.1.0"
 INTERFACE = json.loads((RELEASE / "interface.json").read_text())
 RECORD = joblib.load(RELEASE / "pickles.joblib")
+PICKLES = {"usual": RECORD["pickles"], "oldest": joblib.load(RELEASE / "protocol-0.joblib")}
 
 
 def assert_same(found, expected):
@@ -48,9 +49,10 @@ def test_every_command_takes_what_it_did():
         assert arguments[0] == arguments[1], name
 
 
+@pytest.mark.parametrize("protocol", PICKLES)
 @pytest.mark.parametrize("name", RECORD["pickles"])
-def test_a_released_pickle_does_what_it_did(name, tmp_path):
-    value = pickle.loads(RECORD["pickles"][name])
+def test_a_released_pickle_does_what_it_did(name, protocol, tmp_path):
+    value = pickle.loads(PICKLES[protocol][name])
     assert_same(objects.observe(name, value, tmp_path), RECORD["seen"][name])
 
 
