@@ -13,18 +13,19 @@ from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.numerics.norms import norm
 from rerm.numerics.rounding import EXTRA_ROUNDINGS, TINY, gamma
 
-# ‖s‖₂ <= SPREAD · ⟨centre, s⟩ on every cone here. The exponential cone is the worst, at 2√3.
-SPREAD = 3.5
+# The κ with ‖s‖₂ <= κ ⟨centre, s⟩ on every cone here. The exponential cone is the worst, at 2√3.
+NORM_RATIO = 3.5
 
 # A dual outside its cone is moved along the centre by these shares of its size until it is inside.
-_LIFTS = 4.0 ** np.arange(-25, 3)
+_STEPS_TO_INTERIOR = 4.0 ** np.arange(-25, 3)
 
 
 @dataclass(frozen=True)
 class Cones(ABC):
     """`count` cones of one kind, each over `size` consecutive rows.
 
-    Methods take arrays whose last axis runs over one cone.
+    Methods take arrays whose last axis runs over one cone. Released pickles name the subclasses
+    and their fields.
     """
 
     count: int
@@ -49,16 +50,16 @@ class Cones(ABC):
 
     def round_into_dual(self, y: Floats) -> Floats:
         """Move finite vectors a little way into the dual cone; zero, which is in it, otherwise."""
-        lifted = y.copy()
+        rounded = y.copy()
         outside = y.any(axis=-1) & ~self.in_dual(y)
-        for share in _LIFTS:
+        for share in _STEPS_TO_INTERIOR:
             if not outside.any():
                 break
-            stray = y[outside]
-            lifted[outside] = stray + share * norm(stray, np.inf)[:, None] * self.centre()
-            outside[outside] = ~self.in_dual(lifted[outside])
-        lifted[outside] = 0.0
-        return lifted
+            step = share * norm(y[outside], np.inf)[:, None]
+            rounded[outside] = y[outside] + step * self.centre()
+            outside[outside] = ~self.in_dual(rounded[outside])
+        rounded[outside] = 0.0
+        return rounded
 
 
 @final
@@ -145,13 +146,12 @@ class Semidefinite(Cones):
         matrices = np.zeros((*y.shape[:-1], self.order, self.order))
         matrices[..., rows, columns] = y * np.where(rows == columns, 1.0, np.sqrt(0.5))
         # A symmetric eigensolver is backward stable; this allowance is far above its error.
-        doubt = gamma(8 * self.order**2 + EXTRA_ROUNDINGS) * norm(y) + TINY
-        return np.asarray(np.linalg.eigvalsh(matrices)[..., 0] >= doubt)
+        error = gamma(8 * self.order**2 + EXTRA_ROUNDINGS) * norm(y) + TINY
+        return np.asarray(np.linalg.eigvalsh(matrices)[..., 0] >= error)
 
     def holds(self, s: Floats, tolerance: Floats) -> Mask:
-        return self.in_dual(s + tolerance.max(axis=-1, keepdims=True) * self.centre()) | ~s.any(
-            axis=-1
-        )
+        shifted = s + tolerance.max(axis=-1, keepdims=True) * self.centre()
+        return self.in_dual(shifted) | ~s.any(axis=-1)  # the cone is its own dual
 
     def tighten(self, lower: Floats, upper: Floats) -> None:
         rows, columns = self.entries()
@@ -205,16 +205,15 @@ class Power(Cones):
         alpha, beta = self.alpha, 1 - self.alpha
         with np.errstate(all="ignore"):
             logs = np.log(np.stack([u / alpha, v / beta, np.abs(w)]))
-            room = alpha * logs[0] + beta * logs[1] - logs[2]
-            inside = room > gamma(EXTRA_ROUNDINGS) * (1 + np.abs(logs).sum(axis=0))
+            excess = alpha * logs[0] + beta * logs[1] - logs[2]
+            inside = excess > gamma(EXTRA_ROUNDINGS) * (1 + np.abs(logs).sum(axis=0))
         return np.asarray((inside | (w == 0)) & (u >= 0) & (v >= 0))
 
     def holds(self, s: Floats, tolerance: Floats) -> Mask:
         u, v, w = np.moveaxis(s + tolerance * self.centre(), -1, 0)
         with np.errstate(invalid="ignore"):
-            return np.asarray(
-                u**self.alpha * v ** (1 - self.alpha) + tolerance[..., 2] >= np.abs(w)
-            )
+            mean = u**self.alpha * v ** (1 - self.alpha)
+            return np.asarray(mean + tolerance[..., 2] >= np.abs(w))
 
     def tighten(self, lower: Floats, upper: Floats) -> None:
         lower[:, :2] = np.maximum(lower[:, :2], 0.0)
@@ -247,9 +246,7 @@ class ConeProduct:
 
     def sizes(self, kind: type[Cones]) -> list[int]:
         """Return the size of each single cone of one kind."""
-        return [
-            part.size for part in self.parts if isinstance(part, kind) for _ in range(part.count)
-        ]
+        return [p.size for p in self.parts if isinstance(p, kind) for _ in range(p.count)]
 
     @cached_property
     def owners(self) -> Indices:
@@ -271,19 +268,18 @@ class ConeProduct:
 
     def round_into_dual(self, y: Floats) -> Floats:
         """Return vectors near the rows of `y` that are certainly in the dual cone."""
-        lifted = np.where(np.abs(y) < 1e300, y, 0.0)
+        rounded = np.where(np.abs(y) < 1e300, y, 0.0)
         for part, rows in self:
-            block = lifted[:, rows].reshape(len(y), part.count, part.size)
-            lifted[:, rows] = part.round_into_dual(block).reshape(len(y), -1)
-        return lifted
+            block = rounded[:, rows].reshape(len(y), part.count, part.size)
+            rounded[:, rows] = part.round_into_dual(block).reshape(len(y), -1)
+        return rounded
 
     def holds(self, s: Floats, tolerance: Floats) -> Mask:
         """Say which rows of `s` are in the product, each entry to its own tolerance."""
         inside = np.asarray((np.isfinite(s) & np.isfinite(tolerance)).all(axis=1))
         for part, rows in self:
-            block, allowed = (
-                a[inside, rows].reshape(-1, part.count, part.size) for a in (s, tolerance)
-            )
+            shape = -1, part.count, part.size
+            block, allowed = s[inside, rows].reshape(shape), tolerance[inside, rows].reshape(shape)
             inside[inside] = part.holds(block, allowed).all(axis=-1)
         return inside
 

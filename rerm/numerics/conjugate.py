@@ -14,9 +14,9 @@ def conjugate_gradients(apply: Callable[[Floats], Floats], sides: Floats, steps:
     for _ in range(min(steps, sides.shape[1])):
         image = apply(direction)
         step = _ratio(squared, _products(direction, image))
-        X, residual, former = X + step * direction, residual - step * image, squared
+        X, residual, previous = X + step * direction, residual - step * image, squared
         squared = _products(residual, residual)
-        direction = residual + _ratio(squared, former) * direction
+        direction = residual + _ratio(squared, previous) * direction
     return X
 
 

@@ -1,4 +1,4 @@
-"""The ellipsoid method's one step."""
+"""The deep-cut update of the ellipsoid method."""
 
 from typing import final
 

@@ -1,4 +1,4 @@
-"""Boxes, as elementwise intervals."""
+"""Boxes, as elementwise intervals, and the minimum of a linear function over one."""
 
 from dataclasses import dataclass
 from typing import final
@@ -6,6 +6,7 @@ from typing import final
 import numpy as np
 
 from rerm.numerics.arrays import Floats, Mask
+from rerm.numerics.rounding import extended_product
 
 
 @final
@@ -25,6 +26,10 @@ class Interval:
     def minimizer(self, c: Floats) -> Floats:
         """Return the corner that minimises ⟨c, v⟩, with 0 in the entries where c is 0."""
         return np.where(c > 0, self.lower, np.where(c < 0, self.upper, 0.0))
+
+    def least_terms(self, c: Floats) -> Floats:
+        """Return the minimum of each product cⱼ vⱼ, as rounded. An unknown cⱼ (NaN) gives NaN."""
+        return np.minimum(extended_product(c, self.lower), extended_product(c, self.upper))
 
     def minima(self, C: Floats) -> Floats:
         """Return min ⟨c, v⟩ over each finite box, for each row c of C, as rounded."""

@@ -9,7 +9,7 @@ import numpy as np
 from rerm.numerics.arrays import Floats, Mask, Matrix
 
 UNIT_ROUNDOFF = 2.0**-53
-TINY = float(np.finfo(float).tiny)
+TINY = float(np.finfo(float).tiny)  # the least normal float; it bounds the error of an underflow
 
 # Roundings allowed for in each coefficient of a set, on its way from the declaration to numbers,
 # together with the handful spent on adding up an error bound itself.
@@ -17,13 +17,17 @@ EXTRA_ROUNDINGS = 24
 
 
 def gamma(roundings: float, precision: Any = np.float64) -> float:
-    """Bound the relative error that this many roundings can pile up, in any order."""
+    """Return γₙ = nu / (1 − nu), where u is the unit roundoff of `precision`.
+
+    It bounds the relative error of n roundings. A sum of n terms, computed in any order, is within
+    γₙ times the sum of their absolute values.
+    """
     total = roundings * float(np.finfo(precision).eps) / 2
     return total / (1 - total) if total < 0.5 else math.inf
 
 
 def sum_error(left: Floats, right: Floats, total: Floats) -> Floats:
-    """Return exactly what `total = left + right` lost (Knuth's two-sum)."""
+    """Return the exact rounding error of `total = left + right` (Knuth's two-sum)."""
     kept = total - left
     return (left - (total - kept)) + (right - kept)
 
@@ -33,7 +37,7 @@ def add_down(left: Floats, right: Floats | float) -> Floats:
     with np.errstate(invalid="ignore", over="ignore"):
         total = np.asarray(left + right, dtype=float)
         too_high = (sum_error(left, np.asarray(right), total) < 0) | (total == np.inf)
-    return np.asarray(np.fmax(_stepped(total, too_high, total < 0), -np.inf))
+    return np.asarray(np.fmax(_next_float(total, too_high, total < 0), -np.inf))
 
 
 def add_up(left: Floats, right: Floats | float) -> Floats:
@@ -45,10 +49,10 @@ def add_towards(start: Floats, step: Floats) -> Floats:
     """Add, rounding towards `start`, so that the step really taken is never longer than asked."""
     total = start + step
     overshot = sum_error(start, step, total) * np.sign(step) < 0
-    return _stepped(total, overshot, np.signbit(total) != np.signbit(step))
+    return _next_float(total, overshot, np.signbit(total) != np.signbit(step))
 
 
-def _stepped(values: Floats, chosen: Mask, outwards: Mask) -> Floats:
+def _next_float(values: Floats, chosen: Mask, outwards: Mask) -> Floats:
     """Move the chosen values to the next float, away from 0 or towards it, in place."""
     # Adjacent floats have adjacent bit patterns; this is several times faster than `nextafter`.
     bits = values.view(np.int64)
@@ -87,7 +91,7 @@ def power_of_two(sizes: Floats) -> Floats:
 
 
 def values_at(X: Matrix, c: Floats) -> tuple[Floats, Floats]:
-    """Return lower and upper bounds on X @ c."""
+    """Return lower and upper bounds on X @ c, which is computed to within γ |X| @ |c|."""
     with np.errstate(all="ignore"):
         value = X @ c
         error = gamma(len(c) + EXTRA_ROUNDINGS) * (abs(X) @ np.abs(c)) + TINY * len(c) * c.any()

@@ -1,6 +1,6 @@
 """The master problem of every cutting-plane method here: a quadratic programme on the simplex.
 
-From one round to the next its answer barely changes, and no general solver can start from the
+From one round to the next its solution barely changes, and no general solver can start from the
 last one while staying accurate when the optimum is near zero. This active-set method does both.
 """
 
@@ -13,25 +13,28 @@ from scipy import linalg
 from rerm.numerics.arrays import Floats
 
 _DEPENDENT = 1e-13  # a column this close to the span of the others is in it
-_NOISE = 2e-15
+_NOISE = 2e-15  # the relative rounding error of a gradient
 
 
 def minimise_on_simplex(
-    points: Floats, gains: Floats | None = None, start: Floats | None = None, slack: float = 0.0
+    points: Floats,
+    linear: Floats | None = None,
+    start: Floats | None = None,
+    tolerance: float = 0.0,
 ) -> tuple[Floats, Floats]:
-    """Minimise ½‖λ @ points‖² − ⟨gains, λ⟩ over λ >= 0, Σλ = 1. Return λ and λ @ points.
+    """Minimise ½‖λ @ points‖² − ⟨linear, λ⟩ over λ >= 0, Σλ = 1. Return λ and λ @ points.
 
-    With no gains this is Wolfe's method for the nearest point of a convex hull. The second result
-    is accurate relative to its own length, which multiplying out would not be. It stops once
-    the objective is within `slack` times that length squared of its minimum.
+    With no linear term this is Wolfe's method for the nearest point of a convex hull. The second
+    result is accurate relative to its own length, which multiplying out would not be. It stops once
+    the objective is within `tolerance` times that length squared of its minimum.
     """
     used = points.any(axis=0)
     size = float(np.abs(points).max()) or 1.0
-    gains = np.zeros(len(points)) if gains is None else gains / size / size
+    linear = np.zeros(len(points)) if linear is None else linear / size / size
     start = np.zeros(len(points)) if start is None else start
-    active = _ActiveSet(points[:, used] / size, gains, start)
+    active = _ActiveSet(points[:, used] / size, linear, start)
     for _ in range(20 * sum(points.shape)):
-        if not active.improve(slack):
+        if not active.improve(tolerance):
             break
     weights, mixture = np.zeros(len(points)), np.zeros(points.shape[1])
     weights[active.members], mixture[used] = active.weights, size * active.mixture
@@ -45,30 +48,30 @@ class _ActiveSet:
     It calls LAPACK directly: on small problems, SciPy's checks take longer than the work.
     """
 
-    def __init__(self, points: Floats, gains: Floats, start: Floats) -> None:
-        self._points, self._gains = points, gains
+    def __init__(self, points: Floats, linear: Floats, start: Floats) -> None:
+        self._points, self._linear = points, linear
         self._lengths = np.sqrt(np.einsum("ij,ij->i", points, points))
-        self._refused = np.zeros(len(points), dtype=bool)
+        self._rejected = np.zeros(len(points), dtype=bool)
         if not start.any() or not self._factorise(np.flatnonzero(start), start[start > 0]):
-            self._factorise(np.argmin(self._lengths**2 / 2 - gains, keepdims=True), np.ones(1))
-        self._settle()
+            self._factorise(np.argmin(self._lengths**2 / 2 - linear, keepdims=True), np.ones(1))
+        self._minimize_on_members()
 
-    def improve(self, slack: float) -> bool:
+    def improve(self, tolerance: float) -> bool:
         """Bring in the point that lowers the objective fastest, if any does."""
-        slopes = self._points @ self.mixture - self._gains
+        gradient = self._points @ self.mixture - self._linear
         squared = self.mixture @ self.mixture
-        if squared < _NOISE**2 and not self._gains.any():
+        if squared < _NOISE**2 and not self._linear.any():
             return False  # the origin is in the hull
-        noise = _NOISE * (self._lengths * math.sqrt(squared) + np.abs(self._gains))
-        level = self.weights @ (slopes - noise)[self.members] - slack * squared
-        slopes[self.members] = slopes[self._refused] = np.inf
-        newcomer = int(np.argmin(slopes + noise))
-        if not slopes[newcomer] + noise[newcomer] < level:
+        noise = _NOISE * (self._lengths * math.sqrt(squared) + np.abs(self._linear))
+        level = self.weights @ (gradient - noise)[self.members] - tolerance * squared
+        gradient[self.members] = gradient[self._rejected] = np.inf
+        entering = int(np.argmin(gradient + noise))
+        if not gradient[entering] + noise[entering] < level:
             return False
-        self._insert(newcomer)
-        self._settle()
+        self._insert(entering)
+        self._minimize_on_members()
         # One that is thrown out at once was only rounding, and would come back for ever.
-        self._refused[newcomer] = newcomer not in self.members
+        self._rejected[entering] = entering not in self.members
         return True
 
     def _factorise(self, members: np.ndarray, weights: Floats) -> bool:
@@ -93,15 +96,14 @@ class _ActiveSet:
         again = rest @ self._q
         return inside + again, rest - self._q @ again
 
-    def _insert(self, newcomer: int) -> None:
-        column, weight = np.concatenate([self._points[newcomer], [1.0]]), 0.0
+    def _insert(self, entering: int) -> None:
+        column, weight = np.concatenate([self._points[entering], [1.0]]), 0.0
         inside, rest = self._split(column)
-        while (length := math.sqrt(rest @ rest)) <= _DEPENDENT * np.hypot(
-            self._lengths[newcomer], 1
-        ):
+        least = _DEPENDENT * np.hypot(self._lengths[entering], 1)
+        while (length := math.sqrt(rest @ rest)) <= least:
             # It is a combination of the members, so it can take the place of one at no cost.
             shares = self._solve(inside)
-            leaving, step = self._first_to_vanish(-shares)
+            leaving, step = self._ratio_test(-shares)
             self.weights, weight = np.maximum(self.weights - step * shares, 0.0), weight + step
             self._remove(leaving)
             inside, rest = self._split(column)
@@ -110,10 +112,8 @@ class _ActiveSet:
         q[:, :count], q[:, count] = self._q, rest / length
         r[:count, :count], r[:count, count], r[count, count] = self._r, inside, length
         self._q, self._r = q, r
-        self.members, self.weights = (
-            np.concatenate([self.members, [newcomer]]),
-            np.concatenate([self.weights, [weight]]),
-        )
+        self.members = np.concatenate([self.members, [entering]])
+        self.weights = np.concatenate([self.weights, [weight]])
 
     def _remove(self, position: int) -> None:
         count = len(self.members) - 1
@@ -124,24 +124,25 @@ class _ActiveSet:
         kept = np.arange(count + 1) != position
         self.members, self.weights = self.members[kept], self.weights[kept]
 
-    def _first_to_vanish(self, change: Floats) -> tuple[int, float]:
+    def _ratio_test(self, change: Floats) -> tuple[int, float]:
+        """Return the member whose weight reaches 0 first along `change`, and the step to there."""
         steps = np.divide(self.weights, -change, out=np.full(len(change), np.inf), where=change < 0)
         return int(steps.argmin()), float(steps.min())
 
-    def _settle(self) -> None:
+    def _minimize_on_members(self) -> None:
         """Move to the best point of the members' affine hull, dropping any that turn negative."""
         while True:
             last = np.zeros(len(self._q))
             last[-1] = 1.0
             ones, rest = self._split(last)
-            pull = self._gains[self.members] - self._gains[self.members].max()
-            if pull.any():
-                pull = self._solve(pull, transposed=True)
-            multiplier = (1 - ones @ pull) / (ones @ ones)
-            best = self._solve(pull + multiplier * ones)
+            linear = self._linear[self.members] - self._linear[self.members].max()
+            if linear.any():
+                linear = self._solve(linear, transposed=True)
+            multiplier = (1 - ones @ linear) / (ones @ ones)
+            best = self._solve(linear + multiplier * ones)
             if (best >= 0).all():
-                self.weights, self.mixture = best, (self._q @ pull - multiplier * rest)[:-1]
+                self.weights, self.mixture = best, (self._q @ linear - multiplier * rest)[:-1]
                 return
-            leaving, step = self._first_to_vanish(np.where(best < 0, best - self.weights, 0.0))
+            leaving, step = self._ratio_test(np.where(best < 0, best - self.weights, 0.0))
             self.weights = np.maximum(self.weights + step * (best - self.weights), 0.0)
             self._remove(leaving)

@@ -1,1 +1,11 @@
-"""Sets as numbers, and the checks that turn a dual vector into a bound. Imports no solver."""
+"""The proofs behind verdicts, the file that holds them, and its checker. Nothing imports a solver.
+
+Start with `pairwise_margin`, which says what a bound must exceed for a row to be robust. Bounds
+come from multipliers (`kinds`): by `box_ball` in closed form, and by `duality` under conic
+constraints. `duality` needs a box around the set, from `propagation`, `boundedness` and
+`redundancy`.
+
+A certificate holds its sets as `convex_pieces`, and `certificate_file` and `piece_file` read and
+write it. `checker` rechecks it, a piece at a time, through `piece_checker` and `feasibility`.
+`rational` and `polyhedron` check it again in exact arithmetic, sharing no bound with the rest.
+"""

@@ -9,14 +9,14 @@ import numpy as np
 from scipy import linalg, sparse
 
 from rerm.numerics.arrays import Floats, Mask, Sparse
-from rerm.numerics.cones import SPREAD, Nonnegative, Zero
+from rerm.numerics.cones import NORM_RATIO, Nonnegative, Zero
 from rerm.numerics.intervals import Interval
 from rerm.numerics.norms import norm
-from rerm.numerics.rounding import EXTRA_ROUNDINGS, TINY, add_down, add_up, extended_product, gamma
+from rerm.numerics.rounding import EXTRA_ROUNDINGS, TINY, add_down, add_up, gamma
 from rerm.proofs.duality import ConicSystem
-from rerm.proofs.propagation import propagate, propagate_rotated, round_outwards, row_sums
+from rerm.proofs.propagation import least_row_sums, propagate, propagate_rotated, round_outwards
 
-MOST_COLUMNS = 8000  # of a trap, which needs a dense Cholesky factorisation of this order
+MOST_COLUMNS = 8000  # a certificate needs a dense Cholesky factorisation of this order
 _DENSE = 0.05  # with this share of its entries filled, a matrix multiplies faster as a dense one
 
 
@@ -64,97 +64,99 @@ def _floors_on_rays(system: ConicSystem, b: Interval, movable: Mask) -> Floats:
     for shared, group in rays.items():
         step = np.zeros(len(movable))
         step[list(shared)], step[[q for q, _ in group]] = -1, 1
-        changes = sparse.csr_array(
-            A[np.flatnonzero(~is_sign & (system.sizes @ abs(step) > 0))] * step
-        )
+        touched = np.flatnonzero(~is_sign & (system.sizes @ abs(step) > 0))
+        changes = sparse.csr_array(A[touched] * step)
         if any(math.fsum(row) for row in np.split(changes.data, changes.indptr[1:-1])):
             continue
         for q, own in group:
             row, moved = A[own].tocoo(), step[A[own].indices] != 0
             if moved.sum() == 2 * len(own):
-                ends = np.where(row.data > 0, v.lower[row.col], v.upper[row.col])
-                least = row_sums(system, len(own), row.row, np.where(moved, 0.0, row.data * ends))[
-                    0
-                ]
-                floors[q] = -round_outwards(
-                    add_up(b.upper[own], -least) / -row.data[row.col == q]
-                ).max()
+                terms = np.where(moved, 0.0, row.data * v[row.col].minimizer(row.data))
+                least = least_row_sums(system, len(own), row.row, terms)[0]
+                negated = add_up(b.upper[own], -least) / -row.data[row.col == q]
+                floors[q] = -round_outwards(negated).max()
     return floors
 
 
 @final
 @dataclass(frozen=True)
 class BoundednessCertificate:
-    """A proof that the `loose` variables lie in a ball, where intervals cannot bound them.
+    """A proof, by `radius_bound`, that some variables lie in a ball.
 
     Attributes
     ----------
-    near : the upper and then the lower ends of loose variables that the proof uses as rows
-    units, factors : powers of two that scale the loose variables, and each cone of the subsystem
-    y : the dual for `radius_bound`; if it is empty, `propagate_rotated` is the whole proof
+    variables : (n,)
+        Those that it bounds, because interval propagation could not.
+    used_bounds : (2n,)
+        Which of their known upper bounds, and then lower bounds, it takes as further constraints.
+    column_scales, cone_scales
+        Powers of two that scale those variables, and each cone of the `subsystem`.
+    y
+        The dual for `radius_bound`. If it is empty, `propagate_rotated` is the whole proof.
     """
 
-    loose: Mask
-    near: Mask
-    units: Floats
-    factors: Floats
+    variables: Mask
+    used_bounds: Mask
+    column_scales: Floats
+    cone_scales: Floats
     y: Floats
 
     @classmethod
     def with_no_dual(cls, width: int) -> "BoundednessCertificate":
-        """Return the trap that only propagates. A file needs one loose variable, so it has one."""
-        near, one = np.zeros(2 * width, dtype=bool), np.ones(1)
-        return cls(np.arange(width) == 0, near, one, one, np.empty(0))
+        """Return the one that only propagates. A file needs it to name a variable, so it does."""
+        no_bounds, one = np.zeros(2 * width, dtype=bool), np.ones(1)
+        return cls(np.arange(width) == 0, no_bounds, one, one, np.empty(0))
 
     def tighten(self, system: ConicSystem, b: Interval, v: Interval) -> Interval:
         """Return `v` tightened by as much as the proof holds, which may be not at all."""
         v = propagate_rotated(system, b, v)
         if not len(self.y):
             return v
-        part, sides = subsystem(system, b, v, self.loose, self.near)
-        if len(self.y) != part.A.shape[0] or len(self.factors) <= part.cones.owners[-1]:
+        part, sides = subsystem(system, b, v, self.variables, self.used_bounds)
+        if len(self.y) != part.A.shape[0] or len(self.cone_scales) <= part.cones.owners[-1]:
             return v
-        factors = self.factors[part.cones.owners]
+        rows, columns = self.cone_scales[part.cones.owners], self.column_scales
         with np.errstate(all="ignore"):
-            scaled = part.scaled(factors, self.units)
-            if (scaled.scaled(1 / factors, 1 / self.units).A != part.A).nnz:
+            scaled = part.scaled(rows, columns)
+            if (scaled.scaled(1 / rows, 1 / columns).A != part.A).nnz:
                 return v  # the scaling was not exact
-            sides = Interval(sides.lower * factors - TINY, sides.upper * factors + TINY)
-            reach = np.full(len(self.loose), np.inf)
-            reach[self.loose] = radius_bound(scaled, sides, self.y) * self.units
-        return propagate_rotated(system, b, v & Interval(-reach, reach))
+            sides = Interval(sides.lower * rows - TINY, sides.upper * rows + TINY)
+            radii = np.full(len(self.variables), np.inf)
+            radii[self.variables] = radius_bound(scaled, sides, self.y) * columns
+        return propagate_rotated(system, b, v & Interval(-radii, radii))
 
 
 def subsystem(
-    system: ConicSystem, b: Interval, v: Interval, loose: Mask, near: Mask
+    system: ConicSystem, b: Interval, v: Interval, variables: Mask, used_bounds: Mask
 ) -> tuple[ConicSystem, Interval]:
-    """Keep the loose variables. The others join the right side, and the `near` ends the rows."""
-    shift = system.sizes @ np.where(loose, 0.0, v.magnitude()) * (1 + system.rounding)
-    identity, ends = sparse.eye_array(len(loose), format="csr"), np.append(v.upper, -v.lower)[near]
-    system, at = system.with_inequalities(sparse.vstack([identity, -identity], "csr")[near])
-    sides = (
-        np.insert(side, at, ends) for side in (add_down(b.lower, -shift), add_up(b.upper, shift))
-    )
-    system, kept = system.restricted(loose)
-    return system, Interval(*sides)[kept]
+    """Keep some variables, and widen `b` by the others. The `used_bounds` of `v` become rows."""
+    shift = system.sizes @ np.where(variables, 0.0, v.magnitude()) * (1 + system.rounding)
+    identity = sparse.eye_array(len(variables), format="csr")
+    system, at = system.with_inequalities(sparse.vstack([identity, -identity], "csr")[used_bounds])
+    ends = np.append(v.upper, -v.lower)[used_bounds]
+    lower, upper = add_down(b.lower, -shift), add_up(b.upper, shift)
+    system, kept = system.restricted(variables)
+    return system, Interval(np.insert(lower, at, ends), np.insert(upper, at, ends))[kept]
 
 
 def radius_bound(system: ConicSystem, b: Interval, y: Floats) -> float:
     """Bound ‖v‖₂ over the system for every right-hand side in `b`; ∞ if `y` does not.
 
-    With e the cone's centre and y₀ = y + e for a `y` in the dual cone, the slack s = b − Av has
-    ‖s‖ <= κ⟨e, s⟩ <= κ(⟨y₀, b⟩ + ρ‖v‖), where ρ = ‖Aᵀy₀‖. With σ below the least singular value
-    of A, σ‖v‖ <= ‖b‖ + ‖s‖. So a `y` that makes ρ small traps v.
+    Let e be the cone's centre, y₀ = y + e for a `y` in the dual cone, ρ = ‖Aᵀy₀‖, κ the cones'
+    `NORM_RATIO`, and σ at most the least singular value of A. The slack s = b − Av then has
+    ‖s‖ <= κ⟨e, s⟩ <= κ(⟨y₀, b⟩ + ρ‖v‖), and σ‖v‖ <= ‖b‖ + ‖s‖. So, if κρ < σ,
+
+        ‖v‖  <=  (‖b‖ + κ⟨y₀, b⟩) / (σ − κρ).
     """
-    combined = system.cones.round_into_dual(y[None])[0] + system.cones.centre()
+    y0 = system.cones.round_into_dual(y[None])[0] + system.cones.centre()
     with np.errstate(all="ignore"):
-        residual = np.abs(combined @ system.A) + system.rounding * (np.abs(combined) @ system.sizes)
-        grip = least_singular_value(system.A) / 2 - SPREAD * float(norm(residual))
-        terms = extended_product(combined, np.where(combined > 0, b.upper, b.lower))
-        height = terms.sum() + system.rounding * np.abs(terms).sum()
-        size = float(norm(b.magnitude()) + SPREAD * np.maximum(height, 0.0))
-    # Halving σ above pays for every rounding in these last few operations.
-    return size / grip if grip > 0 and np.isfinite(size) else np.inf
+        residual = np.abs(y0 @ system.A) + system.rounding * (np.abs(y0) @ system.sizes)
+        # Halving σ pays for every rounding in these last few operations.
+        denominator = least_singular_value(system.A) / 2 - NORM_RATIO * float(norm(residual))
+        terms = -b.least_terms(-y0)
+        product = terms.sum() + system.rounding * np.abs(terms).sum()
+        numerator = float(norm(b.magnitude()) + NORM_RATIO * np.maximum(product, 0.0))
+    return numerator / denominator if denominator > 0 and np.isfinite(numerator) else np.inf
 
 
 def least_singular_value(A: Sparse) -> float:
@@ -164,13 +166,13 @@ def least_singular_value(A: Sparse) -> float:
     else:
         gram = (A.T @ A).toarray()
     # Forming AᵀA and factorising it are each exact for a matrix this close (Demmel's bound).
-    doubt = 2 * gamma(sum(A.shape) + EXTRA_ROUNDINGS) * float(np.trace(gram))
+    error = 2 * gamma(sum(A.shape) + EXTRA_ROUNDINGS) * float(np.trace(gram))
     shift = float(np.diag(gram).min()) / 2
-    while np.isfinite(doubt) and shift > 4 * doubt > TINY:
+    while np.isfinite(error) and shift > 4 * error > TINY:
         try:
             linalg.cholesky(gram - shift * np.eye(len(gram)))
         except linalg.LinAlgError:
             shift /= 16
         else:
-            return float(np.sqrt(shift - 2 * doubt))
+            return float(np.sqrt(shift - 2 * error))
     return 0.0

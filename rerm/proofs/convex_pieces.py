@@ -1,4 +1,8 @@
-"""A certificate's sets as numbers. U(x) is x, with the union of the pieces that its row owns."""
+"""A certificate's sets as numbers. U(x) is x, with the union of the pieces that belong to its row.
+
+A piece has k centres and d features, and its class has R rivals. An axis over the centres has
+length 1 where they all share one value.
+"""
 
 from dataclasses import dataclass
 from typing import final
@@ -8,21 +12,17 @@ import numpy as np
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.numerics.intervals import Interval
 from rerm.proofs.boundedness import BoundednessCertificate
+from rerm.proofs.box_ball import WeightedNorm, move_limits
 from rerm.proofs.duality import ConicSystem
-
-# In what follows a piece has k centres and d features, and its class has R rivals. An axis over
-# centres has length 1 where they all share one value.
 
 
 @final
 @dataclass(frozen=True)
-class BallProof:
-    """‖weights · δ‖_p <= radius, with the `prices` that prove each bound."""
+class BallProof(WeightedNorm):
+    """The ball ‖weights · δ‖_p <= radius, with the multipliers for `box_ball.support_bound`."""
 
-    weights: Floats  # (d,)
-    p: float
     radii: Floats  # (k,)
-    prices: Floats  # (R, k, 2)
+    prices: Floats  # (R, k, 2): the multipliers
 
 
 @final
@@ -32,14 +32,12 @@ class ConicConstraints:
 
     system: ConicSystem
     b: Interval  # (k, rows)
-    redundant: (
-        Mask  # (auxiliaries,): those that others can stand in for, so that bounds take them as 0
-    )
+    redundant: Mask  # (auxiliaries,): those that others can stand in for, which bounds take as 0
     whole: Mask  # (auxiliaries,)
     auxiliaries: Floats  # (k, auxiliaries): the u that goes with the row's worst point
     duals: Floats  # (R, k, rows)
-    objective_cutoff: Mask  # (R, k): whether only the downhill part of the set is enclosed
-    boundedness_index: Indices  # (R, k): −1 for none
+    objective_cutoff: Mask  # (R, k): whether only the part with ⟨c, δ⟩ <= 0 is enclosed
+    boundedness_index: Indices  # (R, k): which certificate helps to enclose it, or −1 for none
     boundedness_certificates: tuple[BoundednessCertificate, ...]
 
 
@@ -62,6 +60,7 @@ class ConvexPiece:
 
     @classmethod
     def of_points(cls, owners: Indices, centres: Floats | None, features: int) -> "ConvexPiece":
+        """Return the piece that holds its centres and nothing else."""
         steps, edges = np.zeros((2, 1, features)), np.full((2, features), np.inf)
         return cls(owners, centres, steps, edges, np.zeros(features, dtype=bool))
 
@@ -74,14 +73,15 @@ class ConvexPiece:
     def centres_in(self, X: Floats) -> Floats:
         return X[self.owners] if self.centres is None else self.centres
 
-    def room(self, centres: Floats) -> Floats:
+    @np.errstate(over="ignore")
+    def move_limits(self, centres: Floats) -> Floats:
         """Return how far features may fall and rise, to one rounding; shape (2, k, d)."""
         if (self.edges == np.inf).all():
             return np.maximum(self.steps, 0.0)
-        with np.errstate(over="ignore"):
-            to_edges = self.edges[:, None] + np.stack([centres, -centres])
-        return np.asarray(np.maximum(np.minimum(self.steps, to_edges), 0.0))
+        slopes = np.reshape([1.0, -1.0], (2, 1, 1))
+        return np.maximum(move_limits(centres, self.steps, self.edges[:, None], slopes), 0.0)
 
 
 def of_centre(values: Floats, centre: int) -> Floats:
+    """Index an axis over the centres, which may have length 1."""
     return np.asarray(values[centre if len(values) > 1 else 0])

@@ -10,7 +10,7 @@ from scipy import sparse
 from rerm.numerics.arrays import Floats, Mask, Sparse
 from rerm.numerics.cones import ConeProduct, Nonnegative, Zero
 from rerm.numerics.intervals import Interval
-from rerm.numerics.rounding import EXTRA_ROUNDINGS, TINY, extended_product, gamma
+from rerm.numerics.rounding import EXTRA_ROUNDINGS, TINY, gamma
 
 # An equality holds if its two sides differ by at most this share of the size of their terms.
 EQUALITY_TOLERANCE = 1e-9
@@ -31,6 +31,7 @@ class ConicSystem:
 
     @cached_property
     def sizes(self) -> Sparse:
+        """The matrix |A|."""
         return abs(self.A)
 
     @cached_property
@@ -64,30 +65,30 @@ class ConicSystem:
 
 
 def dual_bound(system: ConicSystem, c: Floats, y: Floats, b: Interval, v: Interval) -> Floats:
-    """Bound min ⟨c, v⟩ from below, for each row of `y`, `b` and `v`.
+    """Bound min ⟨c, v⟩ over b − A v ∈ K from below, for each row of `y`, `b` and `v`.
 
-    For y in the dual cone and any feasible v, ⟨c, v⟩ >= ⟨c + Aᵀy, v⟩ − ⟨y, b⟩. An exact dual has
-    c + Aᵀy = 0. A computed one does not, so that term is minimised over the interval `v`, which
-    must hold the whole set. Its rounding error is charged at the far end of the interval.
+    For y in the dual cone K*, a feasible v has ⟨y, b − A v⟩ >= 0. So, with residual r = c + Aᵀy,
+
+        ⟨c, v⟩  >=  Σⱼ min rⱼ vⱼ  +  Σᵢ min −yᵢ bᵢ.
+
+    An exact dual has r = 0, but a computed one does not. The minima are over the intervals `v` and
+    `b`, and over rⱼ ± γ (|c| + |A|ᵀ|y|)ⱼ, where γ is `system.rounding`. The sums themselves then
+    lose γ times the absolute values of their terms.
 
     Parameters
     ----------
     c : (n,)
-    y : (k, m), already lifted into the dual cone
-    b : (k, m), holds the true right-hand side
-    v : (k, n)
+    y : (k, m), already rounded into the dual cone
+    b : (k, m), which holds the true right-hand side
+    v : (k, n), which holds the whole set
     """
     with np.errstate(all="ignore"):
         residual = c + y @ system.A
         sizes = np.abs(c) + np.abs(y) @ system.sizes
-        touched = (c != 0) | ((y != 0).astype(float) @ system.sizes > 0)
-        error = system.rounding * sizes + TINY * touched
-        low, high = residual - error, residual + error
-        primal = np.minimum(
-            np.minimum(extended_product(low, v.lower), extended_product(high, v.lower)),
-            np.minimum(extended_product(low, v.upper), extended_product(high, v.upper)),
-        )
-        dual = extended_product(y, np.where(y > 0, b.upper, b.lower))
-        size = np.abs(primal).sum(axis=1) + np.abs(dual).sum(axis=1)
-        bound = primal.sum(axis=1) - dual.sum(axis=1) - system.rounding * size - TINY
+        may_underflow = (c != 0) | ((y != 0).astype(float) @ system.sizes > 0)
+        error = system.rounding * sizes + TINY * may_underflow
+        by_v = np.minimum(v.least_terms(residual - error), v.least_terms(residual + error))
+        by_b = b.least_terms(-y)
+        size = np.abs(by_v).sum(axis=1) + np.abs(by_b).sum(axis=1)
+        bound = by_v.sum(axis=1) + by_b.sum(axis=1) - system.rounding * size - TINY
     return np.where(np.isfinite(bound), bound, -np.inf)

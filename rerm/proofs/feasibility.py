@@ -2,12 +2,12 @@
 
 A solver's point is only near the set, so row i of A may miss by
 
-    TOLERANCE · (|bᵢ| + Σⱼ |Aᵢⱼ| rⱼ) + share · Σₖ |Aᵢₖ| (|xₖ| + rₖ),
+    TOLERANCE · (|bᵢ| + Σⱼ |Aᵢⱼ| rⱼ) + εᵢ Σₖ |Aᵢₖ| (|xₖ| + rₖ) + the width of bᵢ's interval,
 
-where j runs over the auxiliary variables and k over the features. The share is `EQUALITY_TOLERANCE`
-for an equality, and mere rounding otherwise. rⱼ is the range of uⱼ, and rₖ is |zₖ|. Whoever wrote
-the file chose u and z, so each counts only up to a multiple of a natural length, which comes from
-the set, the row and the model alone.
+where j runs over the auxiliary variables and k over the features. εᵢ is `EQUALITY_TOLERANCE` for an
+equality, and mere rounding otherwise. rⱼ is the range of uⱼ, and rₖ is |zₖ|. Whoever wrote the file
+chose u and z, so each r counts only up to `_MOST_SCALES` times its variable's natural scale, which
+comes from the set, the row and the model alone.
 """
 
 from typing import final
@@ -22,21 +22,21 @@ from rerm.proofs.pairwise_margin import Weights
 from rerm.proofs.propagation import rotated_rows, with_sums_and_differences
 
 TOLERANCE = 1e-8
-_LONGEST = 2.0**10  # natural lengths
+_MOST_SCALES = 2.0**10
 
 
 @final
-class PointTest:
-    """The test around some rows X, each with its `b` and a bound `magnitude` on |(z − x, u)|.
+class FeasibilityTest:
+    """The test around some rows X, each with its `b` and a bound `radii` on |(z − x, u)|.
 
     A rotated cone (s₀, s₁, r) is tested as ‖r‖ <= √(pq), with p = s₀ + s₁ and q = s₀ − s₁ as rows
     of their own. Where p is 1e10 and q is 2, a tolerance on s₀ would let r grow many times over.
     """
 
     def __init__(
-        self, system: ConicSystem, b: Interval, X: Floats, reach: Floats, weights: Weights
+        self, system: ConicSystem, b: Interval, X: Floats, radii: Floats, weights: Weights
     ) -> None:
-        self._system, self._X, self._reach, self._weights = system, X, reach, weights
+        self._system, self._X, self._radii, self._weights = system, X, radii, weights
         self._rotated = rotated_rows(system)
         self._A, self._b = with_sums_and_differences(system.A, b, self._rotated)
         self._sizes = abs(self._A)
@@ -45,20 +45,19 @@ class PointTest:
     def passes(self, Z: Floats, u: Floats, *, has_integers: bool) -> Mask:
         system, b, sizes, features = self._system, self._b, self._sizes, Z.shape[1]
         given = np.abs(np.hstack([Z, u]))
-        is_ranged = np.isfinite(self._reach) & (np.arange(given.shape[1]) >= features)
-        ranges = np.fmin(np.where(is_ranged, self._reach, given), _LONGEST * self._lengths())
+        is_ranged = np.isfinite(self._radii) & (np.arange(given.shape[1]) >= features)
+        ranges = np.fmin(
+            np.where(is_ranged, self._radii, given), _MOST_SCALES * self._natural_scales()
+        )
         for array in (given, ranges):
             array[:, :features] += np.abs(self._X)
-        is_equality = np.arange(sizes.shape[0]) < system.cones.count(Zero)
-        shares, width = (
-            np.where(is_equality, EQUALITY_TOLERANCE, system.rounding),
-            b.upper - b.lower,
-        )
+        is_equality, width = np.arange(sizes.shape[0]) < system.cones.count(Zero), b.upper - b.lower
+        epsilon = np.where(is_equality, EQUALITY_TOLERANCE, system.rounding)
         tolerance = TOLERANCE * (b.magnitude() + ranges[:, features:] @ sizes[:, features:].T)
-        tolerance += shares * (ranges[:, :features] @ sizes[:, :features].T) + width
+        tolerance += epsilon * (ranges[:, :features] @ sizes[:, :features].T) + width
         # Values so large that rounding alone hides a miss prove nothing.
         rounding, usual = (system.rounding * (b.magnitude() + v @ sizes.T) for v in (given, ranges))
-        is_legible = (rounding <= tolerance + _LONGEST * usual).all(axis=1)
+        is_resolved = (rounding <= tolerance + _MOST_SCALES * usual).all(axis=1)
         if has_integers:
             cap = whole_tolerance(rounding + width)
             tolerance = np.where(is_equality, np.minimum(tolerance, cap), tolerance)
@@ -67,10 +66,12 @@ class PointTest:
         p, q = np.hsplit(np.sqrt((slack + tolerance)[:, height:]), 2)
         slack[:, first], slack[:, first + 1] = p * q, 0.0
         tolerance[:, first] = tolerance[:, first + 1] = 0.0
-        return np.asarray(is_legible & system.cones.holds(slack[:, :height], tolerance[:, :height]))
+        return np.asarray(
+            is_resolved & system.cones.holds(slack[:, :height], tolerance[:, :height])
+        )
 
-    def _lengths(self) -> Floats:
-        """Return the natural lengths, of shape (rows, variables).
+    def _natural_scales(self) -> Floats:
+        """Return the natural scales, of shape (rows, variables).
 
         For a feature it is |x|, plus its range or the move that changes a score by all its terms.
         For an auxiliary variable it is the value that would use up some row's other terms.
@@ -78,19 +79,17 @@ class PointTest:
         X, coef = np.abs(self._X), np.abs(self._weights.coef).max(axis=0)
         terms = X @ coef + np.abs(self._weights.intercept).max()
         moves = terms[:, None] / np.where(coef > 0, coef, coef.max())
-        lengths = np.full(self._reach.shape, np.inf)
-        lengths[:, : len(coef)] = np.fmin(self._reach[:, : len(coef)], moves)
+        scales = np.full(self._radii.shape, np.inf)
+        scales[:, : len(coef)] = np.fmin(self._radii[:, : len(coef)], moves)
         entries = self._sizes.tocoo()
         usable = ~np.isin(entries.row, [self._rotated, self._rotated + 1])
-        rows, columns, values = (
-            array[usable] for array in (entries.row, entries.col, entries.data)
-        )
+        rows, columns, values = entries.row[usable], entries.col[usable], entries.data[usable]
         constants = np.maximum(np.maximum(self._b.lower, -self._b.upper), 0.0)  # 0 if only rounding
-        while (unknown := np.isinf(lengths)).any():
-            others = (constants + np.where(unknown, 0.0, lengths) @ self._sizes.T)[:, rows]
-            offers = np.where(unknown[:, columns] & (others > 0), others / values, np.inf)
-            np.fmin.at(lengths.T, columns, offers.T)
-            if np.isinf(lengths[unknown]).all():
+        while (unknown := np.isinf(scales)).any():
+            others = (constants + np.where(unknown, 0.0, scales) @ self._sizes.T)[:, rows]
+            implied = np.where(unknown[:, columns] & (others > 0), others / values, np.inf)
+            np.fmin.at(scales.T, columns, implied.T)
+            if np.isinf(scales[unknown]).all():
                 break
-        lengths[:, : len(coef)] += X
-        return np.where(np.isinf(lengths), moves.max(axis=1, keepdims=True), lengths)
+        scales[:, : len(coef)] += X
+        return np.where(np.isinf(scales), moves.max(axis=1, keepdims=True), scales)

@@ -43,7 +43,7 @@ class ConicProof(NamedTuple):
 @final
 @dataclass(frozen=True)
 class ProofsByPart:
-    """One proof for each part of a union, or for each run of rows. A function fetches a proof."""
+    """One proof for each part of a union or run of rows, or a function that fetches it."""
 
     parts: Sequence["Proof | Callable[[], Proof]"]
 

@@ -1,4 +1,4 @@
-"""A model's margins, with what rounding may do to them."""
+"""The margin of one class over another, and what it must exceed for a row to be robust."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -59,7 +59,21 @@ class Weights:
 
 @final
 class PairwiseMargin:
-    """The margin of one class over one rival: ⟨c, z⟩ + offset.
+    """The margin of one class over one rival: ⟨c, z⟩ + offset, with its rounding errors.
+
+    Let s and s₀ be the two classes' `coef_size` and `intercept_size` added up, d the number of
+    features, n the roundings in c and offset, and η the least positive number of the model's type.
+
+        γ_fold  = γ(n)                                     c and offset, against the model's own
+        γ_total = γ_fold + γ(d + n + 24) in that type      and the model's arithmetic, against exact
+        direction_error = γ_total s,       threshold_error = γ_total s₀ + η (Σs + d + 24)
+
+    An oracle returns `least` <= min ⟨c, z⟩, and an `objective_error` that covers
+    ⟨direction_error, |z|⟩ on the set. With E = objective_error + threshold_error, robust means
+
+        least + offset − (γ_fold / γ_total) E  >  E,
+
+    and if E / γ_total, which bounds the terms that the model adds up, is too small to overflow.
 
     Given an array of rivals, `c` and `direction_error` have a row for each, and the methods that
     turn bounds into margins take a column for each.
@@ -74,16 +88,14 @@ class PairwiseMargin:
             self._offset_size = scores.intercept_size[own] + scores.intercept_size[rival]
         self._ceiling = float(np.finfo(scores.precision).max) / 2
         if (guard := scores.guard) is not None:
-            # An oracle's slack bounds these sizes over the set, and so it bounds the guard's too.
+            # `objective_error` bounds these sizes over the set, and so it bounds the guard's too.
             self._coef_size = np.maximum(self._coef_size, guard.coef_size)
             self._offset_size = np.maximum(self._offset_size, guard.intercept_size)
             self._ceiling = min(self._ceiling, guard.ceiling)
-        # How far c and offset are from the model's, and then its arithmetic from exact.
         roundings = scores.roundings + 2 * (scores.weight_rows > 1)
         self._fold = gamma(roundings)
-        self._total = self._fold + gamma(
-            self._width + roundings + EXTRA_ROUNDINGS, scores.precision
-        )
+        operations = self._width + roundings + EXTRA_ROUNDINGS
+        self._total = self._fold + gamma(operations, scores.precision)
 
     @cached_property
     def direction_error(self) -> Floats:
@@ -95,9 +107,8 @@ class PairwiseMargin:
     def threshold_error(self) -> Any:
         smallest = float(np.finfo(self._scores.precision).smallest_subnormal)
         with np.errstate(all="ignore"):
-            underflow = (smallest * self._coef_size).sum(axis=-1) + smallest * (
-                self._width + EXTRA_ROUNDINGS
-            )
+            underflow = (smallest * self._coef_size).sum(axis=-1)
+            underflow += smallest * (self._width + EXTRA_ROUNDINGS)
             return self._total * self._offset_size + underflow
 
     @property
@@ -105,21 +116,21 @@ class PairwiseMargin:
         return bool(np.isfinite(self.c).all() and np.isfinite(self.offset).all())
 
     def errors(self, objective_error: Floats) -> tuple[Floats, Floats]:
-        """Split `objective_error` into the error of c and offset, and that of evaluation."""
+        """Return (γ_fold / γ_total) E, and E itself or ∞ if the model may overflow."""
         with np.errstate(all="ignore"):
             error = objective_error + self.threshold_error
             fits = error / self._total < self._ceiling
-        return self._folding(objective_error), np.where(fits, error, np.inf)
+        return self._folding_error(objective_error), np.where(fits, error, np.inf)
 
     def lower_from(self, least: Floats, objective_error: Floats) -> tuple[Floats, Floats]:
-        """Turn a bound on ⟨c, z⟩ into one on the margin, and what that must exceed to be robust."""
+        """Return the two sides of the test: a lower bound on the margin, and what it must pass."""
         (folding, evaluation), lower = self.errors(objective_error), add_down(least, self.offset)
         return add_down(lower, -folding) if self._fold else lower, evaluation
 
     def upper_from(self, most: Floats, objective_error: Floats) -> Floats:
         """Turn a bound on ⟨c, z⟩ from above into one on the margin."""
         upper = add_up(most, self.offset)
-        return add_up(upper, self._folding(objective_error)) if self._fold else upper
+        return add_up(upper, self._folding_error(objective_error)) if self._fold else upper
 
     def upper_if_clear(self, value: Floats, objective_error: Floats) -> Floats:
         """Bound the margin where ⟨c, z⟩ was rounded to `value`; inf if its sign is in doubt."""
@@ -136,16 +147,16 @@ class PairwiseMargin:
             size = abs(Z) @ self._coef_size + self._offset_size
             error = (gamma(self._width + EXTRA_ROUNDINGS) + self._fold) * size + TINY * self._width
             upper = add_up(value, error)
-            doubtful = np.flatnonzero(~(np.abs(value) > error))
-        if len(doubtful) and not self._scores.roundings:
+            ambiguous = np.flatnonzero(~(np.abs(value) > error))
+        if len(ambiguous) and not self._scores.roundings:
             scores = self._scores
             own, rival = (np.append(scores.coef[k], scores.intercept[k]) for k in self._pair)
-            for row in doubtful:
+            for row in ambiguous:
                 z = np.append(Z[row] if isinstance(Z, np.ndarray) else Z[[row]].toarray(), 1.0)
                 upper[row] = round_up(exact_dot(own, z) - exact_dot(rival, z))
         return upper
 
-    def _folding(self, objective_error: Floats) -> Floats:
+    def _folding_error(self, objective_error: Floats) -> Floats:
         if not self._fold:
             return np.zeros_like(objective_error)
         with np.errstate(all="ignore"):

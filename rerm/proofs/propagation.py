@@ -1,4 +1,12 @@
-"""Intervals that are proven to hold every solution of a conic system."""
+"""Interval propagation: a box that is proven to hold every solution of b − A v = s, s ∈ K.
+
+A sweep bounds the slack s from the box around v, intersects that with the cones, and then solves
+each row for each of its variables:
+
+    sᵢ ∈ bᵢ − Σⱼ Aᵢⱼ vⱼ,    s ∈ K,    Aᵢⱼ vⱼ ∈ bᵢ − sᵢ − Σ over k ≠ j of Aᵢₖ vₖ.
+
+Every operation is rounded outwards.
+"""
 
 import numpy as np
 from scipy import sparse
@@ -11,7 +19,7 @@ from rerm.proofs.duality import ConicSystem
 
 
 def propagate(system: ConicSystem, b: Interval, v: Interval) -> Interval:
-    """Tighten `v` by passing intervals between the variables and the cones, rounding outwards."""
+    """Return the box `v`, tightened by sweeps until they stop making progress."""
     return _sweep(system, b, v & _floors_of_absolute_values(system, b), np.empty(0, dtype=np.intp))
 
 
@@ -25,46 +33,39 @@ def propagate_rotated(system: ConicSystem, b: Interval, v: Interval) -> Interval
     return _sweep(system, b, v, first) if len(first := rotated_rows(system)) else v
 
 
+@np.errstate(all="ignore")
 def _sweep(system: ConicSystem, b: Interval, v: Interval, first: Indices) -> Interval:
-    """Pass intervals until they settle. `first` holds the first row of each rotated cone."""
-    height = system.A.shape[0]
+    """Sweep until the box settles. `first` holds the first row of each rotated cone."""
+    height, width, cone_of = system.A.shape[0], len(v.lower), system.cones.owners
     A, b = with_sums_and_differences(system.A, b, first)
     rows, columns, values = np.repeat(np.arange(A.shape[0]), np.diff(A.indptr)), A.indices, A.data
-    cone_of = system.cones.owners
-    in_tail = np.flatnonzero(
-        np.isin(cone_of, cone_of[first]) & ~np.isin(np.arange(height), [first, first + 1])
-    )
-    tail_of = np.searchsorted(first, in_tail) - 1
-    for _ in range(len(v.lower) + 2):
-        with np.errstate(all="ignore"):
-            sides = v.lower[columns], v.upper[columns]
-            (least, least_of_rest), (most, most_of_rest) = (
-                row_sums(system, len(b.lower), rows, _least_product(signed, *sides))
-                for signed in (values, -values)
-            )
-            low, high = add_down(b.lower, most), add_up(b.upper, -least)
-            low[:height], high[:height] = system.cones.tighten(low[:height], high[:height])
-            low[height:] = np.maximum(low[height:], 0.0)
-            roots = np.sqrt(np.maximum(high[height:], 0.0)).reshape(2, -1)
-            limit = round_outwards(roots[0] * roots[1])[
-                tail_of
-            ]  # NaN, from 0 × ∞, is ignored below
-            low[in_tail], high[in_tail] = (
-                np.fmax(low[in_tail], -limit),
-                np.fmin(high[in_tail], limit),
-            )
-            ends = np.append(v.upper, -v.lower)
-            # Each entry times its variable equals b − s − the rest of the row.
-            for sign, room, rest in (
-                (1, add_up(b.upper, -low), least_of_rest),
-                (-1, add_up(-b.lower, high), most_of_rest),
-            ):
-                at = np.flatnonzero((rest > -np.inf) & (room < np.inf)[rows])
-                end = _quotient_above(add_up(room[rows[at]], -rest[at]), np.abs(values[at]))
-                np.fmin.at(ends, columns[at] + len(v.lower) * (sign * values[at] < 0), end)
-            before, v = v, Interval(-ends[len(v.lower) :], ends[: len(v.lower)])
-            narrowed = (v.upper - v.lower < 0.5 * (before.upper - before.lower)).any()
-        if not narrowed and _open_ends(v) == _open_ends(before):
+    is_head = np.isin(np.arange(height), [first, first + 1])
+    tail = np.flatnonzero(np.isin(cone_of, cone_of[first]) & ~is_head)  # the rows of each r
+    cone_of_tail = np.searchsorted(first, tail) - 1
+    for _ in range(width + 2):
+        entries = v[columns]
+        (least, least_of_rest), (negated, negated_of_rest) = (
+            least_row_sums(system, A.shape[0], rows, _products_below(signed, entries))
+            for signed in (values, -values)
+        )
+        low, high = add_down(b.lower, negated), add_up(b.upper, -least)
+        low[:height], high[:height] = system.cones.tighten(low[:height], high[:height])
+        low[height:] = np.maximum(low[height:], 0.0)
+        root_p, root_q = np.sqrt(np.maximum(high[height:], 0.0)).reshape(2, -1)
+        limit = round_outwards(root_p * root_q)[cone_of_tail]
+        # fmax and fmin ignore the NaN of 0 × ∞.
+        low[tail], high[tail] = np.fmax(low[tail], -limit), np.fmin(high[tail], limit)
+        ends = np.append(v.upper, -v.lower)
+        for sign, most, rest in (  # sign · (b − s) <= most
+            (1, add_up(b.upper, -low), least_of_rest),
+            (-1, add_up(-b.lower, high), negated_of_rest),
+        ):
+            at = np.flatnonzero((rest > -np.inf) & (most < np.inf)[rows])
+            end = _quotient_above(add_up(most[rows[at]], -rest[at]), np.abs(values[at]))
+            np.fmin.at(ends, columns[at] + width * (sign * values[at] < 0), end)
+        before, v = v, Interval(-ends[width:], ends[:width])
+        narrowed = (v.upper - v.lower < 0.5 * (before.upper - before.lower)).any()
+        if not narrowed and _infinite_ends(v) == _infinite_ends(before):
             break
     return v
 
@@ -85,9 +86,8 @@ def rotated_rows(system: ConicSystem) -> Indices:
     first = np.concatenate(starts)
     top, below = system.sizes[first], system.sizes[first + 1]
     shared = top.sign() * below.sign()
-    return np.asarray(
-        first[(shared.sum(axis=1) > 0) & ((shared * abs(top - below)).sum(axis=1) == 0)]
-    )
+    is_rotated = (shared.sum(axis=1) > 0) & ((shared * abs(top - below)).sum(axis=1) == 0)
+    return np.asarray(first[is_rotated])
 
 
 def with_sums_and_differences(A: Sparse, b: Interval, first: Indices) -> tuple[Sparse, Interval]:
@@ -120,6 +120,7 @@ def _floors_of_absolute_values(system: ConicSystem, b: Interval) -> Interval:
 
 
 def round_outwards(upper: Floats) -> Floats:
+    """Raise a computed upper bound by more than the few roundings that went into it."""
     return np.asarray(upper + gamma(EXTRA_ROUNDINGS) * np.abs(upper) + TINY * (upper != 0))
 
 
@@ -128,27 +129,26 @@ def _quotient_above(top: Floats, bottom: Floats) -> Floats:
     return np.asarray(round_outwards(top / bottom) + TINY * (top > 0))
 
 
-def _least_product(factors: Floats, lower: Floats, upper: Floats) -> Floats:
-    """Bound factor · v from below over an interval, up to relative rounding."""
-    ends = np.where(factors > 0, lower, upper)
+def _products_below(factors: Floats, v: Interval) -> Floats:
+    """Bound each factor · v from below, up to relative rounding, even where it underflows."""
+    ends = v.minimizer(factors)
     return np.asarray(factors * ends - TINY * (ends != 0))
 
 
-def _open_ends(v: Interval) -> int:
+def _infinite_ends(v: Interval) -> int:
     return int(np.isinf(v.lower).sum() + np.isinf(v.upper).sum())
 
 
-def row_sums(
+def least_row_sums(
     system: ConicSystem, height: int, rows: Indices, terms: Floats
 ) -> tuple[Floats, Floats]:
     """Bound from below each row's sum of `terms`, and the same sum without each term."""
-    endless = ~np.isfinite(terms)
-    finite = np.where(endless, 0.0, terms)
-    total = np.bincount(rows, finite, height) - system.rounding * np.bincount(
-        rows, np.abs(finite), height
-    )
-    ends = np.bincount(rows[endless], minlength=height)
+    infinite = ~np.isfinite(terms)
+    finite = np.where(infinite, 0.0, terms)
+    error = system.rounding * np.bincount(rows, np.abs(finite), height)
+    total = np.bincount(rows, finite, height) - error
+    counts = np.bincount(rows[infinite], minlength=height)
     # A term alone in its row leaves an exact zero, which keeps fixed variables exactly fixed.
     alone = np.bincount(rows[finite != 0], minlength=height)[rows] == (finite != 0)
     rest = np.where(alone, 0.0, total[rows] - finite)
-    return np.where(ends > 0, -np.inf, total), np.where(ends[rows] > endless, -np.inf, rest)
+    return np.where(counts > 0, -np.inf, total), np.where(counts[rows] > infinite, -np.inf, rest)

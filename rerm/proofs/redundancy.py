@@ -26,10 +26,8 @@ def redundant_auxiliaries(system: ConicSystem, features: int, among: Mask | None
     among = ~redundant if among is None else among
     if not among.any():
         return redundant
-    reach = np.where(np.arange(width) < features, 1.0, np.inf)
-    enclosure = propagate(
-        system, Interval(-np.ones(height), np.ones(height)), Interval(-reach, reach)
-    )
+    ones, radii = np.ones(height), np.where(np.arange(width) < features, 1.0, np.inf)
+    enclosure = propagate(system, Interval(-ones, ones), Interval(-radii, radii))
     free = np.flatnonzero(~enclosure.bounded()[features:])
     free = free[np.argsort(among[free], kind="stable")]
     A = sparse.csc_array(system.A)[:, features + free]
@@ -38,9 +36,7 @@ def redundant_auxiliaries(system: ConicSystem, features: int, among: Mask | None
     pivots: list[tuple[int, dict[int, Fraction]]] = []
     operations = 0
     for column, start, stop in zip(free, A.indptr, A.indptr[1:], strict=False):
-        rest = dict(
-            zip(A.indices[start:stop].tolist(), map(Fraction, A.data[start:stop]), strict=True)
-        )
+        rest = {int(A.indices[entry]): Fraction(A.data[entry]) for entry in range(start, stop)}
         for row, pivot in pivots:
             if rest.get(row):
                 ratio = rest[row] / pivot[row]

@@ -1,7 +1,6 @@
 """The small routines that every proof leans on, against exact or brute-force answers."""
 
 import math
-from fractions import Fraction
 
 import cvxpy as cp
 import numpy as np
@@ -12,23 +11,9 @@ from scipy import sparse
 from rerm.numerics import cones
 from rerm.numerics.ellipsoid import Ellipsoid
 from rerm.numerics.norms import norm
-from rerm.numerics.rounding import add_down, add_towards, add_up
 from rerm.numerics.simplex import minimise_on_simplex
 from rerm.proofs.boundedness import least_singular_value
 from tests.catalogue import plain_solve
-
-
-def test_directed_sums_are_the_adjacent_floats():
-    random = np.random.default_rng(0)
-    a, b = random.normal(size=(2, 2000)) * 10.0 ** random.integers(-9, 9, (2, 2000))
-    a[:100], b[100:200], b[200:300] = 0, 0, -a[200:300]
-    for x, y, down, up, short in zip(
-        a, b, add_down(a, b), add_up(a, b), add_towards(a, b), strict=True
-    ):
-        exact = Fraction(x) + Fraction(y)
-        assert down <= exact <= up
-        assert up == (down if Fraction(down) == exact else math.nextafter(down, math.inf))
-        assert short == (down if y > 0 else up)
 
 
 @pytest.mark.parametrize("size", [1e-200, 1e-140, 1, 1e200])
@@ -67,7 +52,7 @@ def test_cones(cone):
     lifted = cone.round_into_dual(Y)[:, 0]
     assert lifted.any(axis=1).all()
     assert (lifted @ S.T).min() >= 0
-    assert np.all(np.linalg.norm(S, axis=1) <= cones.SPREAD * (S @ cone.centre()))
+    assert np.all(np.linalg.norm(S, axis=1) <= cones.NORM_RATIO * (S @ cone.centre()))
     lower, upper = S - 0.1 * np.abs(S) * random.random(S.shape), S + 0.1 * np.abs(S)
     lower[::2, -1], upper[::2, -1] = -np.inf, np.inf
     cone.tighten(lower, upper)

@@ -1,4 +1,4 @@
-"""One weighted ℓp budget on the move, and how to spend it best within a box."""
+"""A weighted ℓp ball of moves, with exact membership and the projection onto it within a box."""
 
 from dataclasses import dataclass
 from fractions import Fraction
@@ -9,75 +9,79 @@ from scipy import optimize
 
 from rerm.numerics.arrays import Floats
 from rerm.numerics.norms import norm
-from rerm.numerics.rounding import exact_dot
+from rerm.numerics.rounding import EXTRA_ROUNDINGS, exact_dot, gamma
 from rerm.oracles.canonical.affine import AffineForm
+from rerm.proofs.box_ball import WeightedNorm
 
 
 @final
 @dataclass(frozen=True)
-class LpBall:
-    """‖weights · δ‖_p <= radius(x), for a finite p. A feature with weight 0 moves for free."""
+class LpBall(WeightedNorm):
+    """‖weights · δ‖_p <= radius(x), for a finite p."""
 
-    weights: Floats
-    p: float
     radius: AffineForm
 
     def radii(self, X: Floats) -> tuple[Floats, Floats]:
-        """Return radii just inside and just outside the true ones; one if x is no matter."""
+        """Return radii just inside and just outside the true ones; one of each if x is not used."""
         with np.errstate(all="ignore"):
             value, error = self.radius.at(X)
         return np.maximum(value - error, 0.0)[:, 0], np.maximum(value + error, 0.0)[:, 0]
 
+    def shrinkage(self, weighted: Floats, radii: Floats) -> Floats:
+        """Return factors <= 1 for moves of these `weighted` lengths, to be certainly inside."""
+        length = norm(weighted, self.p) * (1 + gamma(2 * (len(self.weights) + EXTRA_ROUNDINGS)))
+        factors = np.divide(radii, length, out=np.ones_like(length), where=length > radii)[:, None]
+        return factors if self.weights.all() else np.where(self.weights > 0, factors, 1.0)
+
     def holds_exactly(self, x: Floats, z: Floats) -> bool:
-        """Say whether rational arithmetic shows z to be within the budget."""
+        """Say whether rational arithmetic shows z to be within the ball."""
         moved = (z != x) & (self.weights > 0)
         # Any other weight may be a rounded reciprocal.
         if self.p not in (1, 2) or (np.frexp(self.weights[moved])[0] != 0.5).any():
             return False
-        spent = sum(
+        total = sum(
             abs(exact_dot(np.array([weight, -weight]), np.array(ends))) ** int(self.p)
             for weight, *ends in zip(self.weights[moved], z[moved], x[moved], strict=True)
         )
         radius = self.radii(x[None])[0][0]
-        return bool(np.isfinite(radius) and spent <= Fraction(radius) ** int(self.p))
+        return bool(np.isfinite(radius) and total <= Fraction(radius) ** int(self.p))
 
     def normal(self, move: Floats) -> Floats:
-        """Return the direction in which `move` overspends fastest."""
+        """Return the direction in which the norm grows fastest at `move`."""
         sizes = np.abs(self.weights * move)
         return np.asarray(np.sign(move) * self.weights * (sizes / sizes.max()) ** (self.p - 1))
 
-    def project(self, sizes: Floats, room: Floats, radius: float) -> Floats:
-        """Return the nearest vector to `sizes` >= 0 that is within both `room` and the budget."""
-        weights, p = self.weights, self.p
-        clipped = np.minimum(sizes, room)
-        if norm(weights * clipped, p) <= radius:
+    def project(self, target: Floats, limits: Floats, radius: float) -> Floats:
+        """Return the nearest vector to `target` >= 0 that is within both `limits` and the ball."""
+        clipped = np.minimum(target, limits)
+        if norm(self.weights * clipped, self.p) <= radius:
             return clipped
         if radius == 0:
-            return np.where(weights > 0, 0.0, clipped)
-        costs = weights / radius
+            return np.where(self.weights > 0, 0.0, clipped)
+        weights = self.weights / radius
 
-        def shrunk(log_price: float) -> Floats:
-            # Each entry t solves t + price · cost · (cost · t)^(p−1) = size.
+        def nearest(log_multiplier: float) -> Floats:
             with np.errstate(all="ignore"):
-                force = np.where(costs > 0, np.exp(log_price) * costs, 0.0)
-                return np.minimum(_shrink(sizes, force, costs, p), room)
+                penalty = np.where(weights > 0, np.exp(log_multiplier) * weights, 0.0)
+                return np.minimum(_proximal_point(target, penalty, weights, self.p), limits)
 
-        def overspent(log_price: float) -> float:
-            return min(float(norm(costs * shrunk(log_price), p)), 2.0) - 1
+        def excess(log_multiplier: float) -> float:
+            return min(float(norm(weights * nearest(log_multiplier), self.p)), 2.0) - 1
 
-        if overspent(-700) <= 0:
-            return shrunk(-700)
-        return shrunk(optimize.brentq(overspent, -700, 700, xtol=1e-15, maxiter=500, disp=False))
+        if excess(-700) <= 0:
+            return nearest(-700)
+        return nearest(optimize.brentq(excess, -700, 700, xtol=1e-15, maxiter=500, disp=False))
 
 
-def _shrink(sizes: Floats, force: Floats, costs: Floats, p: float) -> Floats:
+def _proximal_point(target: Floats, penalty: Floats, weights: Floats, p: float) -> Floats:
+    """Solve t + penalty · (weights · t)^(p−1) = target for t >= 0, entry by entry."""
     if p == 1:
-        return np.maximum(sizes - force, 0.0)
+        return np.maximum(target - penalty, 0.0)
     if p == 2:
-        return sizes / (1 + force * costs)
-    low, high = np.zeros_like(sizes), np.minimum(sizes, 2 / costs)
-    for _ in range(56):
+        return target / (1 + penalty * weights)
+    low, high = np.zeros_like(target), np.minimum(target, 2 / weights)
+    for _ in range(56):  # bisection, to the last bit
         middle = (low + high) / 2
-        over = middle + force * (costs * middle) ** (p - 1) > sizes
+        over = middle + penalty * (weights * middle) ** (p - 1) > target
         low, high = np.where(over, low, middle), np.where(over, middle, high)
     return high

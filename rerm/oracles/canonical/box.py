@@ -15,7 +15,7 @@ from rerm.numerics.intervals import Interval
 from rerm.numerics.rounding import EXTRA_ROUNDINGS, add_towards, add_up, gamma
 from rerm.oracles.canonical.affine import AffineForm
 from rerm.oracles.canonical.declaration import Clause
-from rerm.oracles.canonical.step_limits import StepLimits, room_within
+from rerm.proofs.box_ball import move_limits
 from rerm.proofs.convex_pieces import ConvexPiece
 
 
@@ -34,72 +34,78 @@ class Limit:
 
 
 @final
-class _Walls:
-    """The limits with all their rounding taken one way: outwards for `lean` 1, inwards for −1.
+class RoundedLimits:
+    """A box's limits, all rounded outwards (`rounding` 1) or all inwards (−1).
 
-    Arrays have one row for falling and one for rising. Most limits are a constant step, or a
-    constant edge of the range; those are merged, and cost one pass whatever their number.
+    Most limits are of two constant kinds. Those are merged into arrays with one row for falling
+    and one for rising, and cost one pass whatever their number.
+
+    Attributes
+    ----------
+    steps, edges : (2, features)
+        −steps[0] <= z − x <= steps[1], and −edges[0] <= z <= edges[1].
+    varying
+        The other limits, which depend on x.
+    ways
+        The values of `upward` for which every feature falls, and for which every feature rises.
     """
 
-    def __init__(self, count: int, limits: Sequence[Limit], lean: float) -> None:
-        self._lean = lean
+    def __init__(self, count: int, limits: Sequence[Limit], rounding: float) -> None:
+        self._rounding = rounding
         self.ways = np.zeros(count, dtype=bool), np.ones(count, dtype=bool)
         self.steps, self.edges = np.full((2, count), np.inf), np.full((2, count), np.inf)
         self.varying: list[Limit] = []
         for limit in limits:
-            room, side = limit.room, int(limit.upward)
-            value = lean * add_up(lean * room.constant, room.error)
-            is_step, is_edge = ~room.varies(), _is_edge(limit)
+            form, side = limit.room, int(limit.upward)
+            value = rounding * add_up(rounding * form.constant, form.error)
+            is_step, is_edge = ~form.varies(), _is_edge(limit)
             for merged, chosen in ((self.steps[side], is_step), (self.edges[side], is_edge)):
                 features = limit.features[chosen]
                 merged[features] = np.minimum(merged[features], value[chosen])
             if len(others := np.flatnonzero(~is_step & ~is_edge)):
-                self.varying.append(Limit(limit.features[others], limit.upward, room.take(others)))
+                self.varying.append(Limit(limit.features[others], limit.upward, form.take(others)))
 
     def step(self, X: Floats, upward: Mask) -> Floats:
-        """Return how far each feature may move its way, edges aside; one row if x is no matter."""
+        """Return how far each feature may move its way, edges aside; one row if all agree."""
         step = np.atleast_2d(np.where(upward, self.steps[1], self.steps[0]))
         for limit in self.varying:
             if (chosen := upward[limit.features] == limit.upward).any():
-                room = self.room_under(limit, X)
+                values = self.evaluate(limit, X)
                 if not np.array_equal(limit.features, np.arange(len(upward))):
-                    room, given = np.full(X.shape, np.inf), room
-                    room[:, limit.features] = given
+                    values, given = np.full(X.shape, np.inf), values
+                    values[:, limit.features] = given
                     chosen = upward == limit.upward
-                step = np.minimum(step, np.where(chosen, room, np.inf))
+                step = np.minimum(step, np.where(chosen, values, np.inf))
         return np.asarray(step)
 
     def both_steps(self, X: Floats) -> Floats:
         """Return `step` for falling and for rising, of shape (2, rows or 1, features)."""
         return np.stack(np.broadcast_arrays(*(self.step(X, way) for way in self.ways)))
 
-    def with_steps(self, steps: Floats) -> "_Walls":
-        """Return the walls of some rows, whose steps, of shape (2, rows, features), are known."""
-        walls = copy.copy(self)
-        walls.steps, walls.varying = steps, []
-        return walls
+    def with_steps(self, steps: Floats) -> "RoundedLimits":
+        """Return the limits of some rows, whose `both_steps` are already known."""
+        known = copy.copy(self)
+        known.steps, known.varying = steps, []
+        return known
 
-    def room(self, X: Floats, upward: Mask) -> Floats:
+    def move_limits(self, X: Floats, upward: Mask) -> Floats:
         """Return how far each feature may move its way, to within one rounding."""
         step, edge = self.step(X, upward), np.where(upward, self.edges[1], self.edges[0])
-        if np.isinf(edge).all() and (edge > 0).all():
+        if (edge == np.inf).all():
             return step
-        return room_within(X, step, edge, np.where(upward, -1.0, 1.0))
+        return move_limits(X, step, edge, np.where(upward, -1.0, 1.0))
 
-    def rooms(self, upward: Mask) -> StepLimits:
-        """Return `room` as a function of the rows, for walls with no varying limits."""
-        step, edge = (np.where(upward, both[1], both[0]) for both in (self.steps, self.edges))
-        return StepLimits(step, edge, np.where(upward, -1.0, 1.0))
-
-    def room_under(self, limit: Limit, X: Floats) -> Floats:
+    def evaluate(self, limit: Limit, X: Floats) -> Floats:
+        """Return how far one of the `varying` limits lets its features move."""
         with np.errstate(all="ignore"):
             value, error = limit.room.at(X)
             if limit.room.matrix.nnz:
                 # The coefficient of x is what is left after taking δ = z − x out of it.
                 error = error + gamma(EXTRA_ROUNDINGS) * np.abs(X[:, limit.features])
-            return value + self._lean * error
+            return value + self._rounding * error
 
     def place(self, X: Floats, moves: Floats) -> Floats:
+        """Return X + moves, cut short so that these limits hold with no rounding error."""
         down, up = (np.maximum(self.step(X, way), 0.0) for way in self.ways)
         with np.errstate(invalid="ignore", over="ignore"):
             Z = add_towards(X, np.minimum(np.maximum(moves, -down), up))
@@ -114,11 +120,8 @@ def _is_edge(limit: Limit) -> Mask:
     rows, _, features, values = limit.room.entries()
     own = (features == limit.features[rows]) & (values == -limit.sign)
     counts = np.bincount(rows, minlength=len(limit.room))
-    return np.asarray(
-        (counts == 1)
-        & (np.bincount(rows[own], minlength=len(counts)) == 1)
-        & (~limit.room.has_terms())
-    )
+    has_own = np.bincount(rows[own], minlength=len(counts)) == 1
+    return np.asarray((counts == 1) & has_own & ~limit.room.has_terms())
 
 
 @final
@@ -128,9 +131,9 @@ class Box:
     def __init__(self, features: Features, limits: Sequence[tuple[Limit, Clause]]) -> None:
         self._features, self._limits = features, limits
         plain = [limit for limit, _ in limits]
-        self.outer = _Walls(features.count, plain, 1.0)
+        self.outer = RoundedLimits(features.count, plain, 1.0)
         exact = not self.outer.varying and not any(limit.room.error.any() for limit in plain)
-        self.inner = self.outer if exact else _Walls(features.count, plain, -1.0)
+        self.inner = self.outer if exact else RoundedLimits(features.count, plain, -1.0)
 
     @property
     def moves_with_x(self) -> bool:
@@ -151,15 +154,13 @@ class Box:
 
     def moves(self, X: Floats) -> Interval:
         """Return intervals that hold every allowed move of every row."""
-        down, up = (
-            np.broadcast_to(np.maximum(self.outer.room(X, way), 0.0) * (1 + gamma(4)), X.shape)
-            for way in self.outer.ways
-        )
+        both = (np.maximum(self.outer.move_limits(X, way), 0.0) for way in self.outer.ways)
+        down, up = (np.broadcast_to(limits * (1 + gamma(4)), X.shape) for limits in both)
         return Interval(-down, up)
 
     def tabulate(self, X: Floats) -> Callable[[Indices | slice], "Box"]:
         """Work out the limits that depend on x once. Return a function from rows to their box."""
-        steps = [walls.both_steps(X) for walls in (self.outer, self.inner)]
+        steps = [limits.both_steps(X) for limits in (self.outer, self.inner)]
 
         def box_of(rows: Indices | slice) -> Box:
             box = copy.copy(self)
@@ -171,11 +172,8 @@ class Box:
     def piece(self, table: Table) -> ConvexPiece:
         """Return the outer limits around a table's rows, for a certificate."""
         X = table.dense(slice(None if self.outer.varying else 1))
-        steps = self.outer.both_steps(X)
-        whole = np.zeros(self._features.count, dtype=bool)
-        return ConvexPiece(
-            np.arange(len(table)), None, np.maximum(steps, 0.0), self.outer.edges, whole
-        )
+        steps, whole = np.maximum(self.outer.both_steps(X), 0.0), np.zeros(X.shape[1], dtype=bool)
+        return ConvexPiece(np.arange(len(table)), None, steps, self.outer.edges, whole)
 
     def place(self, X: Floats, moves: Floats) -> Floats:
         """Return X + moves, cut short so that every limit holds exactly."""
@@ -187,12 +185,12 @@ class Box:
 
     def admits(self, X: Floats) -> Mask:
         """Say which rows lie within their own limits."""
-        walls = self.outer
-        inside = np.full(len(X), (walls.steps >= 0).all())
-        if (walls.edges < np.inf).any():
-            inside &= ((-walls.edges[0] <= X) & (walls.edges[1] >= X)).all(axis=1)
-        for limit in walls.varying:
-            inside &= (walls.room_under(limit, X) >= 0).all(axis=1)
+        outer = self.outer
+        inside = np.full(len(X), (outer.steps >= 0).all())
+        if (outer.edges < np.inf).any():
+            inside &= ((-outer.edges[0] <= X) & (outer.edges[1] >= X)).all(axis=1)
+        for limit in outer.varying:
+            inside &= (outer.evaluate(limit, X) >= 0).all(axis=1)
         return inside
 
     def explain(self, x: Floats) -> str:
@@ -201,17 +199,17 @@ class Box:
             if Box(self._features, [(limit, clause)]).admits(x[None])[0]:
                 continue
             with np.errstate(all="ignore"):
-                room = limit.room.at(x[None])[0][0]
-            entry = int(np.argmin(np.where(np.isnan(room), -np.inf, room)))
+                values = limit.room.at(x[None])[0][0]
+            entry = int(np.argmin(np.where(np.isnan(values), -np.inf, values)))
             feature = limit.features[entry]
             edge = limit.room.constant[entry] if _is_edge(limit)[entry] else None
-            allowed = x[feature] + limit.sign * room[entry] if edge is None else limit.sign * edge
+            allowed = x[feature] + limit.sign * values[entry] if edge is None else limit.sign * edge
             return (
-                f"{self._features.describe(feature)} is {_plain(x[feature])}, but {clause} allows "
-                f"at {'most' if limit.upward else 'least'} {_plain(allowed)}"
+                f"{self._features.describe(feature)} is {_format(x[feature])}, but {clause} allows "
+                f"at {'most' if limit.upward else 'least'} {_format(allowed)}"
             )
         raise AssertionError("The row breaks no limit.")
 
 
-def _plain(value: float) -> str:
+def _format(value: float) -> str:
     return repr(float(value) + 0.0).removesuffix(".0")

@@ -1,74 +1,88 @@
-"""Every sum over a row's features that the closed form needs, from one reading of the row."""
+"""Every sum over a row's features that the closed form needs, from one reading of the row.
+
+`WorstMove.effect` serves any set, on dense rows. For the two commonest kinds of set, `_SameMove`
+and `_CornerMove` take a matrix product or less, and leave sparse rows sparse.
+"""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, final
 
 import numpy as np
+from scipy import sparse
 
 from rerm.data.blocks import row_blocks
 from rerm.data.table import Table
-from rerm.numerics.arrays import Floats, Indices, Matrix
-from rerm.oracles.canonical.box import Box
-from rerm.oracles.closed_form.shortcuts import Shared, Shortcut
-from rerm.oracles.closed_form.support import BoxBallSupport, Effect
+from rerm.numerics.arrays import Floats, Indices, Mask, Matrix
+from rerm.numerics.rounding import EXTRA_ROUNDINGS, gamma
+from rerm.oracles.canonical.box import Box, RoundedLimits
+from rerm.oracles.closed_form.worst_move import MoveEffect, WorstMove
+from rerm.oracles.corners import CornerDistances
 from rerm.oracles.query import Query
+from rerm.proofs.box_ball import BoxBallSupport
 
 
 @final
-class Sums(NamedTuple):
+class RowSums(NamedTuple):
     value: Floats  # ⟨c, x⟩
     size: Floats  # ⟨|c|, |x|⟩
-    blurred: Floats  # ⟨blur, |x|⟩
-    effect: Effect
+    error: Floats  # ⟨direction_error, |x|⟩
+    effect: MoveEffect
 
 
 @final
 class RowSummation:
-    """Sums the rows of a table for one query, by the quickest way that the set allows."""
+    """Sums the rows of a table for one query, in the quickest way that the set allows."""
 
     def __init__(
-        self,
-        table: Table,
-        query: Query,
-        support: BoxBallSupport,
-        quick: Shortcut | None,
-        box_of: Callable[[Indices | slice], Box],
+        self, table: Table, box: Box, box_of: Callable[[Indices | slice], Box], move: WorstMove
     ) -> None:
-        self._table, self._c, self._support = table, query.c, support
-        self._quick, self._box_of, self._share = quick, box_of, support.blurred_share
-        self.dense_blocks = list(table.dense_blocks() if quick is None else table.stored_blocks())
-        is_plain = isinstance(quick, Shared) and self._share is not None
-        self._products = _products(table, query) if is_plain else None
+        self._table, self._box_of, self._move = table, box_of, move
+        self._ratio = _error_ratio(move.support)
+        self.shortcut = _shortcut(box, move, self._ratio)
+        self.blocks = list(table.dense_blocks() if self.shortcut is None else table.stored_blocks())
+        needs_only_products = isinstance(self.shortcut, _SameMove) and self._ratio is not None
+        self._products = _products(table, move.query) if needs_only_products else None
 
-    def __call__(self, spans: list[slice]) -> Sums:
-        """Sum a run of consecutive spans."""
-        rows, share = slice(spans[0].start, spans[-1].stop), self._share or 0.0
+    def __call__(self, spans: list[slice]) -> RowSums:
+        """Sum a run of consecutive `blocks`."""
+        rows, ratio = slice(spans[0].start, spans[-1].stop), self._ratio or 0.0
         if self._products is not None:
-            assert isinstance(self._quick, Shared)
+            assert isinstance(self.shortcut, _SameMove)
             sign, *products = self._products
             value, size = (column[self._table.stored(rows)] for column in products)
-            return Sums(sign * value, size, share * size, self._quick.same)
-        columns, prices = np.empty((6, rows.stop - rows.start)), None
+            return RowSums(sign * value, size, ratio * size, self.shortcut.common)
+        columns, multipliers = np.empty((6, rows.stop - rows.start)), None
         for span in spans:
             at = slice(span.start - rows.start, span.stop - rows.start)
-            if (priced := self._fill(span, columns[:, at])) is not None:
-                prices = np.zeros((columns.shape[1], 2)) if prices is None else prices
-                prices[at] = priced
-        value, size, blurred, gain, reached, exposure = columns
-        blurred = blurred if self._share is None else share * size
-        return Sums(value, size, blurred, Effect(gain, reached, exposure, prices))
+            if (own := self._fill(span, columns[:, at])) is not None:
+                multipliers = (
+                    np.zeros((columns.shape[1], 2)) if multipliers is None else multipliers
+                )
+                multipliers[at] = own
+        value, size, error, decrease, attained, move_error = columns
+        error = error if self._ratio is None else ratio * size
+        return RowSums(value, size, error, MoveEffect(decrease, attained, move_error, multipliers))
 
     def _fill(self, span: slice, columns: Floats) -> Floats | None:
-        table, support, quick = self._table, self._support, self._quick
-        X = table.dense(span) if quick is None else table.block(span)
-        effect = support.effect(self._box_of(span), X) if quick is None else quick.effect(X)
-        columns[3], columns[4], columns[5], prices = effect
-        columns[0] = X @ self._c
-        magnitudes: Matrix = abs(X) if table.storage.extremes[0] < 0 else X
-        columns[1] = magnitudes @ support.pull
-        if self._share is None:
-            columns[2] = magnitudes @ support.direction_error
-        return prices
+        """Write one block's sums to `columns`, and return its multipliers."""
+        table, move, shortcut = self._table, self._move, self.shortcut
+        X: Matrix = table.dense(span) if shortcut is None else table.block(span)
+        effect = move.effect(self._box_of(span), X) if shortcut is None else shortcut.effect(X)
+        columns[3], columns[4], columns[5], multipliers = effect
+        columns[0] = X @ move.query.c
+        magnitudes = abs(X) if table.storage.extremes[0] < 0 else X
+        columns[1] = magnitudes @ move.support.abs_c
+        if self._ratio is None:
+            columns[2] = magnitudes @ move.support.direction_error
+        return multipliers
+
+
+def _error_ratio(support: BoxBallSupport) -> float | None:
+    """Return direction_error / |c|, if that is one number to rounding. It saves a product."""
+    error, abs_c = support.direction_error, support.abs_c
+    ratio = float((error / abs_c).max(where=abs_c > 0, initial=0.0))
+    return ratio if (np.abs(ratio * abs_c - error) <= gamma(2) * error).all() else None
 
 
 def _products(table: Table, query: Query) -> tuple[float, Floats, Floats] | None:
@@ -86,10 +100,92 @@ def _products(table: Table, query: Query) -> tuple[float, Floats, Floats] | None
             return sign, latest[1], latest[2]
     if 3 * len(table) < storage.rows:
         return None
-    (value, size), pull = np.empty((2, storage.rows)), np.abs(c)
+    (value, size), abs_c = np.empty((2, storage.rows)), np.abs(c)
     for span in row_blocks(storage.rows, storage.block_rows):
         block = storage.read(span)
         value[span] = block @ c
-        size[span] = (abs(block) if storage.extremes[0] < 0 else block) @ pull
+        size[span] = (abs(block) if storage.extremes[0] < 0 else block) @ abs_c
     latest[:] = c.copy(), value, size
     return 1.0, value, size
+
+
+@final
+class _SameMove:
+    """The set is x + B for one B, so every row makes the move that the origin does."""
+
+    def __init__(self, box: Box, move: WorstMove) -> None:
+        origin = np.zeros((1, len(move.query.c)))
+        self.common = move.effect(box, origin)
+        self._move = partial(move.points, box, origin, np.zeros(1, dtype=bool))
+
+    def effect(self, X: Matrix) -> MoveEffect:
+        return self.common
+
+    def weighted_sum(self, table: Table, weights: Floats) -> Floats:
+        """Return `weights @ points`, to rounding."""
+        with np.errstate(all="ignore"):
+            return np.asarray(table.mixed(weights) + weights.sum() * self._move()[0])
+
+
+@final
+class _CornerMove:
+    """The set is a finite box with constant limits, so each row moves to one of its corners."""
+
+    def __init__(self, box: Box, move: WorstMove, error_ratio: float | None) -> None:
+        support, self._ratio = move.support, error_ratio
+        self._signs, upward, abs_c = -np.sign(move.query.c), support.upward, support.abs_c
+        rates = [abs_c, support.direction_error] if error_ratio is None else [abs_c]
+        self._outer = _CornerSupport(box.outer, upward, rates)
+        self._inner, self._opposite = self._outer, None
+        if box.inner is not box.outer:
+            self._inner = _CornerSupport(box.inner, upward, [abs_c])
+        if support.sign_error.any():
+            self._opposite = _CornerSupport(box.outer, ~upward, [support.sign_error])
+
+    def effect(self, X: Matrix) -> MoveEffect:
+        low, high = self._outer.bounds(X)
+        attained = low[0] if self._inner is self._outer else self._inner.bounds(X)[0][0]
+        error = high[1] if self._ratio is None else self._ratio * high[0]
+        if self._opposite is not None:
+            error = error + self._opposite.bounds(X)[1][0]
+        return MoveEffect(high[0], attained, error, None)
+
+    def weighted_sum(self, table: Table, weights: Floats) -> Floats:
+        """Return `weights @ points`, to rounding."""
+        rows, total = np.flatnonzero(weights), np.zeros(table.features.count)
+        for span in table.stored_blocks(len(rows)):
+            X, own = table.block(rows[span]), weights[rows[span]]
+            total += own @ X + self._signs * (own @ self._inner.distances(X))
+        if table.storage.is_sparse:
+            total += weights.sum() * self._signs * self._inner.distances.at_zero
+        return total
+
+
+@final
+class _CornerSupport:
+    """`box_support` for finite, constant limits and a few vectors of rates, on any kind of rows."""
+
+    def __init__(self, limits: RoundedLimits, upward: Mask, rates: list[Floats]) -> None:
+        self.distances, self._rates = CornerDistances.of(limits, upward), rates
+        self._at_zero = (np.stack(rates) @ self.distances.at_zero)[:, None]
+
+    def bounds(self, X: Matrix) -> tuple[list[Floats], list[Floats]]:
+        """Bound each support from below and above, up to the relative rounding of a plain sum."""
+        distances = self.distances(X)
+        totals = [distances @ rates for rates in self._rates]
+        if not sparse.issparse(X):
+            return totals, totals
+        # The stored entries correct the support at x = 0, and the two can cancel.
+        error = 3 * gamma(X.shape[1] + EXTRA_ROUNDINGS) * self._at_zero
+        corrected = totals + self._at_zero
+        return list(np.maximum(corrected - error, 0.0)), list(corrected + error)
+
+
+def _shortcut(box: Box, move: WorstMove, ratio: float | None) -> _SameMove | _CornerMove | None:
+    if box.moves_with_x and (move.ball is None or not move.ball.radius.varies().any()):
+        same = _SameMove(box, move)
+        # An infinite move is cut to a length that depends on the row.
+        return same if np.isfinite(same.common.decrease).all() else None
+    if move.ball is None and box.is_finite and not box.outer.varying:
+        return _CornerMove(box, move, ratio)
+    return None

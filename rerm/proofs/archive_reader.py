@@ -1,4 +1,4 @@
-"""The arrays of an archive, each checked for its type and shape as it is taken."""
+"""Reading the arrays of an untrusted certificate, each checked for its type and shape."""
 
 from typing import Any, final
 
@@ -14,15 +14,17 @@ Shape = tuple[int | tuple[int, ...] | None, ...]
 
 
 @final
-class Fields:
+class ArchiveReader:
+    """Hands out the arrays whose names start with `prefix`. Each can be taken only once."""
+
     def __init__(self, arrays: dict[str, PackedArray], path: str, prefix: str = "") -> None:
         self._arrays, self._path, self._prefix = arrays, path, prefix
 
     def __contains__(self, name: str) -> bool:
         return self._prefix + name in self._arrays
 
-    def under(self, prefix: str) -> "Fields":
-        return Fields(self._arrays, self._path, self._prefix + prefix)
+    def under(self, prefix: str) -> "ArchiveReader":
+        return ArchiveReader(self._arrays, self._path, self._prefix + prefix)
 
     def require(self, condition: object, name: str, complaint: str) -> None:
         if not condition:
@@ -41,13 +43,12 @@ class Fields:
     def flags(self, name: str, shape: Shape) -> Mask:
         return np.asarray(self._take(name, "b", shape).view(np.uint8) != 0)
 
-    def numbers(self, name: str, shape: Shape, *, limits: bool = False) -> Floats:
-        """Take floats. Only `limits` may be infinite."""
+    def numbers(self, name: str, shape: Shape, *, infinite: bool = False) -> Floats:
+        """Take floats, which must be finite unless they may be `infinite`."""
         values = self._take(name, "f", shape)
         self.require(values.dtype.itemsize == 8, name, "is not float64")
-        self.require(
-            (~np.isnan(values) if limits else np.isfinite(values)).all(), name, "is not finite"
-        )
+        is_allowed = ~np.isnan(values) if infinite else np.isfinite(values)
+        self.require(is_allowed.all(), name, "is not finite")
         return np.array(values, dtype=float, order="C")
 
     def positions(self, name: str, shape: Shape, start: int, stop: int) -> Indices:
