@@ -1,1 +1,8 @@
-"""Linear models, and the certifier that proves or breaks them row by row."""
+"""Turning an oracle's bounds into statements about a model, row by row.
+
+Start with `certifier`, which holds `certify_model`. It groups the rows by class (`sample`), decides
+which are robust (`verdicts`) and returns a `certificate`, whose points and proofs `export` builds.
+
+`radii` finds each row's distance to a misclassified point, `ranges` bounds a regressor's output,
+`claims` checks another tool's results, and `verification` rechecks a saved certificate.
+"""

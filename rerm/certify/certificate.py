@@ -1,11 +1,11 @@
-"""The verdicts on a model, row by row."""
+"""`Certificate`: the verdicts on a model, row by row."""
 
 import math
 import os
 import warnings
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol, final
 
@@ -27,14 +27,16 @@ from rerm.proofs.certificate_file import (
 )
 from rerm.runtime.memory import require_memory
 
+PER_ROW_FIELDS = ("robust", "attacked", "checked", "lower", "upper", "reason")
 
-class Grounds(Protocol):
-    """Where a certificate gets its points and proofs from, when they are asked for."""
+
+class ProofSource(Protocol):
+    """Builds a certificate's worst points, and the contents of its file, when they are wanted."""
 
     @property
     def shape(self) -> tuple[int, int]: ...
 
-    def points(self, rows: Indices) -> Floats: ...
+    def points(self, certificate: "Certificate", rows: Indices) -> Floats: ...
 
     def document(self, certificate: "Certificate") -> CertificateData: ...
 
@@ -52,7 +54,7 @@ class Certificate:
     attacked : boolean ndarray of shape (n_rows,)
         A point was checked to lie in U(x) and to have a margin of at most 0.
     checked : boolean ndarray of shape (n_rows,)
-        The verdict rests on nobody's word.
+        The verdict was checked here, and not taken from a MILP solver or the user's own oracle.
     lower, upper : ndarray of shape (n_rows,)
         Bounds on the worst-case margin.
     reason : ndarray of str, of shape (n_rows,)
@@ -75,19 +77,12 @@ class Certificate:
     clean_accuracy: float
     route: str
     oracle_calls: int
-    _index: Any = field(default=None)
-    _evidence: Grounds | dict[str, Any]  # after unpickling, the contents of its file
+    _index: Any = None
+    _evidence: ProofSource | dict[str, Any]  # after unpickling, the contents of its file
 
     def __post_init__(self) -> None:
-        for array in (
-            self.robust,
-            self.attacked,
-            self.checked,
-            self.lower,
-            self.upper,
-            self.reason,
-        ):
-            array.flags.writeable = False
+        for name in PER_ROW_FIELDS:
+            getattr(self, name).flags.writeable = False
 
     @property
     def unknown(self) -> Mask:
@@ -119,12 +114,12 @@ class Certificate:
         ----------
         rows : int, slice, positions or boolean mask
         """
-        chosen, evidence = _positions(rows, len(self.robust)), self._evidence
-        if isinstance(evidence, dict):
+        chosen, source = _positions(rows, len(self.robust)), self._evidence
+        if isinstance(source, dict):
             return np.array(self.adversarial[chosen])
         remedy = "Ask for some of the rows, with adversarial_at(rows)."
-        require_memory("The worst points", (chosen.size, evidence.shape[1]), remedy)
-        return evidence.points(chosen.ravel()).reshape(*chosen.shape, evidence.shape[1])
+        require_memory("The worst points", (chosen.size, source.shape[1]), remedy)
+        return source.points(self, chosen.ravel()).reshape(*chosen.shape, source.shape[1])
 
     def to_frame(self) -> Any:
         """Return a DataFrame of the verdicts, bounds and reasons, with X's index if it had one."""
@@ -148,8 +143,8 @@ class Certificate:
             )
 
     def _contents(self) -> dict[str, Any]:
-        evidence = self._evidence
-        return evidence if isinstance(evidence, dict) else file_contents(evidence.document(self))
+        source = self._evidence
+        return source if isinstance(source, dict) else file_contents(source.document(self))
 
     def __getstate__(self) -> dict[str, Any]:
         # Compiled CVXPY objects cannot be pickled, so what they would build goes instead.

@@ -1,17 +1,28 @@
-"""Proving or breaking a model, row by row."""
+"""`certify_model`: certifying each partition of the rows, and joining the results."""
 
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, final
 
-from rerm.certify.certificate import Certificate
-from rerm.certify.remote import certify_blocks
+import numpy as np
+
+from rerm.certify.certificate import PER_ROW_FIELDS, Certificate
 from rerm.certify.sample import Sample
 from rerm.certify.verdicts import judge
-from rerm.data.table import index_of
-from rerm.models.reading import read_model_and_rows, read_positions
-from rerm.oracles.oracle import route_of
+from rerm.data.labels import read_positions
+from rerm.data.partitions import Partitions, read_partitions
+from rerm.data.table import Table
+from rerm.errors import InputError
+from rerm.models.agreement import require_same_on_rows
+from rerm.models.linear import LinearModel
+from rerm.models.reading import read_model, with_model_features
+from rerm.models.scores import Scores
+from rerm.numerics.arrays import Floats, Indices, Mask
+from rerm.oracles.interface import Route
+from rerm.oracles.remote import route_loader
+from rerm.proofs.certificate_file import CertificateData
 from rerm.runtime.clock import Clock
-from rerm.runtime.cluster import DaskBlocks, is_dask
-from rerm.runtime.parallel import count_jobs
+from rerm.runtime.memory import require_memory
 from rerm.sets.base import Threat
 
 
@@ -49,14 +60,90 @@ def certify_model(
     progress : bool, optional
         Whether to show a bar on standard error. By default, long jobs do on a terminal.
     """
-    if is_dask(X):
-        count_jobs(n_jobs)
-        blocks = DaskBlocks.of(X)
-        with Clock(time_limit, progress, "Certifying", len(blocks)) as clock:
-            return certify_blocks(model, blocks, y, threat, solver, tight, clock)
-    scores, table = read_model_and_rows(model, X)
-    positions = read_positions(y, scores, table)
-    with Clock(time_limit, progress, "Certifying", len(table) * (len(scores.coef) - 1)) as clock:
-        route = route_of(threat, table, solver, n_jobs)
-        sample = Sample.gather(table, positions, route, index_of(X))
-        return judge(scores, sample, tight=tight, clock=clock)
+    rows, folded = read_partitions(X), read_model(model)
+    rows = replace(rows, template=with_model_features(rows.template, folded))
+    weight_rows = len(np.atleast_2d(folded.coef))
+    positions = read_positions(rows.order.fetch("y", y), len(rows), folded.classes, weight_rows)
+    with Clock(time_limit, progress, "Certifying", len(rows) * max(weight_rows - 1, 1)) as clock:
+        route = route_loader(threat, rows, solver, n_jobs, clock)
+        tasks = _PartitionTasks(folded, rows.template.precision, route, tight, rows.keeps_results)
+        fields = _concatenate(rows.map(tasks.verdicts, positions, clock=clock))
+    fields["_evidence"] = fields["_evidence"] or _Recomputed(tasks, rows.compact(), positions)
+    return Certificate(**fields | {"_index": rows.order.index})
+
+
+@final
+@dataclass(frozen=True)
+class _PartitionTasks:
+    """What is done with one partition of the rows, wherever it lies."""
+
+    model: LinearModel
+    precision: np.dtype[Any]  # every partition gets the first one's, but has its own integer types
+    route: Callable[[], Route]
+    tight: bool
+    keeps_results: bool
+
+    def certify(self, table: Table, stored: Any, clock: Clock, positions: Indices) -> Certificate:
+        """Certify the rows. Unless `stored` is None, first try the user's own model on them."""
+        scores = Scores.of(self.model, self.precision, table.largest_integer)
+        if stored is not None:
+            require_same_on_rows(self.model, scores, table, stored)
+        sample = Sample.gather(table, positions, self.route())
+        return judge(scores, sample, tight=self.tight, clock=clock)
+
+    def verdicts(self, table: Table, stored: Any, clock: Clock, positions: Indices) -> Any:
+        """Return the fields of the certificate, with the oracle's results if they can be kept."""
+        fields = vars(self.certify(table, stored, clock, positions))
+        return fields if self.keeps_results else fields | {"_evidence": None}
+
+    def points(
+        self, table: Table, _: Any, clock: Clock, positions: Indices, wanted: Mask, attacked: Mask
+    ) -> Floats:
+        """Find the worst points of the `wanted` rows again, those `attacked` being attacks."""
+        found = self.certify(table, None, clock, positions)
+        if (wanted & attacked & ~found.attacked).any():
+            raise InputError(
+                "An attack could not be found again, so the threat's own oracle does not always "
+                "give the same answer. Certify these rows in one process, which keeps its points."
+            )
+        return found.adversarial_at(wanted)
+
+
+def _concatenate(parts: list[dict[str, Any]]) -> dict[str, Any]:
+    """Return the fields of one certificate, given those of each partition's."""
+    if len(parts) == 1:
+        return parts[0]
+    fields = {name: np.concatenate([part[name] for part in parts]) for name in PER_ROW_FIELDS}
+    correct = sum(round(part["clean_accuracy"] * len(part["robust"])) for part in parts)
+    accuracy, calls = correct / len(fields["robust"]), sum(part["oracle_calls"] for part in parts)
+    return {**parts[0], **fields, "clean_accuracy": accuracy, "oracle_calls": calls}
+
+
+@final
+@dataclass(frozen=True)
+class _Recomputed:
+    """A `ProofSource` for partitions that keep nothing, which certifies them again when asked."""
+
+    tasks: _PartitionTasks
+    rows: Partitions
+    positions: Indices
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows), self.rows.template.features.count
+
+    def points(self, certificate: Certificate, rows: Indices) -> Floats:
+        distinct, places = np.unique(rows, return_inverse=True)
+        columns = self.positions, np.isin(np.arange(len(self.rows)), rows), certificate.attacked
+        found = self.rows.map(self.tasks.points, *columns, clock=Clock(), rows=distinct)
+        points = np.vstack([np.empty((0, self.shape[1])), *found])
+        del found  # so that there are never three copies
+        return points[places]
+
+    def document(self, certificate: Certificate) -> CertificateData:
+        require_memory("The rows and points", (5, *self.shape), "Certify them in several parts.")
+        X = np.vstack(self.rows.map(lambda table, *_: table.dense(slice(None)), clock=Clock()))
+        table = replace(self.rows.template.with_values(X), numbers=np.arange(len(X)))
+        results = self.tasks.certify(table, None, Clock(), self.positions)._evidence
+        assert not isinstance(results, dict)
+        return results.document(certificate)

@@ -20,17 +20,19 @@ def certificate_html(certificate: "Certificate") -> str:
         f"clean accuracy {percent(certificate.clean_accuracy)}"
     )
     verdicts = {name: getattr(certificate, name) for name in ("robust", "attacked", "unknown")}
-    return _tally(caption, verdicts, certificate.checked, certificate.reason)
+    return _verdict_table(caption, verdicts, certificate.checked, certificate.reason)
 
 
 def claims_html(claims: "ClaimVerdicts") -> str:
     verdicts = {name: getattr(claims, name) for name in ("confirmed", "refuted", "unknown")}
     verdicts["no claim"] = ~(claims.confirmed | claims.refuted | claims.unknown)
     checked = claims.checked | verdicts["no claim"]
-    return _tally(f"Claims about {len(checked):,} rows", verdicts, checked, claims.reason)
+    return _verdict_table(f"Claims about {len(checked):,} rows", verdicts, checked, claims.reason)
 
 
-def _tally(caption: str, verdicts: dict[str, Mask], checked: Mask, reason: np.ndarray) -> str:
+def _verdict_table(
+    caption: str, verdicts: dict[str, Mask], checked: Mask, reason: np.ndarray
+) -> str:
     """Count the rows of each verdict. A column that would be blank is left out."""
     columns = {
         "verdict": list(verdicts),

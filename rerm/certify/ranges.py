@@ -29,7 +29,7 @@ class PredictionBounds:
         Every prediction on U(x) lies between them, the model's own rounding included. They are
         infinite where there is no bound, or where none could be proven.
     checked : boolean ndarray of shape (n_rows,)
-        The bounds rest on nobody's word.
+        The bounds were checked here, and not taken from a MILP solver or the user's own oracle.
     """
 
     lower: Floats
@@ -72,18 +72,22 @@ def prediction_bounds(
     with Clock(time_limit, progress, "Bounding", 2 * lower.size) as clock:
         oracle = route_of(threat, table, solver, n_jobs).oracle_for(table)
         for column, output in enumerate(outputs):
-            lower[:, column], below = _least(oracle, PairwiseMargin(output, 1, 0), clock)
-            negated, above = _least(oracle, PairwiseMargin(output, 0, 1), clock)
+            lower[:, column], lower_checked = _lower_bound(
+                oracle, PairwiseMargin(output, 1, 0), clock
+            )
+            negated, upper_checked = _lower_bound(oracle, PairwiseMargin(output, 0, 1), clock)
             upper[:, column] = 0.0 - negated
-            checked &= below & above
+            checked &= lower_checked & upper_checked
     if len(outputs) == 1:
         return PredictionBounds(lower[:, 0], upper[:, 0], checked)
     return PredictionBounds(lower, upper, checked)
 
 
-def _least(oracle: BatchOracle, pairwise: PairwiseMargin, clock: Clock) -> tuple[Floats, Mask]:
-    result = oracle.minimize(
-        Query(pairwise.c, direction_error=pairwise.direction_error, clock=clock)
-    )
+def _lower_bound(
+    oracle: BatchOracle, pairwise: PairwiseMargin, clock: Clock
+) -> tuple[Floats, Mask]:
+    """Return  min ⟨c, z⟩ + offset − (the error of evaluating it),  and whether that is checked."""
+    query = Query(pairwise.c, direction_error=pairwise.direction_error, clock=clock)
+    result = oracle.minimize(query)
     _, error = pairwise.errors(result.objective_error)
     return add_down(add_down(result.lower, pairwise.offset), -error), result.checked

@@ -1,4 +1,4 @@
-"""Labelled rows with the sets around them."""
+"""Labelled rows, grouped by class, with an oracle for each group."""
 
 from dataclasses import dataclass
 from typing import Any, final
@@ -14,7 +14,7 @@ from rerm.oracles.interface import BatchOracle, Route
 @final
 @dataclass(frozen=True)
 class Group:
-    """The rows of one class. They share their directions of attack."""
+    """The rows of the class at one position. One query serves them all, for each rival."""
 
     position: int
     rows: Indices
@@ -24,6 +24,8 @@ class Group:
 @final
 @dataclass(frozen=True)
 class Sample:
+    """A table, the class of each row, and a `Group` for each class that has any rows."""
+
     table: Table
     positions: Indices  # of each row's class
     groups: tuple[Group, ...]
@@ -32,6 +34,7 @@ class Sample:
 
     @classmethod
     def gather(cls, table: Table, positions: Indices, route: Route, index: Any = None) -> "Sample":
+        """Group the rows. If some are outside their own sets, the error names the first in X."""
         present = np.flatnonzero(np.bincount(positions))
         members = [(int(k), np.flatnonzero(positions == k)) for k in present]
         try:

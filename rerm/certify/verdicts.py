@@ -1,4 +1,18 @@
-"""From an oracle's bounds to verdicts."""
+"""The rule by which a row is robust, attacked or unknown.
+
+Take a row x of class k, and write m_j(z) = ⟨w_k − w_j, z⟩ + b_k − b_j for its margin over a rival
+class j. One oracle query for each rival gives, with all rounding accounted for (`PairwiseMargin`):
+
+    L_j  <=  min of m_j over U(x),
+    E_j  >=  the error of evaluating m_j in the model's own precision, anywhere on U(x),
+    U_j  >=  m_j(z), at x itself or at a point z that was checked to lie in U(x).
+
+The row's bounds are lower = min_j L_j and upper = min_j U_j, and it is
+
+    attacked  if  upper <= 0,
+    robust    if  upper > 0  and  L_j > E_j for every j,
+    unknown   otherwise.
+"""
 
 from collections.abc import Iterator
 from typing import final
@@ -6,41 +20,37 @@ from typing import final
 import numpy as np
 
 from rerm.certify.certificate import Certificate
+from rerm.certify.export import ClassResults, StoredResults, margin_query
 from rerm.certify.sample import Group, Sample
-from rerm.certify.saving import ITSELF, Evidence, query_of
 from rerm.data.blocks import SMALL_CELLS, row_blocks
 from rerm.models.scores import Scores
-from rerm.numerics.arrays import Floats, Indices, Mask
+from rerm.numerics.arrays import Floats, Indices, Mask, Matrix
 from rerm.numerics.rounding import add_up
 from rerm.oracles.query import Workspace
 from rerm.oracles.results import OUT_OF_TIME, OracleResult, Reasons, no_reasons
 from rerm.proofs.pairwise_margin import PairwiseMargin
 from rerm.runtime.clock import Clock
 
-_ROWS = 2**13  # whose bounds fit in the cache together
-_FEW_CLASSES = 16  # with no more, nearly every rival is the nearest to some row
-_MOST_BOUNDS = 2**22  # with more, a class has so many rows that a call for each rival costs little
+_BLOCK_ROWS = 2**13  # the bounds of this many rows fit in the cache together
+_LEAST_RIVALS_TO_PRUNE = 16  # with fewer, nearly every rival is the nearest to some row
+_MOST_PRUNING_BOUNDS = 2**22  # with more, there are so many rows that a query a rival costs little
+_NO_RIVAL = -1  # stands for the rival of a worst point that is x itself
 
 
 def judge(scores: Scores, sample: Sample, *, tight: bool, clock: Clock) -> Certificate:
-    """Play each row's class against every rival."""
-    count = len(sample.table)
+    """Bound each row's margin over every rival class, and return the verdicts."""
+    count, workspace = len(sample.table), Workspace()
     robust, attacked, checked = (np.empty(count, dtype=bool) for _ in range(3))
     lower, upper, reason = np.empty(count), np.empty(count), no_reasons(count)
-    correct, results, sources, pruned = 0, {}, [], []
-    workspace = Workspace()
+    correct, by_class = 0, []
     for group in sample.groups:
-        ledger, rows = _Ledger(scores, group, clock), group.rows
-        for rival in ledger.rivals():
-            if (result := ledger.play(rival, tight, workspace)) is not None:
-                results[group.position, rival] = result
-        robust[rows], attacked[rows], checked[rows] = ledger.verdicts()
-        lower[rows], upper[rows] = np.minimum(ledger.lower, ledger.upper), ledger.upper
-        unknown = ~ledger.safe & (ledger.upper > 0)
-        reason[rows[unknown]] = ledger.reason[unknown]
-        correct += int(ledger.correct.sum())
-        sources.append(ledger.source)
-        pruned.append(ledger.pruned)
+        bounds, rows = _MarginBounds(scores, group, clock), group.rows
+        by_class.append(bounds.query_rivals(tight, workspace))
+        robust[rows], attacked[rows], checked[rows] = bounds.verdicts()
+        lower[rows], upper[rows] = np.minimum(bounds.lower, bounds.upper), bounds.upper
+        unknown = ~bounds.is_safe & (bounds.upper > 0)
+        reason[rows[unknown]] = bounds.reason[unknown]
+        correct += int(bounds.is_correct.sum())
     return Certificate(
         robust=robust,
         attacked=attacked,
@@ -50,55 +60,103 @@ def judge(scores: Scores, sample: Sample, *, tight: bool, clock: Clock) -> Certi
         reason=reason,
         clean_accuracy=correct / count,
         route=sample.route.name,
-        oracle_calls=sum(result.calls for result in results.values()),
+        oracle_calls=sum(result.calls for own in by_class for result in own.by_rival.values()),
         _index=sample.index,
-        _evidence=Evidence(scores, sample, results, tuple(sources), tuple(pruned)),
+        _evidence=StoredResults(scores, sample, by_class),
     )
 
 
 @final
-class _Ledger:
-    """One class's least bounds over the rivals so far, and where each worst point came from."""
+class RivalMargins:
+    """The margins of one class over several rivals, evaluated by one matrix product."""
+
+    def __init__(self, scores: Scores, own: int, rivals: Indices | None = None) -> None:
+        self._scores, self._own = scores, own
+        self.rivals = np.delete(np.arange(len(scores.coef)), own) if rivals is None else rivals
+        self.pairwise = PairwiseMargin(scores, own, self.rivals)
+
+    def upper_at(self, X: Matrix, wanted: Mask | bool = True) -> Floats:
+        """Return upper bounds of shape (rows, rivals).
+
+        A sign that rounding hides is worked out exactly, unless the row is not `wanted` or another
+        rival already beats it. The bound may then be inf.
+        """
+        pairwise = self.pairwise
+        with np.errstate(all="ignore"):
+            upper = pairwise.upper_if_clear(X @ pairwise.c.T, abs(X) @ pairwise.direction_error.T)
+        doubtful, undecided = upper == np.inf, wanted & (upper.min(axis=1) > 0)
+        for at in np.flatnonzero(doubtful.any(axis=0)):
+            if (doubtful[:, at] & undecided).any():
+                exact = PairwiseMargin(self._scores, self._own, self.rivals[at]).upper_at(X)
+                upper[:, at] = np.fmin(upper[:, at], exact)
+                undecided &= exact > 0
+        return upper
+
+
+@final
+class _MarginBounds:
+    """The bounds on the margins of one class's rows, over the rivals so far.
+
+    Attributes
+    ----------
+    is_safe, is_correct
+        Whether L_j > E_j, and whether m_j(x) > 0, for all of those rivals.
+    """
 
     def __init__(self, scores: Scores, group: Group, clock: Clock) -> None:
         self._scores, self._group, self._clock = scores, group, clock
         self._table, count = group.oracle.table, len(group.rows)
         self.lower, self.upper = np.full(count, np.inf), np.full(count, np.inf)
-        self.safe, self.correct = np.ones(count, dtype=bool), np.ones(count, dtype=bool)
-        self._checked, self._proven, self._admitted = np.ones((3, count), dtype=bool)
-        self.reason, self.source = no_reasons(count), np.full(count, ITSELF)
-        self.pruned = np.zeros(len(scores.coef), dtype=bool)
+        self.is_safe, self.is_correct = np.ones((2, count), dtype=bool)
+        self.reason, self._worst_rival = no_reasons(count), np.full(count, _NO_RIVAL)
+        # Whether both bounds, `is_safe` and the worst point rest on nobody's word.
+        self._bounds_checked, self._safe_checked, self._point_checked = np.ones((3, count), bool)
 
-    def rivals(self) -> Iterator[int]:
-        """Yield the rivals that need an oracle call, and then account for the others."""
-        classes = len(self._scores.coef)
+    def verdicts(self) -> tuple[Mask, Mask, Mask]:
+        """Say which rows are robust, attacked and checked."""
+        attacked = self.upper <= 0
+        robust = self.is_safe & ~attacked
+        # A misclassified row is attacked by x itself, whoever vouches for its worst point.
+        checked = attacked & (self._point_checked | ~self.is_correct) | robust & self._safe_checked
+        return robust, attacked, checked | ~(attacked | robust) & self._bounds_checked
+
+    def query_rivals(self, tight: bool, workspace: Workspace) -> ClassResults:
+        """Take every rival into account, and return what the points and proofs are built from."""
+        classes, results = len(self._scores.coef), {}
         waiting = np.arange(classes) != self._group.position
-        for rival in self._contenders(np.flatnonzero(waiting)):
+        for rival in self._unpruned(np.flatnonzero(waiting)):
             # With two classes, the route's own answer to a spent clock costs as little.
             if classes > 2 and self._clock.is_spent():
-                self.lower[:], self.safe[:], self.reason[:] = -np.inf, False, OUT_OF_TIME
+                self._give_up(OUT_OF_TIME)
+                pruned = np.zeros_like(waiting)
                 break
-            yield rival
+            if (result := self._query(rival, tight, workspace)) is not None:
+                results[rival] = result
             waiting[rival] = False
         else:
-            self.pruned = waiting
-            self._clock.advance(len(self._table) * int(waiting.sum()))
+            pruned = waiting
+            self._clock.advance(len(self._table) * int(pruned.sum()))
         if waiting.any():
-            self._enter_clean_at_once(np.flatnonzero(waiting))
+            self._update_at_x_for_all(np.flatnonzero(waiting))
+        return ClassResults(self._group, results, self._worst_rival, pruned)
 
-    def _contenders(self, rivals: Indices) -> Iterator[int]:
-        """Leave out each rival that a closed form proves unable to change any row's result."""
+    def _unpruned(self, rivals: Indices) -> Iterator[int]:
+        """Yield the rivals that need a query, the nearest first.
+
+        Rival j is pruned if a quick bound L_j changes no row's result: in every row L_j >= `lower`,
+        and either L_j > E_j or the row is already attacked.
+        """
         pairwise, bounds = PairwiseMargin(self._scores, self._group.position, rivals), None
-        is_worthwhile = _FEW_CLASSES <= len(rivals) <= _MOST_BOUNDS / len(self._table)
-        if is_worthwhile and not self._clock.is_spent():
+        pays = _LEAST_RIVALS_TO_PRUNE <= len(rivals) <= _MOST_PRUNING_BOUNDS / len(self._table)
+        if pays and not self._clock.is_spent():
             bounds = self._group.oracle.lower_bounds(pairwise.c, pairwise.direction_error)
         if bounds is None:
             yield from rivals.tolist()
             return
-        lower, evaluation = pairwise.lower_from(*bounds)
+        lower, evaluation_error = pairwise.lower_from(*bounds)
         waiting = np.ones(len(rivals), dtype=bool)
         while True:
-            in_doubt = ~(lower > evaluation) & (self.upper > 0)[:, None]
+            in_doubt = ~(lower > evaluation_error) & (self.upper > 0)[:, None]
             matters = waiting & (in_doubt | ~(lower >= self.lower[:, None]))
             if not matters.any():
                 return
@@ -106,93 +164,75 @@ class _Ledger:
             waiting[nearest] = False
             yield from rivals[np.unique(nearest)].tolist()
 
-    def play(self, rival: int, tight: bool, workspace: Workspace) -> OracleResult | None:
+    def _query(self, rival: int, tight: bool, workspace: Workspace) -> OracleResult | None:
         pairwise = PairwiseMargin(self._scores, self._group.position, rival)
         if not pairwise.is_finite:
-            self._enter_clean(pairwise, None, slice(0, len(self._table)))
-            self.lower[:], self.safe[:] = -np.inf, False
-            self.reason[:] = "the difference between two classes' weights overflows"
+            self._update_at_x(pairwise, None, slice(0, len(self._table)))
+            self._give_up("the difference between two classes' weights overflows")
             return None
-        result = self._group.oracle.minimize(query_of(pairwise, tight, self._clock, workspace))
-        for span in row_blocks(len(self._table), _ROWS):
+        result = self._group.oracle.minimize(margin_query(pairwise, tight, self._clock, workspace))
+        for span in row_blocks(len(self._table), _BLOCK_ROWS):
             part = result[span]
-            self._enter_clean(pairwise, part, span)
-            self._enter(pairwise, rival, part, span)
+            self._update_at_x(pairwise, part, span)
+            self._update_on_set(pairwise, rival, part, span)
         return result
 
-    def verdicts(self) -> tuple[Mask, Mask, Mask]:
-        """Say which rows are robust, attacked and checked."""
-        attacked = self.upper <= 0
-        robust = self.safe & ~attacked
-        # A misclassified row is attacked by x itself, whoever vouches for its worst point.
-        seen = self._admitted | ~self.correct
-        checked = attacked & seen | robust & self._proven | ~(attacked | robust) & self._checked
-        return robust, attacked, checked
+    def _give_up(self, reason: str) -> None:
+        self.lower[:], self.is_safe[:], self.reason[:] = -np.inf, False, reason
 
-    def _enter_clean(
+    def _update_at_x(
         self, pairwise: PairwiseMargin, result: OracleResult | None, span: slice
     ) -> None:
-        """Bound the margin at x itself, reading only the rows whose sign is in doubt."""
-        clean = np.full(span.stop - span.start, np.inf)
+        """Bound m_j(x), reading only the rows whose sign the oracle's ⟨c, x⟩ leaves in doubt."""
+        upper = np.full(span.stop - span.start, np.inf)
         if result is not None and result.at_x is not None:
-            clean = pairwise.upper_if_clear(result.at_x, result.objective_error)
-        doubtful = np.flatnonzero(clean == np.inf)
+            upper = pairwise.upper_if_clear(result.at_x, result.objective_error)
+        doubtful = np.flatnonzero(upper == np.inf)
         for some in self._table.stored_blocks(len(doubtful)):
-            clean[doubtful[some]] = pairwise.upper_at(
-                self._table.block(span.start + doubtful[some])
-            )
-        self.correct[span] &= clean > 0
-        self._improve(span, clean, ITSELF, np.ones(len(clean), dtype=bool))
+            rows = doubtful[some]
+            upper[rows] = pairwise.upper_at(self._table.block(span.start + rows))
+        self.is_correct[span] &= upper > 0
+        self._offer_upper(span, upper, _NO_RIVAL, np.ones(len(upper), dtype=bool))
 
-    def _enter_clean_at_once(self, rivals: Indices) -> None:
-        """The same for many rivals, by one matrix product."""
-        own, table = self._group.position, self._table
-        pairwise = PairwiseMargin(self._scores, own, rivals)
-        for span in row_blocks(
-            len(table), min(table.storage.block_rows, SMALL_CELLS // len(rivals))
-        ):
-            X = table.block(span)
-            with np.errstate(all="ignore"):
-                clean = pairwise.upper_if_clear(
-                    X @ pairwise.c.T, abs(X) @ pairwise.direction_error.T
-                )
-            least, doubtful = clean.min(axis=1), clean == np.inf
-            self.correct[span] &= least > 0
-            self._improve(span, least, ITSELF, np.ones(len(least), dtype=bool))
-            for at in np.flatnonzero(doubtful.any(axis=0)):
-                if (doubtful[:, at] & self.correct[span]).any():
-                    self._enter_clean(PairwiseMargin(self._scores, own, rivals[at]), None, span)
+    def _update_at_x_for_all(self, rivals: Indices) -> None:
+        """Bound m_j(x) for all the rivals that had no query."""
+        margins, table = RivalMargins(self._scores, self._group.position, rivals), self._table
+        most = table.storage.block_rows
+        for span in row_blocks(len(table), most, width=len(rivals), cells=SMALL_CELLS):
+            upper = margins.upper_at(table.block(span), self.is_correct[span]).min(axis=1)
+            self.is_correct[span] &= upper > 0
+            self._offer_upper(span, upper, _NO_RIVAL, np.ones(len(upper), dtype=bool))
 
-    def _enter(
+    def _update_on_set(
         self, pairwise: PairwiseMargin, rival: int, result: OracleResult, span: slice
     ) -> None:
-        lower, evaluation = pairwise.lower_from(result.lower, result.objective_error)
+        """Take in L_j, E_j and U_j from the oracle's result for a block of rows."""
+        lower, evaluation_error = pairwise.lower_from(result.lower, result.objective_error)
         # NaN fails this comparison, so a broken solve proves nothing.
-        proven = safe = lower > evaluation
+        is_safe = is_proven = lower > evaluation_error
         if result.checked_lower is not None:
-            proven = (
-                pairwise.lower_from(result.checked_lower, result.objective_error)[0] > evaluation
-            )
-        upper, unseen = self._checked_upper(pairwise, result, safe)
-        self._improve(span, upper, rival, result.points.checked)
+            checked_lower, _ = pairwise.lower_from(result.checked_lower, result.objective_error)
+            is_proven = checked_lower > evaluation_error
+        upper, out_of_time = self._upper_at_points(pairwise, result, is_safe)
+        self._offer_upper(span, upper, rival, result.points.checked)
         np.minimum(self.lower[span], lower, out=self.lower[span])
-        self.safe[span] &= safe
-        self._checked[span] &= result.checked
-        self._proven[span] &= proven
-        if len(open_ := np.flatnonzero(~safe & (upper > 0))):
-            reason = self._explain(result.reason[open_], lower[open_], evaluation[open_])
-            self.reason[span][open_] = reason
-        self.reason[span][unseen] = OUT_OF_TIME
+        self.is_safe[span] &= is_safe
+        self._bounds_checked[span] &= result.checked
+        self._safe_checked[span] &= is_proven
+        if len(at := np.flatnonzero(~is_safe & (upper > 0))):
+            self.reason[span][at] = self._why(result.reason[at], lower[at], evaluation_error[at])
+        self.reason[span][out_of_time] = OUT_OF_TIME
 
-    def _checked_upper(
-        self, pairwise: PairwiseMargin, result: OracleResult, safe: Mask
+    def _upper_at_points(
+        self, pairwise: PairwiseMargin, result: OracleResult, is_safe: Mask
     ) -> tuple[Floats, Indices]:
-        """Bound the margin by the points themselves, so that no attack is claimed unseen.
+        """Return U_j, and the rows that there was no time to look at.
 
-        Also return the rows that there was no time to look at.
+        It is evaluated at the point itself wherever that could be an attack, unless the oracle has
+        done so and found it clearly negative.
         """
         upper = pairwise.upper_from(result.upper, result.objective_error)
-        wanted = ~safe | (upper <= 0)
+        wanted = ~is_safe | (upper <= 0)
         if np.any(result.points.evaluated):
             with np.errstate(invalid="ignore", over="ignore"):
                 wanted &= ~(result.points.evaluated & (upper < result.lower - result.upper))
@@ -209,25 +249,23 @@ class _Ledger:
                 upper[at] = np.maximum(upper[at], add_up(result.upper[at], pairwise.offset))
         return upper, rows[:0]
 
-    def _improve(self, span: slice, upper: Floats, source: int, admitted: Mask | bool) -> None:
+    def _offer_upper(self, span: slice, upper: Floats, rival: int, checked: Mask | bool) -> None:
         better: Mask = upper < self.upper[span]
         np.fmin(self.upper[span], upper, out=self.upper[span])
-        self.source[span] = np.where(better, source, self.source[span])
-        self._admitted[span] = better & admitted | ~better & self._admitted[span]
+        self._worst_rival[span] = np.where(better, rival, self._worst_rival[span])
+        self._point_checked[span] = better & checked | ~better & self._point_checked[span]
 
-    def _explain(self, given: Reasons, lower: Floats, evaluation: Floats) -> Reasons:
+    def _why(self, given: Reasons, lower: Floats, evaluation_error: Floats) -> Reasons:
+        """Say why rows are unknown. The oracle's reason stands, if it has one and L_j <= 0."""
         precision = self._scores.precision
         wraps = self._scores.guard is not None and precision == np.float64
         narrow = "the rows' integer type" if wraps else precision
         ours = np.select(
-            [(lower > 0) & np.isinf(evaluation), lower > 0],
+            [(lower > 0) & np.isinf(evaluation_error), lower > 0],
             [
                 f"evaluating the model in {narrow} may overflow on this set",
                 f"the margin is positive, but within the rounding error of the model's {precision}",
             ],
             "the margin is too close to 0 for rounding to tell its sign",
         )
-        reason = given.copy()
-        replaced = (given == "") | (lower > 0)
-        reason[replaced] = ours[replaced].tolist()
-        return reason
+        return np.where((given == "") | (lower > 0), ours, given)

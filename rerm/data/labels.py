@@ -7,21 +7,20 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from rerm.data.messages import abbreviate
-from rerm.data.reading import per_row
+from rerm.data.reading import as_column
 from rerm.data.table import Table
 from rerm.errors import InputError
 from rerm.numerics.arrays import Indices
+from rerm.runtime.cluster import computed
 
 
-def read_labels(y: Any, table: int | Table) -> NDArray[Any]:
+def read_labels(y: Any, rows: int | Table) -> NDArray[Any]:
     """Check that there is one label for each row, and that none is missing."""
-    y, rows = per_row("y", y, table)
+    if isinstance(rows, Table):
+        y, rows = rows.order.fetch("y", y), len(rows)
+    y = computed("y", y)
     labels = np.array(y, dtype=object if isinstance(y, list | tuple) else None)
-    if labels.shape not in ((rows,), (rows, 1)):
-        raise InputError(
-            f"y must have shape ({rows},), one label per row of X, not {labels.shape}."
-        )
-    labels = labels.ravel()
+    labels = as_column("y", labels, rows, "label")
     masked = np.ma.getmaskarray(y).ravel() if isinstance(y, np.ma.MaskedArray) else False
     if (missing := pd.isna(labels) | masked).any():
         raise InputError(f"y has no label in row {missing.argmax()}. Fill it in or drop the row.")
@@ -31,6 +30,11 @@ def read_labels(y: Any, table: int | Table) -> NDArray[Any]:
     if labels.dtype == object and len(set(map(type, labels))) == 1:
         labels = np.array(labels.tolist())
     return labels
+
+
+def read_positions(y: Any, rows: int | Table, classes: Any, weight_rows: int) -> Indices:
+    """Read the labels of some rows, as their `positions_among` a model's classes."""
+    return positions_among(read_labels(y, rows), classes, weight_rows)
 
 
 def positions_among(

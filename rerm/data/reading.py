@@ -47,11 +47,13 @@ def read_stored(given: object, names: Any = None, first: int = 0) -> tuple[Table
     return table, X
 
 
-def per_row(name: str, given: Any, rows: int | Table) -> tuple[Any, int]:
-    """Return values that come one per row, checked against a table's order, and the row count."""
-    if isinstance(rows, Table):
-        return rows.order.fetch(name, given), len(rows)
-    return computed(name, given), rows
+def as_column(name: str, values: NDArray[Any], rows: int, entry: str) -> NDArray[Any]:
+    """Check that there is one `entry`, such as a label, for each row, and return them flat."""
+    if values.shape not in ((rows,), (rows, 1)):
+        raise InputError(
+            f"{name} must have shape ({rows},), one {entry} per row of X, not {values.shape}."
+        )
+    return values.ravel()
 
 
 def require_matrix(shape: tuple[int, ...]) -> None:

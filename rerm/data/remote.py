@@ -1,8 +1,9 @@
-"""Rows that lie on a cluster."""
+"""Rows that lie on a Dask cluster, one partition for each block."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, final
+from functools import partial
+from typing import Any, ClassVar, TypeVar, final
 
 import numpy as np
 from scipy import sparse
@@ -11,7 +12,12 @@ from rerm.data.features import Features
 from rerm.data.reading import read_table
 from rerm.data.row_order import RowOrder, index_of
 from rerm.data.table import Table
+from rerm.errors import InputError
+from rerm.numerics.arrays import Indices
+from rerm.runtime.clock import Clock
 from rerm.runtime.cluster import DaskBlocks
+
+_Result = TypeVar("_Result")
 
 PROBE_ROWS = 64  # rows of each block
 
@@ -23,19 +29,22 @@ class RemoteRows:
 
     Attributes
     ----------
-    row
-        The first, which stands for X wherever only its features and its type matter.
+    template
+        A table that stands for X wherever only its features and types matter: here, its first row.
     probes
         Rows of every block, on which a threat's functions are compared.
     digests
-        Of each block, by its first row.
+        The digest of each block, by the number of its first row.
+    keeps_results
+        Whether a task may return objects that hold on to its rows. Workers keep nothing.
     """
 
     blocks: DaskBlocks
-    row: Table
+    template: Table
     probes: Table
     digests: Mapping[int, int]
     order: RowOrder
+    keeps_results: ClassVar[bool] = False
 
     @classmethod
     def of(cls, blocks: DaskBlocks) -> "RemoteRows":
@@ -51,8 +60,54 @@ class RemoteRows:
     def __len__(self) -> int:
         return len(self.blocks)
 
+    def compact(self) -> "RemoteRows":
+        """Return these rows without the probes, which a result has no need to hold on to."""
+        return replace(self, probes=self.template)
+
+    def block_reader(self) -> Callable[[Any, int], Table]:
+        """Return a function for workers, which reads a block given the number of its first row."""
+        return partial(_read_block, self.template, self.digests)
+
+    def map(
+        self, task: Callable[..., _Result], *columns: Any, clock: Clock, rows: Indices | None = None
+    ) -> list[_Result]:
+        """Return `task(table, the rows as stored, clock, *columns)` for each partition, in order.
+
+        `columns` have one entry for each row of X, and each task gets its own part of them. Given
+        `rows`, only the partitions that hold any of those are visited.
+        """
+        starts, steps_per_row = self.blocks.starts, (clock.total or 0) // len(self)
+        wanted = starts[:-1] if rows is None else rows
+        return self.blocks.map(
+            partial(_run_task, task, self.block_reader(), clock.silent()),
+            *(np.split(column, starts[1:-1]) for column in columns),
+            among=np.unique(np.searchsorted(starts, wanted, side="right") - 1).tolist(),
+            on_done=lambda count: clock.advance(count * steps_per_row),
+        )
+
 
 def _survey(block: Any, first: int) -> tuple[int, Table | None, Table, Any]:
     table = read_table(block, first=first)
     row = None if first else table.copy(np.zeros(1, dtype=np.intp))
     return table.storage.digest(), row, table.copy(table.probe_rows(PROBE_ROWS)), index_of(block)
+
+
+def _run_task(task: Any, read: Any, clock: Clock, block: Any, first: int, *columns: Any) -> Any:
+    return task(read(block, first), block, clock, *columns)
+
+
+def _read_block(template: Table, digests: Mapping[int, int], block: Any, first: int) -> Table:
+    table = read_table(block, first=first)
+    if table.storage.digest() != digests[first]:
+        raise InputError(
+            f"X has changed since it was first read, in the block from row {first:,}. It must "
+            "give the same rows in the same order each time. Persist it; or, if a lost worker "
+            "made Dask repeat a shuffle, run this again."
+        )
+    template.features.require_same(table.features, "the rest of X")
+    if table.precision.itemsize < template.precision.itemsize:
+        raise InputError(
+            f"The block of X from row {first:,} holds {table.precision} values, but the first "
+            f"holds {template.precision}. Give them one type, as with X.astype(float)."
+        )
+    return replace(table, features=template.features)

@@ -16,13 +16,13 @@ from rerm.oracles.interface import Route
 from rerm.runtime.serialization import dumps_by_value
 
 # Threads of the sender need no copy, and unpickling one would overwrite the user's own classes.
-_AT_HOME: dict[uuid.UUID, Route] = {}
+_SENT_ROUTES: dict[uuid.UUID, Route] = {}
 
 
 @final
 @dataclass(frozen=True)
 class SerializedRoute:
-    """How to compile a route afresh, and what it must then say about some rows."""
+    """A pickled function that compiles a route, and the signature it must have on some rows."""
 
     pickled: bytes
     signature: bytes
@@ -37,28 +37,29 @@ class SerializedRoute:
                 f"The threat cannot be sent to another process ({type(error).__name__}: {error}). "
                 "Keep open files, locks and the like out of it, or work in one process."
             ) from error
-        recipe = cls(pickled, route.signature(rows), uuid.uuid4())
-        _AT_HOME[recipe.token] = route
-        weakref.finalize(recipe, _AT_HOME.pop, recipe.token)
-        return recipe
+        serialized = cls(pickled, route.signature(rows), uuid.uuid4())
+        _SENT_ROUTES[serialized.token] = route
+        weakref.finalize(serialized, _SENT_ROUTES.pop, serialized.token)
+        return serialized
 
-    def is_at_home(self) -> bool:
-        return self.token in _AT_HOME
+    def is_in_sender(self) -> bool:
+        return self.token in _SENT_ROUTES
 
     def load(self) -> Route:
-        return _AT_HOME.get(self.token) or _load(self)
+        return _SENT_ROUTES.get(self.token) or _load(self)
 
 
 @lru_cache(maxsize=4)
-def _load(recipe: SerializedRoute) -> Route:
+def _load(serialized: SerializedRoute) -> Route:
     with CVXPY_LOCK:
-        compile_, rows = cloudpickle.loads(recipe.pickled)
+        compile_, rows = cloudpickle.loads(serialized.pickled)
     route: Route = compile_()
-    require_signature(route, rows, recipe.signature)
+    require_signature(route, rows, serialized.signature)
     return route
 
 
 def require_signature(route: Route, rows: Table, signature: bytes) -> None:
+    """Refuse a route that describes other sets around these rows than the sender's did."""
     if route.signature(rows) != signature:
         raise DeclarationError(
             "The threat describes another set in a worker than it does here. It may draw random "

@@ -35,7 +35,7 @@ class Clock:
         self._grace = _GRACE + limit / 10
         wanted = progress or (progress is None and sys.stderr is not None and sys.stderr.isatty())
         self._show_at = (now if progress else now + _PATIENCE) if wanted else math.inf
-        self._task, self._total, self._done = task, total, 0
+        self._task, self.total, self._done = task, total, 0
         self._bar: Progress | None = None
 
     def __enter__(self) -> Self:
@@ -70,7 +70,7 @@ class Clock:
     def advance(self, steps: int = 1, note: str = "") -> None:
         self._done += steps
         if self._bar is None and time.monotonic() >= self._show_at:
-            self._bar = _start_bar(self._task, self._total)
+            self._bar = _start_bar(self._task, self.total)
         if self._bar is not None:
             text = f"{self._task} {note}".strip()
             self._bar.update(self._bar.task_ids[0], completed=self._done, description=text)

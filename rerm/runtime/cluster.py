@@ -1,6 +1,6 @@
 """The row blocks of a Dask collection, and running a function where each of them lies."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, final
 
@@ -9,7 +9,6 @@ from scipy import sparse
 
 from rerm.errors import InputError
 from rerm.numerics.arrays import Indices
-from rerm.runtime.clock import Clock
 
 _Result = TypeVar("_Result")
 
@@ -123,11 +122,14 @@ class DaskBlocks:
     def map(
         self,
         function: Callable[..., _Result],
-        *each: Sequence[Any] | Mapping[int, Any],
+        *each: Sequence[Any],
         among: Sequence[int] | None = None,
-        clock: Clock | None = None,
+        on_done: Callable[[int], None] = lambda rows: None,
     ) -> list[_Result]:
-        """Return `function(block, first row, *each)` for the blocks, in order."""
+        """Return `function(block, first row, *each)` for the blocks, or those `among`, in order.
+
+        On a cluster, `on_done` is told how many rows each finished block had.
+        """
         import dask
 
         among = range(len(self.parts)) if among is None else among
@@ -147,8 +149,7 @@ class DaskBlocks:
             for future in distributed.as_completed(futures):
                 if future.status == "error":
                     future.result()
-                if clock is not None:
-                    clock.advance(int(rows[future.key]))
+                on_done(int(rows[future.key]))
             return list(client.gather(futures))
         except BaseException:
             client.cancel(futures)

@@ -1,13 +1,15 @@
-"""Whether a certificate is about a given model, rows, labels and threat."""
+"""How a certificate file differs from a given model, rows, labels and threat."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from itertools import islice
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rerm.data.features import Features
-from rerm.data.labels import positions_among, read_labels
+from rerm.data.labels import positions_among, read_positions
 from rerm.data.reading import read_stored
 from rerm.data.storage import Storage
 from rerm.data.table import Table
@@ -17,19 +19,22 @@ from rerm.models.reading import read_model
 from rerm.models.scores import Scores
 from rerm.numerics.arrays import Indices
 from rerm.proofs.certificate_file import CertificateData
-from rerm.proofs.checker import examine, piece_checkers
+from rerm.proofs.checker import Findings, examine, piece_checkers
 from rerm.proofs.convex_pieces import ConvexPiece
 from rerm.proofs.piece_file import piece_arrays
 
+if TYPE_CHECKING:
+    from rerm.oracles.interface import Route
+
 # The arrays of a piece that are proofs, and not part of the set.
-_PROOFS = (
+_PROOF_ARRAYS = (
     "budget/prices",
     "conic/auxiliaries",
     "conic/duals",
     "conic/downhill",
     "conic/trap_numbers",
 )
-_PARTS = {
+_SET_PARTS = {
     "steps": "how far features may move",
     "edges": "the features' range",
     "whole": "which features are whole",
@@ -37,11 +42,12 @@ _PARTS = {
     "budget": "the ℓp budget",
     "conic": "the constraints",
 }
-_ULPS = 8 * np.finfo(float).eps  # another machine may fold a pipeline differently
-_SAME_SET = 1e-12  # and another version allow for another rounding error in a set's numbers
+_FOLDING_TOLERANCE = 8 * np.finfo(float).eps  # another machine may fold a pipeline differently
+_SET_TOLERANCE = 1e-12  # another version may allow for other rounding in a set's numbers
 
 
 def mismatches(document: CertificateData, model: Any, X: Any, y: Any, threat: Any) -> Iterator[str]:
+    """Yield a sentence for each difference. An argument that is None is not compared."""
     names = None if document.feature_names is None else tuple(document.feature_names)
     features = Features(document.X.shape[1], names)
     table = Table(Storage(document.X), features, np.arange(len(document.X)), np.dtype(float))
@@ -49,25 +55,25 @@ def mismatches(document: CertificateData, model: Any, X: Any, y: Any, threat: An
         given, X = read_stored(X)
         y = given.order.fetch("y", y)
         table = replace(table, precision=given.precision, largest_integer=given.largest_integer)
-        if differences := list(_rows(document, given, features)):
+        if differences := list(_row_mismatches(document, given, features)):
             yield from differences
             X = None
         # Where the file has no names, the model and the threat must still fit those of X.
         if names is None and given.features.count == features.count:
             table = replace(table, features=given.features)
     if model is not None:
-        yield from _model(document, model, table, X)
+        yield from _model_mismatches(document, model, table, X)
     if y is not None:
-        yield from _labels(document, y)
+        yield from _label_mismatches(document, y)
     if threat is not None:
-        yield from _threat(document, threat, table)
+        yield from _threat_mismatches(document, threat, table)
 
 
 def _same_features(ours: Features, theirs: Features) -> bool:
     return ours.count == theirs.count and (None in (ours.names, theirs.names) or ours == theirs)
 
 
-def _rows(document: CertificateData, given: Table, features: Features) -> Iterator[str]:
+def _row_mismatches(document: CertificateData, given: Table, features: Features) -> Iterator[str]:
     if (shape := (len(given), given.features.count)) != document.X.shape:
         yield f"X has shape {shape}, but the file's rows have {document.X.shape}."
     elif not _same_features(features, given.features):
@@ -76,15 +82,15 @@ def _rows(document: CertificateData, given: Table, features: Features) -> Iterat
         yield f"X differs from the file's rows, first in row {differs.argmax()}."
 
 
-def _model(document: CertificateData, model: Any, table: Table, X: Any) -> Iterator[str]:
+def _model_mismatches(document: CertificateData, model: Any, table: Table, X: Any) -> Iterator[str]:
     folded, saved = read_model(model), document.weights
     given = Scores.of(folded, table.precision, table.largest_integer)
     same = given.coef.shape == saved.coef.shape and _same_features(table.features, given.features)
     # Folding a pipeline rounds, and the file's proofs allow for as much as its own sizes say.
-    drift = _ULPS * np.sqrt(given.roundings)
+    tolerance = _FOLDING_TOLERANCE * np.sqrt(given.roundings)
     if not same or not (
-        (np.abs(given.coef - saved.coef) <= drift * given.coef_size).all()
-        and (np.abs(given.intercept - saved.intercept) <= drift * given.intercept_size).all()
+        (np.abs(given.coef - saved.coef) <= tolerance * given.coef_size).all()
+        and (np.abs(given.intercept - saved.intercept) <= tolerance * given.intercept_size).all()
     ):
         yield "The model has other weights or features than the file's."
     elif not (
@@ -95,7 +101,12 @@ def _model(document: CertificateData, model: Any, table: Table, X: Any) -> Itera
     ):
         yield "The model rounds more coarsely than the file's proofs allow for."
     else:
-        yield from _overflows(document, given)
+        # The file does not hold the model's steps, so its proofs are checked again with them.
+        if given.guard is not None:
+            guarded = replace(document, weights=replace(saved, guard=given.guard))
+            for row in _first_unproven(document, examine(guarded, piece_checkers(guarded))):
+                cause = "a step of the model may overflow on its set"
+                yield f"Row {row} is called robust, but {cause}."
         try:
             require_same_on_rows(folded, given, table, document.X if X is None else X)
         except InputError as error:
@@ -104,21 +115,14 @@ def _model(document: CertificateData, model: Any, table: Table, X: Any) -> Itera
         yield "The model has other classes than the file's, or has them in another order."
 
 
-def _overflows(document: CertificateData, given: Scores) -> Iterator[str]:
-    """The file does not hold the model's steps, so its proofs are checked again with them."""
-    if given.guard is None:
-        return
-    guarded = replace(document, weights=replace(document.weights, guard=given.guard))
-    found = examine(guarded, piece_checkers(guarded))
-    for row in np.flatnonzero(document.robust & document.checked & ~found.is_robust)[:1]:
-        yield f"Row {row} is called robust, but a step of the model may overflow on its set."
+def _first_unproven(document: CertificateData, found: Findings) -> Indices:
+    """Return the first row, if any, that the file calls robust and checked without a proof."""
+    return np.flatnonzero(document.robust & document.checked & ~found.is_robust)[:1]
 
 
 def _same_classes(given: Any, saved: Any, weight_rows: int) -> bool:
     """Say whether two lists of classes agree. None stands for the labels that need no naming."""
-    named = [
-        np.array(list(classes), dtype=object) for classes in (given, saved) if classes is not None
-    ]
+    named = [np.array(list(c), dtype=object) for c in (given, saved) if c is not None]
     if len(named) == 2:
         return bool(named[0].tolist() == named[1].tolist())
     try:
@@ -129,20 +133,19 @@ def _same_classes(given: Any, saved: Any, weight_rows: int) -> bool:
         return False
 
 
-def _labels(document: CertificateData, y: Any) -> Iterator[str]:
+def _label_mismatches(document: CertificateData, y: Any) -> Iterator[str]:
     classes = None if document.classes is None else np.array(document.classes, dtype=object)
     try:
-        labels = read_labels(y, len(document.y))
-        differs = positions_among(labels, classes, document.weights.weight_rows) != document.y
+        positions = read_positions(y, len(document.y), classes, document.weights.weight_rows)
     except InputError as error:
         yield f"y does not fit the file: {error}"
     else:
-        if differs.any():
+        if (differs := positions != document.y).any():
             yield f"y differs from the file's labels, first in row {differs.argmax()}."
 
 
-def _threat(document: CertificateData, threat: Any, table: Table) -> Iterator[str]:
-    from rerm.certify.sample import Sample
+def _threat_mismatches(document: CertificateData, threat: Any, table: Table) -> Iterator[str]:
+    from rerm.certify.sample import Sample  # only a threat needs CVXPY
     from rerm.oracles.oracle import route_of
     from rerm.sets.base import as_set
 
@@ -160,40 +163,34 @@ def _threat(document: CertificateData, threat: Any, table: Table) -> Iterator[st
         given, saved = _set_arrays(piece), _set_arrays(theirs)
         differs = [name for name in given | saved if not _agree(name, given, saved)]
         if differs or (piece.is_opaque and sample.route.threat != document.threat):
-            what = _PARTS.get(differs[0].split("/")[0], "their kind") if differs else "name"
+            what = _SET_PARTS.get(differs[0].split("/")[0], "their kind") if differs else "name"
             yield f"The threat is not the file's set: they differ in {what}."
             return
     # The numbers agree only to rounding, so the file's proofs must hold for the threat's own.
     ours = replace(document, pieces=tuple(map(_with_proofs, pieces, document.pieces)))
     found = examine(ours, piece_checkers(ours))
-    for row in np.flatnonzero(document.robust & document.checked & ~found.is_robust)[:1]:
+    for row in _first_unproven(document, found):
         yield f"Row {row} is called robust, but its proof does not hold for the threat."
-    for row in np.flatnonzero(document.attacked & ~found.may_be_inside)[:1]:
+    outside = np.flatnonzero(document.attacked & ~found.may_be_inside).tolist()
+    for row in outside[:1] or islice(_attacks_outside(document, sample.route, table), 1):
         yield f"The threat does not allow the attack on row {row}."
-        return
-    # The file's own test of a point has a solver's tolerance. The threat can do better.
-    for row in _rows_under_constraints(document):
-        try:
-            inside = sample.route.oracle_for(table.take(np.array([row]))).contains(
-                document.points[row]
-            )
-        except SolverError:
-            continue
-        if not inside:
-            yield f"The threat does not allow the attack on row {row}."
-            return
 
 
-def _rows_under_constraints(document: CertificateData) -> Indices:
+def _attacks_outside(document: CertificateData, route: "Route", table: Table) -> Iterator[int]:
+    """Test attacks under conic constraints again. The file's own test has a solver's tolerance."""
     constrained = np.zeros(len(document.y), dtype=bool)
     for piece in document.pieces:
         constrained[piece.owners] |= piece.constraints is not None
-    return np.flatnonzero(constrained & document.attacked)
+    for row in np.flatnonzero(constrained & document.attacked).tolist():
+        with suppress(SolverError):
+            if not route.oracle_for(table.take(np.array([row]))).contains(document.points[row]):
+                yield row
 
 
 def _set_arrays(piece: Any) -> dict[str, Any]:
-    arrays = piece_arrays(piece)
-    return {name: a for name, a in arrays.items() if name not in _PROOFS and name.count("/") < 2}
+    """Return the arrays of a piece that describe its set."""
+    arrays = piece_arrays(piece).items()
+    return {name: a for name, a in arrays if name not in _PROOF_ARRAYS and name.count("/") < 2}
 
 
 def _agree(name: str, given: dict[str, Any], saved: dict[str, Any]) -> bool:
@@ -203,7 +200,7 @@ def _agree(name: str, given: dict[str, Any], saved: dict[str, Any]) -> bool:
     if name.startswith("conic/b_"):  # both hold the true b, but their widths may differ
         with np.errstate(invalid="ignore"):
             allowed = np.nan_to_num(4 * (given["conic/b_upper"] - given["conic/b_lower"]), posinf=0)
-    return bool(np.isclose(given[name], saved[name], rtol=_SAME_SET, atol=allowed).all())
+    return bool(np.isclose(given[name], saved[name], rtol=_SET_TOLERANCE, atol=allowed).all())
 
 
 def _with_proofs(piece: ConvexPiece, saved: ConvexPiece) -> ConvexPiece:

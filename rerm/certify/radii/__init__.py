@@ -1,14 +1,19 @@
-"""How far each row is from the nearest point that the model gets wrong."""
+"""How far each row is from the nearest point that the model gets wrong.
+
+`search` chooses a method for each kind of set, and keeps its findings in the `bounds`. For a
+declared set, `root_finding` certifies the rows at one radius after another.
+"""
 
 from dataclasses import dataclass
 from typing import Any, final
 
 import numpy as np
 
-from rerm.certify.distances import Metric
-from rerm.certify.nearest import NearestSearch
+from rerm.certify.radii.bounds import Metric
+from rerm.certify.radii.search import RadiusSearch
 from rerm.compatibility import public
-from rerm.models.reading import read_model_and_rows, read_positions
+from rerm.data.labels import read_positions
+from rerm.models.reading import read_model_and_rows
 from rerm.numerics.arrays import Floats, Mask
 from rerm.runtime.clock import Clock
 from rerm.sets.base import Threat, as_set
@@ -31,7 +36,7 @@ class Radii:
     points : ndarray of shape (n_rows, n_features)
         Points that were checked to lie in the set and to be misclassified; x where there is none.
     checked : boolean ndarray of shape (n_rows,)
-        The bounds rest on nobody's word.
+        The bounds were checked here, and not taken from a MILP solver or the user's own oracle.
     """
 
     lower: Floats
@@ -78,11 +83,10 @@ def certified_radius(
         Whether to show a bar on standard error. By default, long jobs do on a terminal.
     """
     scores, table = read_model_and_rows(model, X)
-    positions, metric = read_positions(y, scores, table), Metric.read(p, scale, table.features)
-    steps = len(table) * (len(scores.coef) - 1)
+    positions = read_positions(y, table, scores.classes, scores.weight_rows)
+    metric, steps = Metric.read(p, scale, table.features), len(table) * (len(scores.coef) - 1)
     # Infinite and undefined proposals are expected, and the search passes over them.
     with Clock(time_limit, progress, "Finding radii", steps) as clock, np.errstate(all="ignore"):
-        search = NearestSearch(scores, table, positions, metric, solver, n_jobs, clock)
-        search.search(Bounds() if within is None else as_set(within))
-    found = search.bracket
+        search = RadiusSearch(scores, table, positions, metric, solver, n_jobs, clock)
+        found = search.run(Bounds() if within is None else as_set(within))
     return Radii(np.minimum(found.lower, found.upper), found.upper, found.points, found.checked)

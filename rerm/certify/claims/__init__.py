@@ -1,4 +1,7 @@
-"""Confirming or refuting what another tool says of a model, row by row."""
+"""Confirming or refuting what another tool says of a model, row by row.
+
+Claims of robustness and of radii are compared with our own. `attacks` checks claimed points.
+"""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -7,16 +10,17 @@ from typing import Any, final
 import numpy as np
 
 from rerm.certify.certificate import Certificate
-from rerm.certify.claim_inputs import read_attacks, read_flags, read_radii
-from rerm.certify.claimed_attacks import Ruling, check_attack
+from rerm.certify.claims.attacks import AttackVerdict, check_attack, read_attacks
 from rerm.certify.display import claims_html
 from rerm.certify.radii import certified_radius
 from rerm.certify.sample import Sample
 from rerm.certify.verdicts import judge
 from rerm.compatibility import public
-from rerm.data.reading import read_table
+from rerm.data.labels import read_positions
+from rerm.data.reading import as_column, read_numbers, read_table
+from rerm.data.table import Table
 from rerm.errors import InputError
-from rerm.models.reading import read_model_and_rows, read_positions
+from rerm.models.reading import read_model_and_rows
 from rerm.numerics.arrays import Floats, Mask
 from rerm.oracles.oracle import route_of
 from rerm.oracles.results import OUT_OF_TIME, Reasons, no_reasons
@@ -43,7 +47,7 @@ class ClaimVerdicts:
     reason : ndarray of str, of shape (n_rows,)
         Why a claim is refuted or unknown; "" for the others.
     checked : boolean ndarray of shape (n_rows,)
-        The verdict rests on nobody's word.
+        The verdict was checked here, and not taken from a MILP solver or the user's own oracle.
     """
 
     confirmed: Mask
@@ -104,45 +108,47 @@ def verify_claims(
     if robust is None and adversarial is None:
         raise InputError("There are no claims to verify. Pass robust=, adversarial= or both.")
     scores, table = read_model_and_rows(model, X)
-    positions = read_positions(y, scores, table)
+    positions = read_positions(y, table, scores.classes, scores.weight_rows)
     require_memory("The counterexamples", (len(table), table.features.count), "Pass fewer rows.")
-    safe = np.zeros(len(table), dtype=bool) if robust is None else read_flags(robust, table)
+    is_claimed = np.zeros(len(table), dtype=bool) if robust is None else _read_flags(robust, table)
     Z, precision = read_attacks(adversarial, table)
-    attacks = np.flatnonzero(~safe & ~np.isnan(Z[:, 0]))
+    attacks = np.flatnonzero(~is_claimed & ~np.isnan(Z[:, 0]))
     steps = len(table) * (len(scores.coef) - 1) + len(attacks)
     with Clock(time_limit, progress, "Verifying claims", steps) as clock:
         route = route_of(threat, table, solver, n_jobs)
         ours = judge(scores, Sample.gather(table, positions, route), tight=False, clock=clock)
-        found = _against(ours, safe, Z.shape)
+        found = _check_robust_claims(ours, is_claimed, Z.shape)
         found.checked[attacks] = route.checks_membership
         for row in attacks:
-            ruling = Ruling("unknown", OUT_OF_TIME)
+            claim = AttackVerdict("unknown", OUT_OF_TIME)
             if not clock.is_spent():
                 lone = table.take(np.array([row]))
-                ruling = check_attack(scores, route, lone, positions[row], Z[row], precision)
-            if ruling.verdict != "refuted" and ours.robust[row] and ours.checked[row]:
+                claim = check_attack(scores, route, lone, positions[row], Z[row], precision)
+            if claim.verdict != "refuted" and ours.robust[row] and ours.checked[row]:
                 # Membership has a tolerance, for equalities and auxiliaries. A proof has none.
-                ruling = Ruling("refuted", "the row is proven to be robust")
-            getattr(found, ruling.verdict)[row], found.reason[row] = True, ruling.reason
-            found.counterexamples[row] = np.nan if ruling.point is None else ruling.point
+                claim = AttackVerdict("refuted", "the row is proven to be robust")
+            getattr(found, claim.verdict)[row], found.reason[row] = True, claim.reason
+            found.counterexamples[row] = np.nan if claim.point is None else claim.point
             clock.advance()
     return found
 
 
-def _against(ours: Certificate, safe: Mask, shape: tuple[int, ...]) -> ClaimVerdicts:
+def _check_robust_claims(
+    ours: Certificate, is_claimed: Mask, shape: tuple[int, ...]
+) -> ClaimVerdicts:
     """Compare claims of robustness with our own verdicts."""
-    points, refuted = np.full(shape, np.nan), safe & ours.attacked
+    points, refuted = np.full(shape, np.nan), is_claimed & ours.attacked
     if refuted.any():
         points[refuted] = ours.adversarial_at(refuted)
-    reason = np.where(safe, ours.reason, "")
+    reason = np.where(is_claimed, ours.reason, "")
     reason[refuted] = "a point of the set is misclassified"
     return ClaimVerdicts(
-        confirmed=safe & ours.robust,
+        confirmed=is_claimed & ours.robust,
         refuted=refuted,
-        unknown=safe & ours.unknown,
+        unknown=is_claimed & ours.unknown,
         counterexamples=points,
         reason=reason,
-        checked=ours.checked | ~safe,
+        checked=ours.checked | ~is_claimed,
     )
 
 
@@ -173,7 +179,7 @@ def verify_radii(
     p, scale, within, solver, n_jobs, time_limit, progress
         As for `certified_radius`.
     """
-    claimed = read_radii(radii, read_table(X))
+    claimed = _read_radii(radii, read_table(X))
     job: dict[str, Any] = {"n_jobs": n_jobs, "time_limit": time_limit, "progress": progress}
     ours = certified_radius(model, X, y, p, scale=scale, within=within, solver=solver, **job)
     confirmed, refuted = claimed <= ours.lower, claimed > ours.upper
@@ -189,3 +195,25 @@ def verify_radii(
         reason=reason,
         checked=ours.checked,
     )
+
+
+def _read_flags(robust: Any, table: Table) -> Mask:
+    values = _one_per_row("robust", robust, table)
+    for row in np.flatnonzero((values != 0) & (values != 1))[:1]:
+        remedy = "Give True or False for each row."
+        raise InputError(f"robust is {values[row]:g} in row {row}. {remedy}")
+    return np.asarray(values == 1)
+
+
+def _read_radii(radii: Any, table: Table) -> Floats:
+    given = np.full(len(table), radii) if np.isscalar(radii) else radii
+    values = _one_per_row("radii", given, table)
+    for row in np.flatnonzero(values < 0)[:1]:
+        remedy = "Give at least 0, or NaN for no claim."
+        raise InputError(f"radii is {values[row]:g} in row {row}. {remedy}")
+    return values
+
+
+def _one_per_row(name: str, given: Any, table: Table) -> Floats:
+    values, _ = read_numbers(name, table.order.fetch(name, given))
+    return as_column(name, values, len(table), "value")

@@ -1,4 +1,7 @@
-"""Rechecking a certificate file, and that it is about what the user thinks it is."""
+"""Rechecking a certificate file.
+
+`rerm.proofs` checks its proofs. `mismatches` compares it with the user's model, rows and threat.
+"""
 
 import os
 from dataclasses import dataclass
@@ -55,11 +58,10 @@ class Verification:
             return "\n  ".join(["The certificate is not valid:", *self.failures])
         robust = round(self.robust_accuracy * self.rows)
         lines = [f"The certificate is valid: {robust:,} of {self.rows:,} rows are robust."]
-        for rows, what in (
-            (self.unchecked, "are unchecked"),
-            (self.not_exact, "were not rechecked exactly"),
-        ):
-            lines += [f"{len(rows):,} rows {what}."] if len(rows) else []
+        if len(self.unchecked):
+            lines.append(f"{len(self.unchecked):,} rows are unchecked.")
+        if len(self.not_exact):
+            lines.append(f"{len(self.not_exact):,} rows were not rechecked exactly.")
         return " ".join(lines)
 
 
@@ -99,8 +101,8 @@ def verify_certificate(
         holds, found["has a verdict that is false in exact arithmetic"] = confirm(document)
         not_exact = (document.robust | document.attacked) & ~holds
     failures = [line for fault, rows in found.items() for line in _name_rows(fault, rows)]
-    if any(subject is not None for subject in (model, X, y, threat)):
-        from rerm.certify.subjects import mismatches  # the bare check needs no pandas either
+    if any(given is not None for given in (model, X, y, threat)):
+        from rerm.certify.verification.mismatches import mismatches  # it imports pandas
 
         failures = [*mismatches(document, model, X, y, threat), *failures]
     return Verification(

@@ -30,21 +30,21 @@ class Metric:
         return cls(require_exponent(p), units.resolve("scale", features))
 
     def between(self, X: Floats, Z: Floats) -> tuple[Floats, Floats]:
-        """Return lower and upper bounds on the distances between two sets of rows."""
+        """Bound each row's distance by  d (1 ± γ) ± underflow,  where d is that as rounded."""
         moved, share = X != Z, gamma(X.shape[1] + EXTRA_ROUNDINGS)
         with np.errstate(all="ignore"):
             length = norm(np.where(moved, (Z - X) / self.scale, 0.0), self.p)
             underflow = TINY * X.shape[1] * moved.any(axis=1)
             return np.maximum(length * (1 - share) - underflow, 0), length * (1 + share) + underflow
 
-    def steepness(self, c: Floats) -> Floats:
-        """Return the most that ⟨c, z⟩ can fall in one unit of distance, for c or each row of it."""
+    def dual_norm(self, c: Floats) -> Floats:
+        """Return ‖c × scale‖_q, the most that ⟨c, z⟩ can fall in one unit of distance, by rows."""
         with np.errstate(all="ignore"):
             return norm(c * self.scale, dual_exponent(self.p))
 
 
 @final
-class Bracket:
+class RadiusBounds:
     """Bounds on each row's radius: the least over the rivals, and the parts of a set, so far."""
 
     def __init__(self, table: Table, metric: Metric) -> None:
@@ -54,11 +54,11 @@ class Bracket:
         self.points = table.dense(np.arange(len(table)))
         self.checked = np.ones(len(table), dtype=bool)
 
-    def limit(self, rows: Indices, lower: Floats | float) -> None:
-        """Record that one rival, in one part of the set, is proven to be no nearer than this."""
+    def cap_lower(self, rows: Indices, lower: Floats | float) -> None:
+        """Record that one rival, in one part of the set, is proven to be only this far away."""
         np.minimum.at(self.lower, rows, lower)
 
-    def offer(self, rows: Indices, Z: Floats) -> None:
+    def offer_points(self, rows: Indices, Z: Floats) -> None:
         """Keep those of these checked, misclassified points that are the nearest yet."""
         for span in self.table.dense_blocks(len(rows)):
             at, points = rows[span], Z[span]
@@ -66,9 +66,9 @@ class Bracket:
             nearer = distance < self.upper[at]
             self.upper[at[nearer]], self.points[at[nearer]] = distance[nearer], points[nearer]
 
-    def absorb(self, rows: Indices, found: Certificate) -> None:
-        """Take in the attacks of a certificate for these rows, and whose word it rests on."""
+    def offer_attacks(self, rows: Indices, found: Certificate) -> None:
+        """Offer the attacks of a certificate for these rows, and note its unchecked verdicts."""
         self.checked[rows] &= found.checked | found.unknown
         if found.attacked.any():
             points = found.adversarial_at(found.attacked)[:, : self.table.features.count]
-            self.offer(rows[found.attacked], points)
+            self.offer_points(rows[found.attacked], points)

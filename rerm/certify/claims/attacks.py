@@ -1,0 +1,83 @@
+"""Reading and checking the points that another tool says are attacks."""
+
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from rerm.data.reading import read_numbers
+from rerm.data.table import Table
+from rerm.errors import InputError, SolverError
+from rerm.models.scores import Scores
+from rerm.numerics.arrays import Floats
+from rerm.numerics.rounding import gamma
+from rerm.oracles.interface import Route
+from rerm.proofs.pairwise_margin import PairwiseMargin
+
+# The roundings that an honest attack may have gone through, each relative to |x| + |z|: enough
+# to normalise a gradient, scale it, add it to x and store the sum.
+_ROUNDINGS = 16
+
+
+class AttackVerdict(NamedTuple):
+    verdict: Literal["confirmed", "refuted", "unknown"]
+    reason: str = ""
+    point: Floats | None = None
+
+
+def read_attacks(adversarial: Any, table: Table) -> tuple[Floats, np.dtype[Any]]:
+    """Return the points, with rows of NaN for no claim, and the precision that they came in."""
+    shape = len(table), table.features.count
+    if adversarial is None:
+        return np.broadcast_to(np.nan, shape), np.dtype(float)
+    adversarial = table.order.fetch("adversarial", adversarial)
+    given = adversarial.toarray() if sparse.issparse(adversarial) else adversarial
+    Z, precision = read_numbers("adversarial", given)
+    if Z.shape != shape:
+        raise InputError(
+            f"adversarial must have X's shape, {shape}, not {Z.shape}. Give a row of NaN where "
+            "there is no attack."
+        )
+    names, columns = table.features.names, getattr(adversarial, "columns", None)
+    if names is not None and columns is not None and tuple(columns) != names:
+        order = table.features.align("adversarial", list(columns), np.arange(float(shape[1])))
+        Z = Z[:, order.astype(np.intp)]
+    for row in np.flatnonzero(~np.isfinite(Z).all(axis=1) & ~np.isnan(Z).all(axis=1))[:1]:
+        feature = table.features.describe(int(np.argmin(np.isfinite(Z[row]))))
+        raise InputError(
+            f"adversarial has no finite value in row {row}, {feature}. Give all of an attack's "
+            "values, or only NaN."
+        )
+    return Z, precision
+
+
+def check_attack(
+    scores: Scores, route: Route, row: Table, own: int, z: Floats, precision: np.dtype[Any]
+) -> AttackVerdict:
+    """Check the claim that z attacks the one row x of a table.
+
+    It may first be moved into the set by γ (|x| + |z|), where γ is the rounding of its `precision`.
+    """
+    x, error = row.dense(slice(None))[0], gamma(_ROUNDINGS, precision)
+    underflow = float(np.finfo(precision).smallest_subnormal)
+    allowance = error * np.abs(x) + error * np.abs(z) + underflow
+    try:
+        inside = route.oracle_for(row).member_near(z, allowance)
+    except SolverError as error:
+        claimed = _by_margin(scores, own, z, moved=False)
+        doubt = AttackVerdict("unknown", f"the point could not be placed: {error}")
+        return claimed if claimed.verdict == "refuted" else doubt
+    if inside is None:
+        return AttackVerdict("refuted", "the point is outside the set")
+    return _by_margin(scores, own, inside, moved=inside is not z)
+
+
+def _by_margin(scores: Scores, own: int, z: Floats, *, moved: bool) -> AttackVerdict:
+    rivals = [rival for rival in range(len(scores.coef)) if rival != own]
+    if any(PairwiseMargin(scores, own, rival).upper_at(z[None])[0] <= 0 for rival in rivals):
+        return AttackVerdict("confirmed", point=z)
+    # A rival's margin over the true class is the margin negated, so this bounds it from below.
+    if all(PairwiseMargin(scores, rival, own).upper_at(z[None])[0] < 0 for rival in rivals):
+        when = ", once it is moved inside the set" if moved else ""
+        return AttackVerdict("refuted", f"the margin at the point is positive{when}")
+    return AttackVerdict("unknown", "the margin at the point is too close to 0 to tell its sign")

@@ -1,0 +1,163 @@
+"""Finding the radius r at which g(r), the worst-case margin over one rival, reaches zero.
+
+The search only proposes radii. Every bound that comes of it is a verdict of the certifier: a row
+that is robust within r has a radius of at least r, and an attack bounds the radius by its distance.
+So a poor proposal costs time or tightness, and never soundness.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, final
+
+import cvxpy as cp
+import numpy as np
+
+from rerm.certify.certificate import Certificate
+from rerm.certify.radii.bounds import Metric, RadiusBounds
+from rerm.certify.sample import Sample
+from rerm.certify.verdicts import judge
+from rerm.data.features import Features
+from rerm.data.table import Table
+from rerm.models.scores import Scores
+from rerm.numerics.arrays import Floats, Indices
+from rerm.oracles.interface import Route
+from rerm.oracles.routing import probed
+from rerm.proofs.pairwise_margin import PairwiseMargin
+from rerm.runtime.clock import Clock
+from rerm.sets.base import ConstraintSet, DeclaredSet, Intersection, PerturbationSet, parts_of
+from rerm.sets.discrete import DiscreteSet, Integer
+from rerm.sets.standard import Ball, Frozen
+
+_MOST_ROUNDS = 80
+_LARGEST_RADIUS = 1e300
+# For a closed form, and for a solver: the relative error of the bounds on the margin, and the
+# relative precision to which a jump in the margin is located.
+_EXACT_TOLERANCES, _SOLVER_TOLERANCES = (0.0, 1e-13), (1e-7, 1e-5)
+
+
+def within_radius(parts: tuple[DeclaredSet, ...], metric: Metric, table: Table) -> PerturbationSet:
+    """Return the set of the points of all `parts` that are within a radius of x.
+
+    The radius is an extra, last feature of x, which is frozen and has no weight. So one compilation
+    serves every row and every radius, on whichever route the parts allow.
+    """
+    scale, features = metric.scale.copy(), table.features
+    for part in parts:
+        if isinstance(part, Frozen):
+            # Out of the ball, their weights add nothing to its allowance for rounding.
+            scale[part._chosen(features)] = 0
+    threat: PerturbationSet = ConstraintSet(partial(_within_radius, metric.p, scale))
+    for each in parts_of(probed(Intersection(parts), features, table)):
+        assert isinstance(each, DeclaredSet)
+        threat &= _OnLeadingFeatures(each, features)
+        if isinstance(each, DiscreteSet):
+            threat &= Integer(each._chosen(features))
+    return threat
+
+
+@final
+@dataclass(frozen=True, repr=False)
+class _OnLeadingFeatures(DeclaredSet):
+    """A set that ignores the last feature."""
+
+    part: DeclaredSet
+    features: Features
+
+    def __repr__(self) -> str:
+        return repr(self.part)
+
+    def _constraints(self, z: Any, x: Any, features: Features) -> object:
+        return self.part._constraints(z[:-1], x[:-1], self.features)
+
+
+def _within_radius(p: float, scale: Floats, z: Any, x: Any) -> list[Any]:
+    free, frozen = np.flatnonzero(scale), np.append(np.flatnonzero(scale == 0), len(scale))
+    declared = [z[frozen] == x[frozen]]
+    if len(free):
+        move = (z - x)[free] if (scale[free] == 1).all() else (z - x)[free] / scale[free]
+        declared.append(Ball(1, p)._norm(move) <= cp.abs(x[len(scale)]))
+    return declared
+
+
+@final
+class SecantSearch:
+    """A safeguarded secant method for g(r) = 0, on some rows of the second class of `pair`.
+
+    Over a convex set g is convex, so secants through radii below the root stay below it, and
+    converge fast. Bisection takes over where they fail. `route` is compiled from `within_radius`.
+    """
+
+    def __init__(
+        self, route: Route, pair: Scores, bounds: RadiusBounds, rows: Indices, clock: Clock
+    ) -> None:
+        self._route, self._pair, self._bounds = route, pair, bounds
+        self._rows, self._clock, self._table = rows, clock, bounds.table.take(rows)
+        pairwise, X = PairwiseMargin(pair, 1, 0), self._table.dense(slice(None))
+        X = np.pad(X, ((0, 0), (0, 1)))
+        margin_error, self._resolution = _EXACT_TOLERANCES if route.is_exact else _SOLVER_TOLERANCES
+        # The last radius that is known to be below the root, with g and −g' there.
+        self._left, self._margin = np.zeros(len(rows)), pairwise.upper_at(X)
+        self._slope = np.full(len(rows), bounds.metric.dual_norm(pairwise.c[:-1]))
+        # A first guess at the margin that a verdict needs. The move is taken to add as much as x.
+        rounding = 2 * (np.abs(X) @ pairwise.direction_error + pairwise.threshold_error)
+        self._noise = rounding + margin_error * np.abs(self._margin)
+        self._robust_radius = np.zeros(len(rows))
+
+    def run(self, *, expects_farther: bool) -> None:
+        """Tighten the bounds. If `expects_farther`, first try to rule this rival out in one go."""
+        known = self._bounds.upper[self._rows]
+        if expects_farther and len(at := np.flatnonzero(known < _LARGEST_RADIUS)):
+            self._certify(at, known[at])
+            self._left = self._robust_radius.copy()
+        self._approach(1)
+        self._approach(-1)
+        self._bounds.cap_lower(self._rows, self._robust_radius)
+
+    def _approach(self, side: int) -> None:
+        """Aim for a margin that is just clear of the noise: above it for side 1, else below."""
+        right = self._bounds.upper[self._rows]
+        at = np.flatnonzero((side < 0) | (self._margin > 3 * self._noise))
+        for round_ in range(_MOST_ROUNDS):
+            right = np.minimum(right, self._bounds.upper[self._rows])
+            end = np.minimum(right[at] * (1 - self._resolution), _LARGEST_RADIUS)
+            if not len(at := at[self._left[at] < end]) or self._clock.is_spent():
+                return
+            radii = self._propose(at, right[at], side, tries_jump=round_ % 2 == 1)
+            found = self._certify(at, radii)
+            is_decided = found.robust if side > 0 else found.attacked
+            margin, below = (found.lower, is_decided) if side > 0 else (found.upper, ~is_decided)
+            self._move_left_end(at[below], radii[below], margin[below])
+            right[at[~below]] = radii[~below]
+            # A margin of the right sign that earned no verdict shows the noise to be larger.
+            short = ~is_decided & (side * margin > 0) & np.isfinite(margin)
+            self._noise[at[short]] = np.maximum(self._noise[at[short]], np.abs(margin[short]))
+            at = at[~(is_decided & (np.abs(margin) <= 3 * self._noise[at]))]
+
+    def _propose(self, at: Indices, right: Floats, side: int, *, tries_jump: bool) -> Floats:
+        left, margin, slope = self._left[at], self._margin[at], self._slope[at]
+        secant = left + (margin - 2 * side * self._noise[at]) / slope
+        # With whole numbers the margin jumps, most likely at the nearest attack so far.
+        at_jump = tries_jump & (right == self._bounds.upper[self._rows[at]])
+        inside = np.where(at_jump, right * (1 - self._resolution / 2), (left + right) / 2)
+        fallback = np.where(np.isfinite(right), inside, np.where(left > 0, 4 * left, 1.0))
+        radii = np.where((left < secant) & (secant < right), secant, fallback)
+        return np.minimum(radii, _LARGEST_RADIUS)
+
+    def _certify(self, at: Indices, radii: Floats) -> Certificate:
+        """Certify each of some rows within its own radius, and record what that proves."""
+        table = self._table.take(at)
+        table = table.with_values(np.column_stack([table.dense(slice(None)), radii]))
+        table = replace(table, features=self._pair.features)
+        sample = Sample.gather(table, np.ones(len(at), dtype=np.intp), self._route)
+        found = judge(self._pair, sample, tight=True, clock=self._clock.silent())
+        self._bounds.offer_attacks(self._rows[at], found)
+        proven = np.where(found.robust, radii, 0.0)
+        self._robust_radius[at] = np.maximum(self._robust_radius[at], proven)
+        return found
+
+    def _move_left_end(self, at: Indices, radii: Floats, margin: Floats) -> None:
+        fall, step = self._margin[at] - margin, radii - self._left[at]
+        # A fall that is lost in the noise says nothing of the slope, except over a long way.
+        is_noise = (step < 1e-6 * radii) & (np.abs(fall) < self._noise[at] / 4)
+        self._slope[at] = np.where(is_noise, self._slope[at] / 4, np.maximum(fall, 0.0) / step)
+        self._left[at], self._margin[at] = radii, margin

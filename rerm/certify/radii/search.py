@@ -1,0 +1,179 @@
+"""Bounding the distance to a misclassified point, in each kind of set."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import final
+
+import numpy as np
+
+from rerm.certify.radii.bounds import Metric, RadiusBounds
+from rerm.certify.radii.root_finding import SecantSearch, within_radius
+from rerm.certify.sample import Sample
+from rerm.certify.verdicts import RivalMargins, judge
+from rerm.data.blocks import CACHE_CELLS, row_blocks
+from rerm.data.features import Features
+from rerm.data.table import Table
+from rerm.models.scores import Scores
+from rerm.numerics.arrays import Floats, Indices
+from rerm.numerics.rounding import EXTRA_ROUNDINGS, TINY, gamma
+from rerm.oracles.finite.listing import list_points
+from rerm.oracles.oracle import compiled_route, route_of
+from rerm.runtime.clock import Clock
+from rerm.sets.algebra import simplify
+from rerm.sets.base import DeclaredSet, PerturbationSet, Union, parts_of
+from rerm.sets.finite import ListedSet
+from rerm.sets.standard import Ball, Bounds, Frozen
+
+_BLOCK_CELLS = 2**21  # of the rows that are searched together
+_LISTED_ROWS = 64  # whose points are listed together
+_BISECTIONS = 50
+
+
+@final
+@dataclass
+class RadiusSearch:
+    """The search for the radii of labelled rows, which `run` carries out."""
+
+    scores: Scores
+    table: Table
+    positions: Indices
+    metric: Metric
+    solver: str | None
+    n_jobs: int | None
+    clock: Clock
+
+    def run(self, within: PerturbationSet) -> RadiusBounds:
+        self._bounds = RadiusBounds(self.table, self.metric)
+        margins, self._likeliest_rival = self._margins(self.table, self.positions)
+        self._bounds.lower[margins <= 0] = self._bounds.upper[margins <= 0] = 0.0
+        self._search(within)
+        return self._bounds
+
+    def _search(self, within: PerturbationSet) -> None:
+        parts = parts_of(within := simplify(within))
+        if isinstance(within, Union):
+            for option in within.options:
+                self._search(option)
+        elif isinstance(within, ListedSet):
+            self._search_listed(within)
+        elif len(declared := tuple(p for p in parts if isinstance(p, DeclaredSet))) == len(parts):
+            frozen = np.flatnonzero(self.metric.scale == 0)
+            rows = self._rows_to_search(within & Frozen(frozen) if len(frozen) else within)
+            self._search_declared(declared, rows)
+        else:
+            self._search_opaque(within)
+
+    def _margins(self, table: Table, positions: Indices) -> tuple[Floats, Indices]:
+        """Bound each row's margin from above, and guess which rival is the nearest to it."""
+        least, likeliest = np.empty(len(table)), np.empty(len(table), dtype=np.intp)
+        for own, rows in _by_class(positions, np.arange(len(table))):
+            margins = RivalMargins(self.scores, own)
+            slopes, width = self.metric.dual_norm(margins.pairwise.c), max(margins.pairwise.c.shape)
+            for span in row_blocks(len(rows), width=width, cells=CACHE_CELLS):
+                upper = margins.upper_at(table.dense(rows[span]))
+                distances = np.where(np.isfinite(upper), np.minimum(upper / slopes, 1e308), np.inf)
+                least[rows[span]] = np.fmin.reduce(upper, axis=1)
+                likeliest[rows[span]] = margins.rivals[distances.argmin(axis=1)]
+        return least, likeliest
+
+    def _rows_to_search(self, threat: PerturbationSet) -> Indices:
+        """Certify a whole set, and return the correct rows that are not robust on all of it."""
+        route = route_of(threat, self.table, self.solver, self.n_jobs)
+        sample = Sample.gather(self.table, self.positions, route)
+        found = judge(self.scores, sample, tight=False, clock=self.clock.silent())
+        self._bounds.offer_attacks(np.arange(len(self.table)), found)
+        return np.flatnonzero(~found.robust & (self._bounds.upper > 0))
+
+    def _search_declared(self, parts: tuple[DeclaredSet, ...], rows: Indices) -> None:
+        """Find the root of the margin for each rival that could be the nearest."""
+        (classes, width), clock = self.scores.coef.shape, self.clock
+        threat = within_radius(parts, self.metric, self.table)
+        route = compiled_route(threat, Features(width + 1), self.solver, self.n_jobs)
+        clock.advance((len(self.table) - len(rows)) * (classes - 1))
+        # Once the likeliest rival has been searched, most of the others are plainly farther.
+        for is_first in (True, False)[: classes - 1]:
+            for own, members in _by_class(self.positions, rows):
+                for span in row_blocks(len(members), width=max(classes, width), cells=_BLOCK_CELLS):
+                    block = members[span]
+                    likeliest = _by_class(self._likeliest_rival, block)
+                    for rival, chosen in likeliest if is_first else self._other_rivals(own, block):
+                        if clock.is_spent():
+                            self._bounds.cap_lower(chosen, 0.0)
+                            continue
+                        pair = self.scores.between(own, rival, extra_features=1)
+                        search = SecantSearch(route, pair, self._bounds, chosen, clock)
+                        search.run(expects_farther=not is_first)
+                    clock.advance(len(block) * (1 if is_first else classes - 2))
+
+    def _other_rivals(self, own: int, rows: Indices) -> Iterator[tuple[int, Indices]]:
+        """Yield each rival but the likeliest, with the rows to which it may be nearer.
+
+        It is no nearer than the radius r found so far if Hölder's inequality proves the row robust
+        on the whole ball:  ⟨c, z⟩ >= ⟨c, x⟩ − r ‖c‖*,  where ‖·‖* is the metric's dual norm.
+        """
+        margins, dual_norm = RivalMargins(self.scores, own), self.metric.dual_norm
+        X, radius = self.table.dense(rows), self._bounds.upper[rows, None]
+        c, c_error, width = margins.pairwise.c, margins.pairwise.direction_error, X.shape[1]
+        fall = radius * (dual_norm(c) + TINY * width)
+        error = gamma(2 * (width + EXTRA_ROUNDINGS)) * (np.abs(X) @ np.abs(c).T + fall)
+        least = X @ c.T - fall - (error + TINY * width)
+        objective_error = np.abs(X) @ c_error.T + 2 * radius * dual_norm(c_error)
+        lower, evaluation_error = margins.pairwise.lower_from(least, objective_error)
+        is_other = margins.rivals != self._likeliest_rival[rows, None]
+        matters = ~(lower > evaluation_error) & is_other
+        for at in np.flatnonzero(matters.any(axis=0)):
+            if self.clock.is_spent():
+                self._bounds.cap_lower(rows[matters[:, at:].any(axis=1)], 0.0)
+                return
+            yield int(margins.rivals[at]), rows[matters[:, at]]
+
+    def _search_listed(self, within: ListedSet) -> None:
+        """Certify each point of a finite set by itself."""
+        table, bounds = self.table, self._bounds
+        within._require_fit(table.features)
+        no_move = route_of(Ball(0, np.inf), table, None)
+        for span in row_blocks(len(table), _LISTED_ROWS):
+            if self.clock.is_spent():
+                bounds.cap_lower(np.arange(span.start, len(table)), 0.0)
+                return
+            listed, owners = list_points(within, table.take(np.arange(span.start, span.stop)))
+            Z, owners = listed.dense(slice(None)), owners + span.start
+            sample = Sample.gather(listed, self.positions[owners], no_move)
+            found = judge(self.scores, sample, tight=False, clock=self.clock.silent())
+            distance, _ = self.metric.between(table.dense(owners), Z)
+            bounds.cap_lower(owners[~found.robust], distance[~found.robust])
+            for at in np.flatnonzero(found.attacked)[:, None]:
+                bounds.offer_points(owners[at], Z[at])
+            self.clock.advance((span.stop - span.start) * (len(self.scores.coef) - 1))
+
+    def _search_opaque(self, within: PerturbationSet) -> None:
+        """Bound the radius in a set that cannot be intersected with a ball, by that in no set."""
+        rows, bounds = self._rows_to_search(within), self._bounds
+        unconstrained = replace(self, solver=None).run(Bounds())
+        bounds.cap_lower(rows, unconstrained.lower[rows])
+        route = route_of(within, self.table, self.solver)
+        for row in rows[:, None]:
+            if self.clock.is_spent():
+                return
+            oracle = route.oracle_for(self.table.take(row))
+            for Z in (unconstrained.points[row], self._bisect(row, bounds.points[row])):
+                if self._is_misclassified(row, Z) and oracle.contains(Z[0]):
+                    bounds.offer_points(row, Z)
+                    bounds.checked[row] &= route.checks_membership
+
+    def _bisect(self, row: Indices, far: Floats) -> Floats:
+        """Return the first misclassified point on the segment from a row to one that is."""
+        near = self.table.dense(row)
+        for _ in range(_BISECTIONS):
+            middle = near + (far - near) / 2
+            near, far = (near, middle) if self._is_misclassified(row, middle) else (middle, far)
+        return far
+
+    def _is_misclassified(self, row: Indices, Z: Floats) -> bool:
+        return bool((RivalMargins(self.scores, self.positions[row[0]]).upper_at(Z) <= 0).any())
+
+
+def _by_class(positions: Indices, rows: Indices) -> Iterator[tuple[int, Indices]]:
+    """Yield each class among the rows, with the rows of that class."""
+    for own in np.unique(positions[rows]).tolist():
+        yield own, rows[positions[rows] == own]
