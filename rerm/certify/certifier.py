@@ -10,12 +10,12 @@ from rerm.certify.certificate import PER_ROW_FIELDS, Certificate
 from rerm.certify.sample import Sample
 from rerm.certify.verdicts import judge
 from rerm.data.labels import read_positions
-from rerm.data.partitions import Partitions, read_partitions
+from rerm.data.partitions import Partitions
 from rerm.data.table import Table
 from rerm.errors import InputError
 from rerm.models.agreement import require_same_on_rows
 from rerm.models.linear import LinearModel
-from rerm.models.reading import read_model, with_model_features
+from rerm.models.reading import read_model_and_partitions
 from rerm.models.scores import Scores
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.oracles.interface import Route
@@ -60,8 +60,7 @@ def certify_model(
     progress : bool, optional
         Whether to show a bar on standard error. By default, long jobs do on a terminal.
     """
-    rows, folded = read_partitions(X), read_model(model)
-    rows = replace(rows, template=with_model_features(rows.template, folded))
+    folded, rows = read_model_and_partitions(model, X)
     weight_rows = len(np.atleast_2d(folded.coef))
     positions = read_positions(rows.order.fetch("y", y), len(rows), folded.classes, weight_rows)
     with Clock(time_limit, progress, "Certifying", len(rows) * max(weight_rows - 1, 1)) as clock:

@@ -109,7 +109,7 @@ class _MarginBounds:
         self.lower, self.upper = np.full(count, np.inf), np.full(count, np.inf)
         self.is_safe, self.is_correct = np.ones((2, count), dtype=bool)
         self.reason, self._worst_rival = no_reasons(count), np.full(count, _NO_RIVAL)
-        # Whether both bounds, `is_safe` and the worst point rest on nobody's word.
+        # Whether both bounds, `is_safe` and the worst point were checked here, not taken on trust.
         self._bounds_checked, self._safe_checked, self._point_checked = np.ones((3, count), bool)
 
     def verdicts(self) -> tuple[Mask, Mask, Mask]:

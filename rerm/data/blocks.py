@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 
 CACHE_CELLS = 2**15  # a few arrays of this many numbers fit in a core's cache together
-SMALL_CELLS = 2**20  # a copy of this many numbers costs nobody anything
+SMALL_CELLS = 2**20  # a copy of this many numbers is too small to matter
 
 
 def row_blocks(

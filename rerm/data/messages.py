@@ -1,4 +1,4 @@
-"""Shares of the rows, as people read them."""
+"""Writing percentages and lists for people to read."""
 
 from collections.abc import Sequence
 

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from rerm.data.features import Features
-from rerm.data.row_order import RowOrder
-from rerm.data.row_order import index_of as index_of
+from rerm.data.row_order import RowOrder, index_of
 from rerm.data.storage import Storage
 from rerm.data.table import Table
 from rerm.errors import InputError
@@ -29,16 +28,16 @@ def read_table(X: object, names: Any = None, first: int = 0) -> Table:
 
 
 def read_stored(given: object, names: Any = None, first: int = 0) -> tuple[Table, Any]:
-    """The same, and also return X as it is stored: computed, if it is a Dask collection."""
+    """Return `read_table(given)`, and X in its own container. A Dask collection is computed."""
     X = computed("X", given)
     names = getattr(X, "column_names", getattr(X, "columns", names))  # the first is Arrow's
     labels = None if names is None else tuple(names)
     values = _as_csr(X) if sparse.issparse(X) else _as_array("X", X, labels)
-    require_matrix(values.shape)
+    _require_matrix(values.shape)
     numbers = np.arange(first, first + values.shape[0])
     features = Features(values.shape[1], labels)
     types = {values.dtype, *_column_types(X)}
-    precision = min(map(_precision_of, types), key=lambda kind: kind.itemsize)
+    precision = coarsest(*map(_precision_of, types))
     largest = min((np.iinfo(kind).max for kind in types if kind.kind in "iu"), default=math.inf)
     order = RowOrder.of(given, index_of(X))
     table = Table(Storage.of_user(values), features, numbers, precision, None, largest, order)
@@ -56,7 +55,7 @@ def as_column(name: str, values: NDArray[Any], rows: int, entry: str) -> NDArray
     return values.ravel()
 
 
-def require_matrix(shape: tuple[int, ...]) -> None:
+def _require_matrix(shape: tuple[int, ...]) -> None:
     if len(shape) != 2:
         raise InputError(
             f"X must have shape (rows, features), not {shape}. "
@@ -123,7 +122,7 @@ def _as_csr(X: Sparse) -> Sparse:
 
 
 def _require_true_sums(entries: Any, summed: Sparse) -> None:
-    """SciPy adds duplicates up in their own type, which may overflow. A model uses floats."""
+    """Refuse duplicate entries whose sum overflows their own type, as a model's floats do not."""
     true = sparse.csr_array((entries.data.astype(float), (entries.row, entries.col)), entries.shape)
     rows, columns = (true != summed).nonzero()
     if len(rows):
@@ -136,7 +135,7 @@ def _require_true_sums(entries: Any, summed: Sparse) -> None:
 
 
 def _column_types(X: Any) -> set[np.dtype[Any]]:
-    """A ColumnTransformer hands on a float32 column as it is, even from among float64 ones."""
+    """Return the types of a frame's columns, which a ColumnTransformer hands on as they are."""
     if index_of(X) is not None:  # pandas lets two columns have one name, and narwhals does not
         X = X.set_axis(range(X.shape[1]), axis=1)
     frame = nw.from_native(X, eager_only=True, pass_through=True)
@@ -146,6 +145,10 @@ def _column_types(X: Any) -> set[np.dtype[Any]]:
     names = {kind if kind.is_numeric() else (name,): name for name, kind in frame.schema.items()}
     first = frame.head(1)
     return {first.get_column(name).to_numpy().dtype for name in names.values()}
+
+
+def coarsest(*precisions: np.dtype[Any]) -> np.dtype[Any]:
+    return min(precisions, key=lambda precision: precision.itemsize)
 
 
 def _precision_of(kind: np.dtype[Any]) -> np.dtype[Any]:
@@ -168,8 +171,8 @@ def _require_real(name: str, cells: Any, labels: tuple[Hashable, ...] | None) ->
 def _not_finite(table: Table, first: int) -> InputError:
     with np.errstate(over="ignore", invalid="ignore"):
         # A product with zeros would do, but BLAS may skip those.
-        spoilt = [(0 * table.block(span)).sum(axis=1) for span in table.stored_blocks()]
-        row = int(np.isnan(np.concatenate(spoilt)).argmax())
+        zero_or_nan = [(0 * table.block(span)).sum(axis=1) for span in table.stored_blocks()]
+        row = int(np.isnan(np.concatenate(zero_or_nan)).argmax())
         x = table.dense(np.array([row]))[0]
     column = int(np.isfinite(x).argmin())
     return InputError(

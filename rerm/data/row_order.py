@@ -10,6 +10,7 @@ from rerm.runtime.cluster import ORDERED_SHUFFLES, PERSIST_ADVICE, computed, has
 
 
 def index_of(X: Any) -> Any:
+    """Return the index of a pandas object, and None for anything else."""
     return X.index if hasattr(X, "iloc") else None
 
 

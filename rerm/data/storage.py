@@ -1,5 +1,6 @@
 """The numbers behind a table: a copy of a small X, or a large X where it lies."""
 
+import math
 from functools import cached_property
 from typing import Any, final
 
@@ -9,17 +10,17 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from rerm.data.blocks import SMALL_CELLS, row_blocks
-from rerm.data.extremes import RunningExtremes, sparse_extreme_rows
 from rerm.errors import InputError
-from rerm.numerics.arrays import Floats, Indices, Matrix
+from rerm.numerics.arrays import Floats, Indices, Matrix, Sparse
 
 # Blocks that are read as they are stored need room for one array or two. SciPy takes longer to set
 # one up than NumPy does.
-_DENSE_BLOCK, _SPARSE_BLOCK = 2**16, 2**18
+_DENSE_CELLS, _SPARSE_CELLS = 2**16, 2**18
+_VECTOR_LENGTH = 2**10  # NumPy compares this many numbers about as quickly as it can read them
 
 
 def column_ranges(block: Matrix) -> Floats:
-    """Return each column's least value, over its greatest."""
+    """Return each column's least value (row 0) and its greatest (row 1)."""
     ends = block.min(axis=0), block.max(axis=0)
     return np.vstack([end.toarray() if sparse.issparse(end) else end for end in ends])
 
@@ -39,12 +40,13 @@ class Storage:
         self._values, self.is_borrowed = values, is_borrowed
         self.is_sparse, self.rows = sparse.issparse(values), int(values.shape[0])
         self.width = -(-values.size // max(self.rows, 1))  # stored numbers in an average row
-        fitting = (_SPARSE_BLOCK if self.is_sparse else _DENSE_BLOCK) // (self.width or 1)
+        fitting = (_SPARSE_CELLS if self.is_sparse else _DENSE_CELLS) // (self.width or 1)
         self.block_rows = 1 << max(fitting * 4 // 3, 1).bit_length() - 1  # a power of two near it
         self._digests: list[int] = []
 
     @classmethod
     def of_user(cls, values: Matrix) -> "Storage":
+        """Copy the user's values if they are few, and else borrow them."""
         if values.size > SMALL_CELLS:
             return cls(values, is_borrowed=True)
         return cls(cls(values).read(np.arange(values.shape[0])))
@@ -59,6 +61,7 @@ class Storage:
         return np.ascontiguousarray(values.take(rows, axis=0) if fast else values[rows], float)
 
     def times(self, columns: Floats) -> Floats:
+        """Return `X @ columns`, without a float64 copy of all of X."""
         if self._values.dtype == float:
             return np.asarray(self._values @ columns)
         spans = row_blocks(self.rows, self.block_rows)
@@ -74,16 +77,16 @@ class Storage:
     def extreme_rows(self) -> Indices:
         """The rows that hold each feature's least and greatest value."""
         if self.is_sparse:
-            return sparse_extreme_rows(self._values)
+            return _sparse_extreme_rows(self._values)
         return self._survey.rows(np.asarray(self._values), min(self.block_rows, self.rows))
 
     @cached_property
-    def _survey(self) -> RunningExtremes:
-        """One pass takes the extremes and the digests. Sparse values count as one column."""
-        found = RunningExtremes(1 if self.is_sparse else self._values.shape[1])
+    def _survey(self) -> "_RunningExtremes":
+        """Take the extremes and the digests in one pass. Sparse values count as one column."""
+        found = _RunningExtremes(1 if self.is_sparse else self._values.shape[1])
         with np.errstate(all="ignore"):
             for span in row_blocks(self.rows, self.block_rows):
-                parts = self._parts(span)
+                parts = self._buffers(span)
                 if self.is_borrowed:
                     self._digests.append(_digest(parts))
                 block = parts[0]
@@ -95,7 +98,7 @@ class Storage:
     def digest(self) -> int:
         """Return one digest of all the values, as they were when `extremes` read them."""
         parts = (np.array(self._digests, np.uint64),) if self.is_borrowed else None
-        return _digest(parts or self._parts(slice(0, self.rows)))
+        return _digest(parts or self._buffers(slice(0, self.rows)))
 
     def require_unchanged(self, rows: Indices | None = None) -> None:
         if not self.is_borrowed:
@@ -103,14 +106,14 @@ class Storage:
         blocks = range(len(self._digests)) if rows is None else np.unique(rows // self.block_rows)
         for block in blocks:
             span = slice(block * self.block_rows, min((block + 1) * self.block_rows, self.rows))
-            if _digest(self._parts(span)) != self._digests[block]:
+            if _digest(self._buffers(span)) != self._digests[block]:
                 raise InputError(
                     f"X has changed since this result was computed, between rows {span.start:,} "
                     f"and {span.stop - 1:,}. It was too large to be copied. Ask for the points, or "
                     "save the result, before you write to X."
                 )
 
-    def _parts(self, span: slice) -> tuple[Floats, ...]:
+    def _buffers(self, span: slice) -> tuple[Floats, ...]:
         values = self._values
         if not self.is_sparse:
             return (np.ascontiguousarray(values[span]),)
@@ -125,3 +128,41 @@ def _digest(parts: tuple[NDArray[Any], ...]) -> int:
     for part in parts:
         digest = xxhash.xxh3_64_intdigest(part.reshape(-1).view(np.uint8).data, digest)
     return digest
+
+
+@final
+class _RunningExtremes:
+    """Each column's least and greatest value in the dense blocks so far, and where they lie."""
+
+    def __init__(self, width: int) -> None:
+        self.ends = np.full((2, width), [[np.inf], [-np.inf]])
+        self._blocks = np.zeros((2, width), dtype=np.intp)  # by their first rows
+
+    def add(self, block: Floats, first: int) -> None:
+        width = block.shape[1]
+        side_by_side = math.gcd(len(block), 1 << (_VECTOR_LENGTH // width).bit_length())
+        wide = block.reshape(-1, side_by_side * width)
+        for side, (end, beats) in enumerate(((np.minimum, np.less), (np.maximum, np.greater))):
+            found = end.reduce(end.reduce(wide).reshape(side_by_side, width))
+            self._blocks[side, beats(found, self.ends[side])] = first
+            end(self.ends[side], found, out=self.ends[side])
+
+    def rows(self, X: Floats, block_rows: int) -> Indices:
+        """Return the rows of X that hold the extremes, reading one block of a column for each."""
+        rows = np.minimum(self._blocks[..., None] + np.arange(block_rows), len(X) - 1)
+        values = X[rows, np.arange(X.shape[1])[:, None]]
+        return np.unique(self._blocks + np.stack([values[0].argmin(1), values[1].argmax(1)]))
+
+
+def _sparse_extreme_rows(X: Sparse) -> Indices:
+    """Return the rows that hold the extremes. One that does not store a feature holds its 0."""
+    columns = X.tocsc()
+    rows, values, counts = columns.indices, columns.data, np.diff(columns.indptr)
+    starts, counts = columns.indptr[:-1][counts > 0], counts[counts > 0]
+    # A column's entries are in order, so its first 0 follows those that are in their own place.
+    in_place = rows == np.arange(len(rows)) - np.repeat(starts, counts)
+    found = [np.add.reduceat(in_place, starts, dtype=np.intp) % X.shape[0]]
+    for end in (np.minimum, np.maximum):
+        hits = np.flatnonzero(values == np.repeat(end.reduceat(values, starts), counts))
+        found.append(rows[hits[np.searchsorted(hits, starts)]])
+    return np.unique(np.concatenate(found))

@@ -50,6 +50,7 @@ class Table:
         return len(self) * self.features.count <= SMALL_CELLS
 
     def take(self, rows: Indices) -> "Table":
+        """Return a table of some rows, which shares the storage if that is borrowed."""
         if not self.storage.is_borrowed:
             return self.copy(rows)
         picks = self.stored(rows)
@@ -75,7 +76,7 @@ class Table:
         return row_blocks(count, width=self.features.count, cells=CACHE_CELLS)
 
     def stored_blocks(self, length: int | None = None) -> Iterator[slice]:
-        """The same for `block`, which makes room for more rows if they are sparse."""
+        """Cut rows into blocks for `block`. Sparse rows take less room, so more fit in one."""
         return row_blocks(len(self) if length is None else length, self.storage.block_rows)
 
     def times(self, columns: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""Affine steps that compose into one, and keep count of what rounding can do on the way."""
+"""Affine steps that compose into one map, with a bound on the rounding error of them all."""
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -8,9 +8,9 @@ from typing import Any, final
 import numpy as np
 from scipy import sparse
 
-from rerm.data.reading import read_numbers
+from rerm.data.reading import coarsest, read_numbers
 from rerm.errors import InputError
-from rerm.models.linear import IntermediateBound, LinearModel, Rounding, coarsest, with_rounding
+from rerm.models.linear import IntermediateBound, LinearModel, Rounding, with_rounding
 from rerm.numerics.arrays import Floats, Indices, Sparse
 
 _DOUBLE, _HALF = np.dtype(np.float64), np.dtype(np.float16)
@@ -22,6 +22,12 @@ _CONVERSIONS = 4
 @dataclass(frozen=True)
 class Affine:
     """The map z ↦ `matrix @ z + offset`, as some other program computes it in stages.
+
+    That program's result at z differs from the map as it is stored here by at most
+
+        (γ(depth, precision) + γ(folding, float64)) (matrix_size |z| + offset_size),
+
+    to first order, where γ(n, ·) bounds the relative error of n roundings.
 
     Attributes
     ----------
@@ -196,7 +202,7 @@ def _is_integer(values: Any) -> bool:
 
 
 def _allow_underflow(step: Affine, precision: np.dtype[Any]) -> Affine:
-    """A product that underflows errs as much as a term of the least normal size would."""
+    """Add a term of the least normal size, whose rounding error is that of an underflow."""
     return replace(step, offset_size=step.offset_size + float(np.finfo(precision).tiny))
 
 

@@ -1,9 +1,15 @@
-"""Checking a model that was read from another library against that library's own answers."""
+"""Checking a model that was read from another library against that library's own answers.
+
+It is compared on fixed trial rows when it is read, and on the user's rows when it is certified.
+Two scores agree if they differ by at most  3 γ (⟨coef_size, |x|⟩ + intercept_size),  where γ bounds
+the relative error of all the roundings in one evaluation.
+"""
 
 import warnings
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
@@ -15,16 +21,19 @@ from rerm.models.scores import Scores
 from rerm.numerics.arrays import Floats, Indices, Mask, Matrix
 from rerm.numerics.rounding import EXTRA_ROUNDINGS, gamma
 
+_SAMPLE_ROWS = 1000  # of the user's rows, besides those with a feature's extremes
 _REMEDY = "It computes something other than its parameters say, so it cannot be certified."
 
 
 def trial_rows(model: LinearModel) -> Floats:
-    """Return a few fixed rows, small and large, in which every feature tells on the scores."""
+    """Return a few fixed rows, small and large, in which every feature affects the scores."""
     scores = Scores.of(model)
     sizes = scores.coef_size.max(axis=0)
     units = 1 / np.clip(np.where(sizes > 0, sizes, 1.0), 1e-12, 1e12)
-    reach = np.array([0, 0.01, 1, 100]) * min(1 + scores.intercept_size.max(), 1e12)
-    rows = np.random.default_rng(0).normal(size=(len(reach), len(units))) * units * reach[:, None]
+    lengths = np.array([0, 0.01, 1, 100]) * min(1 + scores.intercept_size.max(), 1e12)
+    rows = (
+        np.random.default_rng(0).normal(size=(len(lengths), len(units))) * units * lengths[:, None]
+    )
     # Values that float32 holds exactly reach every implementation unchanged.
     return np.vstack([rows, -rows[1:]]).astype(np.float32).astype(float)
 
@@ -32,21 +41,84 @@ def trial_rows(model: LinearModel) -> Floats:
 def require_same_scores(
     model: LinearModel, rows: Floats, theirs: Any, owner: str, *, shifted: bool = False
 ) -> None:
-    """Refuse scores that differ by more than rounding; if `shifted`, but for a constant a row."""
+    """Refuse scores that disagree. If `shifted`, each row's may all be off by one constant."""
     if np.size(theirs) != len(rows) * len(np.atleast_2d(model.coef)):
         raise InputError(f"{owner} gives scores of shape {np.shape(theirs)[1:]} a row. {_REMEDY}")
-    if (found := first_difference(Scores.of(model), rows, theirs, shifted=shifted)) is not None:
+    if (found := _first_difference(Scores.of(model), rows, theirs, shifted=shifted)) is not None:
         raise InputError(
             f"{owner} scores a trial row {found[1]:.9g}, where its weights give "
             f"{found[2]:.9g}. {_REMEDY}"
         )
 
 
-def first_difference(
+def require_same_labels(model: LinearModel, rows: Floats, theirs: NDArray[Any], owner: str) -> None:
+    """Refuse predictions that are not the class with the clearly highest score."""
+    if np.shape(theirs) != (len(rows),):
+        raise InputError(f"{owner} predicts several labels a row. Certify each by itself.")
+    ours, error = _scores_and_errors(Scores.of(model), rows)
+    second, best = np.sort(ours, axis=1)[:, -2:].T
+    if ((best - second > 2 * error.max(axis=1)) & (model.predict(rows) != theirs)).any():
+        raise InputError(f"{owner} does not predict the class with the highest score. {_REMEDY}")
+
+
+def require_same_on_trial_rows(model: LinearModel, estimator: Any) -> None:
+    """Refuse a model whose scikit-learn original gives other labels or scores on `trial_rows`."""
+    rows, owner, names = trial_rows(model), f"This {type(estimator).__name__}", model.feature_names
+
+    def output(method: str) -> NDArray[Any]:
+        # Each call gets a copy, which a step with copy=False may overwrite.
+        given = rows.copy() if names is None else pd.DataFrame(rows.copy(), columns=list(names))
+        return _call(estimator, method, given)
+
+    if model.classes is not None:
+        require_same_labels(model, rows, output("predict"), owner)
+    method, shifted = _scoring_method(estimator, model)
+    require_same_scores(model, rows, output(method), owner, shifted=shifted)
+
+
+def require_same_on_rows(model: LinearModel, scores: Scores, table: Table, X: Any) -> None:
+    """Refuse a model whose original gives other scores on X, which `table` was read from."""
+    if (estimator := model._estimator) is None:
+        return
+    (method, shifted), probes = _scoring_method(estimator, model), table.probe_rows(_SAMPLE_ROWS)
+    width = max(table.storage.width, len(scores.coef))
+    for span in row_blocks(len(probes), width=width, cells=SMALL_CELLS):
+        rows = probes[span][_cannot_overflow(scores, table.block(probes[span]))]
+        given = _as_stored(X, rows)
+        try:
+            theirs = _call(estimator, method, given)
+        except (AttributeError, LookupError, OverflowError, TypeError, ValueError):
+            # It gives no answer for this container, as when it needs column names, so it gives no
+            # wrong one. The verdicts are then about the same values in a container that it takes.
+            continue
+        if found := _first_difference(scores, table.block(rows), theirs, shifted=shifted):
+            raise InputError(
+                f"{table.describe(rows[found[0]])} gets the score {found[1]:.9g} from this "
+                f"{type(estimator).__name__}, where its weights give {found[2]:.9g}. It computes "
+                f"something else on a {type(X).__name__} of these types, as a RobustScaler does "
+                "not centre sparse rows. Give the model, and rerm, dense float64 rows."
+            )
+
+
+def _scoring_method(estimator: Any, folded: LinearModel) -> tuple[str, bool]:
+    """Name the method that gives the scores, and say whether it adds a constant to each row's."""
+    if folded.classes is None:
+        return "predict", False
+    if hasattr(estimator, "decision_function"):
+        return "decision_function", False
+    return "predict_log_proba", True
+
+
+def _call(estimator: Any, method: str, rows: Any) -> NDArray[Any]:
+    with warnings.catch_warnings(action="ignore"):
+        return np.asarray(getattr(estimator, method)(rows))
+
+
+def _first_difference(
     scores: Scores, rows: Matrix, theirs: Any, *, shifted: bool
 ) -> tuple[int, float, float] | None:
     """Return the first row where two scores differ by more than rounding, their score and ours."""
-    ours, error = (part[:, -scores.weight_rows :] for part in _scores(scores, rows))
+    ours, error = (part[:, -scores.weight_rows :] for part in _scores_and_errors(scores, rows))
     theirs = np.reshape(theirs, ours.shape)
     with np.errstate(all="ignore"):
         if shifted:
@@ -58,62 +130,16 @@ def first_difference(
     return None
 
 
-def require_same_labels(model: LinearModel, rows: Floats, theirs: NDArray[Any], owner: str) -> None:
-    """Refuse predictions that are not the class with the clearly highest score."""
-    if np.shape(theirs) != (len(rows),):
-        raise InputError(f"{owner} predicts several labels a row. Certify each by itself.")
-    ours, error = _scores(Scores.of(model), rows)
-    second, best = np.sort(ours, axis=1)[:, -2:].T
-    if ((best - second > 2 * error.max(axis=1)) & (model.predict(rows) != theirs)).any():
-        raise InputError(f"{owner} does not predict the class with the highest score. {_REMEDY}")
-
-
-def _scores(scores: Scores, rows: Matrix) -> tuple[Floats, Floats]:
+def _scores_and_errors(scores: Scores, rows: Matrix) -> tuple[Floats, Floats]:
     """Return every class's score, and how far their arithmetic and ours can be apart."""
-    share = 3 * gamma(rows.shape[1] + scores.roundings + EXTRA_ROUNDINGS, scores.precision)
+    relative = 3 * gamma(rows.shape[1] + scores.roundings + EXTRA_ROUNDINGS, scores.precision)
     with np.errstate(all="ignore"):
         sizes = abs(rows) @ scores.coef_size.T + scores.intercept_size
-        return rows @ scores.coef.T + scores.intercept, np.where(sizes > 0, share * sizes, 0.0)
-
-
-_SAMPLE = 1000  # rows, besides those with a feature's extremes
-
-
-def scoring_method(estimator: Any, folded: LinearModel) -> tuple[str, bool]:
-    """Name the method that gives the scores, and say whether it adds a constant to each row's."""
-    if folded.classes is None:
-        return "predict", False
-    if hasattr(estimator, "decision_function"):
-        return "decision_function", False
-    return "predict_log_proba", True
-
-
-def require_same_on_rows(model: LinearModel, scores: Scores, table: Table, X: Any) -> None:
-    """Refuse a model whose original gives other scores on X, which `table` was read from."""
-    if (estimator := model._estimator) is None:
-        return
-    (method, shifted), probes = scoring_method(estimator, model), table.probe_rows(_SAMPLE)
-    for span in row_blocks(len(probes), SMALL_CELLS // max(table.storage.width, len(scores.coef))):
-        rows = probes[span][_cannot_overflow(scores, table.block(probes[span]))]
-        given = _as_stored(X, rows)
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                theirs = np.asarray(getattr(estimator, method)(given))
-        except (AttributeError, LookupError, OverflowError, TypeError, ValueError):
-            # It gives no answer for this container, as when it needs column names, so it gives no
-            # wrong one. The verdicts are then about the same values in a container that it takes.
-            continue
-        if found := first_difference(scores, table.block(rows), theirs, shifted=shifted):
-            raise InputError(
-                f"{table.describe(rows[found[0]])} gets the score {found[1]:.9g} from this "
-                f"{type(estimator).__name__}, where its weights give {found[2]:.9g}. It computes "
-                f"something else on a {type(X).__name__} of these types, as a RobustScaler does "
-                "not centre sparse rows. Give the model, and rerm, dense float64 rows."
-            )
+        return rows @ scores.coef.T + scores.intercept, np.where(sizes > 0, relative * sizes, 0.0)
 
 
 def _cannot_overflow(scores: Scores, rows: Matrix) -> Mask:
-    """The other rows are never robust, and one of them could make the model refuse the rest."""
+    """Say which rows to compare. One that overflows is never robust, and may spoil the call."""
     with np.errstate(all="ignore"):
         sizes = abs(rows) @ scores.coef_size.max(axis=0) + scores.intercept_size.max()
         fits = sizes < np.finfo(scores.precision).max / 2

@@ -1,4 +1,4 @@
-"""Linear classifiers as plain numbers."""
+"""`LinearModel`: weights as plain numbers, with a record of how the original rounded."""
 
 import copy
 import json
@@ -15,10 +15,13 @@ from scipy import sparse
 from rerm.compatibility import public
 from rerm.data.features import Features
 from rerm.data.messages import abbreviate
-from rerm.data.reading import read_numbers, read_table
+from rerm.data.reading import coarsest, read_numbers, read_table
 from rerm.errors import InputError
 from rerm.numerics.arrays import Floats
 from rerm.runtime.files import atomic_write
+
+FORMAT, VERSION = "rerm-model", 1  # of the JSON file
+MOST_BYTES = 2**29  # of a model file in any format
 
 
 @final
@@ -40,7 +43,7 @@ class IntermediateBound:
 @final
 @dataclass(frozen=True, eq=False)
 class Rounding:
-    """What a model that was folded from several steps remembers of their arithmetic.
+    """The arithmetic of the steps, such as a pipeline's, that were folded into one model.
 
     Attributes
     ----------
@@ -154,7 +157,31 @@ class LinearModel:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, whole or not at all. `load_model` reads it back exactly."""
-        write_model(self, rounding_of(self).precision, self._rounding, path)
+        fields = {
+            "format": FORMAT,
+            "version": VERSION,
+            "classes": plain_labels("class", self.classes),
+            "feature_names": plain_labels("feature name", self.feature_names),
+            "precision": rounding_of(self).precision.name,
+            "intercept": np.asarray(self.intercept).tolist(),
+            "coef": self.coef.tolist(),
+        }
+        if (rounding := self._rounding) is not None:
+            fields["rounding"] = {
+                "roundings": rounding.roundings,
+                "follows_input": rounding.follows_input,
+                "intercept_size": rounding.intercept_size.tolist(),
+                "coef_size": rounding.coef_size.tolist(),
+            }
+        # Python writes the shortest digits that read back as the same float.
+        lines = ",\n".join(f'  "{name}": {json.dumps(value)}' for name, value in fields.items())
+        if len(content := f"{{\n{lines}\n}}\n".encode()) > MOST_BYTES:
+            raise InputError(
+                f"The model would take {len(content) >> 20} MiB, and files over "
+                f"{MOST_BYTES >> 20} MiB cannot be loaded. Save its arrays with NumPy instead."
+            )
+        with atomic_write(path) as file:
+            file.write(content)
 
 
 def with_rounding(model: LinearModel, rounding: Rounding) -> LinearModel:
@@ -164,24 +191,13 @@ def with_rounding(model: LinearModel, rounding: Rounding) -> LinearModel:
     return marked
 
 
-def with_estimator(model: LinearModel, estimator: Any) -> LinearModel:
-    """Return the same model, to be compared with this estimator on the rows that it is given."""
-    marked = copy.copy(model)
-    vars(marked).update(_estimator=estimator)
-    return marked
-
-
 def rounding_of(model: LinearModel) -> Rounding:
-    """Return what a model remembers of its steps, or else the terms of one inner product."""
+    """Return the arithmetic of a model's steps, or else that of one inner product."""
     if model._rounding is not None:
         return model._rounding
     coef, intercept = np.atleast_2d(model.coef), np.atleast_1d(model.intercept)
     sizes = np.abs(coef, dtype=float), np.abs(intercept, dtype=float)
     return Rounding(*sizes, 0, coarsest(coef.dtype, intercept.dtype), False)
-
-
-def coarsest(*precisions: np.dtype[Any]) -> np.dtype[Any]:
-    return min(precisions, key=lambda precision: precision.itemsize)
 
 
 def features_of(model: LinearModel) -> Features:
@@ -219,52 +235,13 @@ def _read_classes(given: Any, rows: int) -> NDArray[Any]:
     return classes
 
 
-FORMAT = "rerm-model"
-VERSION = 1
-MOST_BYTES = 2**29  # of a model file in any format
-
-
-def write_model(
-    model: "LinearModel",
-    precision: np.dtype[Any],
-    rounding: "Rounding | None",
-    path: str | os.PathLike[str],
-) -> None:
-    coef, intercept = model.coef, np.asarray(model.intercept)
-    fields = {
-        "format": FORMAT,
-        "version": VERSION,
-        "classes": plain_labels("class", model.classes),
-        "feature_names": plain_labels("feature name", model.feature_names),
-        "precision": precision.name,
-        "intercept": intercept.tolist(),
-        "coef": coef.tolist(),
-    }
-    if rounding is not None:
-        fields["rounding"] = {
-            "roundings": rounding.roundings,
-            "follows_input": rounding.follows_input,
-            "intercept_size": rounding.intercept_size.tolist(),
-            "coef_size": rounding.coef_size.tolist(),
-        }
-    # Python writes the shortest digits that read back as the same float.
-    lines = ",\n".join(f'  "{name}": {json.dumps(value)}' for name, value in fields.items())
-    content = f"{{\n{lines}\n}}\n".encode()
-    if len(content) > MOST_BYTES:
-        raise InputError(
-            f"The model would take {len(content) >> 20} MiB, and files over {MOST_BYTES >> 20} MiB "
-            "cannot be loaded. Save its arrays with NumPy instead."
-        )
-    with atomic_write(path) as file:
-        file.write(content)
-
-
 def is_label(value: object) -> bool:
     """Say whether JSON holds this class or feature name as it is."""
     return isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))
 
 
 def plain_labels(kind: str, labels: Iterable[Any] | None) -> list[Any] | None:
+    """Return classes or feature names as values for JSON. `kind` names them in an error."""
     if labels is None:
         return None
     plain = [

@@ -1,10 +1,8 @@
 """Reading scikit-learn's linear models, bare or at the end of a pipeline of affine steps."""
 
-import warnings
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.cross_decomposition import PLSRegression
@@ -17,18 +15,18 @@ from sklearn.svm import SVC, SVR, NuSVC, NuSVR
 
 from rerm.errors import InputError
 from rerm.models.affine import Affine, chain, product, shift, side_by_side
-from rerm.models.agreement import (
-    require_same_labels,
-    require_same_scores,
-    scoring_method,
-    trial_rows,
-)
-from rerm.models.linear import LinearModel, with_estimator
+from rerm.models.agreement import require_same_on_trial_rows
+from rerm.models.linear import LinearModel
 from rerm.models.transformers import stages_of
-from rerm.models.wrappers import BY_HAND, comes_from, require_fitted, steps_of
+from rerm.models.wrappers import PASS_WEIGHTS_ADVICE, is_defined_in, require_fitted, steps_of
 
-_LINEAR = ("sklearn.linear_model.", "sklearn.svm.", "sklearn.discriminant_analysis", "rerm.")
-_VOTES = (
+_LINEAR_MODULES = (
+    "sklearn.linear_model.",
+    "sklearn.svm.",
+    "sklearn.discriminant_analysis",
+    "rerm.",
+)
+_ONE_VS_ONE = (
     "votes one against one, so the highest score need not win. Use LinearSVC or "
     "OneVsRestClassifier, or certify each pair of classes."
 )
@@ -43,13 +41,13 @@ _NOT_THE_HIGHEST_SCORE = (
         "predicts by calibrated probabilities, which need not agree with the linear scores. "
         "Certify a classifier that is not calibrated.",
     ),
-    (OneVsOneClassifier, _VOTES),
+    (OneVsOneClassifier, _ONE_VS_ONE),
     (OutputCodeClassifier, "predicts the nearest code word. Use OneVsRestClassifier."),
 )
 
 
 def read_estimator(model: Any, *, regressor: bool | None = False) -> LinearModel:
-    """Fold a fitted model into one of the X that goes in, and check it against the original.
+    """Fold a fitted model's steps into weights on its raw input, and check them against it.
 
     With `regressor=None` it may be a classifier or a regressor.
     """
@@ -60,11 +58,12 @@ def read_estimator(model: Any, *, regressor: bool | None = False) -> LinearModel
         )
     try:
         steps = _steps(model)
-        regressor = _predicts_numbers(steps[-1]) if regressor is None else regressor
-        folded = _fold(steps, regressor).as_model(
-            None if regressor else steps[-1].classes_, _feature_names(model, steps[0])
-        )
-        _require_agreement(model, folded, regressor)
+        if regressor is None:
+            regressor = isinstance(steps[-1], BaseEstimator) and bool(is_regressor(steps[-1]))
+        affine, classes = _fold(steps, regressor), None if regressor else steps[-1].classes_
+        names = getattr(steps[0], "feature_names_in_", getattr(model, "feature_names_in_", None))
+        folded = affine.as_model(classes, names)
+        require_same_on_trial_rows(folded, model)
     except InputError:
         raise
     except (AttributeError, LookupError, TypeError, ValueError) as error:
@@ -72,7 +71,8 @@ def read_estimator(model: Any, *, regressor: bool | None = False) -> LinearModel
             f"This {type(model).__name__} does not work as a fitted model should: {error!s:.300}. "
             "Fit it again, with this version of scikit-learn."
         ) from error
-    return with_estimator(folded, model)
+    vars(folded).update(_estimator=model)  # to be compared with it on the user's rows too
+    return folded
 
 
 def _steps(model: Any) -> list[Any]:
@@ -83,14 +83,6 @@ def _steps(model: Any) -> list[Any]:
         require_fitted(steps[-1])
         steps += _steps(steps[-1].estimator_)
     return steps
-
-
-def _feature_names(model: Any, first: Any) -> Any:
-    return getattr(first, "feature_names_in_", getattr(model, "feature_names_in_", None))
-
-
-def _predicts_numbers(step: Any) -> bool:
-    return isinstance(step, BaseEstimator) and bool(is_regressor(step))
 
 
 def _fold(steps: list[Any], regressor: bool) -> Affine:
@@ -111,7 +103,7 @@ def _fold(steps: list[Any], regressor: bool) -> Affine:
 def _scoring_stages(step: Any) -> list[Affine]:
     name = type(step).__name__
     if isinstance(step, OneVsRestClassifier):
-        return [_one_against_the_rest(step)]
+        return [_one_vs_rest(step)]
     if isinstance(step, SVC | NuSVC | SVR | NuSVR):
         return _support_vectors(step)
     if isinstance(step, MultinomialNB | ComplementNB):
@@ -124,8 +116,10 @@ def _scoring_stages(step: Any) -> list[Affine]:
             f"This {name} has a log link, so its predictions are not linear. Pass "
             "(model.coef_, model.intercept_), and take the exponential of the bounds."
         )
-    if not comes_from(step, "predict", _LINEAR) or not hasattr(step, "coef_"):
-        raise InputError(f"model is a {name}, which is not known to be linear. {BY_HAND}")
+    if not is_defined_in(step, "predict", _LINEAR_MODULES) or not hasattr(step, "coef_"):
+        raise InputError(
+            f"model is a {name}, which is not known to be linear. {PASS_WEIGHTS_ADVICE}"
+        )
     return [product(step.coef_, step.intercept_)]
 
 
@@ -136,18 +130,18 @@ def _has_log_link(step: Any) -> bool:
 
 
 def _support_vectors(step: Any) -> list[Affine]:
-    """The scores are summed over the support vectors, whose terms can dwarf those of `coef_`."""
+    """Return an SVM's sum over its support vectors, whose terms can dwarf those of `coef_`."""
     name = type(step).__name__
     if step.kernel != "linear":
         raise InputError(f"{name}(kernel={step.kernel!r:.40}) is not linear. Use kernel='linear'.")
     if len(getattr(step, "classes_", ())) > 2:
-        raise InputError(f"A {name} with several classes {_VOTES}")
+        raise InputError(f"A {name} with several classes {_ONE_VS_ONE}")
     if not len(step.support_):
         return [product(np.zeros(step.n_features_in_), step.intercept_)]
     return [product(step.support_vectors_), product(step.dual_coef_, step.intercept_)]
 
 
-def _one_against_the_rest(step: Any) -> Affine:
+def _one_vs_rest(step: Any) -> Affine:
     if step.multilabel_:
         raise InputError(
             "This OneVsRestClassifier predicts several labels a row. Certify each of its "
@@ -159,19 +153,3 @@ def _one_against_the_rest(step: Any) -> Affine:
             "which are not linear scores. Use a classifier that has a decision_function."
         )
     return side_by_side([_fold(_steps(inner), False) for inner in step.estimators_])
-
-
-def _require_agreement(model: Any, folded: LinearModel, regressor: bool) -> None:
-    rows, owner = trial_rows(folded), f"This {type(model).__name__}"
-
-    def answer(method: str) -> Any:
-        # Each call gets a copy, which a step with copy=False may overwrite.
-        names = folded.feature_names
-        given = rows.copy() if names is None else pd.DataFrame(rows.copy(), columns=list(names))
-        with warnings.catch_warnings(action="ignore"):
-            return np.asarray(getattr(model, method)(given))
-
-    if not regressor:
-        require_same_labels(folded, rows, answer("predict"), owner)
-    method, shifted = scoring_method(model, folded)
-    require_same_scores(folded, rows, answer(method), owner, shifted=shifted)

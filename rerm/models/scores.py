@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rerm.data.features import Features
-from rerm.models.linear import LinearModel, Rounding, coarsest, features_of, rounding_of
+from rerm.data.reading import coarsest
+from rerm.models.linear import LinearModel, Rounding, features_of, rounding_of
 from rerm.numerics.arrays import Floats
 from rerm.proofs.pairwise_margin import OverflowGuard, Weights
 
@@ -29,7 +30,7 @@ class Scores(Weights):
         input_precision: Any = np.float64,
         largest_integer: float = math.inf,
     ) -> "Scores":
-        """Return a model's scores, for rows of the types that a `Table` describes so."""
+        """Return a model's scores, given a `Table`'s `precision` and `largest_integer`."""
         rounding = rounding_of(model)
         coef, intercept = np.atleast_2d(model.coef), np.atleast_1d(model.intercept)
         arrays = (coef, intercept, rounding.coef_size, rounding.intercept_size)
@@ -37,7 +38,7 @@ class Scores(Weights):
         if rounding.follows_input:
             precision = coarsest(precision, np.dtype(input_precision))
         return cls(
-            **(_after_zeros(arrays, 0) if len(coef) == 1 else _named(arrays)),
+            **(_against_zero(arrays, 0) if len(coef) == 1 else _named(arrays)),
             roundings=rounding.roundings,
             precision=precision,
             features=features_of(model),
@@ -51,7 +52,7 @@ class Scores(Weights):
         if self.weight_rows == 1:
             return [self]
         return [
-            replace(self, weight_rows=1, classes=None, **_after_zeros(self._arrays(), row))
+            replace(self, weight_rows=1, classes=None, **_against_zero(self._arrays(), row))
             for row in range(self.weight_rows)
         ]
 
@@ -71,7 +72,7 @@ class Scores(Weights):
 def _overflow_guard(
     rounding: Rounding, precision: np.dtype[Any], largest_integer: float
 ) -> OverflowGuard | None:
-    """Return the test that the values between the steps fit their type, if that is narrow."""
+    """Return the test  ⟨weights, |z|⟩ + offset < limit / 2  on the values between the steps."""
     bound, width = rounding.intermediate, rounding.coef_size.shape[1]
     if bound is None:
         # A file does not say how large they get, and float16 overflows at everyday sizes.
@@ -92,5 +93,6 @@ def _named(arrays: Iterable[Floats]) -> dict[str, Any]:
     return {name: array.astype(float) for name, array in zip(names, arrays, strict=True)}
 
 
-def _after_zeros(arrays: Iterable[Floats], row: int) -> dict[str, Any]:
+def _against_zero(arrays: Iterable[Floats], row: int) -> dict[str, Any]:
+    """Turn one row of weights into two classes, the first of which scores 0."""
     return _named(np.stack([np.zeros_like(array[row]), array[row]]) for array in arrays)

@@ -49,34 +49,34 @@ def stages_of(steps: Iterable[Any]) -> list[Affine]:
     return stages
 
 
-def _standard(step: Any) -> Iterator[Affine]:
+def _standard_scaler(step: Any) -> Iterator[Affine]:
     if step.with_mean:
         yield shift(-step.mean_)
     if step.with_std:
         yield scaling(step.scale_, divide=True)
 
 
-def _robust(step: Any) -> Iterator[Affine]:
+def _robust_scaler(step: Any) -> Iterator[Affine]:
     if step.with_centering:
         yield shift(-step.center_)
     if step.with_scaling:
         yield scaling(step.scale_, divide=True)
 
 
-def _principal(step: Any) -> Iterator[Affine]:
+def _pca(step: Any) -> Iterator[Affine]:
     yield from (shift(-step.mean_), product(step.components_))
     if step.whiten:
         scale = np.sqrt(step.explained_variance_)
         yield scaling(np.maximum(scale, np.finfo(scale.dtype).eps), divide=True)
 
 
-def _discriminant(step: Any) -> Iterator[Affine]:
+def _lda(step: Any) -> Iterator[Affine]:
     if step.solver == "svd":
         yield shift(-step.xbar_)
     yield product(step.scalings_[:, : len(step.get_feature_names_out())].T)
 
 
-def _function(step: Any) -> list[Affine]:
+def _function_transformer(step: Any) -> list[Affine]:
     if step.func is not None:
         raise InputError(
             f"The pipeline's step FunctionTransformer({getattr(step.func, '__name__', '...')}) is "
@@ -85,13 +85,12 @@ def _function(step: Any) -> list[Affine]:
     return []
 
 
-def _columns(step: Any) -> Iterator[Affine]:
-    yield _join(
-        step, ((name, inner, _positions(step, key)) for name, inner, key in step.transformers_)
-    )
+def _column_transformer(step: Any) -> Iterator[Affine]:
+    parts = ((name, inner, _positions(step, key)) for name, inner, key in step.transformers_)
+    yield _join(step, parts)
 
 
-def _union(step: Any) -> Iterator[Affine]:
+def _feature_union(step: Any) -> Iterator[Affine]:
     yield _join(step, ((name, inner, None) for name, inner in step.transformer_list))
 
 
@@ -130,18 +129,18 @@ def _selector(step: Any) -> Iterator[Affine]:
 
 
 _READERS: tuple[tuple[Any, Callable[[Any], Iterable[Affine]]], ...] = (
-    (StandardScaler, _standard),
-    (RobustScaler, _robust),
+    (StandardScaler, _standard_scaler),
+    (RobustScaler, _robust_scaler),
     (MinMaxScaler, lambda step: [scaling(step.scale_), shift(step.min_)]),
     (MaxAbsScaler, lambda step: [scaling(step.scale_, divide=True)]),
-    ((PCA, IncrementalPCA), _principal),
+    ((PCA, IncrementalPCA), _pca),
     (
         (TruncatedSVD, GaussianRandomProjection, SparseRandomProjection),
         lambda step: [product(step.components_)],
     ),
-    (LinearDiscriminantAnalysis, _discriminant),
+    (LinearDiscriminantAnalysis, _lda),
     (SelectorMixin, _selector),
-    (FunctionTransformer, _function),
-    (ColumnTransformer, _columns),
-    (FeatureUnion, _union),
+    (FunctionTransformer, _function_transformer),
+    (ColumnTransformer, _column_transformer),
+    (FeatureUnion, _feature_union),
 )

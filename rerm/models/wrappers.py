@@ -13,11 +13,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from rerm.errors import InputError
 
-BY_HAND = "If its scores are linear, pass LinearModel(coef, intercept, classes)."
+PASS_WEIGHTS_ADVICE = "If its scores are linear, pass LinearModel(coef, intercept, classes)."
 
 _LIBRARIES = ("sklearn.", "rerm.")
 # What a subclass may replace without changing what a fitted model computes.
-_HARMLESS = (
+_OVERRIDABLE = (
     *("__init", "__repr__", "__sklearn_", "__getstate__", "__setstate__", "_more_tags"),
     *("fit", "_fit", "partial_fit", "score", "set_", "get_params", "get_feature_names_out"),
 )
@@ -27,13 +27,15 @@ def steps_of(model: Any) -> Iterator[Any]:
     """Yield the fitted steps that rows go through, with pipelines and wrappers opened."""
     if model is None or isinstance(model, str):  # "passthrough"
         return
-    _require_stock(model)
+    _require_no_overrides(model)
+    # These classes can be imported only after opting in to them.
+    is_halving_search = is_defined_in(model, "_run_search", ("sklearn.model_selection.",))
     if isinstance(model, Pipeline):
         for _, step in model.steps:
             yield from steps_of(step)
     elif isinstance(model, FrozenEstimator):
         yield from steps_of(model.estimator)
-    elif _is_search(model):
+    elif isinstance(model, GridSearchCV | RandomizedSearchCV) or is_halving_search:
         require_fitted(model)
         if not hasattr(model, "best_estimator_"):
             raise InputError(f"This {type(model).__name__} kept no model. Fit it with refit=True.")
@@ -45,7 +47,7 @@ def steps_of(model: Any) -> Iterator[Any]:
         yield model
 
 
-def comes_from(step: Any, method: str, modules: tuple[str, ...]) -> bool:
+def is_defined_in(step: Any, method: str, modules: tuple[str, ...]) -> bool:
     """Say whether a method is defined in one of these modules."""
     owner = next((kind for kind in type(step).__mro__ if method in vars(kind)), None)
     return owner is not None and f"{owner.__module__}.".startswith(modules)
@@ -60,33 +62,26 @@ def require_fitted(step: Any) -> None:
         ) from None
 
 
-def _is_search(model: Any) -> bool:
-    # The halving searches can be imported only after opting in to them.
-    return isinstance(model, GridSearchCV | RandomizedSearchCV) or comes_from(
-        model, "_run_search", ("sklearn.model_selection.",)
-    )
-
-
-def _require_stock(step: Any) -> None:
+def _require_no_overrides(step: Any) -> None:
     """Refuse a subclass or an instance that replaces a method: it could compute anything."""
     kinds = type(step).__mro__[:-1]
-    stock = [kind for kind in kinds if f"{kind.__module__}.".startswith(_LIBRARIES)]
+    library_classes = [kind for kind in kinds if f"{kind.__module__}.".startswith(_LIBRARIES)]
     methods = {
         name
-        for kind in stock
+        for kind in library_classes
         for name in vars(kind)
-        if callable(getattr(kind, name, None)) and not name.startswith(_HARMLESS)
+        if callable(getattr(kind, name, None)) and not name.startswith(_OVERRIDABLE)
     }
-    for owner in (step, *(kind for kind in kinds if kind not in stock)):
+    for owner in (step, *(kind for kind in kinds if kind not in library_classes)):
         for name, member in getattr(owner, "__dict__", {}).items():
-            if name in methods and _replaces(step, name, member):
+            if name in methods and _is_in_effect(step, name, member):
                 raise InputError(
                     f"This {type(step).__name__} replaces `{name}` with its own, so it is not "
-                    f"known to be linear. {BY_HAND}"
+                    f"known to be linear. {PASS_WEIGHTS_ADVICE}"
                 )
 
 
-def _replaces(step: Any, name: str, member: Any) -> bool:
+def _is_in_effect(step: Any, name: str, member: Any) -> bool:
     # A mixin that comes after the library's classes is itself overridden.
     owners = (getattr(owner, "__dict__", {}) for owner in (step, *type(step).__mro__))
     return next(members[name] for members in owners if name in members) is member

@@ -1,4 +1,5 @@
 """Time limits, progress, worker processes, Dask, memory and files.
 
-Start with `clock`, which every long job takes.
+Start with `clock`, which every long job takes. `parallel` runs work through joblib, and `cluster`
+through Dask. `deadline` and `interrupts` stop a solver's compiled code.
 """

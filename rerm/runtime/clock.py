@@ -11,7 +11,7 @@ from rerm.numerics.options import require_number
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-_PATIENCE = 2.0  # seconds before a job counts as long
+_BAR_DELAY = 2.0  # seconds before a job counts as long
 _GRACE = 1.0  # seconds, besides a tenth of the limit, for checking what was found in time
 
 
@@ -34,7 +34,7 @@ class Clock:
         self._deadline = now + require_number("time_limit", limit, finite=False)
         self._grace = _GRACE + limit / 10
         wanted = progress or (progress is None and sys.stderr is not None and sys.stderr.isatty())
-        self._show_at = (now if progress else now + _PATIENCE) if wanted else math.inf
+        self._show_at = (now if progress else now + _BAR_DELAY) if wanted else math.inf
         self._task, self.total, self._done = task, total, 0
         self._bar: Progress | None = None
 
@@ -46,6 +46,7 @@ class Clock:
             self._bar.stop()
 
     def remaining(self) -> float:
+        """Return the seconds that are left, which is inf if there is no limit."""
         return max(self._deadline - time.monotonic(), 0.0)
 
     def is_spent(self) -> bool:

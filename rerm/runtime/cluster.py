@@ -23,13 +23,14 @@ def is_dask(value: object) -> bool:
 
 
 def has_task(value: Any, words: Sequence[str]) -> bool:
+    """Say whether this is a Dask collection with a task whose name holds one of the words."""
     keys = value.__dask_graph__() if is_dask(value) else ()
     tasks = {str(key[0] if isinstance(key, tuple) else key) for key in keys}
     return any(word in task for task in tasks for word in words)
 
 
 def require_fixed_order(name: str, value: Any) -> None:
-    """Rows and labels are computed apart, so each must come in the same order every time."""
+    """Refuse a collection whose order can change, since rows and labels are computed apart."""
     if has_task(value, _UNORDERED_TASKS):
         raise InputError(
             f"{name} comes from a Dask shuffle, such as set_index, merge or sort_values. Its "
@@ -56,7 +57,9 @@ def computed(name: str, value: Any) -> Any:
 @final
 @dataclass(frozen=True)
 class DaskBlocks:
-    """Our tasks are pure, so Dask runs those of a lost worker again, with the same results.
+    """A Dask array or DataFrame, as blocks of whole rows.
+
+    Our tasks are pure, so Dask runs those of a lost worker again, with the same results.
 
     Attributes
     ----------
@@ -74,7 +77,7 @@ class DaskBlocks:
 
     @classmethod
     def of(cls, X: Any, *, persist: bool = False) -> "DaskBlocks":
-        """With `persist`, the workers keep their blocks for as long as the result is held."""
+        """Cut X up. With `persist`, the workers keep the blocks while the result is held."""
         if not hasattr(type(X), "ndim"):
             raise InputError(
                 f"X is a Dask {type(X).__name__}, which has no rows. Pass a Dask array or "
@@ -117,7 +120,9 @@ class DaskBlocks:
         import dask
 
         pieces = zip(*(np.split(column, self.starts[1:-1]) for column in columns), strict=True)
-        return list(dask.persist(*(dask.delayed(_same)(*map(_opaque, piece)) for piece in pieces)))
+        return list(
+            dask.persist(*(dask.delayed(_as_tuple)(*map(_untraversed, piece)) for piece in pieces))
+        )
 
     def map(
         self,
@@ -133,7 +138,7 @@ class DaskBlocks:
         import dask
 
         among = range(len(self.parts)) if among is None else among
-        shared, apply = _opaque(function), dask.delayed(_apply)
+        shared, apply = _untraversed(function), dask.delayed(_apply)
         tasks = [
             apply(shared, self.parts[at], self.starts[at : at + 2], *(own[at] for own in each))
             for at in among
@@ -178,11 +183,11 @@ def _side_by_side(*blocks: Any) -> Any:
     return sparse.hstack(blocks) if sparse.issparse(blocks[0]) else np.hstack(blocks)
 
 
-def _same(*values: Any) -> tuple[Any, ...]:
+def _as_tuple(*values: Any) -> tuple[Any, ...]:
     return values
 
 
-def _opaque(value: object) -> Any:
+def _untraversed(value: object) -> Any:
     """Keep Dask from searching a value for tasks, which would take dataclasses apart."""
     import dask
 

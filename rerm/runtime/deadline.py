@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-T = TypeVar("T")
+_Result = TypeVar("_Result")
 
 LARGE = 100_000  # matrix entries; with fewer, a solve is about as quick as starting a process
 
@@ -25,7 +25,7 @@ def needs_process(entries: int, seconds: float) -> bool:
     return entries > LARGE and math.isfinite(seconds)
 
 
-def yielded_within(seconds: float, work: Callable[[], Iterator[T]]) -> Iterator[T]:
+def yielded_within(seconds: float, work: Callable[[], Iterator[_Result]]) -> Iterator[_Result]:
     """Yield what `work()` yields in a child process, which ends after `seconds` at the latest."""
     if seconds <= 0:
         return

@@ -44,12 +44,13 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return reduced
         if isinstance(value, CodeType):
             self._names.update(value.co_names, (c for c in value.co_consts if isinstance(c, str)))
-        if isinstance(value, ModuleType) and _is_the_users(value):
+        if isinstance(value, ModuleType) and _is_user_module(value):
             read = {name: vars(value)[name] for name in sorted(self._names & vars(value).keys())}
-            return _Settings, (value.__name__,), {n: v for n, v in read.items() if _can_go(n, v)}
+            sent = {name: member for name, member in read.items() if _can_pickle(name, member)}
+            return _ModuleSnapshot, (value.__name__,), sent
         is_code = isinstance(value, FunctionType | type)
         module = sys.modules.get(value.__module__) if is_code else None
-        if module is None or not _is_the_users(module) or not _can_be_copied(value):
+        if module is None or not _is_user_module(module) or not _can_be_copied(value):
             return super().reducer_override(value)
         was_listed = module.__name__ in cloudpickle.list_registry_pickle_by_value()
         cloudpickle.register_pickle_by_value(module)
@@ -61,7 +62,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 @final
-class _Settings(ModuleType):
+class _ModuleSnapshot(ModuleType):
     """The values that came along from one of the user's modules, in front of a fresh import."""
 
     def __getattr__(self, name: str) -> Any:
@@ -71,12 +72,11 @@ class _Settings(ModuleType):
 
 
 def _can_be_copied(code: FunctionType | type) -> bool:
-    return not isinstance(code, type) or all(
-        _can_go(n, v) for n, v in vars(code).items() if n[0] != "_"
-    )
+    members = vars(code) if isinstance(code, type) else {}
+    return all(_can_pickle(name, value) for name, value in members.items() if name[0] != "_")
 
 
-def _can_go(name: str, value: object) -> bool:
+def _can_pickle(name: str, value: object) -> bool:
     """Say whether a value can be sent. A lock or an open file is left to the worker's import."""
     try:
         cloudpickle.dumps(value)
@@ -85,7 +85,7 @@ def _can_go(name: str, value: object) -> bool:
     return not name.startswith("__")
 
 
-def _is_the_users(module: ModuleType) -> bool:
+def _is_user_module(module: ModuleType) -> bool:
     file = Path(getattr(module, "__file__", None) or "")
     is_installed = file.is_relative_to(_STDLIB) or not _PACKAGE_FOLDERS.isdisjoint(file.parts)
     return file.suffix == ".py" and not is_installed and module.__name__.split(".")[0] != "rerm"

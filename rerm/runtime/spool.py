@@ -17,7 +17,7 @@ _IN_MEMORY = 2**24  # bytes
 
 @final
 class Spool:
-    """The file has no name, so it goes with the process however that ends."""
+    """Pickled values in a temporary file. It has no name, so it ends with the process."""
 
     def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
