@@ -19,7 +19,7 @@ from rerm.models.reading import read_model
 from rerm.models.scores import Scores
 from rerm.numerics.arrays import Indices
 from rerm.proofs.certificate_file import CertificateData
-from rerm.proofs.checker import Findings, examine, piece_checkers
+from rerm.proofs.checker import RecheckedRows, examine, piece_checkers
 from rerm.proofs.convex_pieces import ConvexPiece
 from rerm.proofs.piece_file import piece_arrays
 
@@ -115,7 +115,7 @@ def _model_mismatches(document: CertificateData, model: Any, table: Table, X: An
         yield "The model has other classes than the file's, or has them in another order."
 
 
-def _first_unproven(document: CertificateData, found: Findings) -> Indices:
+def _first_unproven(document: CertificateData, found: RecheckedRows) -> Indices:
     """Return the first row, if any, that the file calls robust and checked without a proof."""
     return np.flatnonzero(document.robust & document.checked & ~found.is_robust)[:1]
 
