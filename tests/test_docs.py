@@ -61,9 +61,7 @@ def test_named_objects_and_paths_exist(page):
     assert objects or paths
     for name in objects:
         pkgutil.resolve_name(name)
-    # The architecture's steps are named from within `oracles`.
-    homes = ROOT, ROOT / "rerm" / "oracles"
-    assert [path for path in paths if not any((home / path).exists() for home in homes)] == []
+    assert [path for path in paths if not (ROOT / path).exists()] == []
 
 
 def test_the_manual_lists_every_public_name_and_example():

@@ -8,7 +8,7 @@ import numpy as np
 
 from rerm.certify.certificate import PER_ROW_FIELDS, Certificate
 from rerm.certify.sample import Sample
-from rerm.certify.verdicts import judge
+from rerm.certify.verdicts import certify_sample
 from rerm.data.labels import read_positions
 from rerm.data.partitions import Partitions
 from rerm.data.table import Table
@@ -87,8 +87,8 @@ class _PartitionTasks:
         scores = Scores.of(self.model, self.precision, table.largest_integer)
         if stored is not None:
             require_same_on_rows(self.model, scores, table, stored)
-        sample = Sample.gather(table, positions, self.route())
-        return judge(scores, sample, tight=self.tight, clock=clock)
+        sample = Sample.by_class(table, positions, self.route())
+        return certify_sample(scores, sample, tight=self.tight, clock=clock)
 
     def verdicts(self, table: Table, stored: Any, clock: Clock, positions: Indices) -> Any:
         """Return the fields of the certificate, with the oracle's results if they can be kept."""

@@ -7,7 +7,7 @@ from typing import final
 import numpy as np
 
 from rerm.certify.certificate import PER_ROW_FIELDS, Certificate
-from rerm.certify.sample import Group, Sample
+from rerm.certify.sample import ClassRows, Sample
 from rerm.models.scores import Scores
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.oracles.interface import ExportedPiece
@@ -15,7 +15,7 @@ from rerm.oracles.query import Query, Workspace
 from rerm.oracles.repair import repair, steps_between
 from rerm.oracles.results import OracleResult
 from rerm.proofs.certificate_file import CertificateData
-from rerm.proofs.checker import examine, piece_checkers, upper_at
+from rerm.proofs.checker import piece_checkers, recheck, upper_at
 from rerm.proofs.convex_pieces import ConvexPiece
 from rerm.proofs.pairwise_margin import PairwiseMargin, Weights
 from rerm.proofs.piece_checker import PieceChecker
@@ -34,7 +34,7 @@ def margin_query(margin: PairwiseMargin, tight: bool, clock: Clock, workspace: W
 class ClassResults:
     """The oracle's results for the rows of one class."""
 
-    group: Group
+    group: ClassRows
     by_rival: Mapping[int, OracleResult]
     worst_rival: Indices  # whose result holds each row's worst point; with no result, that is x
     is_pruned: Mask  # the rivals that a quick bound ruled out
@@ -133,18 +133,18 @@ def _with_auxiliaries(
     """Fill in the values that put the `waiting` rows' points in a piece, and clear those rows."""
     owners, points = piece.owners, Z[piece.owners]
     if piece.constraints is None or not len(piece.constraints.redundant):
-        waiting[owners[check.admits(points)]] = False
+        waiting[owners[check.contains(points)]] = False
         return piece
     values = piece.constraints.auxiliaries + np.zeros((len(owners), 1))
 
     def offer(candidate: Floats) -> None:
-        fits = check.admits(points, candidate) & waiting[owners]
+        fits = check.contains(points, candidate) & waiting[owners]
         values[fits], waiting[owners[fits]] = np.broadcast_to(candidate, values.shape)[fits], False
 
     for candidate in export.candidates:
         offer(candidate)
     if export.find is not None and waiting[owners].any():
-        found, in_box = values.copy(), check.may_admit(points)
+        found, in_box = values.copy(), check.may_contain(points)
         for centre in np.flatnonzero(waiting[owners] & in_box):
             if (u := export.find(int(centre), points[centre])) is not None:
                 found[centre] = u
@@ -160,7 +160,7 @@ def _weakened_to_proofs(draft: CertificateData, unplaced: Mask) -> CertificateDa
     # A point that cannot be shown to be in its set is given up, unless the verdict needs it.
     needed = draft.attacked & (upper_at(draft, draft.X) > 0)
     points = np.where((unplaced & ~needed)[:, None], draft.X, draft.points)
-    shown = examine(replace(draft, points=points), piece_checkers(draft))
+    shown = recheck(replace(draft, points=points), piece_checkers(draft))
     robust = draft.robust & (shown.is_robust | ~shown.is_provable)
     checked = shown.is_inside & (shown.is_robust | ~robust)
     lower = np.where(checked | shown.is_provable, np.minimum(draft.lower, shown.lower), draft.lower)

@@ -10,8 +10,8 @@ from rerm.models.reading import read_model_and_rows
 from rerm.numerics.arrays import Floats, Mask
 from rerm.numerics.rounding import add_down
 from rerm.oracles.interface import BatchOracle
-from rerm.oracles.oracle import route_of
 from rerm.oracles.query import Query
+from rerm.oracles.routing import route_of
 from rerm.proofs.pairwise_margin import PairwiseMargin
 from rerm.runtime.clock import Clock
 from rerm.sets.base import Threat

@@ -13,7 +13,7 @@ from rerm.oracles.interface import BatchOracle, Route
 
 @final
 @dataclass(frozen=True)
-class Group:
+class ClassRows:
     """The rows of the class at one position. One query serves them all, for each rival."""
 
     position: int
@@ -24,22 +24,24 @@ class Group:
 @final
 @dataclass(frozen=True)
 class Sample:
-    """A table, the class of each row, and a `Group` for each class that has any rows."""
+    """A table, the class of each row, and a `ClassRows` for each class that has any rows."""
 
     table: Table
     positions: Indices  # of each row's class
-    groups: tuple[Group, ...]
+    groups: tuple[ClassRows, ...]
     route: Route
     index: Any = None  # a DataFrame's row labels
 
     @classmethod
-    def gather(cls, table: Table, positions: Indices, route: Route, index: Any = None) -> "Sample":
+    def by_class(
+        cls, table: Table, positions: Indices, route: Route, index: Any = None
+    ) -> "Sample":
         """Group the rows. If some are outside their own sets, the error names the first in X."""
         present = np.flatnonzero(np.bincount(positions))
         members = [(int(k), np.flatnonzero(positions == k)) for k in present]
         try:
             groups = tuple(
-                Group(k, rows, route.oracle_for(table.take(rows))) for k, rows in members
+                ClassRows(k, rows, route.oracle_for(table.take(rows))) for k, rows in members
             )
         except OutsideSetError as error:
             first_of_class = error

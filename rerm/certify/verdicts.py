@@ -21,7 +21,7 @@ import numpy as np
 
 from rerm.certify.certificate import Certificate
 from rerm.certify.export import ClassResults, StoredResults, margin_query
-from rerm.certify.sample import Group, Sample
+from rerm.certify.sample import ClassRows, Sample
 from rerm.data.blocks import SMALL_CELLS, row_blocks
 from rerm.models.scores import Scores
 from rerm.numerics.arrays import Floats, Indices, Mask, Matrix
@@ -37,7 +37,7 @@ _MOST_PRUNING_BOUNDS = 2**22  # with more, there are so many rows that a query a
 _NO_RIVAL = -1  # stands for the rival of a worst point that is x itself
 
 
-def judge(scores: Scores, sample: Sample, *, tight: bool, clock: Clock) -> Certificate:
+def certify_sample(scores: Scores, sample: Sample, *, tight: bool, clock: Clock) -> Certificate:
     """Bound each row's margin over every rival class, and return the verdicts."""
     count, workspace = len(sample.table), Workspace()
     robust, attacked, checked = (np.empty(count, dtype=bool) for _ in range(3))
@@ -103,7 +103,7 @@ class _MarginBounds:
         Whether L_j > E_j, and whether m_j(x) > 0, for all of those rivals.
     """
 
-    def __init__(self, scores: Scores, group: Group, clock: Clock) -> None:
+    def __init__(self, scores: Scores, group: ClassRows, clock: Clock) -> None:
         self._scores, self._group, self._clock = scores, group, clock
         self._table, count = group.oracle.table, len(group.rows)
         self.lower, self.upper = np.full(count, np.inf), np.full(count, np.inf)

@@ -4,19 +4,26 @@ Rows in memory or on disk are one partition (`LocalRows`). A Dask collection has
 (`RemoteRows`). A job is written as a task for one partition, which `map` runs on each.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, TypeAlias, TypeVar, final
 
-from rerm.data.reading import read_stored
-from rerm.data.remote import RemoteRows
-from rerm.data.row_order import RowOrder
+import numpy as np
+from scipy import sparse
+
+from rerm.data.features import Features
+from rerm.data.reading import read_stored, read_table
+from rerm.data.row_order import RowOrder, index_of
 from rerm.data.table import Table
+from rerm.errors import InputError
 from rerm.numerics.arrays import Indices
 from rerm.runtime.clock import Clock
 from rerm.runtime.cluster import DaskBlocks, is_dask
 
 _Result = TypeVar("_Result")
+
+PROBE_ROWS = 64  # rows of each block
 
 
 @final
@@ -42,6 +49,97 @@ class LocalRows:
         self, task: Callable[..., _Result], *columns: Any, clock: Clock, rows: Indices | None = None
     ) -> list[_Result]:
         return [task(self.template, self.stored, clock, *columns)]
+
+
+@final
+@dataclass(frozen=True)
+class RemoteRows:
+    """X as it was before its labels were fetched, so that any later change in its order shows.
+
+    Attributes
+    ----------
+    template
+        A table that stands for X wherever only its features and types matter: here, its first row.
+    probes
+        Rows of every block, on which a threat's functions are compared.
+    digests
+        The digest of each block, by the number of its first row.
+    keeps_results
+        Whether a task may return objects that hold on to its rows. Workers keep nothing.
+    """
+
+    blocks: DaskBlocks
+    template: Table
+    probes: Table
+    digests: Mapping[int, int]
+    order: RowOrder
+    keeps_results: ClassVar[bool] = False
+
+    @classmethod
+    def of(cls, blocks: DaskBlocks) -> "RemoteRows":
+        digests, rows, parts, (index, *others) = zip(*blocks.map(_survey), strict=True)
+        row = replace(rows[0], features=Features(blocks.columns, blocks.names))
+        by_start = dict(zip(blocks.starts[:-1].tolist(), digests, strict=True))
+        stack = sparse.vstack if row.storage.is_sparse else np.vstack
+        values = stack([part.block(slice(None)) for part in parts])
+        probes = replace(row.with_values(values), numbers=np.hstack([p.numbers for p in parts]))
+        order = RowOrder.of(blocks.given, None if index is None else index.append(others))
+        return cls(blocks, row, probes, by_start, order)
+
+    def __len__(self) -> int:
+        return len(self.blocks)
+
+    def compact(self) -> "RemoteRows":
+        """Return these rows without the probes, which a result has no need to hold on to."""
+        return replace(self, probes=self.template)
+
+    def block_reader(self) -> Callable[[Any, int], Table]:
+        """Return a function for workers, which reads a block given the number of its first row."""
+        return partial(_read_block, self.template, self.digests)
+
+    def map(
+        self, task: Callable[..., _Result], *columns: Any, clock: Clock, rows: Indices | None = None
+    ) -> list[_Result]:
+        """Return `task(table, the rows as stored, clock, *columns)` for each partition, in order.
+
+        `columns` have one entry for each row of X, and each task gets its own part of them. Given
+        `rows`, only the partitions that hold any of those are visited.
+        """
+        starts, steps_per_row = self.blocks.starts, (clock.total or 0) // len(self)
+        wanted = starts[:-1] if rows is None else rows
+        return self.blocks.map(
+            partial(_run_task, task, self.block_reader(), clock.silent()),
+            *(np.split(column, starts[1:-1]) for column in columns),
+            among=np.unique(np.searchsorted(starts, wanted, side="right") - 1).tolist(),
+            on_done=lambda count: clock.advance(count * steps_per_row),
+        )
+
+
+def _survey(block: Any, first: int) -> tuple[int, Table | None, Table, Any]:
+    table = read_table(block, first=first)
+    row = None if first else table.copy(np.zeros(1, dtype=np.intp))
+    return table.storage.digest(), row, table.copy(table.probe_rows(PROBE_ROWS)), index_of(block)
+
+
+def _run_task(task: Any, read: Any, clock: Clock, block: Any, first: int, *columns: Any) -> Any:
+    return task(read(block, first), block, clock, *columns)
+
+
+def _read_block(template: Table, digests: Mapping[int, int], block: Any, first: int) -> Table:
+    table = read_table(block, first=first)
+    if table.storage.digest() != digests[first]:
+        raise InputError(
+            f"X has changed since it was first read, in the block from row {first:,}. It must "
+            "give the same rows in the same order each time. Persist it; or, if a lost worker "
+            "made Dask repeat a shuffle, run this again."
+        )
+    template.features.require_same(table.features, "the rest of X")
+    if table.precision.itemsize < template.precision.itemsize:
+        raise InputError(
+            f"The block of X from row {first:,} holds {table.precision} values, but the first "
+            f"holds {template.precision}. Give them one type, as with X.astype(float)."
+        )
+    return replace(table, features=template.features)
 
 
 Partitions: TypeAlias = LocalRows | RemoteRows

@@ -10,7 +10,6 @@ import numpy as np
 from rerm.data.blocks import CACHE_CELLS, SMALL_CELLS, row_blocks
 from rerm.data.features import Features
 from rerm.data.row_order import RowOrder
-from rerm.data.row_order import index_of as index_of
 from rerm.data.storage import Storage
 from rerm.numerics.arrays import Floats, Indices, Matrix
 
@@ -37,12 +36,12 @@ class Table:
     features: Features
     numbers: Indices | None  # each row's position in the user's X; None for a lone x
     precision: np.dtype[Any]
-    picks: Indices | None = None  # each row's position in the storage, unless it is its own
+    storage_rows: Indices | None = None  # each row's position in the storage, unless it is its own
     largest_integer: float = math.inf
     order: RowOrder = field(default_factory=RowOrder)
 
     def __len__(self) -> int:
-        return self.storage.rows if self.picks is None else len(self.picks)
+        return self.storage.rows if self.storage_rows is None else len(self.storage_rows)
 
     @property
     def is_small(self) -> bool:
@@ -53,14 +52,16 @@ class Table:
         """Return a table of some rows, which shares the storage if that is borrowed."""
         if not self.storage.is_borrowed:
             return self.copy(rows)
-        picks = self.stored(rows)
-        return replace(self, picks=picks, numbers=self._numbers(rows), order=RowOrder())
+        storage_rows = self.stored(rows)
+        return replace(
+            self, storage_rows=storage_rows, numbers=self._numbers(rows), order=RowOrder()
+        )
 
     def copy(self, rows: Indices) -> "Table":
         return replace(self.with_values(self.block(rows)), numbers=self._numbers(rows))
 
     def with_values(self, values: Matrix) -> "Table":
-        return replace(self, storage=Storage(values), picks=None, order=RowOrder())
+        return replace(self, storage=Storage(values), storage_rows=None, order=RowOrder())
 
     def block(self, rows: Indices | slice) -> Matrix:
         """Return some rows, sparse if X is. Do not write to those of a slice."""
@@ -81,11 +82,11 @@ class Table:
 
     def times(self, columns: Floats) -> Floats:
         """Return `X @ columns`."""
-        if self.picks is None:
+        if self.storage_rows is None:
             return self.storage.times(columns)
         return np.concatenate([self.block(span) @ columns for span in self.stored_blocks()])
 
-    def mixed(self, weights: Floats) -> Floats:
+    def weighted_sum(self, weights: Floats) -> Floats:
         """Return `weights @ X`."""
         return np.asarray(sum(weights[..., at] @ self.block(at) for at in self.stored_blocks()))
 
@@ -98,11 +99,11 @@ class Table:
         if len(self) <= most:
             return np.arange(len(self))
         sample = np.random.default_rng(0).choice(len(self), most, replace=False)
-        own = self if self.picks is None else self.copy(np.arange(len(self)))
+        own = self if self.storage_rows is None else self.copy(np.arange(len(self)))
         return np.union1d(sample, own.storage.extreme_rows)
 
     def require_unchanged(self, rows: Indices | None = None) -> None:
-        self.storage.require_unchanged(self.picks if rows is None else self.stored(rows))
+        self.storage.require_unchanged(self.storage_rows if rows is None else self.stored(rows))
 
     def describe(self, row: int) -> str:
         return "x" if self.numbers is None else f"Row {self.numbers[row]}"
@@ -112,7 +113,7 @@ class Table:
 
     def stored(self, rows: Any) -> Any:
         """Return where some rows are in the storage."""
-        return rows if self.picks is None else self.picks[rows]
+        return rows if self.storage_rows is None else self.storage_rows[rows]
 
 
 def lone_row(x: Floats, features: Features) -> Table:

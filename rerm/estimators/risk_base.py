@@ -10,16 +10,16 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import validate_data
 
 from rerm.data.labels import read_labels
+from rerm.data.partitions import RemoteRows
 from rerm.data.reading import read_numbers
-from rerm.data.remote import RemoteRows
 from rerm.data.table import Table
 from rerm.errors import InputError
 from rerm.estimators.base import LinearEstimator, as_input_errors, blank_row
 from rerm.numerics.arrays import Floats
 from rerm.numerics.options import require_choice, require_count, require_number, require_positive
 from rerm.numerics.randomness import Seed, make_generator
-from rerm.oracles.oracle import route_of
-from rerm.oracles.remote import RemoteSets
+from rerm.oracles.remote import RemoteRoute
+from rerm.oracles.routing import route_of
 from rerm.runtime.clock import Clock
 from rerm.runtime.cluster import DaskBlocks, is_dask
 from rerm.runtime.parallel import count_jobs
@@ -110,7 +110,7 @@ class RiskMinimiser(LinearEstimator):
         threat = Ball(0, math.inf) if self.threat is None else self.threat
         if isinstance(rows, RemoteRows):
             count_jobs(self.n_jobs)
-            sets = RemoteSets.of(threat, rows, self.solver, stopping.clock)
+            sets = RemoteRoute.of(threat, rows, self.solver, stopping.clock)
             problem = distributed_problem(rows.blocks, sets, targets, weights, task, penalty)
         else:
             route = route_of(threat, rows, self.solver, self.n_jobs)

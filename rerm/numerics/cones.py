@@ -249,7 +249,7 @@ class ConeProduct:
         return [p.size for p in self.parts if isinstance(p, kind) for _ in range(p.count)]
 
     @cached_property
-    def owners(self) -> Indices:
+    def cone_of_row(self) -> Indices:
         """For each row, the number of the single cone that it belongs to."""
         sizes = np.repeat([p.size for p in self.parts], [p.count for p in self.parts])
         return np.repeat(np.arange(len(sizes)), sizes)

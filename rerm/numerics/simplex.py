@@ -16,7 +16,7 @@ _DEPENDENT = 1e-13  # a column this close to the span of the others is in it
 _NOISE = 2e-15  # the relative rounding error of a gradient
 
 
-def minimise_on_simplex(
+def minimize_on_simplex(
     points: Floats,
     linear: Floats | None = None,
     start: Floats | None = None,

@@ -107,11 +107,13 @@ def corners_of(box: Box, table: Table) -> Corners | None:
         if len(table) * count > _MOST_TABULATED:
             return None
         return _tabulated(Corners(table, base, partial(_placed, box, limited)))
-    both = [CornerDistances.of(inner, way) for way in inner.ways]
+    both = [CornerDistances.of(inner, way) for way in inner.directions]
     down, up = (replace(side, step=np.where(limited, side.step, 0.0)) for side in both)
-    if box.moves_with_x or (table.storage.is_sparse and not table.is_small):
+    if box.is_translation_invariant or (table.storage.is_sparse and not table.is_small):
         base = np.stack([-down.at_zero, up.at_zero])
-    corners = Corners(table, base, _same if box.moves_with_x else partial(_clipped, down, up))
+    corners = Corners(
+        table, base, _same if box.is_translation_invariant else partial(_clipped, down, up)
+    )
     return _tabulated(corners) if table.is_small else corners
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from rerm.data.table import Table
 from rerm.numerics.arrays import Floats, Mask
-from rerm.oracles.canonical.feasibility import FeasibilityChecks, require_inside
+from rerm.oracles.canonical.membership import FeasibilityChecks, require_inside
 from rerm.oracles.interface import BatchOracle, Cut
 from rerm.oracles.query import Query
 from rerm.runtime.clock import Clock
@@ -36,7 +36,8 @@ class DeclaredOracle(BatchOracle):
         extent = self._box.extent(self._x)
         in_box = ((extent.lower <= z) & (z <= extent.upper)).all()
         return bool(
-            in_box and self._checks.direct.holds(self._checks.values(self._x[None], z[None]))
+            in_box
+            and self._checks.without_auxiliaries.holds(self._checks.values(self._x[None], z[None]))
         )
 
     def separate(self, z: Floats) -> Cut | None:

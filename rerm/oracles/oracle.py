@@ -1,7 +1,6 @@
 """The oracles that a threat compiles to."""
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import final
 
@@ -21,7 +20,6 @@ from rerm.oracles.query import Query
 from rerm.oracles.results import OracleResult
 from rerm.oracles.routing import Router, probed
 from rerm.runtime.memory import require_memory
-from rerm.runtime.parallel import count_jobs
 from rerm.sets.base import PerturbationSet, Threat, as_set
 
 _MOST_SEEN = 256
@@ -182,19 +180,3 @@ def compile_oracle(
     """
     names = None if feature_names is None else tuple(feature_names)
     return Oracle(threat, Features(require_count("n_features", n_features), names), solver)
-
-
-def route_of(threat: Threat, rows: Table, solver: str | None, n_jobs: int | None = 1) -> Route:
-    """Compile a threat for one job on these rows. Its parameters keep their present values."""
-    threat = as_set(threat)
-    route = compiled_route(probed(threat, rows.features, rows), rows.features, solver, n_jobs)
-    return replace(route, threat=repr(threat))
-
-
-def compiled_route(
-    threat: PerturbationSet, features: Features, solver: str | None, n_jobs: int | None = 1
-) -> Route:
-    """The same, for a threat that has been `probed` on its rows."""
-    backend = None if solver is None else named_backend(solver)
-    route = Router(features, backend).route(threat, count_jobs(n_jobs))
-    return replace(route, threat=repr(threat), solver=None if backend is None else backend.name)

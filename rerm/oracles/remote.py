@@ -8,12 +8,10 @@ from typing import Any, final
 import numpy as np
 
 from rerm.data.blocks import row_blocks
-from rerm.data.partitions import Partitions
-from rerm.data.remote import PROBE_ROWS, RemoteRows
+from rerm.data.partitions import PROBE_ROWS, Partitions, RemoteRows
 from rerm.data.table import Table
 from rerm.oracles.interface import Route
-from rerm.oracles.oracle import compiled_route, route_of
-from rerm.oracles.routing import probed
+from rerm.oracles.routing import compiled_route, probed, route_of
 from rerm.oracles.serialization import SerializedRoute, require_signature
 from rerm.runtime.clock import Clock
 from rerm.runtime.cluster import DaskBlocks
@@ -27,21 +25,23 @@ def route_loader(
     """Compile a threat, and return a function that gives its route inside a task of `rows.map`."""
     if isinstance(rows, RemoteRows):
         count_jobs(n_jobs)  # Dask does not use it, but a bad value is still an error
-        return RemoteSets.of(threat, rows, solver, clock).serialized.load
+        return RemoteRoute.of(threat, rows, solver, clock).serialized.load
     route = route_of(threat, rows.template, solver, n_jobs)
     return lambda: route
 
 
 @final
 @dataclass(frozen=True)
-class RemoteSets:
+class RemoteRoute:
     """What a worker needs to read its block, and to compile the threat."""
 
     table: Callable[[Any, int], Table]
     serialized: SerializedRoute
 
     @classmethod
-    def of(cls, threat: Threat, rows: RemoteRows, solver: str | None, clock: Clock) -> "RemoteSets":
+    def of(
+        cls, threat: Threat, rows: RemoteRows, solver: str | None, clock: Clock
+    ) -> "RemoteRoute":
         # Compiling it here first brings up any mistake in the threat at once.
         features = rows.template.features
         probes = replace(rows.probes, features=features)

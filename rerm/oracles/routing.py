@@ -11,10 +11,11 @@ from typing import final
 from rerm.data.features import Features
 from rerm.data.table import Table
 from rerm.numerics.arrays import Floats
+from rerm.oracles.backends.choice import named_backend
 from rerm.oracles.backends.contract import Backend
 from rerm.oracles.black_box.oracle import black_box_route
 from rerm.oracles.canonical.declaration import Declaration, declare
-from rerm.oracles.canonical.feasibility import FeasibilityChecks, require_inside
+from rerm.oracles.canonical.membership import FeasibilityChecks, require_inside
 from rerm.oracles.canonical.placeholder import NeedsNumericRow
 from rerm.oracles.canonical.probes import (
     MOST_EXTREMES,
@@ -23,7 +24,7 @@ from rerm.oracles.canonical.probes import (
 )
 from rerm.oracles.canonical.recognition import recognise
 from rerm.oracles.canonical.signature import signature_of
-from rerm.oracles.canonical.trees import reading_trees
+from rerm.oracles.canonical.trees import cvxpy_guard
 from rerm.oracles.closed_form.oracle import closed_form_route
 from rerm.oracles.conic.oracle import conic_route
 from rerm.oracles.finite.listing import list_points
@@ -33,12 +34,15 @@ from rerm.oracles.integer.oracle import integer_route
 from rerm.oracles.interface import Route
 from rerm.oracles.rebuild import rebuild_route
 from rerm.oracles.sharding import in_shards
+from rerm.runtime.parallel import count_jobs
 from rerm.sets.algebra import simplify
 from rerm.sets.base import (
     ConstraintSet,
     PerturbationSet,
     Then,
+    Threat,
     Union,
+    as_set,
     options_of,
     parts_of,
 )
@@ -79,17 +83,17 @@ class Router:
                 return points_route(first, self.features, self._unsharded(threat.second, 1))
             case BlackBoxSet():
                 return black_box_route(threat)
-        with reading_trees(threat), suppress(NeedsNumericRow):
+        with cvxpy_guard(threat), suppress(NeedsNumericRow):
             route = self._declared(declaration := declare(threat, self.features), jobs)
             self.declarations.append(declaration)
             return route
 
         def route_at(row: Floats) -> Route:
-            with reading_trees(threat):
+            with cvxpy_guard(threat):
                 return self._declared(declare(threat, self.features, row), 1)
 
         def signature_at(row: Floats) -> bytes:
-            with reading_trees(threat):
+            with cvxpy_guard(threat):
                 return signature_of(declare(threat, self.features, row))
 
         return rebuild_route(route_at, signature_at)
@@ -140,3 +144,19 @@ def _has_functions(threat: PerturbationSet) -> bool:
     return (
         isinstance(threat, ConstraintSet) if inner[0] is threat else any(map(_has_functions, inner))
     )
+
+
+def route_of(threat: Threat, rows: Table, solver: str | None, n_jobs: int | None = 1) -> Route:
+    """Compile a threat for one job on these rows. Its parameters keep their present values."""
+    threat = as_set(threat)
+    route = compiled_route(probed(threat, rows.features, rows), rows.features, solver, n_jobs)
+    return replace(route, threat=repr(threat))
+
+
+def compiled_route(
+    threat: PerturbationSet, features: Features, solver: str | None, n_jobs: int | None = 1
+) -> Route:
+    """The same, for a threat that has been `probed` on its rows."""
+    backend = None if solver is None else named_backend(solver)
+    route = Router(features, backend).route(threat, count_jobs(n_jobs))
+    return replace(route, threat=repr(threat), solver=None if backend is None else backend.name)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from rerm.errors import FormatError
 from rerm.numerics.arrays import Floats, Indices, Mask
-from rerm.runtime.files import PackedArray
+from rerm.runtime.npz import PackedArray
 
 # A length, any of several lengths, or None for any at all.
 Shape = tuple[int | tuple[int, ...] | None, ...]

@@ -113,9 +113,9 @@ class BoundednessCertificate:
         if not len(self.y):
             return v
         part, sides = subsystem(system, b, v, self.variables, self.used_bounds)
-        if len(self.y) != part.A.shape[0] or len(self.cone_scales) <= part.cones.owners[-1]:
+        if len(self.y) != part.A.shape[0] or len(self.cone_scales) <= part.cones.cone_of_row[-1]:
             return v
-        rows, columns = self.cone_scales[part.cones.owners], self.column_scales
+        rows, columns = self.cone_scales[part.cones.cone_of_row], self.column_scales
         with np.errstate(all="ignore"):
             scaled = part.scaled(rows, columns)
             if (scaled.scaled(1 / rows, 1 / columns).A != part.A).nnz:

@@ -13,7 +13,8 @@ from rerm.proofs.archive_reader import ArchiveReader
 from rerm.proofs.convex_pieces import ConvexPiece
 from rerm.proofs.pairwise_margin import Weights
 from rerm.proofs.piece_file import piece_arrays, read_piece
-from rerm.runtime.files import MOST_UNPACKED_BYTES, atomic_write, open_npz
+from rerm.runtime.files import atomic_write
+from rerm.runtime.npz import MOST_UNPACKED_BYTES, open_npz
 
 FORMAT, VERSION = "rerm-certificate", 1
 _MOST_DEFLATED = 2**24  # nonzero numbers; compressing more takes longer than it is worth

@@ -29,7 +29,7 @@ class RecheckedRows:
     is_provable: Mask  # the row's set is convex and all in the file, so nothing excuses it a proof
 
 
-def examine(document: CertificateData, checkers: list[PieceChecker]) -> RecheckedRows:
+def recheck(document: CertificateData, checkers: list[PieceChecker]) -> RecheckedRows:
     """Recompute every bound. A robust row must be so in every piece, against every rival."""
     X, Z, y = document.X, document.points, document.y
     lower = np.full(len(X), np.inf)
@@ -38,8 +38,8 @@ def examine(document: CertificateData, checkers: list[PieceChecker]) -> Rechecke
     for checker in checkers:
         rows = checker.piece.owners
         is_provable[rows] &= checker.piece.is_provable
-        may_be_inside[rows[checker.may_admit(Z[rows])]] = True
-        is_inside[rows[checker.admits(Z[rows])]] = True
+        may_be_inside[rows[checker.may_contain(Z[rows])]] = True
+        is_inside[rows[checker.contains(Z[rows])]] = True
         for rival, pairwise in enumerate(_margins(document.weights, y[rows[0]])):
             least, error = checker.lower_bound(rival, pairwise.c, pairwise.direction_error)
             bound, needed = pairwise.lower_from(least, error)
@@ -66,7 +66,7 @@ def piece_checkers(document: CertificateData) -> list[PieceChecker]:
     return [PieceChecker(piece, X, document.weights) for piece in (*document.pieces, *rows)]
 
 
-def faults(document: CertificateData, proven: RecheckedRows) -> dict[str, Mask]:
+def unsupported_claims(document: CertificateData, proven: RecheckedRows) -> dict[str, Mask]:
     """Return the rows that each kind of fault is found in.
 
     A row marked unchecked is excused whatever the user's oracle or a MILP vouched for, but not

@@ -22,7 +22,7 @@ class BallProof(WeightedNorm):
     """The ball ‖weights · δ‖_p <= radius, with the multipliers for `box_ball.support_bound`."""
 
     radii: Floats  # (k,)
-    prices: Floats  # (R, k, 2): the multipliers
+    multipliers: Floats  # (R, k, 2)
 
 
 @final
@@ -54,7 +54,7 @@ class ConvexPiece:
     steps: Floats  # (2, k, d): how far each feature may fall, and rise
     edges: Floats  # (2, d): minus the least value of each feature, and the greatest
     whole: Mask  # (d,)
-    budget: BallProof | None = None
+    ball: BallProof | None = None
     constraints: ConicConstraints | None = None
     is_opaque: bool = False  # the set is known only through the user's oracle
 

@@ -35,7 +35,7 @@ class PieceChecker:
         piece, centres = self.piece, self._centres
         if piece.is_opaque:
             return np.full(len(centres), -np.inf), np.zeros(len(centres))
-        support = BoxBallSupport(c, direction_error, piece.budget)
+        support = BoxBallSupport(c, direction_error, piece.ball)
         if piece.constraints is None:
             decrease, move_error = self._closed_form(support, rival)
         else:
@@ -44,9 +44,9 @@ class PieceChecker:
         error = support.rounding_error(sizes @ support.abs_c, decrease)
         return add_down(centres @ c - decrease, -error), sizes @ direction_error + move_error
 
-    def admits(self, Z: Floats, auxiliaries: Floats | None = None) -> Mask:
+    def contains(self, Z: Floats, auxiliaries: Floats | None = None) -> Mask:
         """Say which centres have their own row of Z in their set."""
-        inside, conic = self.may_admit(Z) & (not self.piece.is_opaque), self.piece.constraints
+        inside, conic = self.may_contain(Z) & (not self.piece.is_opaque), self.piece.constraints
         if conic is not None:
             u = conic.auxiliaries if auxiliaries is None else auxiliaries
             u, at = np.broadcast_to(u, (len(Z), len(conic.redundant))), np.flatnonzero(inside)
@@ -59,22 +59,22 @@ class PieceChecker:
         return inside
 
     @np.errstate(all="ignore")
-    def may_admit(self, Z: Floats) -> Mask:
+    def may_contain(self, Z: Floats) -> Mask:
         """Say the same of the box, the ball and the whole numbers, which need no solver."""
         piece, centres = self.piece, self._centres
         low = np.maximum(add_towards(centres, -piece.steps[0]), -piece.edges[0])
         high = np.minimum(add_towards(centres, piece.steps[1]), piece.edges[1])
         inside = ((low <= Z) & (high >= Z) & (~piece.whole | (np.rint(Z) == Z))).all(axis=1)
-        if (ball := piece.budget) is not None:
+        if (ball := piece.ball) is not None:
             length = norm(ball.weights * (Z - centres), ball.p)
             inside &= length <= ball.radii * (1 + gamma(Z.shape[1] + EXTRA_ROUNDINGS))
         return np.asarray(inside | piece.is_opaque)
 
     def _closed_form(self, support: BoxBallSupport, rival: int) -> tuple[Floats, Floats]:
-        ball, (down, up) = self.piece.budget, self._limits
+        ball, (down, up) = self.piece.ball, self._limits
         limits = np.where(support.upward, up, down)
         radii = NO_RADII if ball is None else ball.radii
-        multipliers = NO_MULTIPLIERS if ball is None else ball.prices[rival]
+        multipliers = NO_MULTIPLIERS if ball is None else ball.multipliers[rival]
         move_error = support.move_error(limits, lambda: np.where(support.upward, down, up), radii)
         return support.decrease(limits, support.caps(limits), radii, multipliers), move_error
 

@@ -26,9 +26,9 @@ def piece_arrays(piece: ConvexPiece) -> dict[str, Any]:
     arrays |= {"whole": piece.whole, "is_opaque": piece.is_opaque}
     if piece.centres is not None:
         arrays["centres"] = piece.centres
-    if (ball := piece.budget) is not None:
+    if (ball := piece.ball) is not None:
         arrays |= _under("budget", weights=ball.weights, p=ball.p, radii=ball.radii)
-        arrays["budget/prices"] = ball.prices
+        arrays["budget/prices"] = ball.multipliers
     if (conic := piece.constraints) is not None:
         entries, parts = conic.system.A.tocoo(), conic.system.cones.parts
         arrays |= _under(

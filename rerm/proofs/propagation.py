@@ -36,7 +36,7 @@ def propagate_rotated(system: ConicSystem, b: Interval, v: Interval) -> Interval
 @np.errstate(all="ignore")
 def _sweep(system: ConicSystem, b: Interval, v: Interval, first: Indices) -> Interval:
     """Sweep until the box settles. `first` holds the first row of each rotated cone."""
-    height, width, cone_of = system.A.shape[0], len(v.lower), system.cones.owners
+    height, width, cone_of = system.A.shape[0], len(v.lower), system.cones.cone_of_row
     A, b = with_sums_and_differences(system.A, b, first)
     rows, columns, values = np.repeat(np.arange(A.shape[0]), np.diff(A.indptr)), A.indices, A.data
     is_head = np.isin(np.arange(height), [first, first + 1])

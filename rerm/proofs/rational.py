@@ -18,7 +18,7 @@ from rerm.proofs.polyhedron import ExactBox, Number, Polyhedron, exact
 Vector: TypeAlias = list[Fraction]
 
 
-def confirm(document: CertificateData) -> tuple[Mask, Mask]:
+def recheck_exactly(document: CertificateData) -> tuple[Mask, Mask]:
     """Return the rows whose verdict holds exactly, and those whose verdict is exactly false."""
     holds, is_false = document.robust.copy(), np.zeros(len(document.y), dtype=bool)
     inside = (document.points == document.X).all(axis=1)
@@ -70,7 +70,7 @@ def _least(piece: ConvexPiece, at: int, centre: Floats, rival: int, margin: Vect
         decrease = math.inf
     else:
         limits = [-box.lower[j] if a > 0 else box.upper[j] for j, a in enumerate(c)]
-        decrease = _support(piece.budget, at, rival, [abs(a) for a in c], limits)
+        decrease = _support(piece.ball, at, rival, [abs(a) for a in c], limits)
     return -math.inf if decrease == math.inf else _value(margin, centre) - decrease
 
 
@@ -94,7 +94,7 @@ def _support(
             total, radius = total + rate * min(cap, radius), radius - min(cap, radius)
         return total
     # Any part of a rate may be bounded by Hölder's inequality, and the rest by its cap.
-    level, scale = np.abs(of_centre(ball.prices[rival], at))
+    level, scale = np.abs(of_centre(ball.multipliers[rival], at))
     with np.errstate(all="ignore"):
         (ratio,), squares = exact(np.array([level / scale])), Fraction(0)
     for rate, cap in items:
@@ -117,7 +117,7 @@ def _contains(piece: ConvexPiece, at: int, centre: Floats, z: Floats) -> bool:
         return False
     if (conic := piece.constraints) is not None:
         return conic.system.cones.is_linear and Polyhedron(conic, at, box).contains(move)
-    if (ball := piece.budget) is None:
+    if (ball := piece.ball) is None:
         return True
     if ball.p not in (1, 2):
         return False

@@ -17,12 +17,14 @@ from typing import TypeVar
 
 _Result = TypeVar("_Result")
 
-LARGE = 100_000  # matrix entries; with fewer, a solve is about as quick as starting a process
+LARGE_ENTRIES = (
+    100_000  # matrix entries; with fewer, a solve is about as quick as starting a process
+)
 
 
 def needs_process(entries: int, seconds: float) -> bool:
     """Say whether work on a matrix with this many entries could overrun a limit by much."""
-    return entries > LARGE and math.isfinite(seconds)
+    return entries > LARGE_ENTRIES and math.isfinite(seconds)
 
 
 def yielded_within(seconds: float, work: Callable[[], Iterator[_Result]]) -> Iterator[_Result]:

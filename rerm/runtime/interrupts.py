@@ -6,7 +6,7 @@ from typing import Any, final
 
 
 @final
-class Watch:
+class DeferredInterrupt:
     """Holds Ctrl-C back while a solver runs, so that its callback can ask it to stop.
 
     Python acts on a signal only between its own steps, and an exception in a callback would be

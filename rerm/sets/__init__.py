@@ -1,6 +1,6 @@
 """Descriptions of what an adversary may do. They check their arguments, and compute nothing.
 
 Start with `base`, for sets in general and `&`, `|` and `then`. The kinds of set are in `standard`
-and `discrete` (CVXPY constraints), `finite` (listed points) and `black_box` (the user's own
-oracle). `values` holds their per-feature arguments, and `algebra` simplifies their combinations.
+(CVXPY constraints), `finite` (listed points) and `black_box` (the user's own oracle).
+`values` holds their per-feature arguments, and `algebra` simplifies their combinations.
 """

@@ -17,7 +17,7 @@ from rerm.numerics.options import require_exponent, require_number
 from rerm.sets.base import DeclaredSet
 from rerm.sets.values import PerFeature, Selection
 
-Values: TypeAlias = ArrayLike | Mapping[Any, float]
+FeatureValues: TypeAlias = ArrayLike | Mapping[Any, float]
 
 
 class _StandardSet(DeclaredSet):
@@ -54,7 +54,9 @@ class Ball(_StandardSet):
     p: float
     _scale: PerFeature | None
 
-    def __init__(self, radius: float, p: float | str, *, scale: Values | None = None) -> None:
+    def __init__(
+        self, radius: float, p: float | str, *, scale: FeatureValues | None = None
+    ) -> None:
         units = None if scale is None else PerFeature.read("scale", scale, nonnegative=True)
         vars(self).update(
             radius=require_number("radius", radius), p=require_exponent(p), _scale=units
@@ -92,7 +94,7 @@ class Bounds(_StandardSet):
     _lower: PerFeature
     _upper: PerFeature
 
-    def __init__(self, lower: Values = -np.inf, upper: Values = np.inf) -> None:
+    def __init__(self, lower: FeatureValues = -np.inf, upper: FeatureValues = np.inf) -> None:
         low, high = PerFeature.read("lower", lower), PerFeature.read("upper", upper)
         vars(self).update(_lower=low, _upper=high)
         sizes = {len(side.values) for side in (low, high) if isinstance(side.values, tuple)}
@@ -132,7 +134,7 @@ class Relative(_StandardSet):
 
     _fraction: PerFeature
 
-    def __init__(self, fraction: Values) -> None:
+    def __init__(self, fraction: FeatureValues) -> None:
         vars(self).update(_fraction=PerFeature.read("fraction", fraction, nonnegative=True))
 
     def __repr__(self) -> str:
@@ -195,3 +197,37 @@ class DecreaseOnly(_Restriction):
     """These `features`, given as names or positions, cannot rise."""
 
     _relation = operator.le
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class DiscreteSet(SelectionSet):
+    """Keeps some features whole. Its constraints are those of its convex hull."""
+
+
+@public
+@final
+@dataclass(frozen=True, init=False, repr=False)
+class Integer(DiscreteSet):
+    """These `features`, given as names or positions, stay whole. They must be whole in X."""
+
+    def _constraints(self, z: Any, x: Any, features: Features) -> object:
+        return []
+
+
+@public
+@final
+@dataclass(frozen=True, init=False, repr=False)
+class OneHot(DiscreteSet):
+    """Of these `features`, given as names or positions, one is 1 and the others are 0.
+
+    They are the columns of one categorical variable. Join one `OneHot` for each variable by `&`.
+    """
+
+    def __init__(self, features: Hashable | Iterable[Hashable]) -> None:
+        super().__init__(features)
+        if not self._features.keys:
+            raise InputError("OneHot needs at least one feature to hold the 1, but got none.")
+
+    def _constraints(self, z: Any, x: Any, features: Features) -> object:
+        group = z[self._chosen(features)]
+        return [group >= 0, group <= 1, cp.sum(group) == 1]

@@ -29,7 +29,7 @@ def moments(table: Table, weights: Floats | None = None, *, spread: bool = True)
     is_sparse = table.storage.is_sparse
     if not spread:
         if is_sparse:
-            return Moments(total, table.mixed(shares), 0 * first)
+            return Moments(total, table.weighted_sum(shares), 0 * first)
         moved = sum(shares[span] @ (table.dense(span) - first) for span in table.dense_blocks())
         return Moments(total, first + moved, 0 * first)
     farthest = np.zeros_like(first)

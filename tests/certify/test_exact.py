@@ -131,3 +131,11 @@ def test_rows_of_very_different_sizes_are_each_decided(seed):
         drop = exact.drop_with_l1_budget(w, exact.rational(x), [budget] * 4, np.ones(4), budget)
         assert Fraction(lower) <= exact.dot(w, x) - drop <= Fraction(upper)
         assert upper - lower <= 1e-6 * x.sum()
+
+
+def test_a_point_on_a_rounded_edge_is_inside_it():
+    def threat(z, x):
+        return [3 * z <= 1, cp.abs(z - x) <= 0.9 * cp.abs(x)]
+
+    (z,) = rerm.certify_model(([-1], 0.31), [[0.3]], [1], threat).adversarial[0]
+    assert 0.999999 < 3 * Fraction(z) <= 1

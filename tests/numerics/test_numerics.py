@@ -11,7 +11,7 @@ from scipy import sparse
 from rerm.numerics import cones
 from rerm.numerics.ellipsoid import Ellipsoid
 from rerm.numerics.norms import norm
-from rerm.numerics.simplex import minimise_on_simplex
+from rerm.numerics.simplex import minimize_on_simplex
 from rerm.proofs.boundedness import least_singular_value
 from tests.catalogue import plain_solve
 
@@ -97,7 +97,7 @@ def test_the_master_matches_cvxpy_from_any_start(seed):
         cp.sum_squares(shares @ points) / 2 - gains @ shares, [cp.sum(shares) == 1]
     )
     for start in (None, np.ones(30), np.arange(30) < 2):
-        weights, mixture = minimise_on_simplex(
+        weights, mixture = minimize_on_simplex(
             points, gains, None if start is None else 1.0 * start
         )
         assert weights.min() >= 0

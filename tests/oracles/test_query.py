@@ -6,8 +6,8 @@ from numpy.testing import assert_array_equal
 
 import rerm
 from rerm.data.reading import read_table
-from rerm.oracles.oracle import route_of
 from rerm.oracles.query import Query
+from rerm.oracles.routing import route_of
 from tests.catalogue import EVERY_SET, FEATURES, some_rows
 
 # Bounds on a minimum: below the threshold 0, across it, above it, and above it only within the

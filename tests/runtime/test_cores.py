@@ -19,7 +19,7 @@ from rerm import Ball, Bounds, DeclarationError, InputError, certify_model
 from rerm.data.reading import read_table
 from rerm.oracles import serialization, sharding
 from rerm.oracles.canonical.trees import reduce_leaf
-from rerm.oracles.oracle import route_of
+from rerm.oracles.routing import route_of
 from rerm.runtime.serialization import dumps_by_value
 from tests.catalogue import EVERY_ADVERSARY, EVERY_SET, some_rows
 from tests.large_rows import dense_rows

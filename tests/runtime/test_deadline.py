@@ -27,7 +27,7 @@ def ellipsoid(z, x):
 
 @pytest.fixture
 def all_large(monkeypatch):
-    monkeypatch.setattr(deadline, "LARGE", 0)
+    monkeypatch.setattr(deadline, "LARGE_ENTRIES", 0)
 
 
 def test_compiled_code_that_holds_the_interpreter_is_stopped():

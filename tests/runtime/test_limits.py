@@ -22,7 +22,7 @@ from rerm import Ball, Bounds, InputError, certify_model
 from rerm.oracles import sharding
 from rerm.oracles.closed_form import oracle as closed_form
 from rerm.runtime import clock
-from rerm.runtime.interrupts import Watch
+from rerm.runtime.interrupts import DeferredInterrupt
 from rerm.solvers.separation import driver
 from tests.large_rows import dense_rows, sparse_rows
 
@@ -195,7 +195,7 @@ def handled_by(handler):
 
 
 def test_a_signal_during_a_solve_reaches_the_users_own_handler():
-    seen, watch = [], Watch()
+    seen, watch = [], DeferredInterrupt()
     with handled_by(lambda *_: seen.append("signal")), watch:
         signal.raise_signal(signal.SIGINT)
         seen.append(watch.should_stop(None))

@@ -14,7 +14,7 @@ from rerm.certify.claims.attacks import AttackVerdict, check_attack, read_attack
 from rerm.certify.display import claims_html
 from rerm.certify.radii import certified_radius
 from rerm.certify.sample import Sample
-from rerm.certify.verdicts import judge
+from rerm.certify.verdicts import certify_sample
 from rerm.compatibility import public
 from rerm.data.labels import read_positions
 from rerm.data.reading import as_column, read_numbers, read_table
@@ -22,12 +22,12 @@ from rerm.data.table import Table
 from rerm.errors import InputError
 from rerm.models.reading import read_model_and_rows
 from rerm.numerics.arrays import Floats, Mask
-from rerm.oracles.oracle import route_of
 from rerm.oracles.results import OUT_OF_TIME, Reasons, no_reasons
+from rerm.oracles.routing import route_of
 from rerm.runtime.clock import Clock
 from rerm.runtime.memory import require_memory
 from rerm.sets.base import Threat
-from rerm.sets.standard import Values
+from rerm.sets.standard import FeatureValues
 
 _VERDICTS = ("confirmed", "refuted", "unknown")
 
@@ -116,7 +116,9 @@ def verify_claims(
     steps = len(table) * (len(scores.coef) - 1) + len(attacks)
     with Clock(time_limit, progress, "Verifying claims", steps) as clock:
         route = route_of(threat, table, solver, n_jobs)
-        ours = judge(scores, Sample.gather(table, positions, route), tight=False, clock=clock)
+        ours = certify_sample(
+            scores, Sample.by_class(table, positions, route), tight=False, clock=clock
+        )
         found = _check_robust_claims(ours, is_claimed, Z.shape)
         found.checked[attacks] = route.checks_membership
         for row in attacks:
@@ -159,7 +161,7 @@ def verify_radii(
     radii: Any,
     p: float | str,
     *,
-    scale: Values | None = None,
+    scale: FeatureValues | None = None,
     within: Threat | None = None,
     solver: str | None = None,
     n_jobs: int | None = None,

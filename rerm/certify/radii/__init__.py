@@ -17,7 +17,7 @@ from rerm.models.reading import read_model_and_rows
 from rerm.numerics.arrays import Floats, Mask
 from rerm.runtime.clock import Clock
 from rerm.sets.base import Threat, as_set
-from rerm.sets.standard import Bounds, Values
+from rerm.sets.standard import Bounds, FeatureValues
 
 
 @public
@@ -55,7 +55,7 @@ def certified_radius(
     y: Any,
     p: float | str,
     *,
-    scale: Values | None = None,
+    scale: FeatureValues | None = None,
     within: Threat | None = None,
     solver: str | None = None,
     n_jobs: int | None = None,

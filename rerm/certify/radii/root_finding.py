@@ -15,7 +15,7 @@ import numpy as np
 from rerm.certify.certificate import Certificate
 from rerm.certify.radii.bounds import Metric, RadiusBounds
 from rerm.certify.sample import Sample
-from rerm.certify.verdicts import judge
+from rerm.certify.verdicts import certify_sample
 from rerm.data.features import Features
 from rerm.data.table import Table
 from rerm.models.scores import Scores
@@ -25,8 +25,7 @@ from rerm.oracles.routing import probed
 from rerm.proofs.pairwise_margin import PairwiseMargin
 from rerm.runtime.clock import Clock
 from rerm.sets.base import ConstraintSet, DeclaredSet, Intersection, PerturbationSet, parts_of
-from rerm.sets.discrete import DiscreteSet, Integer
-from rerm.sets.standard import Ball, Frozen
+from rerm.sets.standard import Ball, DiscreteSet, Frozen, Integer
 
 _MOST_ROUNDS = 80
 _LARGEST_RADIUS = 1e300
@@ -148,8 +147,8 @@ class SecantSearch:
         table = self._table.take(at)
         table = table.with_values(np.column_stack([table.dense(slice(None)), radii]))
         table = replace(table, features=self._pair.features)
-        sample = Sample.gather(table, np.ones(len(at), dtype=np.intp), self._route)
-        found = judge(self._pair, sample, tight=True, clock=self._clock.silent())
+        sample = Sample.by_class(table, np.ones(len(at), dtype=np.intp), self._route)
+        found = certify_sample(self._pair, sample, tight=True, clock=self._clock.silent())
         self._bounds.offer_attacks(self._rows[at], found)
         proven = np.where(found.robust, radii, 0.0)
         self._robust_radius[at] = np.maximum(self._robust_radius[at], proven)

@@ -9,7 +9,7 @@ import numpy as np
 from rerm.certify.radii.bounds import Metric, RadiusBounds
 from rerm.certify.radii.root_finding import SecantSearch, within_radius
 from rerm.certify.sample import Sample
-from rerm.certify.verdicts import RivalMargins, judge
+from rerm.certify.verdicts import RivalMargins, certify_sample
 from rerm.data.blocks import CACHE_CELLS, row_blocks
 from rerm.data.features import Features
 from rerm.data.table import Table
@@ -17,7 +17,7 @@ from rerm.models.scores import Scores
 from rerm.numerics.arrays import Floats, Indices
 from rerm.numerics.rounding import EXTRA_ROUNDINGS, TINY, gamma
 from rerm.oracles.finite.listing import list_points
-from rerm.oracles.oracle import compiled_route, route_of
+from rerm.oracles.routing import compiled_route, route_of
 from rerm.runtime.clock import Clock
 from rerm.sets.algebra import simplify
 from rerm.sets.base import DeclaredSet, PerturbationSet, Union, parts_of
@@ -79,8 +79,8 @@ class RadiusSearch:
     def _rows_to_search(self, threat: PerturbationSet) -> Indices:
         """Certify a whole set, and return the correct rows that are not robust on all of it."""
         route = route_of(threat, self.table, self.solver, self.n_jobs)
-        sample = Sample.gather(self.table, self.positions, route)
-        found = judge(self.scores, sample, tight=False, clock=self.clock.silent())
+        sample = Sample.by_class(self.table, self.positions, route)
+        found = certify_sample(self.scores, sample, tight=False, clock=self.clock.silent())
         self._bounds.offer_attacks(np.arange(len(self.table)), found)
         return np.flatnonzero(~found.robust & (self._bounds.upper > 0))
 
@@ -138,8 +138,8 @@ class RadiusSearch:
                 return
             listed, owners = list_points(within, table.take(np.arange(span.start, span.stop)))
             Z, owners = listed.dense(slice(None)), owners + span.start
-            sample = Sample.gather(listed, self.positions[owners], no_move)
-            found = judge(self.scores, sample, tight=False, clock=self.clock.silent())
+            sample = Sample.by_class(listed, self.positions[owners], no_move)
+            found = certify_sample(self.scores, sample, tight=False, clock=self.clock.silent())
             distance, _ = self.metric.between(table.dense(owners), Z)
             bounds.cap_lower(owners[~found.robust], distance[~found.robust])
             for at in np.flatnonzero(found.attacked)[:, None]:

@@ -12,8 +12,8 @@ import numpy as np
 from rerm.compatibility import public
 from rerm.numerics.arrays import Indices, Mask
 from rerm.proofs.certificate_file import read_certificate
-from rerm.proofs.checker import examine, faults, piece_checkers
-from rerm.proofs.rational import confirm
+from rerm.proofs.checker import piece_checkers, recheck, unsupported_claims
+from rerm.proofs.rational import recheck_exactly
 
 _MOST_NAMED = 20  # rows, for each kind of fault
 
@@ -93,12 +93,12 @@ def verify_certificate(
         If the file is not a well-formed certificate, or is of a newer version.
     """
     document = read_certificate(path)
-    found = faults(document, examine(document, piece_checkers(document)))
+    found = unsupported_claims(document, recheck(document, piece_checkers(document)))
     if not allow_unchecked:
         found["carries no checkable proof, and unchecked rows were not allowed"] = ~document.checked
     not_exact = np.zeros(len(document.y), dtype=bool)
     if exact:
-        holds, found["has a verdict that is false in exact arithmetic"] = confirm(document)
+        holds, found["has a verdict that is false in exact arithmetic"] = recheck_exactly(document)
         not_exact = (document.robust | document.attacked) & ~holds
     failures = [line for fault, rows in found.items() for line in _name_rows(fault, rows)]
     if any(given is not None for given in (model, X, y, threat)):

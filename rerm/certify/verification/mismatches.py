@@ -19,7 +19,7 @@ from rerm.models.reading import read_model
 from rerm.models.scores import Scores
 from rerm.numerics.arrays import Indices
 from rerm.proofs.certificate_file import CertificateData
-from rerm.proofs.checker import RecheckedRows, examine, piece_checkers
+from rerm.proofs.checker import RecheckedRows, piece_checkers, recheck
 from rerm.proofs.convex_pieces import ConvexPiece
 from rerm.proofs.piece_file import piece_arrays
 
@@ -104,7 +104,7 @@ def _model_mismatches(document: CertificateData, model: Any, table: Table, X: An
         # The file does not hold the model's steps, so its proofs are checked again with them.
         if given.guard is not None:
             guarded = replace(document, weights=replace(saved, guard=given.guard))
-            for row in _first_unproven(document, examine(guarded, piece_checkers(guarded))):
+            for row in _first_unproven(document, recheck(guarded, piece_checkers(guarded))):
                 cause = "a step of the model may overflow on its set"
                 yield f"Row {row} is called robust, but {cause}."
         try:
@@ -146,12 +146,12 @@ def _label_mismatches(document: CertificateData, y: Any) -> Iterator[str]:
 
 def _threat_mismatches(document: CertificateData, threat: Any, table: Table) -> Iterator[str]:
     from rerm.certify.sample import Sample  # only a threat needs CVXPY
-    from rerm.oracles.oracle import route_of
+    from rerm.oracles.routing import route_of
     from rerm.sets.base import as_set
 
     threat, rivals = as_set(threat), [None] * (len(document.weights.coef) - 1)
     try:
-        sample = Sample.gather(table, document.y, route_of(threat, table, document.solver))
+        sample = Sample.by_class(table, document.y, route_of(threat, table, document.solver))
         pieces = [e.within(g.rows).piece for g in sample.groups for e in g.oracle.pieces(rivals)]
     except InputError as error:
         yield f"The threat does not fit the file: {error}"
@@ -168,7 +168,7 @@ def _threat_mismatches(document: CertificateData, threat: Any, table: Table) -> 
             return
     # The numbers agree only to rounding, so the file's proofs must hold for the threat's own.
     ours = replace(document, pieces=tuple(map(_with_proofs, pieces, document.pieces)))
-    found = examine(ours, piece_checkers(ours))
+    found = recheck(ours, piece_checkers(ours))
     for row in _first_unproven(document, found):
         yield f"Row {row} is called robust, but its proof does not hold for the threat."
     outside = np.flatnonzero(document.attacked & ~found.may_be_inside).tolist()
@@ -204,8 +204,8 @@ def _agree(name: str, given: dict[str, Any], saved: dict[str, Any]) -> bool:
 
 
 def _with_proofs(piece: ConvexPiece, saved: ConvexPiece) -> ConvexPiece:
-    if piece.budget is not None and saved.budget is not None:
-        return replace(piece, budget=replace(piece.budget, prices=saved.budget.prices))
+    if piece.ball is not None and saved.ball is not None:
+        return replace(piece, ball=replace(piece.ball, multipliers=saved.ball.multipliers))
     if (ours := piece.constraints) is not None and saved.constraints is not None:
         return replace(piece, constraints=replace(saved.constraints, system=ours.system, b=ours.b))
     return piece

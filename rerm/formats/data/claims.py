@@ -14,7 +14,7 @@ from rerm.formats.data.table import CsvTable
 from rerm.formats.data.text import read_text
 from rerm.formats.data.writing import escape
 from rerm.numerics.arrays import Floats, Mask
-from rerm.runtime.files import open_npz
+from rerm.runtime.npz import open_npz
 
 _ROBUST = ("robust", "yes")
 _NOT_ROBUST = ("attacked", "unknown", "no")

@@ -13,7 +13,7 @@ from rerm.formats.data.columns import FileColumns, choose_features, require_coun
 from rerm.formats.data.dataset import Dataset, Origin, ReadOptions
 from rerm.formats.data.text import open_bytes
 from rerm.numerics.arrays import Floats
-from rerm.runtime.files import PackedArray, open_npz
+from rerm.runtime.npz import PackedArray, open_npz
 
 
 def is_npz(path: str) -> bool:

@@ -31,10 +31,10 @@ class Clarabel(ConeBackend):
     def _solve(self, b: Floats) -> ConicSolution:
         if self._solver is None:
             self._solver = self._start(b)
-            self._solver.set_termination_callback(self._watch.should_stop)
+            self._solver.set_termination_callback(self._interrupt.should_stop)
         else:
             self._solver.update(b=b.tolist())
-        with self._watch:
+        with self._interrupt:
             found = self._solver.solve()
         status = str(found.status)
         return ConicSolution(

@@ -11,7 +11,7 @@ from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.numerics.cones import Cones
 from rerm.numerics.intervals import Interval
 from rerm.proofs.duality import ConicSystem
-from rerm.runtime.interrupts import Watch
+from rerm.runtime.interrupts import DeferredInterrupt
 
 MOST_ITERATIONS = 100_000
 
@@ -54,7 +54,7 @@ class Backend(ABC):
     cones: ClassVar[tuple[type[Cones], ...]]
 
     def __init__(self, problem: ConicProblem) -> None:
-        self.problem, self._watch = problem, Watch()
+        self.problem, self._interrupt = problem, DeferredInterrupt()
 
     @abstractmethod
     def solve(self, b: Floats, box: Interval) -> ConicSolution: ...

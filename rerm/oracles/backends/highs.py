@@ -37,7 +37,7 @@ class Highs(Backend):
         if (
             A.nnz > _INTERRUPTIBLE_ENTRIES
         ):  # a callback at every pivot would slow the small ones down
-            solver.cbSimplexInterrupt.subscribe(self._watch.stop_highs)
+            solver.cbSimplexInterrupt.subscribe(self._interrupt.stop_highs)
         free, rows = np.full(A.shape[1], np.inf), np.full(A.shape[0], np.inf)
         solver.addVars(len(free), -free, free)
         solver.changeColsCost(len(free), self._columns, problem.c)
@@ -49,7 +49,7 @@ class Highs(Backend):
         upper = np.where(problem.has_upper, box.upper, np.inf)
         solver.changeColsBounds(len(lower), self._columns, lower, upper)
         solver.changeRowsBounds(len(b), self._rows, np.where(self._equalities, b, -np.inf), b)
-        with self._watch:
+        with self._interrupt:
             solver.run()
         found, status = solver.getSolution(), solver.modelStatusToString(solver.getModelStatus())
         return ConicSolution(

@@ -10,7 +10,7 @@ from rerm.numerics.cones import Nonnegative, Zero
 from rerm.numerics.intervals import Interval
 from rerm.numerics.rounding import EXTRA_ROUNDINGS, extended_product, gamma, power_of_two
 from rerm.proofs.duality import ConicSystem
-from rerm.runtime.interrupts import Watch
+from rerm.runtime.interrupts import DeferredInterrupt
 
 _TOLERANCE = 1e-9  # on feasibility, integrality and reduced costs, after scaling
 _SAFETY_MARGIN = 10 * _TOLERANCE
@@ -63,8 +63,8 @@ class Milp:
         self._rows = np.repeat(np.arange(height), np.diff(self._A.indptr))
         self._is_equality = np.arange(height) < equalities
         self._whole, self._units = whole, units
-        self._solver, self._watch = highspy.Highs(), Watch()
-        self._solver.cbMipInterrupt.subscribe(self._watch.stop_highs)
+        self._solver, self._interrupt = highspy.Highs(), DeferredInterrupt()
+        self._solver.cbMipInterrupt.subscribe(self._interrupt.stop_highs)
         for name, value in _OPTIONS.items():
             self._solver.setOptionValue(name, value)
 
@@ -99,7 +99,7 @@ class Milp:
         if not (np.isfinite(cost).all() and self._load(cost / size, b, box, units, whole)):
             return MilpSolution(None, -np.inf, 0.0, "Refused")
         self._solver.setOptionValue("time_limit", max(seconds, 1e-3))
-        with self._watch:
+        with self._interrupt:
             self._solver.run()
         status = self._solver.modelStatusToString(self._solver.getModelStatus())
         found, info = self._solver.getSolution(), self._solver.getInfo()

@@ -141,7 +141,7 @@ class EllipsoidMinimizer(RowMinimizer):
 
 
 @final
-class BySeparation(EllipsoidMinimizer):
+class SeparationMinimizer(EllipsoidMinimizer):
     """The minimiser for a `SeparationSet`. Each cut is moved outwards by its rounding error."""
 
     def __init__(self, function: UserFunction, radius: float, tol: float) -> None:

@@ -26,7 +26,7 @@ _NO_POINT = "the robust loss did not show a worst point to within tol; raise tol
 
 
 @final
-class ByEvaluation(RowMinimizer):
+class RobustLossMinimizer(RowMinimizer):
     """The minimiser for an `EvaluationSet`:  min ⟨c, z − x⟩ = −h(−c) >= −high − noise.
 
     `high` is a level that the loss shows h(−c) to be below, and `noise` bounds the rounding of

@@ -23,7 +23,7 @@ _ATTEMPTS = 4  # at random points nearby; one that is too close to an edge gives
 
 
 @final
-class ByMembership(EllipsoidMinimizer):
+class MembershipMinimizer(EllipsoidMinimizer):
     """The minimiser for a `MembershipSet`, which holds the ball of radius `inner` around x."""
 
     def __init__(self, function: UserFunction, inner: float, radius: float, tol: float) -> None:

@@ -125,7 +125,7 @@ _SOLVER_TOLERANCE = (
 
 
 @final
-class BySupport(RowMinimizer):
+class SupportMinimizer(RowMinimizer):
     """The minimiser for a `SupportSet`, whose function is one already."""
 
     def minimize(self, task: RowQuery) -> RowResult:

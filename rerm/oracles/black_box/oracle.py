@@ -17,10 +17,10 @@ from rerm.numerics.rounding import (
     gamma,
     values_at,
 )
-from rerm.oracles.black_box.ellipsoid import BySeparation
-from rerm.oracles.black_box.evaluation import ByEvaluation
-from rerm.oracles.black_box.membership import ByMembership
-from rerm.oracles.black_box.minimizer import BySupport, RowMinimizer, RowQuery, RowResult
+from rerm.oracles.black_box.ellipsoid import SeparationMinimizer
+from rerm.oracles.black_box.evaluation import RobustLossMinimizer
+from rerm.oracles.black_box.membership import MembershipMinimizer
+from rerm.oracles.black_box.minimizer import RowMinimizer, RowQuery, RowResult, SupportMinimizer
 from rerm.oracles.hull import ConvexHullOracle
 from rerm.oracles.interface import Cut, Route, ShardSize
 from rerm.oracles.query import Query, StoppingRule
@@ -97,7 +97,7 @@ class BlackBoxOracle(ConvexHullOracle):
     def accuracy(self) -> float:
         return self._rows[0].tol
 
-    def _is_plainly_inside(self, z: Floats) -> bool:
+    def _is_known_inside(self, z: Floats) -> bool:
         # Wolfe's method is at its slowest just outside a curved boundary, where it has no cut.
         row = self._rows[0]
         share = row.tol / max(float(norm(z - row.x)), row.tol) if row.tol else 0.0
@@ -133,11 +133,11 @@ def _objective_error(query: Query, X: Floats, radii: Floats) -> Floats:
 def _minimizer(threat: black_box.BlackBoxSet, table: Table, row: int) -> RowMinimizer:
     for_row = partial(UserFunction, threat, table=table, row=row)
     if isinstance(threat, black_box.SupportSet):
-        return BySupport(for_row(threat.minimize))
+        return SupportMinimizer(for_row(threat.minimize))
     if isinstance(threat, black_box.SeparationSet):
-        return BySeparation(for_row(threat.separate), threat.outer_radius, threat.tol)
+        return SeparationMinimizer(for_row(threat.separate), threat.outer_radius, threat.tol)
     if isinstance(threat, black_box.EvaluationSet):
-        return ByEvaluation(for_row(threat.robust_loss), threat.outer_radius, threat.tol)
+        return RobustLossMinimizer(for_row(threat.robust_loss), threat.outer_radius, threat.tol)
     assert isinstance(threat, black_box.MembershipSet)
     function = for_row(threat.contains)
-    return ByMembership(function, threat.inner_radius, threat.outer_radius, threat.tol)
+    return MembershipMinimizer(function, threat.inner_radius, threat.outer_radius, threat.tol)

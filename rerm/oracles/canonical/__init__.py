@@ -6,11 +6,11 @@ A threat passes through three stages, which are also the order to read them in.
    convex constraints on z. On the way, `relaxation` takes out the integrality, and `exact` rewrites
    or refuses what CVXPY would compile as another set. `probes` checks that one call can stand for
    all rows, by the comparisons in `signature`, and `lint` warns of likely mistakes.
-2. `recognition` finds the per-feature bounds (`box`, `step_limits`) and the ℓp balls (`ball`) among
+2. `recognition` finds the per-feature bounds (`box`) and the ℓp balls (`ball`) among
    those constraints. It works on `affine` forms, which `affine_parser` makes from expressions.
 3. `conic_form` has CVXPY compile whatever is not part of the box to  b(x) − A v ∈ K.
 
-`membership` tests a point against the constraints as declared, and `feasibility` tests that each
-row lies in its own set. Both use `evaluation`, which computes an expression for many rows at once.
+`membership` tests a point against the constraints as declared, and that each row lies in its own
+set. It uses `evaluation`, which computes an expression for many rows at once.
 `atoms` lists all that is assumed about CVXPY's atoms, and `trees` walks and rewrites expressions.
 """

@@ -22,11 +22,11 @@ from rerm.proofs.convex_pieces import ConvexPiece
 @final
 @dataclass(frozen=True)
 class Limit:
-    """Each of `features` may rise (or fall) by at most its entry of `room`, a function of x."""
+    """Each of `features` may rise (or fall) by at most its entry of `max_move`, a function of x."""
 
     features: Indices
     upward: bool
-    room: AffineForm
+    max_move: AffineForm
 
     @property
     def sign(self) -> float:
@@ -52,11 +52,11 @@ class RoundedLimits:
 
     def __init__(self, count: int, limits: Sequence[Limit], rounding: float) -> None:
         self._rounding = rounding
-        self.ways = np.zeros(count, dtype=bool), np.ones(count, dtype=bool)
+        self.directions = np.zeros(count, dtype=bool), np.ones(count, dtype=bool)
         self.steps, self.edges = np.full((2, count), np.inf), np.full((2, count), np.inf)
         self.varying: list[Limit] = []
         for limit in limits:
-            form, side = limit.room, int(limit.upward)
+            form, side = limit.max_move, int(limit.upward)
             value = rounding * add_up(rounding * form.constant, form.error)
             is_step, is_edge = ~form.varies(), _is_edge(limit)
             for merged, chosen in ((self.steps[side], is_step), (self.edges[side], is_edge)):
@@ -80,7 +80,7 @@ class RoundedLimits:
 
     def both_steps(self, X: Floats) -> Floats:
         """Return `step` for falling and for rising, of shape (2, rows or 1, features)."""
-        return np.stack(np.broadcast_arrays(*(self.step(X, way) for way in self.ways)))
+        return np.stack(np.broadcast_arrays(*(self.step(X, way) for way in self.directions)))
 
     def with_steps(self, steps: Floats) -> "RoundedLimits":
         """Return the limits of some rows, whose `both_steps` are already known."""
@@ -98,15 +98,15 @@ class RoundedLimits:
     def evaluate(self, limit: Limit, X: Floats) -> Floats:
         """Return how far one of the `varying` limits lets its features move."""
         with np.errstate(all="ignore"):
-            value, error = limit.room.at(X)
-            if limit.room.matrix.nnz:
+            value, error = limit.max_move.at(X)
+            if limit.max_move.matrix.nnz:
                 # The coefficient of x is what is left after taking δ = z − x out of it.
                 error = error + gamma(EXTRA_ROUNDINGS) * np.abs(X[:, limit.features])
             return value + self._rounding * error
 
     def place(self, X: Floats, moves: Floats) -> Floats:
         """Return X + moves, cut short so that these limits hold with no rounding error."""
-        down, up = (np.maximum(self.step(X, way), 0.0) for way in self.ways)
+        down, up = (np.maximum(self.step(X, way), 0.0) for way in self.directions)
         with np.errstate(invalid="ignore", over="ignore"):
             Z = add_towards(X, np.minimum(np.maximum(moves, -down), up))
         if np.isfinite(self.edges).any():
@@ -117,11 +117,11 @@ class RoundedLimits:
 
 def _is_edge(limit: Limit) -> Mask:
     """Say which entries of a limit bound z itself by a constant."""
-    rows, _, features, values = limit.room.entries()
+    rows, _, features, values = limit.max_move.entries()
     own = (features == limit.features[rows]) & (values == -limit.sign)
-    counts = np.bincount(rows, minlength=len(limit.room))
+    counts = np.bincount(rows, minlength=len(limit.max_move))
     has_own = np.bincount(rows[own], minlength=len(counts)) == 1
-    return np.asarray((counts == 1) & has_own & ~limit.room.has_terms())
+    return np.asarray((counts == 1) & has_own & ~limit.max_move.has_terms())
 
 
 @final
@@ -132,11 +132,11 @@ class Box:
         self._features, self._limits = features, limits
         plain = [limit for limit, _ in limits]
         self.outer = RoundedLimits(features.count, plain, 1.0)
-        exact = not self.outer.varying and not any(limit.room.error.any() for limit in plain)
+        exact = not self.outer.varying and not any(limit.max_move.error.any() for limit in plain)
         self.inner = self.outer if exact else RoundedLimits(features.count, plain, -1.0)
 
     @property
-    def moves_with_x(self) -> bool:
+    def is_translation_invariant(self) -> bool:
         """Whether the box is the same around every x."""
         return not self.outer.varying and bool((self.outer.edges == np.inf).all())
 
@@ -154,17 +154,18 @@ class Box:
 
     def moves(self, X: Floats) -> Interval:
         """Return intervals that hold every allowed move of every row."""
-        both = (np.maximum(self.outer.move_limits(X, way), 0.0) for way in self.outer.ways)
+        both = (np.maximum(self.outer.move_limits(X, way), 0.0) for way in self.outer.directions)
         down, up = (np.broadcast_to(limits * (1 + gamma(4)), X.shape) for limits in both)
         return Interval(-down, up)
 
     def tabulate(self, X: Floats) -> Callable[[Indices | slice], "Box"]:
         """Work out the limits that depend on x once. Return a function from rows to their box."""
-        steps = [limits.both_steps(X) for limits in (self.outer, self.inner)]
+        outer, inner = self.outer.both_steps(X), self.inner.both_steps(X)
 
         def box_of(rows: Indices | slice) -> Box:
             box = copy.copy(self)
-            box.outer, box.inner = (self.outer.with_steps(known[:, rows]) for known in steps)
+            box.outer = self.outer.with_steps(outer[:, rows])
+            box.inner = self.inner.with_steps(inner[:, rows])
             return box
 
         return box_of
@@ -199,10 +200,10 @@ class Box:
             if Box(self._features, [(limit, clause)]).admits(x[None])[0]:
                 continue
             with np.errstate(all="ignore"):
-                values = limit.room.at(x[None])[0][0]
+                values = limit.max_move.at(x[None])[0][0]
             entry = int(np.argmin(np.where(np.isnan(values), -np.inf, values)))
             feature = limit.features[entry]
-            edge = limit.room.constant[entry] if _is_edge(limit)[entry] else None
+            edge = limit.max_move.constant[entry] if _is_edge(limit)[entry] else None
             allowed = x[feature] + limit.sign * values[entry] if edge is None else limit.sign * edge
             return (
                 f"{self._features.describe(feature)} is {_format(x[feature])}, but {clause} allows "

@@ -42,7 +42,7 @@ class ConicForm:
     auxiliaries: dict[int, Indices]  # the columns of the user's own variables, −1 for a fixed 0
 
     @property
-    def moves_with_x(self) -> bool:
+    def is_translation_invariant(self) -> bool:
         """Whether the set of moves is the same around every x."""
         return bool(self.slope.nnz == 0)
 

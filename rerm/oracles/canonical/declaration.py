@@ -17,7 +17,7 @@ from rerm.oracles.canonical.placeholder import NeedsNumericRow, Placeholder
 from rerm.oracles.canonical.relaxation import ContinuousRelaxation
 from rerm.oracles.canonical.trees import Node, constant_factor, dense, is_fixed, rewrite, walk
 from rerm.sets.base import ConstraintSet, DeclaredSet, PerturbationSet, parts_of
-from rerm.sets.discrete import DiscreteSet
+from rerm.sets.standard import DiscreteSet
 
 
 class NotConvex(DeclarationError):

@@ -20,7 +20,7 @@ from rerm.oracles.canonical.declaration import Declaration, NotConvex, declare
 from rerm.oracles.canonical.lint import lint, linting_labels
 from rerm.oracles.canonical.placeholder import NeedsNumericRow, Placeholder
 from rerm.oracles.canonical.signature import agree
-from rerm.oracles.canonical.trees import reading_trees
+from rerm.oracles.canonical.trees import cvxpy_guard
 from rerm.sets.base import DeclaredSet, PerturbationSet
 
 _MOST_ROWS = 256  # up to this many, every row is compared, at about a millisecond each
@@ -43,7 +43,7 @@ def probe_declared(
     threat: PerturbationSet, features: Features, rows: Table | None
 ) -> PerturbationSet:
     """Return an intersection of declared sets, with `RowByRow` if one call cannot speak for it."""
-    with reading_trees(threat):
+    with cvxpy_guard(threat):
         try:
             _require_agreement(threat, features, rows)
         except NeedsNumericRow as obstacle:

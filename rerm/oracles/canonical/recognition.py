@@ -36,8 +36,8 @@ class Structure:
 
     declaration: Declaration
     box: Box
-    rest: tuple[Clause, ...]  # the clauses that say more about z than the box does
-    budgets: tuple[LpBall, ...] | None  # all that `rest` says, or None if it says more
+    other_clauses: tuple[Clause, ...]  # the clauses that say more about z than the box does
+    balls: tuple[LpBall, ...] | None  # all that `other_clauses` says, or None if it says more
     conditions: tuple[Clause, ...]  # besides the box, only these can fail at z = x
 
 

@@ -20,7 +20,7 @@ CVXPY_LOCK = threading.RLock()
 
 
 @contextmanager
-def reading_trees(threat: object) -> Iterator[None]:
+def cvxpy_guard(threat: object) -> Iterator[None]:
     """Hold CVXPY's lock while a threat is declared or compiled, and explain too deep a tree."""
     with CVXPY_LOCK:
         try:

@@ -12,7 +12,7 @@ from rerm.data.table import Table
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.numerics.rounding import EXTRA_ROUNDINGS, TINY, gamma
 from rerm.oracles.canonical.box import Box
-from rerm.oracles.canonical.feasibility import FeasibilityChecks
+from rerm.oracles.canonical.membership import FeasibilityChecks
 from rerm.oracles.closed_form.row_sums import RowSummation
 from rerm.oracles.closed_form.worst_move import WorstMove, radii_of
 from rerm.oracles.corners import corners_of
@@ -30,7 +30,7 @@ _BLOCKS_A_BATCH = 32  # enough to be worth a call of NumPy, with sums that fit i
 
 def closed_form_route(checks: FeasibilityChecks, jobs: int) -> Route | None:
     """Return the route, if the set is a box with at most one ℓp ball."""
-    box, balls = checks.structure.box, checks.structure.budgets
+    box, balls = checks.structure.box, checks.structure.balls
     if balls is None or len(balls) > 1:
         return None
     oracle_for = partial(ClosedFormOracle, checks, jobs)
@@ -47,7 +47,7 @@ class ClosedFormOracle(DeclaredOracle):
 
     def __init__(self, checks: FeasibilityChecks, jobs: int, table: Table) -> None:
         super().__init__(checks, table)
-        self._ball, self._jobs = next(iter(checks.structure.budgets or ()), None), jobs
+        self._ball, self._jobs = next(iter(checks.structure.balls or ()), None), jobs
 
     def minimize(self, query: Query) -> OracleResult:
         table, count = self.table, len(self.table)
@@ -106,7 +106,7 @@ class ClosedFormOracle(DeclaredOracle):
         lower, objective_error = np.empty((2, len(table), len(C)))
         for span in table.dense_blocks():
             X, outer = table.dense(span), self._box_of(span).outer
-            down, up = (np.maximum(outer.move_limits(X, way), 0.0) for way in outer.ways)
+            down, up = (np.maximum(outer.move_limits(X, way), 0.0) for way in outer.directions)
             sides, radii = [(down, np.maximum(C, 0)), (up, np.maximum(-C, 0))], radii_of(ball, X)[1]
             decrease = relaxed_support(sides, ball, radii)
             error = gamma(2 * (width + EXTRA_ROUNDINGS)) * (np.abs(X) @ np.abs(C).T + decrease)
@@ -147,7 +147,7 @@ class ClosedFormOracle(DeclaredOracle):
                 if isinstance(proof, BoxBallProof):
                     multipliers[rival] = np.nan_to_num(proof.multipliers, posinf=np.inf)
             radii = ball.radii(self.table.dense(slice(None)))[1]
-            piece = replace(piece, budget=BallProof(ball.weights, ball.p, radii, multipliers))
+            piece = replace(piece, ball=BallProof(ball.weights, ball.p, radii, multipliers))
         return [ExportedPiece(piece)]
 
     def _cuts(self, z: Floats) -> Iterator[Cut]:

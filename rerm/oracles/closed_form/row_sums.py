@@ -124,7 +124,7 @@ class _SameMove:
     def weighted_sum(self, table: Table, weights: Floats) -> Floats:
         """Return `weights @ points`, to rounding."""
         with np.errstate(all="ignore"):
-            return np.asarray(table.mixed(weights) + weights.sum() * self._move()[0])
+            return np.asarray(table.weighted_sum(weights) + weights.sum() * self._move()[0])
 
 
 @final
@@ -182,7 +182,7 @@ class _CornerSupport:
 
 
 def _shortcut(box: Box, move: WorstMove, ratio: float | None) -> _SameMove | _CornerMove | None:
-    if box.moves_with_x and (move.ball is None or not move.ball.radius.varies().any()):
+    if box.is_translation_invariant and (move.ball is None or not move.ball.radius.varies().any()):
         same = _SameMove(box, move)
         # An infinite move is cut to a length that depends on the row.
         return same if np.isfinite(same.common.decrease).all() else None

@@ -11,7 +11,7 @@ from rerm.numerics.arrays import Floats, Mask
 from rerm.numerics.cones import Nonnegative, Zero
 from rerm.numerics.norms import norm
 from rerm.numerics.rounding import add_up, values_at
-from rerm.oracles.canonical.feasibility import outside
+from rerm.oracles.canonical.membership import outside_set_error
 from rerm.oracles.conic.export import export_piece
 from rerm.oracles.conic.model import ConicModel
 from rerm.oracles.conic.programme import RowData, ScaledProgramme
@@ -135,7 +135,7 @@ class SolverOracle(DeclaredOracle):
 
         def admits(rows: Floats, V: Floats) -> Mask:
             values = {**checks.values(rows, rows), **model.form.auxiliary_values(V)}
-            return checks.everything.holds(values, EQUALITY_TOLERANCE)
+            return checks.with_auxiliaries.holds(values, EQUALITY_TOLERANCE)
 
         def find(at: int) -> Floats:
             row, programme = model.alone(X[at])
@@ -144,9 +144,11 @@ class SolverOracle(DeclaredOracle):
             if found.lower_bound > _SURELY_INSIDE or (
                 found.distance > _SURELY_OUTSIDE and not is_provable
             ):
-                clauses = (str(c) for c in checks.structure.rest if checks.has_auxiliaries(c))
+                clauses = (
+                    str(c) for c in checks.structure.other_clauses if checks.has_auxiliaries(c)
+                )
                 cause = f"no values of the auxiliary variables satisfy {' and '.join(clauses)}"
-                raise outside(self.table, start + at, f"{cause} at z = x")
+                raise outside_set_error(self.table, start + at, f"{cause} at z = x")
             return found.v
 
         require_auxiliaries(X, np.zeros(model.form.system.A.shape[1]), admits, find, clock)

@@ -83,7 +83,7 @@ def _find_certificate(
     part, sides = subsystem(system, b, v, unbounded, ends_used)
     factors = row_factors(part, sides.magnitude(), units[unbounded])
     y = _certifying_dual(part.scaled(factors, units[unbounded]), seconds)
-    firsts = np.unique(part.cones.owners, return_index=True)[1]
+    firsts = np.unique(part.cones.cone_of_row, return_index=True)[1]
     return BoundednessCertificate(unbounded, ends_used, units[unbounded], factors[firsts], y)
 
 

@@ -136,10 +136,10 @@ def _row_sizes(A: Sparse, b: Floats, units: Floats) -> Floats:
 
 
 def _cone_sizes(system: ConicSystem, b: Floats, units: Floats) -> Floats:
-    owners, sizes = system.cones.owners, system.sizes
-    largest = np.zeros(len(owners))
-    np.maximum.at(largest, owners, np.where(np.isfinite(b), b, 0.0))
+    cone_of_row, sizes = system.cones.cone_of_row, system.sizes
+    largest = np.zeros(len(cone_of_row))
+    np.maximum.at(largest, cone_of_row, np.where(np.isfinite(b), b, 0.0))
     with np.errstate(over="ignore"):
         terms = sizes.data * units[sizes.indices]
-    np.maximum.at(largest, np.repeat(owners, np.diff(sizes.indptr)), terms)
-    return largest[owners]
+    np.maximum.at(largest, np.repeat(cone_of_row, np.diff(sizes.indptr)), terms)
+    return largest[cone_of_row]

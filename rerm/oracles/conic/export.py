@@ -51,7 +51,7 @@ def _constraints(
         index[rival] = [position.get(id(certificate), -1) for certificate in proof.boundedness]
     return ConicConstraints(
         system=form.system,
-        b=form.right_side(X[:1] if form.moves_with_x else X),
+        b=form.right_side(X[:1] if form.is_translation_invariant else X),
         redundant=redundant,
         whole=np.zeros_like(redundant),
         auxiliaries=np.zeros((1, len(redundant))),

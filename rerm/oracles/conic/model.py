@@ -9,7 +9,7 @@ from rerm.numerics.arrays import Floats, Mask
 from rerm.oracles.backends.choice import backends_for
 from rerm.oracles.backends.contract import Backend
 from rerm.oracles.canonical.conic_form import compile_conic
-from rerm.oracles.canonical.feasibility import FeasibilityChecks
+from rerm.oracles.canonical.membership import FeasibilityChecks
 from rerm.oracles.conic.programme import RowData, ScaledProgramme
 from rerm.oracles.conic.repair import PrimalRepair
 from rerm.proofs.redundancy import redundant_auxiliaries
@@ -28,7 +28,7 @@ class ConicModel:
 
     def __init__(self, checks: FeasibilityChecks, solver: type[Backend] | None) -> None:
         self.checks = checks
-        self.form = compile_conic(checks.structure.declaration, checks.structure.rest)
+        self.form = compile_conic(checks.structure.declaration, checks.structure.other_clauses)
         self.backends = backends_for(self.form.system.cones, solver)
         self._features = checks.structure.declaration.features.count
         self._at_origin: tuple[RowData, ScaledProgramme] | None = None

@@ -11,7 +11,7 @@ from rerm.data.table import Table
 from rerm.numerics.arrays import Floats
 from rerm.numerics.norms import norm
 from rerm.oracles.backends.contract import Backend
-from rerm.oracles.canonical.feasibility import FeasibilityChecks
+from rerm.oracles.canonical.membership import FeasibilityChecks
 from rerm.oracles.conic.base import SolverOracle
 from rerm.oracles.conic.incumbents import Incumbents
 from rerm.oracles.conic.model import ConicModel
@@ -32,7 +32,11 @@ _LEAST_COSINE = 0.9  # between two directions, for one's solutions to be a good 
 def conic_route(checks: FeasibilityChecks, solver: type[Backend] | None) -> Route:
     """Return the route for any convex declaration: `shift` if U(x) = x + B, and else `conic`."""
     model, structure = ConicModel(checks, solver), checks.structure
-    if structure.declaration.row is None and model.form.moves_with_x and structure.box.moves_with_x:
+    if (
+        structure.declaration.row is None
+        and model.form.is_translation_invariant
+        and structure.box.is_translation_invariant
+    ):
         return Route("shift", partial(ShiftOracle, model), is_convex=True, is_cheap=True)
     size = ShardSize(128, _BLOCK_ROWS)
     return Route("conic", partial(ConicOracle, model), shard_size=size, is_convex=True)

@@ -32,10 +32,10 @@ class BatchedPDHG:
 
     def __init__(self, system: ConicSystem, c: Floats) -> None:
         self._cones, self._c = system.cones, c
-        owners, longest = system.cones.owners, np.zeros(system.A.shape[0])
-        np.maximum.at(longest, owners, system.sizes.sum(axis=1))
+        cone_of_row, longest = system.cones.cone_of_row, np.zeros(system.A.shape[0])
+        np.maximum.at(longest, cone_of_row, system.sizes.sum(axis=1))
         # These steps are safe for any matrix. A cone's rows must share one.
-        self._dual_step = 1 / np.where(longest[owners] > 0, longest[owners], 1.0)
+        self._dual_step = 1 / np.where(longest[cone_of_row] > 0, longest[cone_of_row], 1.0)
         self._primal_step = 1 / np.maximum(system.sizes.sum(axis=0), 1e-3)
         self._A = system.A
 

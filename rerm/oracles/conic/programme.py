@@ -122,9 +122,11 @@ class ScaledProgramme:
         bound = dual_bound(self.system, c, Y, rows.b, box)
         if np.isinf(bound).any():
             # Dropping the cones that hold an unbounded variable is a relaxation, and may be enough.
-            owners = self.system.cones.owners
+            cone_of_row = self.system.cones.cone_of_row
             touched = self.system.sizes @ ~self.enclosure.bounded() > 0
-            relaxed = np.where(np.isinf(bound)[:, None] & np.isin(owners, owners[touched]), 0.0, Y)
+            relaxed = np.where(
+                np.isinf(bound)[:, None] & np.isin(cone_of_row, cone_of_row[touched]), 0.0, Y
+            )
             bound, Y = dual_bound(self.system, c, relaxed, rows.b, box), relaxed
         return bound, Y
 

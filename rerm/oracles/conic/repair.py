@@ -13,7 +13,7 @@ from rerm.numerics.intervals import Interval
 from rerm.numerics.rounding import gamma
 from rerm.oracles.backends.clarabel import Clarabel
 from rerm.oracles.canonical.conic_form import ConicForm
-from rerm.oracles.canonical.feasibility import FeasibilityChecks
+from rerm.oracles.canonical.membership import FeasibilityChecks
 from rerm.oracles.conic.programme import RowData, ScaledProgramme
 from rerm.oracles.repair import repair, steps_between
 from rerm.runtime.clock import Clock
@@ -101,7 +101,9 @@ class PrimalRepair:
             X = self._rows.X[rows]
             Z = self._checks.structure.box.place(X, V[:, : X.shape[1]])
             values = {**self._checks.values(X, Z), **self._form.auxiliary_values(V)}
-            passed = self._checks.everything.holds(values, allowance) & np.isfinite(Z).all(axis=1)
+            passed = self._checks.with_auxiliaries.holds(values, allowance) & np.isfinite(Z).all(
+                axis=1
+            )
             self.Z[rows[passed]], self.V[rows[passed]] = Z[passed], V[passed]
             return np.asarray(passed)
 

@@ -9,8 +9,7 @@ from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.numerics.cones import Zero
 from rerm.numerics.intervals import Interval
 from rerm.oracles.canonical.conic_form import ConicForm
-from rerm.oracles.canonical.feasibility import FeasibilityChecks
-from rerm.oracles.canonical.membership import Membership
+from rerm.oracles.canonical.membership import FeasibilityChecks, Membership
 from rerm.oracles.conic.programme import RowData
 from rerm.oracles.conic.repair import SPARE_ROOM
 from rerm.oracles.repair import repair
@@ -99,7 +98,7 @@ class MixedIntegerSet:
         """Check all but the box, with the auxiliary values in `V`."""
         values = {**self.checks.values(X, Z), **self.form.auxiliary_values(V)}
         whole = is_whole(Z[:, self.whole]).all(axis=1) & is_whole(V[:, self.columns]).all(axis=1)
-        return np.asarray(whole & self.checks.everything.holds(values, allowance, whole=True))
+        return np.asarray(whole & self.checks.with_auxiliaries.holds(values, allowance, whole=True))
 
     def _place(self, X: Floats, V: Floats) -> tuple[Floats, Mask]:
         """Return the points that the moves lead to, and which of them keep to the box."""

@@ -12,7 +12,7 @@ from rerm.data.table import Table
 from rerm.errors import OutsideSetError
 from rerm.numerics.arrays import Floats, Mask
 from rerm.oracles.canonical.conic_form import compile_conic
-from rerm.oracles.canonical.feasibility import FeasibilityChecks
+from rerm.oracles.canonical.membership import FeasibilityChecks
 from rerm.oracles.declared import require_auxiliaries
 from rerm.oracles.hull import ConvexHullOracle
 from rerm.oracles.integer.incumbents import IntegerIncumbents
@@ -33,7 +33,7 @@ _BLOCK_CELLS, _BLOCK_ROWS = 2**17, 512
 
 def integer_route(checks: FeasibilityChecks, relaxation: Route) -> Route:
     """Return the route, given that of the same constraints on real variables."""
-    form = compile_conic(checks.structure.declaration, checks.structure.rest)
+    form = compile_conic(checks.structure.declaration, checks.structure.other_clauses)
     oracle_for = partial(IntegerOracle, relaxation, MixedIntegerSet(checks, form))
     return Route("integer", oracle_for, shard_size=ShardSize(256, _BLOCK_ROWS))
 
@@ -75,7 +75,7 @@ class IntegerOracle(ConvexHullOracle):
         X, checks = self.table.dense(slice(0, 1)), self._mixed.checks
         if (z == X).all():
             return True
-        if not checks.direct.holds(checks.values(X, z[None]), whole=True)[0]:
+        if not checks.without_auxiliaries.holds(checks.values(X, z[None]), whole=True)[0]:
             return False
         needs_search = self._mixed.has_integer_auxiliaries
         return not needs_search or self._programme(self._blocks[0], Clock()).contains(z)
@@ -143,7 +143,9 @@ class IntegerOracle(ConvexHullOracle):
         programme, checks = self._programme(block, clock), self._mixed.checks
         found = programme.find_auxiliaries(row, programme.rows.X[row], clock.remaining())
         if found.infeasible:
-            clauses = {str(c): c for c in checks.structure.rest if checks.has_auxiliaries(c)}
+            clauses = {
+                str(c): c for c in checks.structure.other_clauses if checks.has_auxiliaries(c)
+            }
             raise OutsideSetError(
                 f"{self.table.describe(block.start + row)} is outside its own perturbation set: "
                 f"no whole values of the variables satisfy {' and '.join(clauses)} at z = x. "

@@ -44,7 +44,9 @@ class NoAdversary(Adversary):
 
     def minimize(self, directions: Floats, thresholds: Floats, flat_above: bool) -> WorstCase:
         values = self._table.times(directions.T)
-        return WorstCase(values, values, lambda weights: np.asarray(self._table.mixed(weights.T)))
+        return WorstCase(
+            values, values, lambda weights: np.asarray(self._table.weighted_sum(weights.T))
+        )
 
 
 @final
@@ -100,7 +102,7 @@ class PoolAdversary(Adversary):
             for pool, at, shares, total in zip(self.pools, chosen, weights.T, totals, strict=True):
                 total += pool.weighted_sum(at, shares[pool.rows[at]])
                 shares[pool.rows[at]] = 0.0
-            return np.asarray(totals + self._table.mixed(weights.T))
+            return np.asarray(totals + self._table.weighted_sum(weights.T))
 
         return WorstCase(least, least, sums)
 

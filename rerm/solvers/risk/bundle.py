@@ -8,7 +8,7 @@ import numpy as np
 from rerm.numerics.arrays import Floats
 from rerm.numerics.norms import norm
 from rerm.numerics.rounding import EXTRA_ROUNDINGS, gamma
-from rerm.numerics.simplex import minimise_on_simplex
+from rerm.numerics.simplex import minimize_on_simplex
 from rerm.solvers.risk.objective import Evaluation, Minorant, Objective
 
 _IDLE_SOLVES = 50  # that a cut may stay slack before it is dropped
@@ -91,7 +91,7 @@ class Bundle:
         points = (self._slopes / roots).reshape(len(self._slopes), -1)
         gains = self._heights + self._slopes[:, :, -1] @ anchor
         slack = _MASTER_TOLERANCE * self.gap / self.best.objective
-        self._weights, mixture = minimise_on_simplex(points, gains, self._weights, slack)
+        self._weights, mixture = minimize_on_simplex(points, gains, self._weights, slack)
         theta = -mixture.reshape(self._slopes.shape[1:]) / roots
         theta[:, -1] += anchor
         return np.asarray(theta)

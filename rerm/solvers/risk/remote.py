@@ -10,7 +10,7 @@ import numpy as np
 
 from rerm.numerics.arrays import Floats
 from rerm.oracles.query import Workspace
-from rerm.oracles.remote import RemoteSets
+from rerm.oracles.remote import RemoteRoute
 from rerm.runtime.clock import Clock
 from rerm.runtime.cluster import DaskBlocks
 from rerm.solvers.risk.adversaries import NoAdversary, OracleAdversary
@@ -21,7 +21,7 @@ from rerm.solvers.risk.tasks import LearningTask
 
 def distributed_problem(
     X: DaskBlocks,
-    sets: RemoteSets,
+    sets: RemoteRoute,
     targets: Any,
     weights: Floats,
     task: LearningTask,
@@ -45,7 +45,7 @@ def distributed_problem(
     return RiskProblem(objective, partial(evaluate, None), lambda clock: partial(evaluate, clock))
 
 
-def _run(job: Any, sets: RemoteSets, task: LearningTask, X: Any, first: int, per_row: Any) -> Any:
+def _run(job: Any, sets: RemoteRoute, task: LearningTask, X: Any, first: int, per_row: Any) -> Any:
     """On a worker, call `job` with the margin blocks of one piece of X, and its rows' weights."""
     targets, weights, shares = per_row
     table, rows = sets.table(X, first), np.flatnonzero(weights)

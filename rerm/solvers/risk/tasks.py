@@ -51,7 +51,7 @@ class Classification:
             constants = np.zeros((len(rows), len(self.class_weights) - 1))
             return MarginBlock(k, oracle, rows, shares[rows], self.contrasts(k), constants)
 
-        groups = Sample.gather(table, targets, route).groups
+        groups = Sample.by_class(table, targets, route).groups
         return [block(group.position, group.oracle, group.rows) for group in groups]
 
 

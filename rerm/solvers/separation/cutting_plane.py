@@ -8,7 +8,7 @@ import numpy as np
 
 from rerm.numerics.arrays import Floats
 from rerm.numerics.norms import norm
-from rerm.numerics.simplex import minimise_on_simplex
+from rerm.numerics.simplex import minimize_on_simplex
 from rerm.solvers.separation.problem import (
     Candidate,
     Embedding,
@@ -78,7 +78,7 @@ class CuttingPlanes:
         """Return the widest halfspace for the pool, and its least margin there."""
         vectors = embedding.embed(self._pool)
         # The dual of a hard-margin SVM: the point of the vectors' hull nearest to the origin.
-        self._weights, nearest = minimise_on_simplex(vectors, None, self._weights, slack)
+        self._weights, nearest = minimize_on_simplex(vectors, None, self._weights, slack)
         direction = nearest / (norm(nearest) or 1.0)
         return *embedding.halfspace(direction), float((vectors @ direction).min())
 

@@ -10,17 +10,17 @@ from numpy.typing import NDArray
 
 from rerm.certify.certificate import Certificate
 from rerm.certify.sample import Sample
-from rerm.certify.verdicts import judge
+from rerm.certify.verdicts import certify_sample
 from rerm.data.labels import read_labels, two_classes
 from rerm.data.reading import read_table
-from rerm.data.table import index_of
+from rerm.data.row_order import index_of
 from rerm.errors import InputError
 from rerm.models.linear import LinearModel
 from rerm.models.scores import Scores
 from rerm.numerics.arrays import Floats
 from rerm.numerics.norms import norm
 from rerm.numerics.options import require_choice, require_count, require_positive
-from rerm.oracles.oracle import route_of
+from rerm.oracles.routing import route_of
 from rerm.runtime.clock import Clock
 from rerm.runtime.memory import physical_memory
 from rerm.sets.base import Threat
@@ -88,7 +88,7 @@ def find_separator(
     classes, positions = two_classes(read_labels(y, table))
     with Clock(time_limit, progress, "Separating") as clock:
         route = route_of(threat, table, solver, n_jobs)
-        sample = Sample.gather(table, positions, route, index_of(X))
+        sample = Sample.by_class(table, positions, route, index_of(X))
         problem = SeparationProblem(sample, bool(fit_intercept), tol, clock.silent())
         chosen = kind(problem)
         rounds = rounds or chosen.default_rounds
@@ -208,7 +208,9 @@ class _SeparatorSearch:
         )
 
     def _judge(self, model: LinearModel, clock: Clock, *, tight: bool) -> Certificate:
-        certificate = judge(Scores.of(model), self.problem.sample, tight=tight, clock=clock)
+        certificate = certify_sample(
+            Scores.of(model), self.problem.sample, tight=tight, clock=clock
+        )
         self.problem.calls += certificate.oracle_calls
         return certificate
 

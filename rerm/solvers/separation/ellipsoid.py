@@ -12,7 +12,7 @@ from rerm.errors import InputError
 from rerm.numerics.arrays import Floats
 from rerm.numerics.ellipsoid import Ellipsoid
 from rerm.numerics.norms import norm
-from rerm.numerics.simplex import minimise_on_simplex
+from rerm.numerics.simplex import minimize_on_simplex
 from rerm.solvers.separation.problem import (
     Candidate,
     Embedding,
@@ -61,7 +61,7 @@ class EllipsoidMethod:
             # witness. They often do much sooner.
             witness = None
             if count >= due or not goes_on:
-                witness = problem.witness(self._pool, minimise_on_simplex(self._vectors)[0])
+                witness = problem.witness(self._pool, minimize_on_simplex(self._vectors)[0])
                 bound, due = min(bound, witness.margin_bound), 1.3 * count
             yield RoundOutcome(replace(round_, margin_bound=bound), candidate, witness)
             if not goes_on:
