@@ -138,7 +138,7 @@ class Certificate:
         if len(withdrawn := np.flatnonzero(self.robust & ~contents["robust"])):
             warnings.warn(
                 f"The file says unknown for {len(withdrawn):,} of the robust rows, from row "
-                f"{withdrawn[0]}. The checker rounds differently, and cannot follow their proofs.",
+                f"{withdrawn[0]}. The checker cannot confirm their proofs.",
                 stacklevel=2,
             )
 

@@ -84,7 +84,8 @@ class BatchOracle(ABC):
     def pieces(self, proofs: Sequence[Proof]) -> list[ExportedPiece]:
         """Describe the sets for a certificate, with the proof of one result for each rival class.
 
-        By default the sets are opaque, and the file marks their verdicts as unchecked.
+        The pieces of a row must together hold all of its set: the checker has no other source for
+        it. By default the sets are opaque, and the file marks their verdicts as unchecked.
         """
         nothing = ConvexPiece.of_points(np.arange(len(self.table)), None, self.table.features.count)
         return [ExportedPiece(replace(nothing, is_opaque=True))]
@@ -155,14 +156,15 @@ class Route:
         The part of that check which is cheap enough to run on all rows first.
     signature
         Digests what the threat says about the rows of a table, to compare it with a worker's.
+        A set that is only numbers needs none. One that calls the user's code does.
     corners
         If every set is a box, gives the lowest and the highest point of each.
     shard_size
-        Set if the rows should be cut into shards, for bounded memory and for several cores.
+        Set if the rows should be cut into shards, for bounded memory and for `n_jobs`.
     is_convex
         Whether every set is known to be convex.
-    is_exact
-        Whether its bounds are tight to rounding, and not just to a solver's tolerance.
+    is_tight_to_rounding
+        Whether its bounds meet up to rounding, and not just up to a solver's tolerance.
     is_cheap
         Whether a query costs about as much as reading the rows.
     checks_membership
@@ -178,7 +180,7 @@ class Route:
     corners: Callable[[Table], Corners | None] = lambda table: None
     shard_size: ShardSize | None = None
     is_convex: bool = False
-    is_exact: bool = False
+    is_tight_to_rounding: bool = False
     is_cheap: bool = False
     checks_membership: bool = True
     threat: str = ""

@@ -1,7 +1,7 @@
 """What an oracle returns, and how the results for several rows or sets combine into one."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, final
 
 import numpy as np
@@ -36,7 +36,8 @@ class Minimizers:
     checked
         Whether they were checked here to lie in the set, and not taken on a black box's word.
     evaluated
-        Whether `upper` was worked out for the very point that will be built.
+        Whether `upper` comes from the same formula that builds the point, so that the certifier may
+        call a clear attack without building it. False is always safe.
     weighted_sum
         Computes `weights @ points`, if that can be done without building them.
     """
@@ -58,8 +59,12 @@ class OracleResult:
 
     Attributes
     ----------
+    lower, upper
+        Both allow for their own rounding, as with `values_at` and `add_down`. The certifier takes
+        `lower` as proven, so a mistake in it is a false "robust".
     objective_error
-        How much lower the minimum can be for a direction within the query's `direction_error` of c.
+        With e the query's `direction_error`, it makes  ⟨c, z⟩ − ⟨e, |z|⟩ >= lower − objective_error
+        hold on all of U(x). The greatest ⟨e, |z|⟩ on the set will do. Zero is unsound.
     reason
         Why a row's bounds are apart, or "".
     points, proof
@@ -67,7 +72,8 @@ class OracleResult:
     calls
         How many times a solver, a closed form or the user's function ran.
     checked_lower
-        The bounds that were checked here, if `lower` rests on a MILP's or a black box's word.
+        The bounds that were checked here, if `lower` rests on a MILP's or a black box's word. None
+        says that `lower` itself was.
     at_x
         ⟨c, x⟩ as rounded, if the oracle computed it anyway. It spares the certifier a pass over X.
     """
@@ -79,7 +85,7 @@ class OracleResult:
     points: Minimizers
     proof: Proof = None
     calls: int = 1
-    checked_lower: Floats | None = None
+    checked_lower: Floats | None = field(kw_only=True)
     at_x: Floats | None = None
 
     @classmethod
@@ -91,7 +97,9 @@ class OracleResult:
         )
         reason.fill(OUT_OF_TIME)
         points = Minimizers(lambda rows: table.dense(span.start + rows), are_exact=True)
-        return cls(-endless, endless, np.zeros_like(endless), reason, points, calls=0)
+        return cls(
+            -endless, endless, np.zeros_like(endless), reason, points, calls=0, checked_lower=None
+        )
 
     @property
     def checked(self) -> Mask:

@@ -10,6 +10,7 @@ from typing import final
 
 from rerm.data.features import Features
 from rerm.data.table import Table
+from rerm.errors import DeclarationError
 from rerm.numerics.arrays import Floats
 from rerm.oracles.backends.choice import named_backend
 from rerm.oracles.backends.contract import Backend
@@ -38,6 +39,8 @@ from rerm.runtime.parallel import count_jobs
 from rerm.sets.algebra import simplify
 from rerm.sets.base import (
     ConstraintSet,
+    DeclaredSet,
+    Intersection,
     PerturbationSet,
     Then,
     Threat,
@@ -83,6 +86,14 @@ class Router:
                 return points_route(first, self.features, self._unsharded(threat.second, 1))
             case BlackBoxSet():
                 return black_box_route(threat)
+            case DeclaredSet() | Intersection():
+                return self._declared_or_rebuilt(threat, jobs)
+        raise DeclarationError(
+            f"{type(threat).__name__} is not a kind of set that has a route. Describe it with "
+            "ConstraintSet, PointSet or SupportSet."
+        )
+
+    def _declared_or_rebuilt(self, threat: PerturbationSet, jobs: int) -> Route:
         with cvxpy_guard(threat), suppress(NeedsNumericRow):
             route = self._declared(declaration := declare(threat, self.features), jobs)
             self.declarations.append(declaration)

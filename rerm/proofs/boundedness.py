@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import final
 
@@ -12,18 +13,19 @@ from rerm.numerics.arrays import Floats, Mask, Sparse
 from rerm.numerics.cones import NORM_RATIO, Nonnegative, Zero
 from rerm.numerics.intervals import Interval
 from rerm.numerics.norms import norm
-from rerm.numerics.rounding import EXTRA_ROUNDINGS, TINY, add_down, add_up, gamma
+from rerm.numerics.rounding import EXTRA_ROUNDINGS, TINY, add_down, add_up, extended_product, gamma
 from rerm.proofs.duality import ConicSystem
 from rerm.proofs.propagation import least_row_sums, propagate, propagate_rotated, round_outwards
 
 MOST_COLUMNS = 8000  # a certificate needs a dense Cholesky factorisation of this order
+_CUTOFF_GROWTH = 2.0**10  # any positive level is sound; this many errors leave room to spare
 _DENSE = 0.05  # with this share of its entries filled, a matrix multiplies faster as a dense one
 
 
 def with_objective_cutoff(
-    system: ConicSystem, b: Interval, c: Floats, features: int
+    system: ConicSystem, b: Interval, c: Floats, features: int, level: float = 0.0
 ) -> tuple[ConicSystem, Interval]:
-    """Add ⟨c, v⟩ <= 0. If the minimum is below 0, it lies in this part, which is often bounded.
+    """Add ⟨c, v⟩ <= level. x itself has 0, so the minimum lies in this part, often a bounded one.
 
     Also add the floors that `_floors_on_rays` finds. They cut off no value of the first
     `features` variables, nor of any up to the last that `c` uses.
@@ -33,8 +35,37 @@ def with_objective_cutoff(
     floored = np.flatnonzero(np.isfinite(floors))
     rows = sparse.csr_array(c[None]), -sparse.eye_array(len(c), format="csr")[floored]
     system, at = system.with_inequalities(sparse.vstack(rows, "csr"))
-    sides = np.append(0.0, -floors[floored])
+    sides = np.append(level, -floors[floored])
     return system, Interval(np.insert(b.lower, at, sides), np.insert(b.upper, at, sides))
+
+
+def move_error_past_cutoff(box_below: Callable[[float], Interval], error: Floats) -> float:
+    """Bound what a direction error e can cost, on a set of which only a part has been enclosed.
+
+    `box_below(τ)` holds the moves with ⟨c, δ⟩ <= τ. Let E bound ⟨e, |δ|⟩ over it, for some τ > 0.
+    The set is convex and holds δ = 0, so a move with ⟨c, δ⟩ = sτ > τ is s times one in the box, and
+    has ⟨e, |δ|⟩ <= sE. If E <= τ, that is no more than the sτ that the move adds, and so
+
+        ⟨c, δ⟩ − ⟨e, |δ|⟩  >=  min ⟨c, δ⟩ − E      on the whole set.
+
+    Otherwise rounding may outgrow the margin along a ray, and ∞ is returned.
+    """
+
+    def error_below(level: float) -> float:
+        return float(extended_product(box_below(level).magnitude()[: len(error)], error).sum())
+
+    level = _CUTOFF_GROWTH * (error_below(0.0) + float(error.sum()))
+    if not 0 < level < math.inf:
+        return level
+    return found if 2 * (found := error_below(level)) <= level else math.inf
+
+
+def proven_box(
+    system: ConicSystem, b: Interval, box: Interval, certificate: "BoundednessCertificate | None"
+) -> Interval:
+    """Return a box around the solutions within `box`, by propagation and any certificate."""
+    v = propagate(system, b, box)
+    return v if certificate is None else propagate(system, b, certificate.tighten(system, b, v))
 
 
 def _floors_on_rays(system: ConicSystem, b: Interval, movable: Mask) -> Floats:

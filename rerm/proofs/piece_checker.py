@@ -1,5 +1,6 @@
 """What one piece of a certificate proves, in floating point with its rounding accounted for."""
 
+from functools import partial
 from typing import final
 
 import numpy as np
@@ -8,13 +9,12 @@ from rerm.numerics.arrays import Floats, Mask
 from rerm.numerics.intervals import Interval
 from rerm.numerics.norms import norm
 from rerm.numerics.rounding import EXTRA_ROUNDINGS, add_down, add_towards, extended_product, gamma
-from rerm.proofs.boundedness import with_objective_cutoff
+from rerm.proofs.boundedness import move_error_past_cutoff, proven_box, with_objective_cutoff
 from rerm.proofs.box_ball import NO_MULTIPLIERS, NO_RADII, BoxBallSupport
 from rerm.proofs.convex_pieces import ConicConstraints, ConvexPiece, of_centre
 from rerm.proofs.duality import dual_bound
 from rerm.proofs.feasibility import FeasibilityTest
 from rerm.proofs.pairwise_margin import Weights
-from rerm.proofs.propagation import propagate
 
 
 @final
@@ -85,27 +85,38 @@ class PieceChecker:
         count = max(self._limits.shape[1], len(conic.b.lower), conic.duals.shape[1])
         is_cut = np.broadcast_to(conic.objective_cutoff[rival], count)
         index = np.broadcast_to(conic.boundedness_index[rival], count)
-        each = [self._enclosure(conic, k, index[k], c if is_cut[k] else None) for k in range(count)]
+        boxes = [
+            partial(self._enclosure, conic, k, index[k], c if is_cut[k] else None)
+            for k in range(count)
+        ]
+        each = [box() for box in boxes]
         v = Interval(np.array([one.lower for one in each]), np.array([one.upper for one in each]))
         y = conic.system.cones.round_into_dual(conic.duals[rival])
         # x itself is always allowed, so no decrease is negative, even that of an empty set.
         decrease = np.maximum(-dual_bound(conic.system, c, y, conic.b, v), 0.0)
-        return decrease, extended_product(v.magnitude()[:, :features], direction_error).sum(axis=1)
+        move_error = extended_product(v.magnitude()[:, :features], direction_error).sum(axis=1)
+        for k in np.flatnonzero(is_cut):
+            move_error[k] = move_error_past_cutoff(boxes[k], direction_error)
+        return decrease, move_error
 
     def _enclosure(
-        self, conic: ConicConstraints, centre: int, boundedness: int = -1, c: Floats | None = None
+        self,
+        conic: ConicConstraints,
+        centre: int,
+        boundedness: int = -1,
+        c: Floats | None = None,
+        level: float = 0.0,
     ) -> Interval:
-        """Return a box around one centre's (δ, u); given `c`, around those with ⟨c, δ⟩ <= 0."""
+        """Enclose one centre's (δ, u); given `c`, only those with ⟨c, δ⟩ <= level."""
         down, up = (of_centre(side, centre) * (1 + gamma(4)) for side in self._limits)
         system, b = conic.system, conic.b[centre if len(conic.b.lower) > 1 else 0]
-        key = boundedness, *(a.tobytes() for a in (down, up, b.lower, b.upper, c) if a is not None)
+        arrays = (down, up, b.lower, b.upper) if c is None else (down, up, b.lower, b.upper, c)
+        key = boundedness, level, *(array.tobytes() for array in arrays)
         if key not in self._enclosures:
             free = np.where(conic.redundant, 0.0, np.inf)
             if c is not None:
-                system, b = with_objective_cutoff(system, b, c, len(down))
-            v = propagate(system, b, Interval(-np.append(down, free), np.append(up, free)))
-            if boundedness >= 0:
-                v = conic.boundedness_certificates[boundedness].tighten(system, b, v)
-                v = propagate(system, b, v)
-            self._enclosures[key] = v
+                system, b = with_objective_cutoff(system, b, c, len(down), level)
+            box = Interval(-np.append(down, free), np.append(up, free))
+            certificate = conic.boundedness_certificates[boundedness] if boundedness >= 0 else None
+            self._enclosures[key] = proven_box(system, b, box, certificate)
         return self._enclosures[key]

@@ -12,11 +12,6 @@ def simplify(threat: PerturbationSet) -> PerturbationSet:
         return _sequence(threat.first, threat.second)
     if isinstance(threat, Intersection):
         return _intersection(threat.parts)
-    if not isinstance(threat, DeclaredSet | Union | ListedSet | BlackBoxSet):
-        raise DeclarationError(
-            f"{type(threat).__name__} is not a kind of set that has a route. Describe it with "
-            "ConstraintSet, PointSet or SupportSet."
-        )
     return threat
 
 
@@ -52,9 +47,11 @@ def _intersection_error(part: PerturbationSet, others: PerturbationSet) -> Decla
         )
     elif isinstance(part, Then):
         cause = "That would drop its listed points unseen. Put the limits inside `.then(...)`."
-    else:
+    elif isinstance(part, ListedSet):
         cause = (
             "That would drop its listed points unseen. Write `finite.then(other)` to allow the "
             "other set around each of them."
         )
+    else:
+        cause = "Only sets that are declared in CVXPY can be."
     return DeclarationError(f"{part!r} cannot be intersected with {others!r}. {cause}")

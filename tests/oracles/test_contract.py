@@ -1,5 +1,6 @@
 """One contract for every route and back end, against plain CVXPY."""
 
+from fractions import Fraction
 from functools import cache
 
 import cvxpy as cp
@@ -8,6 +9,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import rerm
+from rerm.data.reading import read_table
+from rerm.oracles.query import Query
+from rerm.oracles.routing import route_of
+from rerm.proofs.certificate_file import read_certificate
+from rerm.proofs.checker import piece_checkers
 from tests.catalogue import (
     EVERY_ADVERSARY,
     EVERY_PAIRING,
@@ -174,3 +180,28 @@ def test_any_adversary_projects_on_its_hull_and_cuts_it_off(entry):
     assert cut.normal @ z > cut.offset >= (corners @ cut.normal).max() - 1e-13
     assert not oracle.contains(x, z)
     assert oracle.separate(x, corners.mean(axis=0)) is None
+
+
+@pytest.mark.parametrize("entry", [e for e in EVERY_ADVERSARY if e.members], ids=repr)
+def test_any_adversary_allows_for_rounding_in_its_bounds_and_in_the_model(entry):
+    table, error = read_table(WHOLE_ROWS), np.full(FEATURES, 1e-3)
+    oracle = route_of(entry.threat, table, None).oracle_for(table)
+    for c in np.random.default_rng(4).normal(size=(8, FEATURES)):
+        found = oracle.minimize(Query(c, direction_error=error))
+        for row, corners in enumerate(map(entry.corners, WHOLE_ROWS)):
+            best = corners[np.argsort(corners @ c)[:3]]
+            exact = min(
+                sum(Fraction(a) * Fraction(b) for a, b in zip(c, z, strict=True)) for z in best
+            )
+            assert found.lower[row] <= exact
+            worst = (corners @ c - np.abs(corners) @ error).min()
+            assert found.lower[row] - found.objective_error[row] <= worst + 1e-12
+
+
+@every_adversary
+def test_a_saved_set_holds_every_corner_of_the_adversarys(entry, tmp_path):
+    x = WHOLE_ROWS[:1]
+    rerm.certify_model((DIRECTION, 100), x, [1], entry.threat).save(tmp_path / "proof.npz")
+    checkers = piece_checkers(read_certificate(tmp_path / "proof.npz"))
+    for z in entry.corners(x[0]):
+        assert any(c.may_contain(np.tile(z, (len(c.piece.owners), 1))).any() for c in checkers), z

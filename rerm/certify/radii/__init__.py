@@ -72,7 +72,8 @@ def certified_radius(
     scale : float, array of shape (n_features,), Series or dict, optional
         The unit in which each feature's move is counted. A zero freezes its feature.
     within : set, or function (z, x) -> CVXPY constraints, optional
-        Only its points count. By default, all do.
+        Only its points count. By default, all do. For a set that is neither declared in CVXPY nor
+        listed, such as a black box, the bounds may stay far apart.
     solver : {"clarabel", "ecos", "scs", "highs"}, optional
         Naming one forces a solver route, even where there is a closed form.
     n_jobs : int, optional

@@ -93,7 +93,9 @@ class SecantSearch:
         self._rows, self._clock, self._table = rows, clock, bounds.table.take(rows)
         pairwise, X = PairwiseMargin(pair, 1, 0), self._table.dense(slice(None))
         X = np.pad(X, ((0, 0), (0, 1)))
-        margin_error, self._resolution = _EXACT_TOLERANCES if route.is_exact else _SOLVER_TOLERANCES
+        margin_error, self._resolution = (
+            _EXACT_TOLERANCES if route.is_tight_to_rounding else _SOLVER_TOLERANCES
+        )
         # The last radius that is known to be below the root, with g and −g' there.
         self._left, self._margin = np.zeros(len(rows)), pairwise.upper_at(X)
         self._slope = np.full(len(rows), bounds.metric.dual_norm(pairwise.c[:-1]))

@@ -34,7 +34,9 @@ def closed_form_route(checks: FeasibilityChecks, jobs: int) -> Route | None:
     if balls is None or len(balls) > 1:
         return None
     oracle_for = partial(ClosedFormOracle, checks, jobs)
-    route = Route("closed_form", oracle_for, is_convex=True, is_exact=True, is_cheap=True)
+    route = Route(
+        "closed_form", oracle_for, is_convex=True, is_tight_to_rounding=True, is_cheap=True
+    )
     return route if balls else replace(route, corners=partial(corners_of, box))
 
 
@@ -89,7 +91,9 @@ class ClosedFormOracle(DeclaredOracle):
         total = None if shortcut is None else partial(shortcut.weighted_sum, table)
         points = Minimizers(build, are_exact=True, evaluated=evaluated, weighted_sum=total)
         proof = BoxBallProof(multipliers)
-        return OracleResult(lower, upper, objective_error, reason, points, proof, at_x=at_x)
+        return OracleResult(
+            lower, upper, objective_error, reason, points, proof, checked_lower=None, at_x=at_x
+        )
 
     @np.errstate(all="ignore")
     def _points(self, move: WorstMove, tied: Mask, rows: Indices) -> Floats:

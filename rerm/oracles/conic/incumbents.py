@@ -61,8 +61,7 @@ class Incumbents:
     def offer_duals(self, at: Indices, programme: ScaledProgramme, Y: Floats) -> None:
         rows = self.rows[at]
         bound, Y = programme.lower_bound(self.c, Y, rows)
-        longest = (rows.box & programme.enclosure).magnitude()[:, : rows.X.shape[1]]
-        error = extended_product(longest, self._direction_error).sum(axis=1)
+        error = programme.move_error(rows, self._direction_error)
         self._move_error[at] = np.minimum(self._move_error[at], error)
         bound = np.minimum(bound, 0.0)  # x itself has 0, and the objective cutoff relies on that
         chosen = at[better := bound > self.lower[at]]
@@ -107,7 +106,8 @@ class Incumbents:
         """Return the bounds on ⟨c, z⟩ = ⟨c, x⟩ + ⟨c, δ⟩, rounded outwards."""
         lower, upper = add_down(self._at_x[0], self.lower), add_up(self._at_x[1], self.upper)
         points, error = Minimizers(self.Z.__getitem__, are_exact=False), self._objective_error()
-        return OracleResult(np.minimum(lower, upper), upper, error, self.reason, points)
+        lower = np.minimum(lower, upper)
+        return OracleResult(lower, upper, error, self.reason, points, checked_lower=None)
 
     def proof(self) -> ConicProof:
         return ConicProof(self.Y, self._has_cutoff, self._boundedness, self.V[:, self.Z.shape[1] :])

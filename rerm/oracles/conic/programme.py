@@ -9,12 +9,12 @@ import numpy as np
 
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.numerics.intervals import Interval
-from rerm.numerics.rounding import power_of_two
+from rerm.numerics.rounding import extended_product, power_of_two
 from rerm.oracles.backends.contract import MOST_ITERATIONS, Backend, ConicProblem, ConicSolution
 from rerm.oracles.conic.enclosure import enclose
 from rerm.oracles.conic.equilibration import RowScaling
 from rerm.oracles.conic.pdhg import BatchedPDHG
-from rerm.proofs.boundedness import with_objective_cutoff
+from rerm.proofs.boundedness import move_error_past_cutoff, proven_box, with_objective_cutoff
 from rerm.proofs.duality import ConicSystem, dual_bound
 from rerm.runtime.clock import Clock
 from rerm.runtime.deadline import needs_process, yielded_within
@@ -75,7 +75,7 @@ class ScaledProgramme:
         *,
         objective_cutoff: Floats | None = None,
     ) -> None:
-        self.system = system
+        self.system, self._cutoff = system, objective_cutoff
         b, box = rows.b.hull(), rows.box.hull()
         enclosed, self.has_cutoff = (system, b), objective_cutoff is not None
         if objective_cutoff is not None:
@@ -129,6 +129,21 @@ class ScaledProgramme:
             )
             bound, Y = dual_bound(self.system, c, relaxed, rows.b, box), relaxed
         return bound, Y
+
+    def move_error(self, rows: RowData, direction_error: Floats) -> Floats:
+        """Return the part of each row's `objective_error` that is due to its moves."""
+        features, b, box = len(direction_error), rows.b.hull(), rows.box.hull()
+        if (c := self._cutoff) is None:
+            longest = (rows.box & self.enclosure).magnitude()[:, :features]
+            return np.asarray(extended_product(longest, direction_error).sum(axis=1))
+
+        def box_below(level: float) -> Interval:
+            if not level:
+                return self.enclosure
+            part = with_objective_cutoff(self.system, b, c, features, level)
+            return proven_box(*part, box, self.boundedness)
+
+        return np.full(len(rows), move_error_past_cutoff(box_below, direction_error))
 
     def _objective(self, c: Floats) -> tuple[Floats, float]:
         scaled = (c * self.units)[self._free]

@@ -9,7 +9,8 @@ be tried on each. The search goes from cheap to dear, and a row leaves it as soo
 4. the solver, on growing batches of rows, with step 2 again after each;
 5. the solver on the row alone, with its own scaling and the finest tolerance; then a second solver.
 
-Nothing here affects soundness. Every solution is only offered to the `Incumbents`, which check it.
+Every solution is only offered to the `Incumbents`, which check it. They do rely on the enclosure of
+the programme that comes with a dual, so that must hold the row's own set.
 """
 
 from dataclasses import replace
@@ -194,6 +195,7 @@ class ConicSearch:
             solver = within.start(self._model.backends[0], best.c, _USUAL_TOLERANCE, clock)
             V, Y, _ = solver.solve(near, clock)
             self.calls += 1
+            # Only the point is offered: the duals are those of a smaller set.
             best.offer_points(at, self._model.repair(within, near, V).thoroughly(clock), Y)
 
     def _solve(self, best: Incumbents, at: Indices, solver: LoadedSolver) -> tuple[Floats, Floats]:

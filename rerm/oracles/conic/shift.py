@@ -63,4 +63,5 @@ class ShiftOracle(SolverOracle):
             points=Minimizers(points, are_exact=False),
             proof=best.proof(),
             calls=search.calls,
+            checked_lower=None,
         )

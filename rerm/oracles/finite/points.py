@@ -70,7 +70,7 @@ class PointSetOracle(_ListedOracle):
         reason[np.isinf(lower) & (reason == "")] = "the value overflows"
         query.clock.advance(len(self.table))
         points = Minimizers(Z.__getitem__, are_exact=True)
-        each = OracleResult(lower, upper, objective_error, reason, points)
+        each = OracleResult(lower, upper, objective_error, reason, points, checked_lower=None)
         return least_by_row(each, self._owners, len(self.table))
 
     def contains(self, z: Floats) -> bool:

@@ -85,3 +85,22 @@ def test_ecos_never_gets_a_matrix_with_no_entries_which_may_crash_it(monkeypatch
     monkeypatch.setattr(ecos, "solve", lambda *a, **k: entries.append(a[1].nnz) or solve(*a, **k))
     rerm.compile_oracle(rerm.Frozen([0]), 3, solver="ecos").minimize([1, 1, 0], X)
     assert min(entries) == 1
+
+
+@pytest.mark.parametrize(("slope", "is_robust"), [(1e-8, False), (0.01, True)])
+def test_a_margin_must_outgrow_the_models_rounding_along_a_ray(slope, is_robust, tmp_path):
+    def ray(z, x):
+        return [z[0] == z[3], z[2] == z[3], z[3] >= 0, z[1] == x[1]]
+
+    w, x = np.float32([1, 1, slope, -1]), [[0, 1, 0, 0]]
+    far = np.float32([2**24, 1, 2**24, 2**24])
+    assert (np.cumsum(w * far)[-1] > 0.5) == is_robust  # added up from left to right in float32
+    found = rerm.certify_model((w, np.float32(-0.5)), x, [1], ray)
+    assert (found.robust[0], found.attacked[0]) == (is_robust, False)
+    rerm.certify_model((w.astype(float), -0.5), x, [1], ray).save(tmp_path / "proof.npz")
+    with np.load(tmp_path / "proof.npz") as file:
+        arrays = dict(file)
+    assert arrays["robust"].all()
+    arrays["header"] = np.array(str(arrays["header"]).replace("float64", "float32"))
+    np.savez(tmp_path / "proof.npz", **arrays)
+    assert rerm.verify_certificate(tmp_path / "proof.npz").valid == is_robust
