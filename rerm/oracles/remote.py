@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, final
 
 import numpy as np
@@ -11,12 +10,12 @@ from rerm.data.blocks import row_blocks
 from rerm.data.partitions import PROBE_ROWS, Partitions, RemoteRows
 from rerm.data.table import Table
 from rerm.oracles.interface import Route
-from rerm.oracles.routing import compiled_route, probed, route_of
+from rerm.oracles.routing import route_compiler, route_of
 from rerm.oracles.serialization import SerializedRoute, require_signature
 from rerm.runtime.clock import Clock
 from rerm.runtime.cluster import DaskBlocks
 from rerm.runtime.parallel import count_jobs
-from rerm.sets.base import Threat, as_set
+from rerm.sets.base import Threat
 
 
 def route_loader(
@@ -43,11 +42,8 @@ class RemoteRoute:
         cls, threat: Threat, rows: RemoteRows, solver: str | None, clock: Clock
     ) -> "RemoteRoute":
         # Compiling it here first brings up any mistake in the threat at once.
-        features = rows.template.features
-        probes = replace(rows.probes, features=features)
-        compile_ = partial(
-            compiled_route, probed(as_set(threat), features, probes), features, solver
-        )
+        probes = replace(rows.probes, features=rows.template.features)
+        compile_ = route_compiler(threat, probes, solver)
         compared = probes.copy(probes.probe_rows(PROBE_ROWS))
         route = compile_()
         sets = cls(rows.block_reader(), SerializedRoute.of(route, compile_, compared))

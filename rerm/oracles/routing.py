@@ -3,6 +3,7 @@
 The choice goes by the threat's structure alone. Each kind of set takes the first route that fits.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -159,15 +160,21 @@ def _has_functions(threat: PerturbationSet) -> bool:
 
 def route_of(threat: Threat, rows: Table, solver: str | None, n_jobs: int | None = 1) -> Route:
     """Compile a threat for one job on these rows. Its parameters keep their present values."""
-    threat = as_set(threat)
-    route = compiled_route(probed(threat, rows.features, rows), rows.features, solver, n_jobs)
-    return replace(route, threat=repr(threat))
+    return route_compiler(threat, rows, solver, n_jobs)()
+
+
+def route_compiler(
+    threat: Threat, rows: Table, solver: str | None, n_jobs: int | None = 1
+) -> Callable[[], Route]:
+    """Probe a threat on these rows. Return a function that compiles it, here or in a worker."""
+    checked = probed(threat := as_set(threat), rows.features, rows)
+    return partial(compiled_route, checked, rows.features, solver, n_jobs, repr(threat))
 
 
 def compiled_route(
-    threat: PerturbationSet, features: Features, solver: str | None, n_jobs: int | None = 1
+    threat: PerturbationSet, features: Features, solver: str | None, n_jobs: int | None, name: str
 ) -> Route:
-    """The same, for a threat that has been `probed` on its rows."""
+    """Compile a threat that has been `probed`. `name` is how the user's own threat prints."""
     backend = None if solver is None else named_backend(solver)
     route = Router(features, backend).route(threat, count_jobs(n_jobs))
-    return replace(route, threat=repr(threat), solver=None if backend is None else backend.name)
+    return replace(route, threat=name, solver=None if backend is None else backend.name)

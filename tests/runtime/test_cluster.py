@@ -318,3 +318,9 @@ def test_columns_of_parquet_files_are_certified_and_trained_on(tmp_path):
         assert_allclose(found.lower, margins(LEAST, MODEL, X, Y), atol=1e-12)
     fitted, local = (rerm.RobustRegressor(BOX).fit(*given) for given in ((rows, frame.y), (X, Y)))
     assert abs(fitted.objective_ - local.objective_) <= max(fitted.gap_, local.gap_)
+
+
+def test_a_file_from_dask_rows_names_the_threat_as_the_user_wrote_it(tmp_path):
+    threat = rerm.SupportSet(lambda c, x: x) | (lambda z, x: [cp.abs(z - x) <= 0.01 * np.abs(x)])
+    certify_model(MODEL, in_blocks(X[:6]), Y[:6], threat).save(tmp_path / "proof.npz")
+    assert rerm.verify_certificate(tmp_path / "proof.npz", threat=threat, allow_unchecked=True)

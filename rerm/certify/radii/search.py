@@ -88,7 +88,7 @@ class RadiusSearch:
         """Find the root of the margin for each rival that could be the nearest."""
         (classes, width), clock = self.scores.coef.shape, self.clock
         threat = within_radius(parts, self.metric, self.table)
-        route = compiled_route(threat, Features(width + 1), self.solver, self.n_jobs)
+        route = compiled_route(threat, Features(width + 1), self.solver, self.n_jobs, repr(threat))
         clock.advance((len(self.table) - len(rows)) * (classes - 1))
         # Once the likeliest rival has been searched, most of the others are plainly farther.
         for is_first in (True, False)[: classes - 1]:
