@@ -19,7 +19,7 @@ from rerm.numerics.arrays import Floats
 from rerm.oracles.canonical.declaration import Declaration, NotConvex, declare
 from rerm.oracles.canonical.lint import lint, linting_labels
 from rerm.oracles.canonical.placeholder import NeedsNumericRow, Placeholder
-from rerm.oracles.canonical.signature import agree
+from rerm.oracles.canonical.signature import Fingerprint
 from rerm.oracles.canonical.trees import cvxpy_guard
 from rerm.sets.base import DeclaredSet, PerturbationSet
 
@@ -66,22 +66,22 @@ def _probe_rows(rows: Table | None, most: int) -> list[Floats]:
 def _require_agreement(threat: PerturbationSet, features: Features, rows: Table | None) -> None:
     """Raise `NeedsNumericRow` if the threat declares something else when x is an array."""
     with linting_labels(features):
-        symbolic = declare(threat, features)
-    made_up = _made_up_rows(features)[:2]
-    for row in (*made_up, *_probe_rows(rows, _affordable_rows(symbolic))):
+        declaration = declare(threat, features)
+    symbolic, made_up = Fingerprint(declaration), _made_up_rows(features)[:2]
+    for row in (*made_up, *_probe_rows(rows, _affordable_rows(declaration))):
         try:
-            numeric = declare(threat, features, row)
+            numeric = Fingerprint(declare(threat, features, row))
         except InputError as error:
             # A row may be made up, or outside its set, which is reported later with its number.
             if isinstance(error, NotConvex) and not any(row is other for other in made_up):
                 raise NeedsNumericRow(str(error)) from None
             _require_repeatable(threat, symbolic, row)
             continue
-        if not agree(symbolic, numeric, row):
+        if not symbolic.agrees(numeric, row):
             _require_repeatable(threat, numeric, row)
             _require_repeatable(threat, symbolic, row)
             raise NeedsNumericRow("It means something else when x is an array.")
-    lint(symbolic, made_up[0])
+    lint(declaration, made_up[0])
 
 
 def _require_usable(
@@ -96,9 +96,9 @@ def _require_usable(
         except InputError as error:
             errors.append(error)
             continue
-        count = 1 if rows is None else len(rows)
+        count, first = 1 if rows is None else len(rows), Fingerprint(numeric)
         for _ in range(count if count <= _affordable_rows(numeric) else 2):
-            _require_repeatable(threat, numeric, row)
+            _require_repeatable(threat, first, row)
         lint(numeric, row)
         return
     if all(isinstance(error, NotConvex) for error in errors):
@@ -113,10 +113,11 @@ def _affordable_rows(declaration: Declaration) -> int:
     return int(np.clip(_MOST_NODES / cost, 2, _MOST_ROWS))
 
 
-def _require_repeatable(threat: PerturbationSet, first: Declaration, row: Floats) -> None:
+def _require_repeatable(threat: PerturbationSet, first: Fingerprint, row: Floats) -> None:
     """Declare the threat again as `first` was, and refuse it if that gives another set."""
     with suppress(InputError):
-        if agree(first, declare(threat, first.features, first.row), row):
+        again = declare(threat, first.declaration.features, first.declaration.row)
+        if first.agrees(Fingerprint(again), row):
             return
     raise DeclarationError(
         f"{threat!r} declares another set each time it is called, as with next(radii) or random "

@@ -1,12 +1,13 @@
 """Telling whether two declarations describe the same set.
 
 Two that were made the same way, as here and in a worker, must have the same `signature_of`. One
-with a placeholder for x and one with numbers have different trees, and can only `agree` on a row.
+with a placeholder for x and one with numbers have different trees, and only a `Fingerprint` can
+compare them, row by row.
 """
 
 import hashlib
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, final
 
 import cvxpy as cp
 import numpy as np
@@ -15,7 +16,7 @@ from scipy import sparse
 from rerm.numerics.arrays import Floats
 from rerm.oracles.canonical import atoms
 from rerm.oracles.canonical.declaration import Declaration
-from rerm.oracles.canonical.evaluation import error_evaluator
+from rerm.oracles.canonical.evaluation import ErrorEvaluator, error_evaluator
 from rerm.oracles.canonical.trees import Node, is_fixed, rewrite
 
 
@@ -31,6 +32,9 @@ def digest_of(items: Iterable[Any]) -> bytes:
     """Digest nested lists and dicts of arrays, constant expressions and printable values."""
     digest = hashlib.blake2b(digest_size=16)
     for item in items:
+        if type(item) in (str, int, bool, float):  # by far the most, so they skip the slow tests
+            digest.update(repr(item).encode())
+            continue
         if isinstance(item, cp.Expression):
             item = item.value
         if sparse.issparse(item):
@@ -56,12 +60,6 @@ def _describe(node: Node, leaves: dict[int, int]) -> list[Any]:
     return [type(node).__name__, node.shape, len(node.args), data]
 
 
-def agree(one: Declaration, other: Declaration, row: Floats) -> bool:
-    """Say whether two declarations are the same for this row, to rounding."""
-    (digest, ours), (other_digest, theirs) = _sample(one, row), _sample(other, row)
-    return digest == other_digest and all(map(_are_close, ours, theirs))
-
-
 def arbitrary_point(declaration: Declaration, row: Floats) -> dict[int, Floats]:
     """Give every variable a value, and z one near x, so that small limits on the move tell."""
     random = np.random.default_rng(1)
@@ -74,39 +72,54 @@ def arbitrary_point(declaration: Declaration, row: Floats) -> dict[int, Floats]:
     return values
 
 
-def _sample(declaration: Declaration, row: Floats) -> tuple[bytes, list[tuple[Floats, Floats]]]:
-    """Return a digest of the nonlinear atoms, and the affine parts' values and errors at a point.
+@final
+class Fingerprint:
+    """A declaration as a digest of its nonlinear atoms, and a list of affine functions.
 
     A nonlinear atom could hide a difference, as a maximum hides its smaller entries. So each is
     replaced by a variable, and its arguments are compared as the sides of a constraint are. Two
     affine functions that differ do so at almost every point.
     """
-    point, random = arbitrary_point(declaration, row), np.random.default_rng(2)
-    structure: list[Any] = [declaration.whole, *declaration.integers.values()]
-    values: list[tuple[Floats, Floats]] = []
 
-    def replace_nonlinear(node: Node) -> Node:
-        if isinstance(node, cp.Variable):
-            structure.append(node.attributes)
+    def __init__(self, declaration: Declaration) -> None:
+        self.declaration, self._random = declaration, np.random.default_rng(2)
+        self._point = arbitrary_point(declaration, np.zeros(declaration.features.count))
+        self._structure: list[Any] = [declaration.whole, *declaration.integers.values()]
+        self._arguments: list[tuple[bool, list[ErrorEvaluator]]] = []  # and if of an equality
+        for clause in declaration.clauses:
+            rewrite(clause.constraint, self._without_nonlinear_atom)
+        self._digest = digest_of(self._structure)
+
+    def agrees(self, other: "Fingerprint", row: Floats) -> bool:
+        """Say whether the two declarations are the same for this row, to rounding."""
+        is_close = map(_are_close, self._values(row), other._values(row))
+        with np.errstate(all="ignore"):
+            return self._digest == other._digest and all(is_close)
+
+    def _without_nonlinear_atom(self, node: Node) -> Node:
+        if isinstance(node, cp.Variable) and node is not self.declaration.z:
+            self._structure.append(node.attributes)
         if not node.args or type(node) in atoms.ARITHMETIC or is_fixed(node):
             return node
-        with np.errstate(all="ignore"):
-            sides = [error_evaluator(arg)(point) for arg in node.args]
-        if type(node) is atoms.Equality:
-            # Python may swap the sides of an equality when one of them is an array.
-            (left, one), (right, other) = ((v[0], e[0]) for v, e in sides)
-            sides = [(order(left, right), one + other) for order in (np.minimum, np.maximum)]
-        values.extend(sides)
-        structure.append(_describe(node, {}))
+        self._arguments.append((type(node) is atoms.Equality, [*map(error_evaluator, node.args)]))
+        self._structure.append(_describe(node, {}))
         if isinstance(node, cp.Constraint):
             return node
         variable = cp.Variable(node.shape)
-        point[variable.id] = random.uniform(0.25, 0.75, (1, *node.shape))
+        self._point[variable.id] = self._random.uniform(0.25, 0.75, (1, *node.shape))
         return variable
 
-    for clause in declaration.clauses:
-        rewrite(clause.constraint, replace_nonlinear)
-    return digest_of(structure), values
+    def _values(self, row: Floats) -> Iterator[tuple[Floats, Floats]]:
+        """Yield the affine functions' values and errors, at an arbitrary point near the row."""
+        x, z = self.declaration.x.id, self.declaration.z.id
+        point = {**self._point, x: row[None], z: row + self._point[z]}
+        for is_equality, arguments in self._arguments:
+            sides = [evaluate(point) for evaluate in arguments]
+            if is_equality:
+                # Python may swap the sides of an equality when one of them is an array.
+                (left, one), (right, other) = ((v[0], e[0]) for v, e in sides)
+                sides = [(order(left, right), one + other) for order in (np.minimum, np.maximum)]
+            yield from sides
 
 
 def _are_close(ours: tuple[Floats, Floats], theirs: tuple[Floats, Floats]) -> bool:
@@ -114,5 +127,5 @@ def _are_close(ours: tuple[Floats, Floats], theirs: tuple[Floats, Floats]) -> bo
     if one.shape != other.shape:
         return False
     allowed = np.minimum(2 * (error + other_error), np.finfo(float).max)
-    with np.errstate(all="ignore"):
-        return bool(np.isclose(one, other, rtol=1e-14, atol=allowed, equal_nan=True).all())
+    is_same = (one == other).all()  # as is usual, and much quicker to tell
+    return bool(is_same or np.isclose(one, other, rtol=1e-14, atol=allowed, equal_nan=True).all())
