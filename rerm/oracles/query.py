@@ -58,10 +58,15 @@ class StoppingRule:
     def is_clear(self, lower: Any, upper: Any) -> Any:
         return (upper <= self.below) | (lower > self.above)
 
+    def stops_early(self, lower: Any, upper: Any) -> Any:
+        """Say which rows may stop however far apart their bounds are."""
+        is_below, is_above = upper <= self.below, lower > self.above
+        return (is_below & self.stops_below) | (is_above & self.stops_above)
+
     def is_met(self, lower: Any, upper: Any, is_tight: Any) -> Any:
         return (
-            ((upper <= self.below) & (is_tight | self.stops_below))
-            | ((lower > self.above) & (is_tight | self.stops_above))
+            self.stops_early(lower, upper)
+            | (self.is_clear(lower, upper) & is_tight)
             | (upper <= lower + self.accuracy)
         )
 

@@ -133,6 +133,9 @@ def concatenate(results: Sequence[OracleResult], features: int) -> OracleResult:
             Z[sources == source] = results[source].points(rows[sources == source] - starts[source])
         return Z
 
+    checked_lower = None
+    if any(result.checked_lower is not None for result in results):
+        checked_lower = joined(lambda r: r.lower if r.checked_lower is None else r.checked_lower)
     return OracleResult(
         lower=joined(lambda r: r.lower),
         upper=joined(lambda r: r.upper),
@@ -146,7 +149,7 @@ def concatenate(results: Sequence[OracleResult], features: int) -> OracleResult:
         ),
         proof=ProofsByPart([result.proof for result in results]),
         calls=sum(result.calls for result in results),
-        checked_lower=joined(lambda r: r.lower if r.checked_lower is None else r.checked_lower),
+        checked_lower=checked_lower,
     )
 
 

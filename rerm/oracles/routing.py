@@ -112,9 +112,8 @@ class Router:
 
     def _declared(self, declaration: Declaration, jobs: int) -> Route:
         checks = FeasibilityChecks(recognise(declaration))
-        jobs = (
-            jobs if declaration.is_convex else 1
-        )  # the integer route has processes for its shards
+        # The integer route has processes for its shards, so its relaxation needs no threads.
+        jobs = jobs if declaration.is_convex else 1
         route = None if self.solver else closed_form_route(checks, jobs)
         route = route or conic_route(checks, self.solver)
         if not declaration.is_convex:

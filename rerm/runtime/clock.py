@@ -4,7 +4,7 @@ import math
 import sys
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Self, final
+from typing import TYPE_CHECKING, Any, Self, TypeVar, final
 
 from rerm.numerics.options import require_number
 
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 _BAR_DELAY = 2.0  # seconds before a job counts as long
 _GRACE = 1.0  # seconds, besides a tenth of the limit, for checking what was found in time
+
+_Made = TypeVar("_Made")
 
 
 @final
@@ -51,6 +53,15 @@ class Clock:
 
     def is_spent(self) -> bool:
         return self.remaining() == 0
+
+    def cached(self, cache: dict[Any, _Made], key: object, make: Callable[[], _Made]) -> _Made:
+        """Return `cache[key]`, or make it. What the limit may have cut short is not kept."""
+        if key in cache:
+            return cache[key]
+        made = make()
+        if not self.is_spent():
+            cache[key] = made
+        return made
 
     def is_overdue(self) -> bool:
         """Say whether even the time for checking what was found before the limit has run out."""

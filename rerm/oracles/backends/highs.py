@@ -10,7 +10,7 @@ from rerm.numerics.intervals import Interval
 from rerm.oracles.backends.contract import Backend, ConicProblem, ConicSolution
 
 _LEAST_TOLERANCE = 1e-10  # HiGHS refuses a smaller tolerance
-_INTERRUPTIBLE_ENTRIES = 20_000  # entries
+_INTERRUPTIBLE_ENTRIES = 20_000  # with fewer, a callback at every pivot would slow a solve down
 
 
 @final
@@ -34,9 +34,7 @@ class Highs(Backend):
                 f"{side}_feasibility_tolerance", max(problem.tolerance, _LEAST_TOLERANCE)
             )
         solver.setOptionValue("small_matrix_value", 1e-12)
-        if (
-            A.nnz > _INTERRUPTIBLE_ENTRIES
-        ):  # a callback at every pivot would slow the small ones down
+        if A.nnz > _INTERRUPTIBLE_ENTRIES:
             solver.cbSimplexInterrupt.subscribe(self._interrupt.stop_highs)
         free, rows = np.full(A.shape[1], np.inf), np.full(A.shape[0], np.inf)
         solver.addVars(len(free), -free, free)

@@ -16,9 +16,8 @@ _TOLERANCE = 1e-9  # on feasibility, integrality and reduced costs, after scalin
 _SAFETY_MARGIN = 10 * _TOLERANCE
 # HiGHS's tolerances are absolute, so costs should be large, and more so if a count ranges widely.
 _LARGEST_COST = (2.0**10, 2.0**18)
-_WIDEST_INTEGER_RANGE = (
-    2.0**30
-)  # an integer with a wider range than this is relaxed: 1e-9 of it is a whole step
+# An integer with a wider range than this is relaxed, since 1e-9 of it is a whole step.
+_WIDEST_INTEGER_RANGE = 2.0**30
 _OPTIONS = {
     "output_flag": False,
     "mip_rel_gap": 0.0,

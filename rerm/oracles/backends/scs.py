@@ -39,6 +39,7 @@ class Scs(ConeBackend):
             "p": [part.alpha for part in singles if isinstance(part, Power)],
         }
         problem = self.problem
+        seconds = problem.seconds if math.isfinite(problem.seconds) else 0  # 0 is no limit
         return scs.SCS(
             {"A": self._A, "b": b, "c": problem.c},
             cones,
@@ -46,7 +47,5 @@ class Scs(ConeBackend):
             max_iters=problem.iterations,
             eps_abs=problem.tolerance,
             eps_rel=problem.tolerance,
-            time_limit_secs=problem.seconds
-            if math.isfinite(problem.seconds)
-            else 0,  # 0 is no limit
+            time_limit_secs=seconds,
         )

@@ -1,4 +1,4 @@
-"""Equilibration: units for the variables and rows of a conic system, as exact powers of two."""
+"""Equilibration: scaling a conic system's variables and rows, so that a solver is accurate."""
 
 from typing import final
 
@@ -88,19 +88,10 @@ def _balancing_steps(
     gains, shears = np.zeros(height), np.zeros(height - 1)  # logarithms
     with np.errstate(all="ignore"):
         if len(first):
-            gains[first + 1] = (
-                _log_ratio(
-                    *(
-                        _row_sizes(
-                            system.A[first] + sign * system.A[first + 1],
-                            b.upper[first] + sign * b.upper[first + 1],
-                            units,
-                        )
-                        for sign in (1, -1)
-                    )
-                )
-                / 2
-            )
+            top, below, sides = system.A[first], system.A[first + 1], b.upper
+            sums = _row_sizes(top + below, sides[first] + sides[first + 1], units)
+            differences = _row_sizes(top - below, sides[first] - sides[first + 1], units)
+            gains[first + 1] = _log_ratio(sums, differences) / 2
             gains[first] = -gains[first + 1]
         for part, rows in system.cones:
             at = np.arange(rows.start, rows.stop, 3)

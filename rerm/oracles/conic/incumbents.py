@@ -34,8 +34,8 @@ class Incumbents:
 
         upper = ⟨c, δ⟩ + γ ⟨|y|, |b| + |A| (|v| + |x|)⟩ + 2 Σ over equalities of |yᵢ (b − A v)ᵢ|,
 
-    where γ bounds the relative rounding of a sum over A. Both are offered solutions from anywhere,
-    and keep one only if it checks out as better.
+    where γ bounds the relative rounding of a sum over A. Duals and points may be offered from
+    anywhere. One is kept only if it checks out as better.
 
     Attributes
     ----------
@@ -54,7 +54,7 @@ class Incumbents:
         self.V, self.Y = np.zeros(rows.box.lower.shape), np.zeros(rows.b.lower.shape)
         self._at_x, given = values_at(rows.X, query.c), query.direction_error
         self._direction_error = np.zeros(features) if given is None else given
-        self._move_error = np.full(count, np.inf)  # bounds ⟨direction_error, |δ|⟩ on the set
+        self._move_error = np.full(count, np.inf)  # the moves' part of `objective_error`
         self._rounding = np.zeros(count)  # the term with γ in `upper`
         self._boundedness, self._has_cutoff = np.full(count, None), np.zeros(count, dtype=bool)
 

@@ -31,7 +31,7 @@ class ConicModel:
         self.form = compile_conic(checks.structure.declaration, checks.structure.other_clauses)
         self.backends = backends_for(self.form.system.cones, solver)
         self._features = checks.structure.declaration.features.count
-        self._at_origin: tuple[RowData, ScaledProgramme] | None = None
+        self._programmes: dict[str, tuple[RowData, ScaledProgramme]] = {}
 
     @cached_property
     def redundant_auxiliaries(self) -> Mask:
@@ -50,12 +50,9 @@ class ConicModel:
         return row, ScaledProgramme(self.form.system, row, clock or Clock())
 
     def at_origin(self, clock: Clock) -> tuple[RowData, ScaledProgramme]:
-        """Return the programme for x = 0. It is kept, unless the clock may have cut it short."""
-        if self._at_origin is not None:
-            return self._at_origin
-        made = self.alone(np.zeros(self._features), clock)
-        self._at_origin = None if clock.is_spent() else made
-        return made
+        """Return the programme for x = 0, which every class and shard of a shift set can use."""
+        origin = np.zeros(self._features)
+        return clock.cached(self._programmes, "origin", lambda: self.alone(origin, clock))
 
     def repair(self, programme: ScaledProgramme, rows: RowData, V: Floats) -> PrimalRepair:
         return PrimalRepair(self.checks, self.form, programme, rows, V)

@@ -64,16 +64,14 @@ class ConicOracle(SolverOracle):
         earlier.keep(query.c, [(best.V, best.Y) for best in found])
         result = concatenate([best.result() for best in found], self.table.features.count)
         proof = ConicProof(*map(np.concatenate, zip(*(b.proof() for b in found), strict=True)))
-        return replace(result, proof=proof, calls=search.calls, checked_lower=None)
+        return replace(result, proof=proof, calls=search.calls)
 
     def _programme_of(self, block: slice, rows: RowData, clock: Clock) -> ScaledProgramme:
-        """A programme is kept for the next query, unless the clock may have cut it short."""
-        if (programme := self._programmes.get(block.start)) is None:
+        def make() -> ScaledProgramme:
             self._require_auxiliaries(block.start, rows.X, clock)
-            programme = ScaledProgramme(self._model.form.system, rows, clock)
-            if not clock.is_spent():
-                self._programmes[block.start] = programme
-        return programme
+            return ScaledProgramme(self._model.form.system, rows, clock)
+
+        return clock.cached(self._programmes, block.start, make)
 
 
 @final

@@ -19,9 +19,8 @@ from rerm.proofs.duality import ConicSystem, dual_bound
 from rerm.runtime.clock import Clock
 from rerm.runtime.deadline import needs_process, yielded_within
 
-_FARTHEST_SIDE = (
-    2.0**30
-)  # in units; stands in for an infinite side where other rows have a finite one
+# In units. It stands in for an infinite side of the box, where other rows have a finite one.
+_FARTHEST_SIDE = 2.0**30
 
 
 @final
@@ -132,7 +131,7 @@ class ScaledProgramme:
 
     def move_error(self, rows: RowData, direction_error: Floats) -> Floats:
         """Return the part of each row's `objective_error` that is due to its moves."""
-        features, b, box = len(direction_error), rows.b.hull(), rows.box.hull()
+        features = len(direction_error)
         if (c := self._cutoff) is None:
             longest = (rows.box & self.enclosure).magnitude()[:, :features]
             return np.asarray(extended_product(longest, direction_error).sum(axis=1))
@@ -140,8 +139,8 @@ class ScaledProgramme:
         def box_below(level: float) -> Interval:
             if not level:
                 return self.enclosure
-            part = with_objective_cutoff(self.system, b, c, features, level)
-            return proven_box(*part, box, self.boundedness)
+            part = with_objective_cutoff(self.system, rows.b.hull(), c, features, level)
+            return proven_box(*part, rows.box.hull(), self.boundedness)
 
         return np.full(len(rows), move_error_past_cutoff(box_below, direction_error))
 

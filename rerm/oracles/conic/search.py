@@ -123,8 +123,7 @@ class ConicSearch:
             V, Y = np.clip(self._points[chosen], box.lower, box.upper), self._duals[chosen]
             lower[at], upper[at] = bounds[np.arange(len(at)), chosen], V @ best.c
             is_tight[at] = np.abs(upper - lower)[at] <= RELATIVE_GAP * (np.abs(V) @ np.abs(best.c))
-        rule = best.stopping_rule()
-        stops = (upper <= rule.below) & rule.stops_below | (lower > rule.above) & rule.stops_above
+        stops = best.stopping_rule().stops_early(lower, upper)
         if (hopeful := (is_tight | stops)[at]).any():
             best.offer_duals(at[hopeful], programme, Y[hopeful])
             repaired = self._model.repair(programme, rows[hopeful], V[hopeful]).quickly()

@@ -113,12 +113,10 @@ class IntegerOracle(ConvexHullOracle):
         return [ExportedPiece(replace(piece, constraints=constraints), (), find)]
 
     def _programme(self, block: slice, clock: Clock) -> MixedIntegerProgramme:
-        """A programme is kept for the next query, unless the clock may have cut it short."""
-        if (programme := self._programmes.get(block.start)) is None:
-            programme = MixedIntegerProgramme(self._mixed, self.table.dense(block), clock)
-            if not clock.is_spent():
-                self._programmes[block.start] = programme
-        return programme
+        def make() -> MixedIntegerProgramme:
+            return MixedIntegerProgramme(self._mixed, self.table.dense(block), clock)
+
+        return clock.cached(self._programmes, block.start, make)
 
     def _require_whole(self, block: slice) -> None:
         X = self.table.dense(block)

@@ -19,7 +19,7 @@ from rerm.oracles.query import Query
 from rerm.oracles.results import OUT_OF_TIME
 
 _POOL_SIZE = 32
-_LEAST_SHARING_ROWS = 3  # rows
+_LEAST_SHARING_ROWS = 3
 _GREEDY_FEATURES = 64
 _MISSED_BY_ROUNDING = (
     "the MILP's point misses a constraint by rounding, as 3 × 0.1 misses 0.3; move that limit a "
