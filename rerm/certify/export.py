@@ -114,7 +114,8 @@ def _with_pieces(
     def accept(rows: Indices, points: Floats) -> Mask:
         moved, waiting = Z.copy(), np.isin(np.arange(len(X)), rows)
         moved[rows] = points
-        waiting &= (moved == Z).all(axis=1) | (upper_at(draft, moved) <= 0)
+        if (is_moved := (moved != Z).any(axis=1)).any():
+            waiting &= ~is_moved | (upper_at(draft, moved) <= 0)
         tried, each = waiting.copy(), zip(exports, pieces, checkers, strict=True)
         pieces[:] = [_with_auxiliaries(*parts, moved, waiting) for parts in each]
         Z[tried & ~waiting] = moved[tried & ~waiting]

@@ -146,9 +146,10 @@ class _MarginBounds:
         Rival j is pruned if a quick bound L_j changes no row's result: in every row L_j >= `lower`,
         and either L_j > E_j or the row is already attacked.
         """
-        pairwise, bounds = PairwiseMargin(self._scores, self._group.position, rivals), None
+        bounds = None
         pays = _LEAST_RIVALS_TO_PRUNE <= len(rivals) <= _MOST_PRUNING_BOUNDS / len(self._table)
         if pays and not self._clock.is_spent():
+            pairwise = PairwiseMargin(self._scores, self._group.position, rivals)
             bounds = self._group.oracle.lower_bounds(pairwise.c, pairwise.direction_error)
         if bounds is None:
             yield from rivals.tolist()
@@ -192,7 +193,7 @@ class _MarginBounds:
             rows = doubtful[some]
             upper[rows] = pairwise.upper_at(self._table.block(span.start + rows))
         self.is_correct[span] &= upper > 0
-        self._offer_upper(span, upper, _NO_RIVAL, np.ones(len(upper), dtype=bool))
+        self._offer_upper(span, upper, _NO_RIVAL, True)
 
     def _update_at_x_for_all(self, rivals: Indices) -> None:
         """Bound m_j(x) for all the rivals that had no query."""
@@ -201,7 +202,7 @@ class _MarginBounds:
         for span in row_blocks(len(table), most, width=len(rivals), cells=SMALL_CELLS):
             upper = margins.upper_at(table.block(span), self.is_correct[span]).min(axis=1)
             self.is_correct[span] &= upper > 0
-            self._offer_upper(span, upper, _NO_RIVAL, np.ones(len(upper), dtype=bool))
+            self._offer_upper(span, upper, _NO_RIVAL, True)
 
     def _update_on_set(
         self, pairwise: PairwiseMargin, rival: int, result: OracleResult, span: slice

@@ -29,6 +29,8 @@ def points_route(threat: ListedSet, features: Features, second: Route | None = N
     is_function = isinstance(threat, PointSet)
 
     def signature(rows: Table) -> bytes:
+        if not is_function and second is None:
+            return digest_of([repr(threat)])  # its arguments say all, whatever the rows
         listed, owners = list_points(threat, rows)
         own = digest_of([listed.dense(slice(None)), owners] if is_function else [repr(threat)])
         return own + (b"" if second is None else second.signature(listed))
