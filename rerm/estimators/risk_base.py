@@ -109,7 +109,7 @@ class RiskMinimiser(LinearEstimator):
     ) -> RiskSolution:
         threat = Ball(0, math.inf) if self.threat is None else self.threat
         if isinstance(rows, RemoteRows):
-            count_jobs(self.n_jobs)
+            count_jobs(self.n_jobs)  # Dask does not use it, but a bad value is still an error
             sets = RemoteRoute.of(threat, rows, self.solver, stopping.clock)
             problem = distributed_problem(rows.blocks, sets, targets, weights, task, penalty)
         else:

@@ -46,7 +46,7 @@ class RobustClassifier(LinearClassifier, RiskMinimiser):
     class_weight : dict or "balanced", optional
     method : {"auto", "cutting_plane", "projected_gradient"}
     tol : float
-        Stop at `gap_ <= tol * objective_`.
+        Stop at `gap_ <= tol * objective_`, or at 1e-12 of the objective at w = 0.
     max_iter : int
         The most rounds; each evaluates the objective once.
     random_state : int, Generator, RandomState or None
@@ -62,7 +62,8 @@ class RobustClassifier(LinearClassifier, RiskMinimiser):
     objective_ : float
         The objective of this model, from the oracle's lower bounds on the margins.
     gap_ : float
-        A proven bound on how far `objective_` is above the minimum.
+        A proven bound on how far `objective_` is above the minimum. With a MILP or your own oracle,
+        it is as good as that oracle's word.
     gap_curve_ : ndarray of shape (n_iter_,)
         The gap after each round. The last is `gap_`.
     n_iter_ : int

@@ -28,14 +28,14 @@ def steps_of(model: Any) -> Iterator[Any]:
     if model is None or isinstance(model, str):  # "passthrough"
         return
     _require_no_overrides(model)
-    # These classes can be imported only after opting in to them.
-    is_halving_search = is_defined_in(model, "_run_search", ("sklearn.model_selection.",))
+    # The halving searches can be imported only after opting in, so they are known by a method.
+    has_search_method = is_defined_in(model, "_run_search", ("sklearn.model_selection.",))
     if isinstance(model, Pipeline):
         for _, step in model.steps:
             yield from steps_of(step)
     elif isinstance(model, FrozenEstimator):
         yield from steps_of(model.estimator)
-    elif isinstance(model, GridSearchCV | RandomizedSearchCV) or is_halving_search:
+    elif isinstance(model, GridSearchCV | RandomizedSearchCV) or has_search_method:
         require_fitted(model)
         if not hasattr(model, "best_estimator_"):
             raise InputError(f"This {type(model).__name__} kept no model. Fit it with refit=True.")

@@ -34,7 +34,8 @@ def redundant_auxiliaries(system: ConicSystem, features: int, among: Mask | None
     if not 0 < len(free) <= MOST_COLUMNS or least_singular_value(A) > 0:
         return redundant
     pivots: list[tuple[int, dict[int, Fraction]]] = []
-    operations = 0
+    # A file's claim is rechecked in another order of columns, so it gets more operations.
+    operations, most = 0, _MOST_OPERATIONS * (1 if among.all() else 4)
     for column, start, stop in zip(free, A.indptr, A.indptr[1:], strict=False):
         rest = {int(A.indices[entry]): Fraction(A.data[entry]) for entry in range(start, stop)}
         for row, pivot in pivots:
@@ -45,6 +46,6 @@ def redundant_auxiliaries(system: ConicSystem, features: int, among: Mask | None
         rest = {row: value for row, value in rest.items() if value}
         redundant[column] = among[column] and not rest
         pivots += [(next(iter(rest)), rest)] if rest else []
-        if operations > _MOST_OPERATIONS * (1 if among.all() else 4):
+        if operations > most:
             break
     return redundant

@@ -17,9 +17,8 @@ from typing import TypeVar
 
 _Result = TypeVar("_Result")
 
-LARGE_ENTRIES = (
-    100_000  # matrix entries; with fewer, a solve is about as quick as starting a process
-)
+# With fewer entries in its matrix, a solve is about as quick as starting a process.
+LARGE_ENTRIES = 100_000
 
 
 def needs_process(entries: int, seconds: float) -> bool:

@@ -85,7 +85,7 @@ class RobustLossMinimizer(RowMinimizer):
         return bisect(partial(self._is_below, u), -self._margin, top, precision, errors)
 
     def _is_below(self, u: Floats, level: float) -> bool:
-        """Say whether ⟨uphill, z − x⟩ stays under the level on the whole set."""
+        """Say whether ⟨u, z − x⟩ stays under the level on the whole set."""
         bias = level + float(u @ self.x)
         return not self.function.truth(self.function(-u, bias, self.x, 1))
 

@@ -119,9 +119,8 @@ def jitters(features: int, lengths: Iterable[float]) -> Iterator[Floats]:
         yield vector * (length / norm(vector))
 
 
-_SOLVER_TOLERANCE = (
-    1e-6  # of the terms' size; a minimiser that calls a solver may be this much above x
-)
+# A minimiser that calls a solver may end above x by this share of the terms' size.
+_SOLVER_TOLERANCE = 1e-6
 
 
 @final

@@ -46,7 +46,7 @@ class RoundedLimits:
         −steps[0] <= z − x <= steps[1], and −edges[0] <= z <= edges[1].
     varying
         The other limits, which depend on x.
-    ways
+    directions
         The values of `upward` for which every feature falls, and for which every feature rises.
     """
 

@@ -139,7 +139,7 @@ class _PointPool:
 @final
 @dataclass(frozen=True)
 class OracleAdversary(Adversary):
-    """Asks the set's own oracle, so its lower bounds are proven.
+    """Asks the set's own oracle, and takes its lower bounds as given, checked or not.
 
     The points that it uses go to `pool`, and `accuracy` gives that of each `Query`.
     """

@@ -97,7 +97,7 @@ class Bundle:
         return np.asarray(theta)
 
     def _proven_bound(self, limit: float) -> float:
-        """Minimise the weighted mean of the cuts plus the penalty. Any weights give a bound.
+        """Minimise the weighted mean of the cuts plus the penalty: a bound, for any convex weights.
 
         With h that mean's height, (G, g) its slope in (W, b), and |b| <= `limit` at a minimiser,
 

@@ -110,7 +110,7 @@ class CuttingPlanes:
         return np.asarray(self._weights / np.where(shares > 0, 2 * shares, np.inf))
 
     def _raw_bound(self, embedding: Embedding, coef: Floats) -> float:
-        """Bound every margin in the units of X, as `SeparationProblem.witness` does."""
+        """Bound every margin in the units of X. Unlike a witness's bound, it ignores rounding."""
         # If the master relied on a rescaled feature, its bound says nothing about the units of X.
         if norm(coef * np.where(coef != 0, embedding.units, 0.0)) > (1 + 1e-7) * norm(coef):
             return np.inf

@@ -64,7 +64,7 @@ def find_separator(
         Go on to the widest worst-case margin over ‖w‖₂, in the units of X.
     tol : float
         A standardised margin this small counts as none. With `max_margin`, it is also the
-        relative distance from the widest margin at which to stop.
+        relative distance from the widest margin at which to stop, plus a black-box set's own `tol`.
     max_iter : int, optional
         The most rounds. By default, 2,000 for cutting planes, and for the ellipsoid method what
         the theory asks for, up to 100,000.

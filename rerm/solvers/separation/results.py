@@ -20,6 +20,8 @@ _MOST_ROWS, _MOST_COLUMNS = 8, 6  # of an HTML table
 class Witness:
     """Allowed points that no halfspace can separate: their weighted, signed sum vanishes.
 
+    On a black-box set, it is your oracle's word that the points are allowed, to within its `tol`.
+
     Attributes
     ----------
     rows : ndarray of shape (k,)
@@ -60,7 +62,7 @@ class Round:
     widening : bool
         Whether a separator was already known, and `max_margin` was at work.
     margin, margin_bound : float
-        The best worst-case margin that this direction is proven to have (−∞ if the oracle was not
+        The oracle's lower bound on this direction's best worst-case margin (−∞ if it was not
         asked), and the most that any halfspace can have. Both are on standardised features, or in
         the units of X while `widening`.
     ellipsoid : ndarray of shape (n_features + 1, n_features + 1), or None
@@ -92,7 +94,8 @@ class Solution:
     certificate : Certificate or None
         The verdicts on `model`. If separated, every row is robust.
     margin : float or None
-        A proven lower bound on `model`'s worst-case margin over ‖coef‖₂, in the units of X.
+        A lower bound on `model`'s worst-case margin over ‖coef‖₂, in the units of X. On an integer
+        or black-box set it may be a MILP's or your oracle's, even if every verdict is `checked`.
     witness : Witness or None
         If inseparable, the evidence.
     history : tuple of Round

@@ -16,8 +16,8 @@ both_surrogates = pytest.mark.parametrize("surrogate", ["leaky", "glm"])
 
 def robust_error(model, X, y):
     w = model.coef_[0]
-    data_norm = model.radius * np.linalg.norm(w, dual_exponent(model.p))
-    return np.mean(y * (X @ w + model.intercept_[0]) <= data_norm)
+    reach = model.radius * np.linalg.norm(w, dual_exponent(model.p))
+    return np.mean(y * (X @ w + model.intercept_[0]) <= reach)
 
 
 @pytest.mark.parametrize("p", [1, 1.5, 2, 3, np.inf])
