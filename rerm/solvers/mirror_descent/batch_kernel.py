@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rerm.numerics.arrays import Floats, Indices, Matrix
-from rerm.solvers.compiler import compiled
+from rerm.runtime.compiler import compiled
 from rerm.solvers.mirror_descent.mirror_maps import (
     AVERAGE_BIAS,
     BIAS,

@@ -3,7 +3,7 @@
 import math
 
 from rerm.numerics.arrays import Floats
-from rerm.solvers.compiler import compiled
+from rerm.runtime.compiler import compiled
 from rerm.solvers.mirror_descent.mirror_maps import ENTROPY, POWER, MirrorMap
 
 

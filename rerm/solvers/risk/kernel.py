@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rerm.numerics.arrays import Floats, Indices, Mask
-from rerm.solvers.compiler import compiled
+from rerm.runtime.compiler import compiled
 
 HINGE, SQUARED, LOGISTIC = range(3)
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 from numba.extending import is_jitted
 
-import rerm.solvers
+import rerm
 
 KERNEL = """
-from rerm.solvers.compiler import compiled
+from rerm.runtime.compiler import compiled
 from upgraded.arguments import FACTOR
 
 @compiled
@@ -74,12 +74,15 @@ def classes_in(hint):
 
 
 def test_kernels_take_only_classes_that_their_digest_covers():
-    root, taken = Path(rerm.solvers.__file__).parent, set()
+    root, taken = Path(rerm.__file__).parent, 0
     for path in (path for path in root.rglob("*.py") if "@compiled" in path.read_text()):
-        name = ".".join(("rerm.solvers", *path.relative_to(root).with_suffix("").parts))
-        for kernel in filter(is_jitted, vars(importlib.import_module(name)).values()):
-            assert kernel.py_func.__qualname__ != kernel.py_func.__name__
-            for hint in typing.get_type_hints(kernel.py_func).values():
-                taken |= {(path.parent, kind) for kind in classes_in(hint)}
+        name = ".".join(("rerm", *path.relative_to(root).with_suffix("").parts))
+        kernels = [k.py_func for k in vars(importlib.import_module(name)).values() if is_jitted(k)]
+        covered = {Path(inspect.getfile(kernel)).parent for kernel in kernels}
+        for kernel in kernels:
+            assert kernel.__qualname__ != kernel.__name__
+            for hint in typing.get_type_hints(kernel).values():
+                for kind in classes_in(hint):
+                    assert Path(inspect.getfile(kind)).parent in covered
+                    taken += 1
     assert taken
-    assert all(Path(inspect.getfile(kind)).parent == folder for folder, kind in taken)
