@@ -31,10 +31,17 @@ def require_count(name: str, value: object) -> int:
     raise InputError(f"{name} must be a whole number of at least 1, not {value!r}.")
 
 
-def require_exponent(p: object) -> float:
-    """Return the p of an ℓp norm as a float. "inf" is accepted, as it is in CVXPY."""
+def require_exponent(p: object, *, or_zero: bool = False) -> float:
+    """Return the p of an ℓp norm as a float. "inf" is accepted, as it is in CVXPY.
+
+    `or_zero` admits p = 0 too, which counts the nonzero entries and is not a norm.
+    """
     if isinstance(p, str) and p.lower() == "inf":
         return math.inf
+    if or_zero and isinstance(p, Real) and not isinstance(p, bool) and float(p) < 1:
+        if p == 0:
+            return 0.0
+        raise InputError(f"p must be a number of at least 1, or 0 to count changes, not {p!r}.")
     return require_number("p", p, least=1, finite=False)
 
 

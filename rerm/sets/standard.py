@@ -42,12 +42,16 @@ class _StandardSet(DeclaredSet):
 class Ball(_StandardSet):
     """The points with ‖(z − x) / scale‖_p <= radius.
 
+    With p = 0, at most `radius` features change, each by any amount that the other sets allow.
+
     Parameters
     ----------
     radius : float
-    p : float in [1, inf], or "inf"
+        With p = 0 it limits a count, so 2.5 allows what 2 does.
+    p : 0, float in [1, inf], or "inf"
     scale : float, array of shape (n_features,), Series or dict, optional
-        The unit in which each feature's move is counted. A zero freezes its feature.
+        The unit in which each feature's move is counted. A zero freezes its feature. With p = 0
+        only the zeros matter, since a change is one change in any unit.
     """
 
     radius: float
@@ -58,21 +62,28 @@ class Ball(_StandardSet):
         self, radius: float, p: float | str, *, scale: FeatureValues | None = None
     ) -> None:
         units = None if scale is None else PerFeature.read("scale", scale, nonnegative=True)
-        vars(self).update(
-            radius=require_number("radius", radius), p=require_exponent(p), _scale=units
-        )
+        radius, p = require_number("radius", radius), require_exponent(p, or_zero=True)
+        vars(self).update(radius=radius, p=p, _scale=units)
 
     def __repr__(self) -> str:
         scale = "" if self._scale is None else f", scale={self._scale}"
         return f"Ball({self.radius!r}, {self.p:g}{scale})"
 
     def _constraints(self, z: Any, x: Any, features: Features) -> object:
+        if self.p == 0:
+            frozen = np.setdiff1d(np.arange(features.count), self._counted(features))
+            return [z[frozen] == x[frozen]] if len(frozen) else []
         if self._scale is None:
             return [self._norm(z - x) <= self.radius]
         scale = self._scale.resolve("Ball's scale", features)
         free, frozen = np.flatnonzero(scale), np.flatnonzero(scale == 0)
         within = [self._norm((z - x)[free] / scale[free]) <= self.radius] if len(free) else []
         return within + ([z[frozen] == x[frozen]] if len(frozen) else [])
+
+    def _counted(self, features: Features) -> Indices:
+        """Return the features that may change, for p = 0. No convex constraint can count them."""
+        scale = (self._scale or PerFeature(1.0)).resolve("Ball's scale", features)
+        return np.flatnonzero((scale > 0) & (self.radius >= 1))
 
     def _norm(self, move: Any) -> Any:
         # Whole and half exponents have short, exact second-order forms, which more solvers take.

@@ -51,6 +51,9 @@ def within_radius(parts: tuple[DeclaredSet, ...], metric: Metric, table: Table) 
         threat &= _OnLeadingFeatures(each, features)
         if isinstance(each, DiscreteSet):
             threat &= Integer(each._chosen(features))
+        if isinstance(each, Ball) and each.p == 0:
+            counted = np.isin(np.arange(features.count + 1), each._counted(features))
+            threat &= Ball(each.radius, 0, scale=counted.astype(float))
     return threat
 
 

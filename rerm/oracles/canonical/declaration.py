@@ -3,21 +3,21 @@
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from typing import Any, final
+from typing import Any, NamedTuple, final
 
 import cvxpy as cp
 import numpy as np
 
 from rerm.data.features import Features
 from rerm.errors import DeclarationError, InputError, OutsideSetError
-from rerm.numerics.arrays import Floats, Mask
+from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.oracles.canonical import atoms
 from rerm.oracles.canonical.exact import make_exact, require_supported
 from rerm.oracles.canonical.placeholder import NeedsNumericRow, Placeholder
 from rerm.oracles.canonical.relaxation import ContinuousRelaxation
 from rerm.oracles.canonical.trees import Node, constant_factor, dense, is_fixed, rewrite, walk
 from rerm.sets.base import ConstraintSet, DeclaredSet, PerturbationSet, parts_of
-from rerm.sets.standard import DiscreteSet
+from rerm.sets.standard import Ball, DiscreteSet
 
 
 class NotConvex(DeclarationError):
@@ -47,13 +47,21 @@ class Clause:
         return (text := str(self))[0].upper() + text[1:]
 
 
+class Cardinality(NamedTuple):
+    """At most `most` of the sorted `features` differ from x, where 1 <= most < len(features)."""
+
+    features: Indices
+    most: int
+
+
 @final
 @dataclass(frozen=True)
 class Declaration:
     """A threat's constraints on z. They hold x as a parameter, unless `row` was written in.
 
     The clauses are convex. The set is the part of theirs on which the `whole` features, and the
-    `integers` among the entries of each auxiliary variable, are whole numbers.
+    `integers` among the entries of each auxiliary variable, are whole numbers, and which keeps to
+    the `cardinalities`.
     """
 
     features: Features
@@ -64,10 +72,11 @@ class Declaration:
     parameters: tuple[tuple[Node, Floats], ...]  # the user's own, with the values that were read
     whole: Mask
     integers: dict[int, Mask]
+    cardinalities: tuple[Cardinality, ...] = ()
 
     @property
     def is_convex(self) -> bool:
-        return not (self.whole.any() or self.integers)
+        return not (self.whole.any() or self.integers or self.cardinalities)
 
     def nodes(self) -> list[Node]:
         return [node for clause in self.clauses for node in walk(clause.constraint)]
@@ -105,7 +114,17 @@ def declare(threat: PerturbationSet, features: Features, row: Floats | None = No
         if isinstance(part, DiscreteSet):
             relaxation.whole[part._chosen(features)] = True
     read, whole, integers = tuple(parameters.values()), relaxation.whole, relaxation.integers
-    return Declaration(features, z, x, row, final_clauses, read, whole, integers)
+    counts = tuple(_cardinalities(threat, features))
+    return Declaration(features, z, x, row, final_clauses, read, whole, integers, counts)
+
+
+def _cardinalities(threat: PerturbationSet, features: Features) -> Iterator[Cardinality]:
+    """Yield the limit of each `Ball(k, 0)`, unless it allows all of its features to change."""
+    for part in parts_of(threat):
+        if isinstance(part, Ball) and part.p == 0:
+            counted, most = part._counted(features), int(part.radius)
+            if most < len(counted):
+                yield Cardinality(counted, most)
 
 
 def _call_threat(part: DeclaredSet, z: Node, x: Any, features: Features) -> list[Any]:

@@ -25,7 +25,11 @@ def signature_of(declaration: Declaration) -> bytes:
     nodes = declaration.nodes()
     leaves = {id(leaf): at for at, leaf in enumerate(nodes) if not leaf.args}
     facts = [_describe(node, leaves) for node in nodes]
-    return digest_of([declaration.whole, *declaration.integers.values(), *facts])
+    return digest_of([*_discrete_part(declaration), *facts])
+
+
+def _discrete_part(declaration: Declaration) -> list[Any]:
+    return [declaration.whole, *declaration.integers.values(), *declaration.cardinalities]
 
 
 def digest_of(items: Iterable[Any]) -> bytes:
@@ -84,7 +88,7 @@ class Fingerprint:
     def __init__(self, declaration: Declaration) -> None:
         self.declaration, self._random = declaration, np.random.default_rng(2)
         self._point = arbitrary_point(declaration, np.zeros(declaration.features.count))
-        self._structure: list[Any] = [declaration.whole, *declaration.integers.values()]
+        self._structure = _discrete_part(declaration)
         self._arguments: list[tuple[bool, list[ErrorEvaluator]]] = []  # and if of an equality
         for clause in declaration.clauses:
             rewrite(clause.constraint, self._without_nonlinear_atom)
