@@ -69,12 +69,14 @@ class Selection:
     def read(cls, given: Any) -> "Selection":
         if isinstance(given, Selection):
             return given
+        if isinstance(given, range):
+            return cls(tuple(given))
         several = isinstance(given, Iterable) and not isinstance(given, str)
         keys = [
             key.item() if isinstance(key, np.generic) else key
             for key in (given if several else [given])
         ]
-        for key in keys:
+        for key in () if _are_all(keys, int) else keys:
             if isinstance(key, bool):
                 raise InputError(
                     "features must be names or positions, not booleans. "
@@ -93,10 +95,23 @@ class Selection:
         return cls(tuple(keys))
 
     def resolve(self, owner: str, features: Features) -> Indices:
-        return np.unique(features.positions(owner, self.keys))
+        """Return the sorted positions, each once."""
+        keys: tuple[Any, ...] = self.keys
+        count = features.count
+        # Only a label that is not text could make a position ambiguous.
+        are_positions = _are_all(keys, int) and _are_all(features.names or (), str)
+        are_valid = are_positions and -count <= min(keys, default=0) <= max(keys, default=0) < count
+        chosen = np.zeros(count, dtype=bool)
+        chosen[np.array(keys, np.intp) if are_valid else features.positions(owner, keys)] = True
+        return np.flatnonzero(chosen)
 
     def __repr__(self) -> str:
         return abbreviate(self.keys)
+
+
+def _are_all(items: Iterable[object], kind: type) -> bool:
+    """Say whether all are of exactly this type, far more quickly than `isinstance` can."""
+    return set(map(type, items)) <= {kind}
 
 
 def _looks_like_a_mask(given: Any, keys: list[Hashable]) -> bool:

@@ -6,6 +6,7 @@ from typing import final
 
 import cvxpy as cp
 import numpy as np
+from scipy import sparse
 
 from rerm.data.storage import column_ranges
 from rerm.data.table import Table
@@ -139,7 +140,35 @@ class FeasibilityChecks:
 
 
 def require_inside(checks: FeasibilityChecks, table: Table) -> None:
-    """Check each row against the box, and against the clauses that need no auxiliary values."""
+    """Check each row against all of its set that needs no auxiliary values."""
+    _require_within_constraints(checks, table)
+    if (whole := checks.structure.declaration.whole).any():
+        _require_whole(whole, table)
+
+
+def _require_whole(whole: Mask, table: Table) -> None:
+    """Check the `whole` features. A zero is whole, so only stored values are read."""
+    for span in table.stored_blocks():
+        block = table.block(span)
+        values, among = (
+            (block.data, whole[block.indices]) if sparse.issparse(block) else (block, whole)
+        )
+        if not (fractions := (values != np.rint(values)) & among).any():
+            continue
+        if sparse.issparse(block):
+            row = int(np.searchsorted(block.indptr, fractions.argmax(), "right")) - 1
+        else:
+            row = int(fractions.any(axis=1).argmax())
+        x = table.dense(np.array([span.start + row]))[0]
+        feature = int(((x != np.rint(x)) & whole).argmax())
+        raise OutsideSetError(
+            f"{table.describe(span.start + row)} is outside its own perturbation set: "
+            f"{table.features.describe(feature)} is {float(x[feature])!r}, but it "
+            "must be whole. Pass X before any scaling, or declare the feature as real."
+        )
+
+
+def _require_within_constraints(checks: FeasibilityChecks, table: Table) -> None:
     box, conditions, values = checks.structure.box, checks.conditions, checks.values
     steps_allow_x = all(limit.max_move.is_never_negative() for limit in box.outer.varying)
     range_decides = steps_allow_x and not checks.structure.conditions

@@ -47,9 +47,7 @@ class IntegerOracle(ConvexHullOracle):
         self._mixed, width = mixed, sum(mixed.system.A.shape)
         self._blocks = list(row_blocks(len(table), _BLOCK_ROWS, width=width, cells=_BLOCK_CELLS))
         self._programmes: dict[int, MixedIntegerProgramme] = {}
-        for block in self._blocks:
-            self._require_whole(block)
-        self._relaxed = relaxation.oracle_for(table)
+        self._relaxed = relaxation.oracle_for(table)  # which checks that the rows are whole too
         self._has_auxiliaries = not mixed.has_integer_auxiliaries
         if len(table) == 1:  # the others are checked when their turn comes, on the job's clock
             self._require_auxiliaries(Clock())
@@ -117,15 +115,6 @@ class IntegerOracle(ConvexHullOracle):
             return MixedIntegerProgramme(self._mixed, self.table.dense(block), clock)
 
         return clock.cached(self._programmes, block.start, make)
-
-    def _require_whole(self, block: slice) -> None:
-        X = self.table.dense(block)
-        for row, feature in np.argwhere(~is_whole(X) & self._mixed.whole)[:1]:
-            raise OutsideSetError(
-                f"{self.table.describe(block.start + row)} is outside its own perturbation set: "
-                f"{self.table.features.describe(feature)} is {float(X[row, feature])!r}, but it "
-                "must be whole. Pass X before any scaling, or declare the feature as real."
-            )
 
     def _require_auxiliaries(self, clock: Clock) -> None:
         """Check that each row has whole values of the auxiliary variables that admit it."""

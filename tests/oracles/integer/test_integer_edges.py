@@ -5,6 +5,7 @@ import itertools
 import cvxpy as cp
 import numpy as np
 import pytest
+from scipy import sparse
 
 import rerm
 
@@ -53,3 +54,17 @@ def test_an_equality_between_large_whole_numbers_has_no_tolerance(size):
     oracle = rerm.compile_oracle(threat, 2)
     assert oracle.contains(x, x + 1)
     assert not oracle.contains(x, x + np.array([1, 0]))
+
+
+@pytest.mark.parametrize("stored", [np.asarray, sparse.csr_array])
+def test_the_first_fraction_in_a_whole_feature_is_named(stored):
+    X = np.zeros((5000, 40))
+    X[:, 0], X[10:, 5], X[4321, [7, 9]], X[4400, 1] = 0.5, 2, 1.25, 0.5
+    with pytest.raises(rerm.OutsideSetError, match=r"Row 4321 .* feature 7 is 1.25, but it must"):
+        rerm.certify_model((np.ones(40), 0), stored(X), np.ones(5000), rerm.Integer(range(1, 40)))
+
+
+@pytest.mark.parametrize("features", [range(4), [0, -4], [2**70]])
+def test_a_position_out_of_range_is_named(features):
+    with pytest.raises(rerm.InputError, match=f"Integer names position {features[-1]}, but there"):
+        rerm.compile_oracle(rerm.Integer(features), 3)
