@@ -111,6 +111,8 @@ class Router:
         return rebuild_route(route_at, signature_at)
 
     def _declared(self, declaration: Declaration, jobs: int) -> Route:
+        if declaration.assumes_signs:
+            raise NeedsNumericRow("Whether it is convex depends on the signs in x.")
         checks = FeasibilityChecks(recognise(declaration))
         if declaration.cardinalities:
             raise DeclarationError("Ball(k, 0) has no solver route.")

@@ -62,6 +62,9 @@ class Declaration:
     The clauses are convex. The set is the part of theirs on which the `whole` features, and the
     `integers` among the entries of each auxiliary variable, are whole numbers, and which keeps to
     the `cardinalities`.
+
+    If it `assumes_signs`, some clause is convex only for rows whose weights are nonnegative, as
+    with `x @ cp.abs(z - x) <= 1`. A route that takes it must check those signs for each row.
     """
 
     features: Features
@@ -73,6 +76,7 @@ class Declaration:
     whole: Mask
     integers: dict[int, Mask]
     cardinalities: tuple[Cardinality, ...] = ()
+    assumes_signs: bool = False
 
     @property
     def is_convex(self) -> bool:
@@ -115,7 +119,8 @@ def declare(threat: PerturbationSet, features: Features, row: Floats | None = No
             relaxation.whole[part._chosen(features)] = True
     read, whole, integers = tuple(parameters.values()), relaxation.whole, relaxation.integers
     counts = tuple(_cardinalities(threat, features))
-    return Declaration(features, z, x, row, final_clauses, read, whole, integers, counts)
+    signs = not all(_is_convex(clause.constraint) for clause in final_clauses)
+    return Declaration(features, z, x, row, final_clauses, read, whole, integers, counts, signs)
 
 
 def _cardinalities(threat: PerturbationSet, features: Features) -> Iterator[Cardinality]:
@@ -213,12 +218,28 @@ def _finalise(clause: Clause, x: Node, *, symbolic: bool) -> Clause:
         raise NeedsNumericRow(f"{clause.sentence} keeps a parameter outside its arguments.")
     if symbolic and any(_is_unknown_function_of_x(node) for node in walk(constraint)):
         raise NeedsNumericRow(f"{clause.sentence} applies an unknown atom to a function of x.")
-    if not is_fixed(constraint) and not constraint.is_dcp():
+    if not (_is_convex(constraint) or _is_convex(rewrite(constraint, _with_nonnegative_weight))):
         raise (NeedsNumericRow if symbolic else NotConvex)(
             f"{clause.sentence} is not convex in z by CVXPY's rules (DCP). Write it as "
             "convex <= concave or affine == affine, or declare the convex hull of the set."
         )
     return replace(clause, constraint=constraint)
+
+
+def _is_convex(constraint: Node) -> bool:
+    return is_fixed(constraint) or bool(constraint.is_dcp())
+
+
+def _with_nonnegative_weight(node: Node) -> Node:
+    """Take a factor or divisor that depends on x, and is of unknown sign, as nonnegative."""
+    if type(node) not in (cp.multiply, cp.MulExpression, atoms.Division) or is_fixed(node):
+        return node
+
+    def assumed(arg: Node) -> Node:
+        is_weight = is_fixed(arg) and arg.parameters() and not (arg.is_nonneg() or arg.is_nonpos())
+        return cp.Parameter(arg.shape, nonneg=True) if is_weight else arg
+
+    return node.copy([assumed(arg) for arg in node.args])
 
 
 def _is_unknown_function_of_x(node: Node) -> bool:

@@ -68,6 +68,7 @@ def _require_agreement(threat: PerturbationSet, features: Features, rows: Table 
     with linting_labels(features):
         declaration = declare(threat, features)
     symbolic, made_up = Fingerprint(declaration), _made_up_rows(features)[:2]
+    is_convex_somewhere = not declaration.assumes_signs
     for row in (*made_up, *_probe_rows(rows, _affordable_rows(declaration))):
         try:
             numeric = Fingerprint(declare(threat, features, row))
@@ -77,10 +78,13 @@ def _require_agreement(threat: PerturbationSet, features: Features, rows: Table 
                 raise NeedsNumericRow(str(error)) from None
             _require_repeatable(threat, symbolic, row)
             continue
+        is_convex_somewhere = True
         if not symbolic.agrees(numeric, row):
             _require_repeatable(threat, numeric, row)
             _require_repeatable(threat, symbolic, row)
             raise NeedsNumericRow("It means something else when x is an array.")
+    if not is_convex_somewhere:
+        raise NeedsNumericRow("No row that was tried gives its weights the signs that it needs.")
     lint(declaration, made_up[0])
 
 
