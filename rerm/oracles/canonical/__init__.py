@@ -5,7 +5,8 @@ A threat passes through three stages, which are also the order to read them in.
 1. `declaration` calls the threat's functions once, with a `placeholder` for the row x, and returns
    convex constraints on z. On the way, `relaxation` takes out the integrality, and `exact` rewrites
    or refuses what CVXPY would compile as another set. `probes` checks that one call can stand for
-   all rows, by the comparisons in `signature`, and `lint` warns of likely mistakes.
+   all rows, by the comparisons in `signature`, of which `formulas` spares most functions all but a
+   few. `lint` warns of likely mistakes.
 2. `recognition` finds the per-feature bounds (`box`) and the ℓp balls (`ball`) among
    those constraints. It works on `affine` forms, which `affine_parser` makes from expressions.
 3. `conic_form` has CVXPY compile whatever is not part of the box to  b(x) − A v ∈ K.

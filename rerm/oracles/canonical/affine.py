@@ -106,7 +106,10 @@ class AffineForm:
         total = left.constant + right.constant
         lost = np.abs(sum_error(left.constant, right.constant, total))
         error = np.where(np.isfinite(total), left.error + right.error + lost, 0.0)
-        return AffineForm(shape, left.matrix + right.matrix, total, error, left.terms + right.terms)
+        # Even on empty matrices, each of SciPy's operations costs as much as all the rest here.
+        used = [form.matrix for form in (left, right) if form.matrix.nnz] or [left.matrix]
+        matrix = used[0] + used[1] if len(used) == 2 else used[0]
+        return AffineForm(shape, matrix, total, error, left.terms + right.terms)
 
     def __neg__(self) -> "AffineForm":
         return self._with_matrices(lambda matrix: -matrix, self.shape, -self.constant, self.error)
@@ -190,7 +193,9 @@ class AffineForm:
         error: Floats,
     ) -> "AffineForm":
         terms = tuple((change(matrix), function) for matrix, function in self.terms)
-        return AffineForm(shape, change(self.matrix), constant, error, terms)
+        is_kept = not self.matrix.nnz and len(constant) == len(self)
+        matrix = self.matrix if is_kept else change(self.matrix)
+        return AffineForm(shape, matrix, constant, error, terms)
 
 
 def _product(matrix: Sparse, function: Function) -> Callable[[Floats], tuple[Floats, Floats, Any]]:

@@ -62,7 +62,7 @@ def error_evaluator(node: Node) -> ErrorEvaluator:
     """
     if not node.args:
         leaf = evaluator(node)
-        return lambda values: (value := leaf(values), np.zeros_like(value))
+        return lambda values: (value := leaf(values), np.zeros(value.shape))
     kind, (args, apply, roundings) = type(node), _operation(node)
     inner = [error_evaluator(arg) for arg in args]
     relative = 0.0 if kind in atoms.UNROUNDED else gamma(roundings + EXTRA_ROUNDINGS)
@@ -85,6 +85,8 @@ def error_evaluator(node: Node) -> ErrorEvaluator:
                 error = relative * np.abs(value) + _deviation(apply, inputs, errors, value)
             else:
                 error = np.full(value.shape, np.nan)  # an unknown atom may magnify them at will
+        if error.shape == value.shape and np.isfinite(value).all() and np.isfinite(error).all():
+            return value, error
         return value, np.where(np.isfinite(value), np.nan_to_num(error, nan=np.inf), 0.0)
 
     return evaluate
@@ -160,8 +162,9 @@ def _reduce(
 ) -> Floats:
     ndim = values.ndim - 1
     axes = range(ndim) if node.axis is None or not ndim else np.atleast_1d(node.axis) % ndim
-    moved = np.moveaxis(values, [axis + 1 for axis in axes], range(-len(axes), 0))
-    reduced = reduce(moved.reshape(len(values), node.size, -1)).reshape((-1, *node.shape))
+    if ndim > 1 and node.axis is not None:  # otherwise they are last already
+        values = np.moveaxis(values, [axis + 1 for axis in axes], range(-len(axes), 0))
+    reduced = reduce(values.reshape(len(values), node.size, -1)).reshape((-1, *node.shape))
     return reduced if divisor is None else reduced / divisor.reshape((-1, *[1] * node.ndim))
 
 

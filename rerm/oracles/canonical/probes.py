@@ -3,6 +3,9 @@
 The placeholder for x notices whatever is done to it. It cannot notice a function that asks for its
 type, or that declares something else on every call. A probe can send the first kind to the
 `rebuild` route and refuse the second, but never sends a function to a faster route.
+
+A plain formula is of neither kind. It is compared on a few rows only, which is enough to see
+whether its operators treat an array as they treat the placeholder.
 """
 
 from contextlib import suppress
@@ -17,13 +20,14 @@ from rerm.data.table import Table
 from rerm.errors import DeclarationError, InputError
 from rerm.numerics.arrays import Floats
 from rerm.oracles.canonical.declaration import Declaration, NotConvex, declare
+from rerm.oracles.canonical.formulas import is_formula
 from rerm.oracles.canonical.lint import lint, linting_labels
 from rerm.oracles.canonical.placeholder import NeedsNumericRow, Placeholder
 from rerm.oracles.canonical.signature import Fingerprint
 from rerm.oracles.canonical.trees import cvxpy_guard
-from rerm.sets.base import DeclaredSet, PerturbationSet
+from rerm.sets.base import ConstraintSet, DeclaredSet, PerturbationSet, parts_of
 
-_MOST_ROWS = 256  # up to this many, every row is compared, at about a millisecond each
+_MOST_ROWS = 256  # up to this many, every row is compared, at under a millisecond each
 _SAMPLED, MOST_EXTREMES = 16, 64  # of a longer table, a sample and the rows with extreme values
 _MOST_NODES = 20_000  # in all the declarations that are compared, so that long ones get fewer rows
 
@@ -69,7 +73,7 @@ def _require_agreement(threat: PerturbationSet, features: Features, rows: Table 
         declaration = declare(threat, features)
     symbolic, made_up = Fingerprint(declaration), _made_up_rows(features)[:2]
     is_convex_somewhere = not declaration.assumes_signs
-    for row in (*made_up, *_probe_rows(rows, _affordable_rows(declaration))):
+    for row in (*made_up, *_probe_rows(rows, _rows_to_compare(threat, declaration))):
         try:
             numeric = Fingerprint(declare(threat, features, row))
         except InputError as error:
@@ -101,7 +105,7 @@ def _require_usable(
             errors.append(error)
             continue
         count, first = 1 if rows is None else len(rows), Fingerprint(numeric)
-        for _ in range(count if count <= _affordable_rows(numeric) else 2):
+        for _ in range(count if count <= _rows_to_compare(threat, numeric) else 2):
             _require_repeatable(threat, first, row)
         lint(numeric, row)
         return
@@ -111,8 +115,10 @@ def _require_usable(
         raise errors[0]
 
 
-def _affordable_rows(declaration: Declaration) -> int:
+def _rows_to_compare(threat: PerturbationSet, declaration: Declaration) -> int:
     """Return how many rows to compare. A large constant counts as many nodes."""
+    if all(is_formula(p.declare) for p in parts_of(threat) if isinstance(p, ConstraintSet)):
+        return 1  # of a table with more, its columns' least and greatest values are compared too
     cost = sum((1 + node.size / 2000 for node in declaration.nodes()), 1)
     return int(np.clip(_MOST_NODES / cost, 2, _MOST_ROWS))
 

@@ -91,7 +91,9 @@ class Fingerprint:
         self._structure = _discrete_part(declaration)
         self._arguments: list[tuple[bool, list[ErrorEvaluator]]] = []  # and if of an equality
         for clause in declaration.clauses:
-            rewrite(clause.constraint, self._without_nonlinear_atom)
+            if not is_fixed(constraint := clause.constraint):
+                sides = [rewrite(side, self._without_nonlinear_atom) for side in constraint.args]
+                self._record(constraint, sides)
         self._digest = digest_of(self._structure)
 
     def agrees(self, other: "Fingerprint", row: Floats) -> bool:
@@ -100,15 +102,16 @@ class Fingerprint:
         with np.errstate(all="ignore"):
             return self._digest == other._digest and all(is_close)
 
+    def _record(self, node: Node, arguments: list[Node]) -> None:
+        self._arguments.append((type(node) is atoms.Equality, [*map(error_evaluator, arguments)]))
+        self._structure.append(_describe(node, {}))
+
     def _without_nonlinear_atom(self, node: Node) -> Node:
         if isinstance(node, cp.Variable) and node is not self.declaration.z:
             self._structure.append(node.attributes)
         if not node.args or type(node) in atoms.ARITHMETIC or is_fixed(node):
             return node
-        self._arguments.append((type(node) is atoms.Equality, [*map(error_evaluator, node.args)]))
-        self._structure.append(_describe(node, {}))
-        if isinstance(node, cp.Constraint):
-            return node
+        self._record(node, node.args)
         variable = cp.Variable(node.shape)
         self._point[variable.id] = self._random.uniform(0.25, 0.75, (1, *node.shape))
         return variable

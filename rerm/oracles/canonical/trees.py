@@ -1,5 +1,6 @@
 """Walking and rewriting CVXPY expression trees."""
 
+import operator
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -49,8 +50,8 @@ def rewrite(node: Node, rule: Callable[[Node], Node]) -> Node:
 
     def visit(old: Node) -> Node:
         if id(old) not in done:
-            args = [visit(arg) for arg in old.args]
-            same = all(new is arg for new, arg in zip(args, old.args, strict=True))
+            args = [*map(visit, old.args)]
+            same = all(map(operator.is_, args, old.args))
             done[id(old)] = rule(old if same else old.copy(args))
         return done[id(old)]
 
