@@ -114,8 +114,6 @@ class Router:
         if declaration.assumes_signs:
             raise NeedsNumericRow("Whether it is convex depends on the signs in x.")
         checks = FeasibilityChecks(recognise(declaration))
-        if declaration.cardinalities:
-            raise DeclarationError("Ball(k, 0) has no solver route.")
         # The integer route has processes for its shards, so its relaxation needs no threads.
         jobs = jobs if declaration.is_convex else 1
         route = None if self.solver else closed_form_route(checks, jobs)

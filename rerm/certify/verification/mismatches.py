@@ -177,11 +177,12 @@ def _threat_mismatches(document: CertificateData, threat: Any, table: Table) -> 
 
 
 def _attacks_outside(document: CertificateData, route: "Route", table: Table) -> Iterator[int]:
-    """Test attacks under conic constraints again. The file's own test has a solver's tolerance."""
-    constrained = np.zeros(len(document.y), dtype=bool)
+    """Test points again where the file's own test has a solver's tolerance, or it has none."""
+    doubted = np.zeros(len(document.y), dtype=bool)
     for piece in document.pieces:
-        constrained[piece.owners] |= piece.constraints is not None
-    for row in np.flatnonzero(constrained & document.attacked).tolist():
+        doubted[piece.owners] |= document.attacked[piece.owners] & (piece.constraints is not None)
+        doubted[piece.owners] |= piece.is_opaque and route.checks_membership
+    for row in np.flatnonzero(doubted).tolist():
         with suppress(SolverError):
             if not route.oracle_for(table.take(np.array([row]))).contains(document.points[row]):
                 yield row

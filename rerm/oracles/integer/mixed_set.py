@@ -12,6 +12,7 @@ from rerm.oracles.canonical.conic_form import ConicForm
 from rerm.oracles.canonical.membership import FeasibilityChecks, Membership
 from rerm.oracles.conic.programme import RowData
 from rerm.oracles.conic.repair import SPARE_ROOM
+from rerm.oracles.integer.cardinality import counted_columns, few_enough
 from rerm.oracles.repair import repair
 
 _GRID = 2.0**10  # a value within rounding of a multiple of 1 / _GRID was meant to be that
@@ -23,6 +24,8 @@ class MixedIntegerSet:
 
     Attributes
     ----------
+    counted
+        The columns whose changes count towards one of the `cardinalities`.
     is_linear
         Whether a MILP can express the set.
     is_exact
@@ -38,6 +41,9 @@ class MixedIntegerSet:
         for key, entries in declaration.integers.items():
             at = np.asarray(form.auxiliaries[key])[entries]
             self.columns[at[at >= 0]] = True
+        self.cardinalities = declaration.cardinalities
+        self.counted = counted_columns(self.cardinalities, len(self.columns))
+        self.has_whole = bool(self.columns.any())
         self.is_linear = self.system.cones.is_linear
         equalities = self.system.A[: self.system.cones.count(Zero)]
         self.is_exact = bool(
@@ -72,8 +78,9 @@ class MixedIntegerSet:
         return Interval(np.minimum(b.lower, upper), upper)
 
     def pinned(self, box: Interval, V: Floats) -> Interval:
-        """Hold the whole columns at their values in `V`."""
-        return Interval(np.where(self.columns, V, box.lower), np.where(self.columns, V, box.upper))
+        """Hold the whole columns at their values in `V`, and the counted ones that are 0 there."""
+        held = self.columns | (self.counted & (V == 0))
+        return Interval(np.where(held, V, box.lower), np.where(held, V, box.upper))
 
     def repair(self, X: Floats, V: Floats) -> tuple[Floats, Mask]:
         """Return points at about the moves `V`, and which were checked to be in the set.
@@ -98,7 +105,8 @@ class MixedIntegerSet:
         """Check all but the box, with the auxiliary values in `V`."""
         values = {**self.checks.values(X, Z), **self.form.auxiliary_values(V)}
         whole = is_whole(Z[:, self.whole]).all(axis=1) & is_whole(V[:, self.columns]).all(axis=1)
-        return np.asarray(whole & self.checks.with_auxiliaries.holds(values, allowance, whole=True))
+        passed = self.checks.with_auxiliaries.holds(values, allowance, whole=self.has_whole)
+        return np.asarray(whole & passed & few_enough(self.cardinalities, Z != X))
 
     def _place(self, X: Floats, V: Floats) -> tuple[Floats, Mask]:
         """Return the points that the moves lead to, and which of them keep to the box."""

@@ -15,6 +15,7 @@ from rerm.oracles.canonical.conic_form import compile_conic
 from rerm.oracles.canonical.membership import FeasibilityChecks
 from rerm.oracles.declared import require_auxiliaries
 from rerm.oracles.hull import ConvexHullOracle
+from rerm.oracles.integer.cardinality import few_enough
 from rerm.oracles.integer.incumbents import IntegerIncumbents
 from rerm.oracles.integer.mixed_set import MixedIntegerSet, is_whole
 from rerm.oracles.integer.programme import MixedIntegerProgramme
@@ -32,7 +33,7 @@ _BLOCK_CELLS, _BLOCK_ROWS = 2**17, 512
 
 
 def integer_route(checks: FeasibilityChecks, relaxation: Route) -> Route:
-    """Return the route, given that of the same constraints on real variables."""
+    """Return the route, given that of the same constraints on real variables, with no counts."""
     form = compile_conic(checks.structure.declaration, checks.structure.other_clauses)
     oracle_for = partial(IntegerOracle, relaxation, MixedIntegerSet(checks, form))
     return Route("integer", oracle_for, shard_size=ShardSize(256, _BLOCK_ROWS))
@@ -68,14 +69,17 @@ class IntegerOracle(ConvexHullOracle):
         return replace(result, proof=relaxed.proof, calls=calls)
 
     def contains(self, z: Floats) -> bool:
-        if not (is_whole(z[self._mixed.whole]).all() and self._relaxed.contains(z)):
+        X, mixed, checks = self.table.dense(slice(0, 1)), self._mixed, self._mixed.checks
+        if not (is_whole(z[mixed.whole]).all() and few_enough(mixed.cardinalities, z != X)[0]):
             return False
-        X, checks = self.table.dense(slice(0, 1)), self._mixed.checks
+        if not self._relaxed.contains(z):
+            return False
         if (z == X).all():
             return True
-        if not checks.without_auxiliaries.holds(checks.values(X, z[None]), whole=True)[0]:
+        values = checks.values(X, z[None])
+        if not checks.without_auxiliaries.holds(values, whole=mixed.has_whole)[0]:
             return False
-        needs_search = self._mixed.has_integer_auxiliaries
+        needs_search = mixed.has_integer_auxiliaries
         return not needs_search or self._programme(self._blocks[0], Clock()).contains(z)
 
     def member_near(self, z: Floats, allowance: Floats) -> Floats | None:
@@ -83,6 +87,9 @@ class IntegerOracle(ConvexHullOracle):
             return member
         mixed, rounded = self._mixed, np.where(self._mixed.whole, np.rint(z), z)
         if (np.abs(rounded - z) > allowance).any() or mixed.whole.all():
+            return None
+        changed = np.abs(z - self.table.dense(slice(0, 1))) > allowance
+        if not few_enough(mixed.cardinalities, changed)[0]:
             return None
         if self._relaxed.member_near(rounded, allowance) is None:
             return None
@@ -93,10 +100,15 @@ class IntegerOracle(ConvexHullOracle):
         return self._relaxed.separate(z) or super().separate(z)
 
     def unlimited(self) -> Mask:
+        # Moving one feature alone is within any limit on the number of changes.
         return self._relaxed.unlimited()
 
     def pieces(self, proofs: Sequence[Proof]) -> list[ExportedPiece]:
         """The relaxation's proofs are the only ones that can be checked."""
+        if self._mixed.cardinalities:
+            # A piece cannot state a count, so the relaxation's would admit too many changes.
+            box = self._mixed.checks.structure.box.piece(self.table)
+            return [ExportedPiece(replace(box, whole=self._mixed.whole, is_opaque=True))]
         (export,), mixed = self._relaxed.pieces(proofs), self._mixed
         piece, features = replace(export.piece, whole=mixed.whole), len(mixed.whole)
         if piece.constraints is None or not mixed.has_integer_auxiliaries:

@@ -13,6 +13,7 @@ from rerm.oracles.backends.clarabel import Clarabel
 from rerm.oracles.backends.milp import Milp, MilpSolution
 from rerm.oracles.conic.programme import RowData, ScaledProgramme
 from rerm.oracles.conic.repair import PrimalRepair
+from rerm.oracles.integer.cardinality import CountingMilp
 from rerm.oracles.integer.mixed_set import MixedIntegerSet
 from rerm.proofs.duality import EQUALITY_TOLERANCE
 from rerm.runtime.clock import Clock
@@ -31,11 +32,14 @@ class MixedIntegerProgramme:
         self.rows = replace(rows, box=mixed.rounded_inwards(rows.box & self._programme.enclosure))
 
     @cached_property
-    def milp(self) -> Milp:
-        return Milp(self._mixed.system, self._mixed.columns, self._programme.units)
+    def milp(self) -> Milp | CountingMilp:
+        mixed, units = self._mixed, self._programme.units
+        if mixed.cardinalities:
+            return CountingMilp(mixed.system, mixed.columns, units, mixed.cardinalities)
+        return Milp(mixed.system, mixed.columns, units)
 
     def complete(self, row: RowData, v: Floats, c: Floats, clock: Clock) -> Floats | None:
-        """Keep the whole entries of v, and return the best checked point that goes with them."""
+        """Keep the discrete choices in v, and return the best checked point that goes with them."""
         mixed = self._mixed
         row = replace(row, box=mixed.pinned(row.box, v))
         V, repair = self._solve(row, c, clock)

@@ -12,6 +12,7 @@ from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.numerics.intervals import Interval
 from rerm.numerics.rounding import EXTRA_ROUNDINGS, extended_product, gamma
 from rerm.oracles.backends.milp import MilpSolution
+from rerm.oracles.integer.cardinality import best_changes
 from rerm.oracles.integer.incumbents import IntegerIncumbents
 from rerm.oracles.integer.mixed_set import MixedIntegerSet
 from rerm.oracles.integer.programme import MixedIntegerProgramme
@@ -25,6 +26,11 @@ _MISSED_BY_ROUNDING = (
     "the MILP's point misses a constraint by rounding, as 3 × 0.1 misses 0.3; move that limit a "
     "little, to the side that you mean"
 )
+_UNLIMITED = (
+    "a feature that Ball(k, 0) counts has no known limit, so a MILP cannot count it, and no attack "
+    "was found; limit it, as with Bounds"
+)
+_REACHES = (1.0, 2.0**8, 2.0**16)  # in multiples of the relaxation's move
 _CURVED = (
     "a MILP cannot express this set's curved constraints, and neither the relaxation nor rounding "
     "closed the gap"
@@ -45,7 +51,7 @@ class IntegerSearch:
     """Improves the incumbents of one block of rows. `calls` counts the solves.
 
     It rounds the relaxation's points first. Then a polyhedral set gets MILPs, shared between rows
-    where that can be done. A set with curved constraints gets only a search for attacks.
+    where that can be done. A set with curved constraints gets a search for attacks.
     """
 
     def __init__(
@@ -70,8 +76,9 @@ class IntegerSearch:
     def run(self) -> None:
         best = self._best
         if len(at := best.open_rows()) and not self._clock.is_spent():
-            V = np.zeros((len(best.X), len(self._c)))
+            V: Floats = np.zeros((len(best.X), len(self._c)))
             V[at, : self._features] = best.relaxed.points(at) - best.X[at]
+            V = best_changes(self._mixed.cardinalities, V, self._c)
             self._round(V)
             if len(best.open_rows()):
                 (self._solve_exactly if self._mixed.is_linear else self._search_curved)(V)
@@ -82,7 +89,7 @@ class IntegerSearch:
 
     def _round(self, V: Floats) -> None:
         """Try the nearest whole moves, then shorter ones, then longer ones."""
-        for bias in (0.5, 1e-6, 1 - 1e-6):
+        for bias in (0.5, 1e-6, 1 - 1e-6) if self._mixed.has_whole else (0.5,):
             at = self._best.open_rows()
             rounded = np.trunc(V[at] + bias * np.sign(V[at]))
             self._best.offer_moves(at, np.where(self._mixed.columns, rounded, V[at]))
@@ -101,6 +108,8 @@ class IntegerSearch:
                 self._solve_for_many(row, bounded)
             if row in self._best.open_rows():
                 self._solve_alone(row, None if bounded[row] else V[row])
+            if not self._programme.rows.box[row].bounded()[self._mixed.counted].all():
+                self._reach_farther(row, V[row], is_bounded=bounded[row])
             waiting = np.intersect1d(waiting[1:], self._best.open_rows())
 
     def _solve_for_many(self, row: int, bounded: Mask) -> None:
@@ -142,13 +151,23 @@ class IntegerSearch:
                 found = self._milp(self._mixed.tightened_sides(self._programme.rows.b[row]), box)
         self._offer_to_all(found.v)
 
+    def _reach_farther(self, row: int, v: Floats, *, is_bounded: bool) -> None:
+        """Look for points in wider and wider boxes. Their ends are guesses, so prove no bound."""
+        for reach in _REACHES:
+            is_done = not is_bounded and self._best.is_decided()[row]
+            if is_done or row not in self._best.open_rows() or self._clock.is_spent():
+                return
+            self._solve_alone(row, reach * v)
+            self._best.reason[row] = _UNLIMITED
+
     def _try_corners(self) -> Mask:
         """Use the best corner of each box, which is the answer if nothing else binds.
 
-        Return which rows have one.
+        If k features may change, it is the best k of its moves. Return which rows have one.
         """
         at, c, box = self._best.open_rows(), self._c, self._programme.rows.box
-        corners = box.minimizer(c)
+        # Meeting a second count as well would give a point, but no longer a bound.
+        corners = best_changes(self._mixed.cardinalities[:1], box.minimizer(c), c)
         finite = np.asarray(np.isfinite(corners).all(axis=1))
         at, terms = at[finite[at]], extended_product(corners, c)
         error = gamma(len(c) + EXTRA_ROUNDINGS) * np.abs(terms[at]).sum(axis=1)
@@ -166,7 +185,9 @@ class IntegerSearch:
             self._pool.moves.append(v)
 
     def _search_curved(self, V: Floats) -> None:
-        """Look for attacks only: nothing but the relaxation bounds such a set."""
+        """Look for attacks. Only the relaxation, and a count within the box, bound such a set."""
+        if self._mixed.cardinalities:
+            self._try_corners()
         self._step_greedily()
         self._best.reason[np.isfinite(self._best.lower)] = _CURVED
         for rounding in (np.ceil, np.floor):
