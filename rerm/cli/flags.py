@@ -42,7 +42,10 @@ class DataFlags:
 @dataclass(frozen=True, kw_only=True)
 class NormFlags:
     p: Annotated[
-        float | None, _threat("--p", metavar="P", help="The norm: 1, 2, inf, or any p above 1.")
+        float | None,
+        _threat(
+            "--p", metavar="P", help="The norm: 1, 2, inf, any p above 1, or 0 to count changes."
+        ),
     ] = None
     scale: Annotated[
         list[str] | None,

@@ -1,7 +1,8 @@
 """How far each row is from the nearest point that the model gets wrong.
 
 `search` chooses a method for each kind of set, and keeps its findings in the `bounds`. For a
-declared set, `root_finding` certifies the rows at one radius after another.
+declared set, `root_finding` certifies the rows at one radius after another, or `counting` does
+for p = 0.
 """
 
 from dataclasses import dataclass
@@ -68,7 +69,8 @@ def certified_radius(
     ----------
     model, X, y
         As for `certify_model`.
-    p : float in [1, inf], or "inf"
+    p : 0, float in [1, inf], or "inf"
+        With 0, the distance is the number of features that change.
     scale : float, array of shape (n_features,), Series or dict, optional
         The unit in which each feature's move is counted. A zero freezes its feature.
     within : set, or function (z, x) -> CVXPY constraints, optional

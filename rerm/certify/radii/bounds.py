@@ -19,7 +19,10 @@ from rerm.sets.values import PerFeature
 @final
 @dataclass(frozen=True)
 class Metric:
-    """The distance ‖(z − x) / scale‖_p. A feature of scale 0 is infinitely far from moving."""
+    """The distance ‖(z − x) / scale‖_p. A feature of scale 0 is infinitely far from moving.
+
+    For p = 0 it is the number of features that differ.
+    """
 
     p: float
     scale: Floats
@@ -27,11 +30,14 @@ class Metric:
     @classmethod
     def read(cls, p: object, scale: Any, features: Features) -> "Metric":
         units = PerFeature.read("scale", 1.0 if scale is None else scale, nonnegative=True)
-        return cls(require_exponent(p), units.resolve("scale", features))
+        return cls(require_exponent(p, or_zero=True), units.resolve("scale", features))
 
     def between(self, X: Floats, Z: Floats) -> tuple[Floats, Floats]:
         """Bound each row's distance by  d (1 ± γ) ± underflow,  where d is that as rounded."""
         moved, share = X != Z, gamma(X.shape[1] + EXTRA_ROUNDINGS)
+        if self.p == 0:
+            changes = np.where(moved[:, self.scale == 0].any(axis=1), np.inf, moved.sum(axis=1))
+            return changes, changes
         with np.errstate(all="ignore"):
             length = norm(np.where(moved, (Z - X) / self.scale, 0.0), self.p)
             underflow = TINY * X.shape[1] * moved.any(axis=1)
@@ -39,6 +45,8 @@ class Metric:
 
     def dual_norm(self, c: Floats) -> Floats:
         """Return ‖c × scale‖_q, the most that ⟨c, z⟩ can fall in one unit of distance, by rows."""
+        if self.p == 0:
+            return np.where((c * self.scale).any(axis=-1), np.inf, 0.0)
         with np.errstate(all="ignore"):
             return norm(c * self.scale, dual_exponent(self.p))
 

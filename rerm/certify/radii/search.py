@@ -6,7 +6,9 @@ from typing import final
 
 import numpy as np
 
+from rerm.certify.certificate import Certificate
 from rerm.certify.radii.bounds import Metric, RadiusBounds
+from rerm.certify.radii.counting import bisect_changes
 from rerm.certify.radii.root_finding import SecantSearch, within_radius
 from rerm.certify.sample import Sample
 from rerm.certify.verdicts import RivalMargins, certify_sample
@@ -17,7 +19,7 @@ from rerm.models.scores import Scores
 from rerm.numerics.arrays import Floats, Indices
 from rerm.numerics.rounding import EXTRA_ROUNDINGS, TINY, gamma
 from rerm.oracles.finite.listing import list_points
-from rerm.oracles.routing import compiled_route, route_of
+from rerm.oracles.routing import compiled_route, probed, route_of
 from rerm.runtime.clock import Clock
 from rerm.sets.algebra import simplify
 from rerm.sets.base import DeclaredSet, PerturbationSet, Union, parts_of
@@ -59,7 +61,10 @@ class RadiusSearch:
         elif len(declared := tuple(p for p in parts if isinstance(p, DeclaredSet))) == len(parts):
             frozen = np.flatnonzero(self.metric.scale == 0)
             rows = self._rows_to_search(within & Frozen(frozen) if len(frozen) else within)
-            self._search_declared(declared, rows)
+            if self.metric.p == 0:
+                self._count_changes(within, rows)
+            else:
+                self._search_declared(declared, rows)
         else:
             self._search_opaque(within)
 
@@ -83,6 +88,19 @@ class RadiusSearch:
         found = certify_sample(self.scores, sample, tight=False, clock=self.clock.silent())
         self._bounds.offer_attacks(np.arange(len(self.table)), found)
         return np.flatnonzero(~found.robust & (self._bounds.upper > 0))
+
+    def _count_changes(self, within: PerturbationSet, rows: Indices) -> None:
+        features = self.table.features
+        checked = probed(within, features, self.table)
+
+        def certify(most: int, chosen: Indices) -> Certificate:
+            threat = checked & Ball(most, 0, scale=self.metric.scale)
+            route = compiled_route(threat, features, self.solver, self.n_jobs, repr(within))
+            sample = Sample.by_class(self.table.take(chosen), self.positions[chosen], route)
+            return certify_sample(self.scores, sample, tight=False, clock=self.clock.silent())
+
+        bisect_changes(certify, self._bounds, rows, self.clock)
+        self.clock.advance(len(self.table) * (len(self.scores.coef) - 1))
 
     def _search_declared(self, parts: tuple[DeclaredSet, ...], rows: Indices) -> None:
         """Find the root of the margin for each rival that could be the nearest."""
