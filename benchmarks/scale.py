@@ -106,9 +106,9 @@ def training(name, make_data, alpha, radius):
 
 def jobs():
     ball, box = rerm.Ball(0.1, 2), rerm.Ball(0.01, np.inf) & rerm.Bounds(0, 1)
-    yield from certifying("ℓ2", ball, lambda X, c: X - 0.1 * c / np.linalg.norm(c), 6, signed=True)
+    yield from certifying("ℓ2", ball, lambda X, c: X - 0.1 * c / np.linalg.norm(c), 4, signed=True)
     yield from certifying(
-        "clipped ℓ∞", box, lambda X, c: np.clip(X - 0.01 * np.sign(c), 0, 1), 12, signed=False
+        "clipped ℓ∞", box, lambda X, c: np.clip(X - 0.01 * np.sign(c), 0, 1), 6, signed=False
     )
     million_rows.cache_clear()
     yield training("200,000 × 100 dense", gaussian_rows, 0.01, 0.02)

@@ -17,7 +17,7 @@ from rerm.data.reading import read_stored, read_table
 from rerm.data.row_order import RowOrder, index_of
 from rerm.data.table import Table
 from rerm.errors import InputError
-from rerm.numerics.arrays import Indices
+from rerm.numerics.arrays import Floats, Indices
 from rerm.runtime.clock import Clock
 from rerm.runtime.cluster import DaskBlocks, is_dask
 
@@ -145,6 +145,8 @@ def _read_block(template: Table, digests: Mapping[int, int], block: Any, first: 
 Partitions: TypeAlias = LocalRows | RemoteRows
 
 
-def read_partitions(X: Any) -> Partitions:
-    """Check X where it lies, without bringing it to this process."""
-    return RemoteRows.of(DaskBlocks.of(X)) if is_dask(X) else LocalRows(*read_stored(X))
+def read_partitions(X: Any, direction: Floats | None = None) -> Partitions:
+    """Check X where it lies, without bringing it here. See `Storage.of_user` for `direction`."""
+    if is_dask(X):
+        return RemoteRows.of(DaskBlocks.of(X))
+    return LocalRows(*read_stored(X, direction=direction))

@@ -27,8 +27,13 @@ def read_table(X: object, names: Any = None, first: int = 0) -> Table:
     return read_stored(X, names, first)[0]
 
 
-def read_stored(given: object, names: Any = None, first: int = 0) -> tuple[Table, Any]:
-    """Return `read_table(given)`, and X in its own container. A Dask collection is computed."""
+def read_stored(
+    given: object, names: Any = None, first: int = 0, direction: Floats | None = None
+) -> tuple[Table, Any]:
+    """Return `read_table(given)`, and X in its own container. A Dask collection is computed.
+
+    See `Storage.of_user` for `direction`.
+    """
     X = computed("X", given)
     names = getattr(X, "column_names", getattr(X, "columns", names))  # the first is Arrow's
     labels = None if names is None else tuple(names)
@@ -40,7 +45,8 @@ def read_stored(given: object, names: Any = None, first: int = 0) -> tuple[Table
     precision = coarsest(*map(_precision_of, types))
     largest = min((np.iinfo(kind).max for kind in types if kind.kind in "iu"), default=math.inf)
     order = RowOrder.of(given, index_of(X))
-    table = Table(Storage.of_user(values), features, numbers, precision, None, largest, order)
+    storage = Storage.of_user(values, direction)
+    table = Table(storage, features, numbers, precision, None, largest, order)
     if not np.isfinite(table.storage.extremes).all():
         raise _not_finite(table, first)
     return table, X

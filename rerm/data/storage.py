@@ -1,7 +1,8 @@
 """The numbers behind a table: a copy of a small X, or a large X where it lies."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
+from types import ModuleType
 from typing import Any, final
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from rerm.data.blocks import SMALL_CELLS, row_blocks
+from rerm.data.sweep import Sweep
 from rerm.errors import InputError
 from rerm.numerics.arrays import Floats, Indices, Matrix, Sparse
 
@@ -17,6 +19,7 @@ from rerm.numerics.arrays import Floats, Indices, Matrix, Sparse
 # one up than NumPy does.
 _DENSE_CELLS, _SPARSE_CELLS = 2**16, 2**18
 _VECTOR_LENGTH = 2**10  # NumPy compares this many numbers about as quickly as it can read them
+_HUGE_CELLS = 2**26  # compiled passes save a few ns a cell, and Numba takes half a second to load
 
 
 def column_ranges(block: Matrix) -> Floats:
@@ -34,6 +37,11 @@ class Storage:
     is_borrowed
         The user still holds the values, and may write to them. A digest of each block then tells
         whether they did.
+
+    Attributes
+    ----------
+    is_huge
+        Whether the values are dense, borrowed and so many that compiled code should read them.
     """
 
     def __init__(self, values: Matrix, *, is_borrowed: bool = False) -> None:
@@ -42,13 +50,22 @@ class Storage:
         self.width = -(-values.size // max(self.rows, 1))  # stored numbers in an average row
         fitting = (_SPARSE_CELLS if self.is_sparse else _DENSE_CELLS) // (self.width or 1)
         self.block_rows = 1 << max(fitting * 4 // 3, 1).bit_length() - 1  # a power of two near it
+        self.is_huge = is_borrowed and not self.is_sparse and values.size >= _HUGE_CELLS
         self._digests: list[int] = []
+        self._surveyed_products: Sweep | None = None
 
     @classmethod
-    def of_user(cls, values: Matrix) -> "Storage":
-        """Copy the user's values if they are few, and else borrow them."""
+    def of_user(cls, values: Matrix, direction: Floats | None = None) -> "Storage":
+        """Copy the user's values if they are few, and else borrow them.
+
+        `direction` is one whose `products` will probably be wanted. If the values are huge, those
+        are taken in the pass that finds the `extremes`, while each block is in the cache.
+        """
         if values.size > SMALL_CELLS:
-            return cls(values, is_borrowed=True)
+            storage = cls(values, is_borrowed=True)
+            if storage.is_huge and direction is not None and direction.shape == values.shape[1:]:
+                storage._surveyed_products = storage.products(direction)
+            return storage
         return cls(cls(values).read(np.arange(values.shape[0])))
 
     def read(self, rows: Indices | slice) -> Matrix:
@@ -67,6 +84,19 @@ class Storage:
         spans = row_blocks(self.rows, self.block_rows)
         return np.concatenate([self.read(span) @ columns for span in spans])
 
+    def products(self, c: Floats) -> Sweep:
+        """Return a sweep for X @ c and |X| @ |c|."""
+        if self.is_huge:
+            fill = partial(_kernels().products, np.array(c, float))
+        else:
+            fill = partial(_products, c.copy(), np.abs(c), self.extremes[0] < 0)
+        return Sweep(c, fill, self.rows, self.block_rows)
+
+    def take_surveyed_products(self) -> Sweep | None:
+        """Hand over the `products` for the direction given to `of_user`, and keep them no more."""
+        products, self._surveyed_products = self._surveyed_products, None
+        return products
+
     @cached_property
     def extremes(self) -> tuple[float, float]:
         """The least and the greatest value, or NaN."""
@@ -82,8 +112,12 @@ class Storage:
 
     @cached_property
     def _survey(self) -> "_RunningExtremes":
-        """Take the extremes and the digests in one pass. Sparse values count as one column."""
-        found = _RunningExtremes(1 if self.is_sparse else self._values.shape[1])
+        """Take the extremes, the digests and any products that were asked for, in one pass.
+
+        Sparse values count as one column.
+        """
+        width = 1 if self.is_sparse else self._values.shape[1]
+        found = _RunningExtremes(width, is_compiled=self.is_huge)
         with np.errstate(all="ignore"):
             for span in row_blocks(self.rows, self.block_rows):
                 parts = self._buffers(span)
@@ -92,7 +126,11 @@ class Storage:
                 block = parts[0]
                 if self.is_sparse:
                     block = np.array([[block.min(initial=0)], [block.max(initial=0)]])
+                elif self.is_huge:
+                    block = np.asarray(block, float)
                 found.add(block, span.start)
+                if self._surveyed_products is not None:
+                    self._surveyed_products.add(span, block)
         return found
 
     def digest(self) -> int:
@@ -123,6 +161,29 @@ class Storage:
         return tuple(map(np.ascontiguousarray, parts))
 
 
+def _kernels() -> ModuleType:
+    from rerm.data import kernels  # Numba is slow to import
+
+    return kernels
+
+
+def _widen_ranges(X: Floats, first: int, ends: Floats, blocks: Indices) -> None:
+    """Widen each column's `ends` to hold X. Write `first` to the `blocks` of those that move."""
+    width = X.shape[1]
+    side_by_side = math.gcd(len(X), 1 << (_VECTOR_LENGTH // width).bit_length())
+    wide = X.reshape(-1, side_by_side * width)
+    for side, (end, beats) in enumerate(((np.minimum, np.less), (np.maximum, np.greater))):
+        found = end.reduce(end.reduce(wide).reshape(side_by_side, width))
+        blocks[side, beats(found, ends[side])] = first
+        end(ends[side], found, out=ends[side])
+
+
+def _products(
+    c: Floats, abs_c: Floats, is_signed: bool, X: Matrix, value: Floats, size: Floats
+) -> None:
+    value[:], size[:] = X @ c, (abs(X) if is_signed else X) @ abs_c
+
+
 def _digest(parts: tuple[NDArray[Any], ...]) -> int:
     digest = 0
     for part in parts:
@@ -134,18 +195,13 @@ def _digest(parts: tuple[NDArray[Any], ...]) -> int:
 class _RunningExtremes:
     """Each column's least and greatest value in the dense blocks so far, and where they lie."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, *, is_compiled: bool) -> None:
         self.ends = np.full((2, width), [[np.inf], [-np.inf]])
         self._blocks = np.zeros((2, width), dtype=np.intp)  # by their first rows
+        self._widen = _kernels().widen_ranges if is_compiled else _widen_ranges
 
     def add(self, block: Floats, first: int) -> None:
-        width = block.shape[1]
-        side_by_side = math.gcd(len(block), 1 << (_VECTOR_LENGTH // width).bit_length())
-        wide = block.reshape(-1, side_by_side * width)
-        for side, (end, beats) in enumerate(((np.minimum, np.less), (np.maximum, np.greater))):
-            found = end.reduce(end.reduce(wide).reshape(side_by_side, width))
-            self._blocks[side, beats(found, self.ends[side])] = first
-            end(self.ends[side], found, out=self.ends[side])
+        self._widen(block, first, self.ends, self._blocks)
 
     def rows(self, X: Floats, block_rows: int) -> Indices:
         """Return the rows of X that hold the extremes, reading one block of a column for each."""

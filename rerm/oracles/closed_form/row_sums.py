@@ -1,7 +1,8 @@
 """Every sum over a row's features that the closed form needs, from one reading of the row.
 
 `WorstMove.effect` serves any set, on dense rows. For the two commonest kinds of set, `_SameMove`
-and `_CornerMove` take a matrix product or less, and leave sparse rows sparse.
+and `_CornerMove` take a matrix product or less, and leave sparse rows sparse. On a large X they
+read `SweptSums`, where those are quicker.
 """
 
 from collections.abc import Callable
@@ -11,14 +12,13 @@ from typing import NamedTuple, final
 import numpy as np
 from scipy import sparse
 
-from rerm.data.blocks import row_blocks
 from rerm.data.table import Table
 from rerm.numerics.arrays import Floats, Indices, Mask, Matrix
 from rerm.numerics.rounding import EXTRA_ROUNDINGS, gamma
 from rerm.oracles.canonical.box import Box, RoundedLimits
+from rerm.oracles.closed_form.sweeps import SweptSums
 from rerm.oracles.closed_form.worst_move import MoveEffect, WorstMove
 from rerm.oracles.corners import CornerDistances
-from rerm.oracles.query import Query
 from rerm.proofs.box_ball import BoxBallSupport
 
 
@@ -41,17 +41,16 @@ class RowSummation:
         self._ratio = _error_ratio(move.support)
         self.shortcut = _shortcut(box, move, self._ratio)
         self.blocks = list(table.dense_blocks() if self.shortcut is None else table.stored_blocks())
-        needs_only_products = isinstance(self.shortcut, _SameMove) and self._ratio is not None
-        self._products = _products(table, move.query) if needs_only_products else None
+        boxes = None if self.shortcut is None or self._ratio is None else self.shortcut.swept_boxes
+        self._swept = None if boxes is None else SweptSums.of(table, move.query, boxes)
 
     def __call__(self, spans: list[slice]) -> RowSums:
         """Sum a run of consecutive `blocks`."""
         rows, ratio = slice(spans[0].start, spans[-1].stop), self._ratio or 0.0
-        if self._products is not None:
-            assert isinstance(self.shortcut, _SameMove)
-            sign, *products = self._products
-            value, size = (column[self._table.stored(rows)] for column in products)
-            return RowSums(sign * value, size, ratio * size, self.shortcut.common)
+        if self._swept is not None:
+            assert self.shortcut is not None
+            value, size, *falls = self._swept(rows)
+            return RowSums(value, size, ratio * size, self.shortcut.swept_effect(falls))
         columns, multipliers = np.empty((6, rows.stop - rows.start)), None
         for span in spans:
             at = slice(span.start - rows.start, span.stop - rows.start)
@@ -82,31 +81,8 @@ def _error_ratio(support: BoxBallSupport) -> float | None:
     """Return direction_error / |c|, if that is one number to rounding. It saves a product."""
     error, abs_c = support.direction_error, support.abs_c
     ratio = float((error / abs_c).max(where=abs_c > 0, initial=0.0))
-    return ratio if (np.abs(ratio * abs_c - error) <= gamma(2) * error).all() else None
-
-
-def _products(table: Table, query: Query) -> tuple[float, Floats, Floats] | None:
-    """Return a sign, X @ c times that sign, and |X| @ |c|, for all of a large X; or None.
-
-    Two classes ask about opposite directions, and their rows lie mixed. One pass in order then
-    serves both, where picking out each class would read all the memory twice.
-    """
-    storage, c = table.storage, query.c
-    if not storage.is_borrowed:
-        return None
-    latest: list[Floats] = query.workspace.state_of(storage, list)
-    for sign in (1.0, -1.0) if latest else ():
-        if np.array_equal(latest[0], sign * c):
-            return sign, latest[1], latest[2]
-    if 3 * len(table) < storage.rows:
-        return None
-    (value, size), abs_c = np.empty((2, storage.rows)), np.abs(c)
-    for span in row_blocks(storage.rows, storage.block_rows):
-        block = storage.read(span)
-        value[span] = block @ c
-        size[span] = (abs(block) if storage.extremes[0] < 0 else block) @ abs_c
-    latest[:] = c.copy(), value, size
-    return 1.0, value, size
+    # Equal ratios differ here by up to four roundings. The greatest is the safe one to take.
+    return ratio if (np.abs(ratio * abs_c - error) <= gamma(5) * error).all() else None
 
 
 @final
@@ -117,8 +93,12 @@ class _SameMove:
         origin = np.zeros((1, len(move.query.c)))
         self.common = move.effect(box, origin)
         self._move = partial(move.points, box, origin, np.zeros(1, dtype=bool))
+        self.swept_boxes: list[RoundedLimits] = []
 
     def effect(self, X: Matrix) -> MoveEffect:
+        return self.common
+
+    def swept_effect(self, falls: list[Floats]) -> MoveEffect:
         return self.common
 
     def weighted_sum(self, table: Table, weights: Floats) -> Floats:
@@ -129,7 +109,13 @@ class _SameMove:
 
 @final
 class _CornerMove:
-    """The set is a finite box with constant limits, so each row moves to one of its corners."""
+    """The set is a finite box with constant limits, so each row moves to one of its corners.
+
+    Attributes
+    ----------
+    swept_boxes
+        The limits whose supports are all that `swept_effect` needs; None if it would need more.
+    """
 
     def __init__(self, box: Box, move: WorstMove, error_ratio: float | None) -> None:
         support, self._ratio = move.support, error_ratio
@@ -141,6 +127,8 @@ class _CornerMove:
             self._inner = _CornerSupport(box.inner, upward, [abs_c])
         if support.sign_error.any():
             self._opposite = _CornerSupport(box.outer, ~upward, [support.sign_error])
+        boxes = [box.outer] if box.inner is box.outer else [box.outer, box.inner]
+        self.swept_boxes = boxes if error_ratio is not None and self._opposite is None else None
 
     def effect(self, X: Matrix) -> MoveEffect:
         low, high = self._outer.bounds(X)
@@ -149,6 +137,11 @@ class _CornerMove:
         if self._opposite is not None:
             error = error + self._opposite.bounds(X)[1][0]
         return MoveEffect(high[0], attained, error, None)
+
+    def swept_effect(self, falls: list[Floats]) -> MoveEffect:
+        """Return the `effect`, given the support of each of the `swept_boxes`."""
+        assert self._ratio is not None
+        return MoveEffect(falls[0], falls[-1], self._ratio * falls[0], None)
 
     def weighted_sum(self, table: Table, weights: Floats) -> Floats:
         """Return `weights @ points`, to rounding."""
