@@ -24,12 +24,14 @@ class MixedIntegerProgramme:
     """Solves MILPs for a block of rows, and convex programmes with the whole variables fixed.
 
     The boxes in `rows` take in what the constraints imply, and have whole ends where that is due.
+    `units` holds the size of a step in each variable, which is 1 in a whole one.
     """
 
     def __init__(self, mixed: MixedIntegerSet, X: Floats, clock: Clock) -> None:
         self._mixed, rows = mixed, mixed.rows(X)
         self._programme = ScaledProgramme(mixed.system, rows, clock)
         self.rows = replace(rows, box=mixed.rounded_inwards(rows.box & self._programme.enclosure))
+        self.units = np.where(mixed.columns, 1.0, self._programme.units)
 
     @cached_property
     def milp(self) -> Milp | CountingMilp:

@@ -137,7 +137,7 @@ class IntegerSearch:
     def _solve_alone(self, row: int, far: Floats | None) -> None:
         """If the relaxation has no minimum but a point `far` away, ask only for a point."""
         at, box = np.array([row]), self._programme.rows.box[row]
-        box = box if far is None else _closed_around(box, far)
+        box = box if far is None else _closed_around(box, far, self._programme.units)
         found = self._milp(self._programme.rows.b[row], box)
         if far is None:
             self._best.offer_bound(at, found.bound, found.safety_margin)
@@ -236,9 +236,9 @@ class IntegerSearch:
         return self._pool.solutions[key]
 
 
-def _closed_around(box: Interval, v: Floats) -> Interval:
+def _closed_around(box: Interval, v: Floats, units: Floats) -> Interval:
     """Close the open ends of a box, some way beyond the relaxation's point."""
-    extent = np.where(box.bounded(), np.inf, np.ceil(4 * np.abs(v).max() + 4))
+    extent = np.where(box.bounded(), np.inf, units * np.ceil(4 * np.abs(v / units).max() + 4))
     return box & Interval(-extent, extent)
 
 
