@@ -10,7 +10,7 @@ import numpy as np
 
 from rerm.certify.certificate import Certificate
 from rerm.certify.radii.bounds import RadiusBounds
-from rerm.numerics.arrays import Indices
+from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.runtime.clock import Clock
 
 
@@ -22,19 +22,27 @@ def bisect_changes(
 ) -> None:
     """Bound the rows' radii for p = 0. `certify(k, rows)` allows k changes within the set.
 
-    Each row tries k = 0, 1, 3, 7 and so on until it is not robust, and then bisects. Rows that try
-    the same k do so together.
+    One search finds the first k to which each row is not robust. If that verdict is unknown, a
+    second goes on from there to the first k with an attack.
     """
-    needed = np.zeros(len(rows))  # proven
-    untried = np.full(len(rows), np.count_nonzero(bounds.metric.scale) + 1.0)  # and all above it
-    while not clock.is_spent():
-        untried = np.minimum(untried, bounds.upper[rows])
-        if not len(at := np.flatnonzero(needed < untried)):
-            break
-        tries = np.minimum(np.maximum(2 * needed - 1, 0), (needed + untried - 1) // 2)[at]
-        most = int(tries.min())
-        at = at[tries == most]
-        found = certify(most, rows[at])
-        bounds.offer_attacks(rows[at], found)
-        needed[at[found.robust]], untried[at[~found.robust]] = most + 1, most
+
+    def first_count(start: Floats, is_too_few: Callable[[Certificate], Mask]) -> Floats:
+        """Try `start` plus 0, 1, 3, 7 and so on, then bisect. Rows with the same k go together."""
+        low = start.copy()
+        high = np.full(len(rows), np.count_nonzero(bounds.metric.scale) + 1.0)
+        while not clock.is_spent():
+            high = np.minimum(high, bounds.upper[rows])
+            if not len(at := np.flatnonzero(low < high)):
+                break
+            tries = np.minimum(np.maximum(2 * low - start - 1, low), (low + high - 1) // 2)[at]
+            most = int(tries.min())
+            at = at[tries == most]
+            found = certify(most, rows[at])
+            bounds.offer_attacks(rows[at], found)
+            too_few = is_too_few(found)
+            low[at[too_few]], high[at[~too_few]] = most + 1, most
+        return low
+
+    needed = first_count(np.zeros(len(rows)), lambda found: found.robust)
     bounds.cap_lower(rows, needed)
+    first_count(needed + 1, lambda found: ~found.attacked)
