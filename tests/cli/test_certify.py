@@ -67,6 +67,12 @@ def test_each_flag_gives_its_set(flags, losses, shell):
     assert_allclose(np.array(shell.columns("out.csv")["lower"], dtype=float), MARGINS - losses)
 
 
+def test_p_of_zero_counts_the_features_that_change(shell):
+    shell.run(f"{CERTIFY} --radius 1 --p 0 --bounds -0.5 1 --rows out.csv")
+    lower = np.array(shell.columns("out.csv")["lower"], dtype=float)
+    assert_allclose(lower, MARGINS - [6, 6, 3, 4], atol=1e-6)
+
+
 @pytest.mark.parametrize(("flags", "margin"), [("--integer a --frozen b", 8), ("--one-hot a,b", 3)])
 def test_discrete_flags(flags, margin, shell):
     shell.write("data.csv", f"a,b,status\n{'1,2' if 'integer' in flags else '0,1'},ok\n")

@@ -23,6 +23,16 @@ def test_radii_and_their_points(shell):
     assert_allclose([float(rows["z_a"][2]), float(rows["z_b"][2])], [-0.12, 0.09])
 
 
+def test_radii_count_changes_when_p_is_zero(shell):
+    # The first row's margin of 7 falls by at most 4.5 through a, and 6 through b.
+    shell.run(f"{RADIUS} --p 0 --bounds -0.5 1 --rows out.csv")
+    rows = shell.columns("out.csv")
+    assert np.array([rows["lower"], rows["upper"]], float).tolist() == [[2, 1, 1, 0]] * 2
+    shell.write("claims.csv", "radius\n2\n2\n1\n0\n")
+    found = outcomes(shell, f"{CLAIMS} --p 0 --bounds -0.5 1 --allow-unchecked", 1)
+    assert found == ["confirmed", "refuted", "confirmed", "confirmed"]
+
+
 def test_an_infinite_radius_is_strict_json(shell):
     result = shell.json(f"{RADIUS} --p inf --increase-only a,b --scale b=0 --rows out.csv")
     assert (result["p"], result["unattackable"]) == ("inf", 2)

@@ -85,6 +85,24 @@ def test_the_size_of_the_features_does_not_matter(size):
     assert_allclose([found.lower, found.upper], [expected, expected], atol=1e-5)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_random_sets_with_open_ends_and_mixed_units(seed):
+    random = np.random.default_rng(seed)
+    units, most, c = 10.0 ** random.integers(-6, 9, D), 1 + seed % 3, random.normal(size=D)
+    A, b = random.normal(size=(2, D)), random.uniform(0, 0.5, 2)
+    # Each feature has a limit on the side that gains, so there is a minimum.
+    is_open = (random.random(D) < 0.5) & (seed % 2 == 1)
+    lower, upper = np.where(is_open & (c < 0), -np.inf, 0), np.where(is_open & (c > 0), np.inf, 1)
+    threat = rerm.Ball(most, 0) & rerm.Bounds(lower * units, upper * units)
+    threat &= lambda z, x: [A @ ((z - x) / units) <= b]
+    found = rerm.compile_oracle(threat, D, **SOLVER).minimize(c / units, X[:3] * units)
+    expected = np.array([least(c, x, supports(most), lower, upper, A_ub=A, b_ub=b) for x in X[:3]])
+    assert (found.lower <= expected + 1e-12).all()
+    assert is_open.any() or (found.lower >= expected - 1e-5).all()
+    assert_allclose(found.upper, expected, atol=1e-5)
+    assert ((found.points != X[:3] * units).sum(axis=1) <= most).all()
+
+
 def test_whole_numbers_under_a_count_and_a_budget():
     grid = np.array([*itertools.product(range(4), repeat=D)], dtype=float)
     rows = grid[::97]
@@ -203,6 +221,24 @@ def test_the_least_number_of_changes(scale):
     assert_array_equal([found.lower, found.upper], [expected, expected])
     assert_array_equal((found.points != X).sum(axis=1), np.nan_to_num(expected, posinf=0))
     assert (rerm.certified_radius(model, X, y, 0, scale=scale).lower == 1).all()
+
+
+def test_an_unknown_count_does_not_end_the_search_for_fewer_changes():
+    # One feature cannot change by itself, which a MILP cannot show. Two can, by any amount.
+    found = rerm.certified_radius(MODEL, X[:3], Y[:3], 0, within=same_total, **SOLVER)
+    assert_array_equal([found.lower, found.upper], [[1] * 3, [2] * 3])
+
+
+def test_the_least_number_of_changes_among_many_classes():
+    coef = np.random.default_rng(1).normal(size=(3, D))
+    steps = np.array([*itertools.product((-0.2, 0, 0.2), repeat=D)])
+    y, expected = (X @ coef.T).argmax(axis=1), []
+    for x, own in zip(X, y, strict=True):
+        is_wrong = ((x + steps) @ coef.T).argmax(axis=1) != own
+        expected.append(min(np.count_nonzero(steps, axis=1)[is_wrong], default=np.inf))
+    assert len(set(expected)) > 2
+    found = rerm.certified_radius((coef, np.zeros(3)), X, y, 0, within=rerm.Ball(0.2, np.inf))
+    assert_array_equal([found.lower, found.upper], [expected, expected])
 
 
 def test_a_radius_within_a_count():
