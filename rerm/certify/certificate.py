@@ -1,13 +1,13 @@
 """`Certificate`: the verdicts on a model, row by row."""
 
-import math
 import os
 import warnings
 from collections import Counter
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol, final
+from typing import Any, Protocol, TypeAlias, final
 
 import numpy as np
 import pandas as pd
@@ -17,17 +17,18 @@ from rerm.compatibility import public, released_certificate_contents
 from rerm.data.messages import percent
 from rerm.errors import InputError
 from rerm.models.linear import plain_labels
-from rerm.numerics.arrays import Floats, Indices, Mask
+from rerm.numerics.arrays import Floats, Indices, Mask, Matrix
 from rerm.oracles.results import Reasons
-from rerm.proofs.certificate_file import (
-    CertificateData,
-    file_contents,
-    require_within_limit,
-    write_certificate,
-)
+from rerm.proofs.certificate_file import stored_points, write_contents
+from rerm.proofs.sparse_rows import sparse_rows
+from rerm.runtime.clock import Clock
 from rerm.runtime.memory import require_memory
+from rerm.runtime.npz import create_npz
 
 PER_ROW_FIELDS = ("robust", "attacked", "checked", "lower", "upper", "reason")
+
+# Takes the name and the shape of a dense array, and then its blocks of rows in order.
+RowWriter: TypeAlias = Callable[[str, tuple[int, int], Iterable[Floats]], None]
 
 
 class ProofSource(Protocol):
@@ -36,9 +37,15 @@ class ProofSource(Protocol):
     @property
     def shape(self) -> tuple[int, int]: ...
 
-    def points(self, certificate: "Certificate", rows: Indices) -> Floats: ...
+    @property
+    def is_sparse(self) -> bool: ...
 
-    def document(self, certificate: "Certificate") -> CertificateData: ...
+    def points(self, certificate: "Certificate", rows: Indices, *, as_sparse: bool) -> Matrix: ...
+
+    def contents(
+        self, certificate: "Certificate", write: RowWriter, clock: Clock
+    ) -> dict[str, Any]:
+        """Return `file_contents`, but for dense rows and their points, which go to `write`."""
 
 
 @public
@@ -103,23 +110,33 @@ class Certificate:
     def adversarial(self) -> Floats:
         """The worst point found for each row, of shape (n_rows, n_features). Built on first use.
 
-        It is dense whatever X was. A large X is not copied, so it must not have been written to.
+        It is dense whatever X was; `adversarial_at` can give it sparse. A large X is not copied, so
+        it must not have been written to.
         """
-        return self.adversarial_at(slice(None))
+        return np.asarray(self.adversarial_at(slice(None)))
 
-    def adversarial_at(self, rows: Any) -> Floats:
+    def adversarial_at(self, rows: Any, *, sparse: bool = False) -> Matrix:
         """Return `adversarial[rows]`, without building the other rows.
 
         Parameters
         ----------
         rows : int, slice, positions or boolean mask
+        sparse : bool
+            Return a SciPy CSR array, with a row for each of `rows`, and never build it dense.
         """
         chosen, source = _positions(rows, len(self.robust)), self._evidence
+        width = source["coef"].shape[1] if isinstance(source, dict) else source.shape[1]
+        if not sparse:
+            remedy = "Ask for some of the rows, or for sparse ones, with adversarial_at."
+            require_memory("The worst points", (chosen.size, width), remedy)
         if isinstance(source, dict):
-            return np.array(self.adversarial[chosen])
-        remedy = "Ask for some of the rows, with adversarial_at(rows)."
-        require_memory("The worst points", (chosen.size, source.shape[1]), remedy)
-        return source.points(self, chosen.ravel()).reshape(*chosen.shape, source.shape[1])
+            kept = (
+                vars(self)["adversarial"] if "adversarial" in vars(self) else stored_points(source)
+            )
+            points = sparse_rows(kept, chosen.ravel()) if sparse else kept[chosen.ravel()]
+        else:
+            points = source.points(self, chosen.ravel(), as_sparse=sparse)
+        return points if sparse else points.reshape(*chosen.shape, width)
 
     def to_frame(self) -> Any:
         """Return a DataFrame of the verdicts, bounds and reasons, with X's index if it had one."""
@@ -127,14 +144,27 @@ class Certificate:
         columns = {name: getattr(self, name) for name in ("lower", "upper", "checked", "reason")}
         return pd.DataFrame({"verdict": verdict, **columns}, index=self._index)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model, rows, set and proofs to one file, for `verify_certificate`."""
-        if not isinstance(self._evidence, dict):
-            require_within_limit(16 * math.prod(self._evidence.shape))
-        header = dict((contents := self._contents())["header"])
-        header["classes"] = plain_labels("class", header["classes"])
-        header["feature_names"] = plain_labels("feature name", header["feature_names"])
-        write_certificate({**contents, "header": header}, path)
+    def save(self, path: str | os.PathLike[str], *, progress: bool | None = None) -> None:
+        """Write the model, rows, set and proofs to one file, for `verify_certificate`.
+
+        Parameters
+        ----------
+        path : str or path
+        progress : bool, optional
+            Whether to show a bar on standard error. By default, long jobs do on a terminal.
+        """
+        source, rows = self._evidence, len(self.robust)
+        with Clock(None, progress, "Saving", rows) as clock, create_npz(path) as file:
+            if isinstance(source, dict):
+                contents = source
+                clock.advance(rows)
+            else:
+                file.require_room(0 if source.is_sparse else 16 * rows * source.shape[1])
+                contents = source.contents(self, file.add_blocks, clock)
+            header = dict(contents["header"])
+            header["classes"] = plain_labels("class", header["classes"])
+            header["feature_names"] = plain_labels("feature name", header["feature_names"])
+            write_contents({**contents, "header": header}, file)
         if len(withdrawn := np.flatnonzero(self.robust & ~contents["robust"])):
             warnings.warn(
                 f"The file says unknown for {len(withdrawn):,} of the robust rows, from row "
@@ -142,13 +172,22 @@ class Certificate:
                 stacklevel=2,
             )
 
-    def _contents(self) -> dict[str, Any]:
-        source = self._evidence
-        return source if isinstance(source, dict) else file_contents(source.document(self))
-
     def __getstate__(self) -> dict[str, Any]:
         # Compiled CVXPY objects cannot be pickled, so what they would build goes instead.
-        return {**vars(self), "adversarial": self.adversarial, "_evidence": self._contents()}
+        state, source, dense = dict(vars(self)), self._evidence, {}
+
+        def keep(name: str, shape: tuple[int, int], blocks: Iterable[Floats]) -> None:
+            require_memory("The rows and points", (3, *shape), "Certify them in several parts.")
+            dense[name], start = np.empty(shape), 0
+            for block in blocks:
+                dense[name][start : (start := start + len(block))] = block
+
+        if not isinstance(source, dict):
+            state["_evidence"] = source.contents(self, keep, Clock()) | dense
+        if "points" in state["_evidence"]:
+            return state | {"adversarial": self.adversarial}
+        state.pop("adversarial", None)  # the sparse points stand in for it
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

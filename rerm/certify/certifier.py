@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, final
 
 import numpy as np
+from scipy import sparse
 
-from rerm.certify.certificate import PER_ROW_FIELDS, Certificate
+from rerm.certify.certificate import PER_ROW_FIELDS, Certificate, RowWriter
 from rerm.certify.sample import Sample
 from rerm.certify.verdicts import certify_sample
 from rerm.data.labels import read_positions
@@ -17,10 +19,9 @@ from rerm.models.agreement import require_same_on_rows
 from rerm.models.linear import LinearModel
 from rerm.models.reading import read_model_and_partitions
 from rerm.models.scores import Scores
-from rerm.numerics.arrays import Floats, Indices, Mask
+from rerm.numerics.arrays import Indices, Mask, Matrix
 from rerm.oracles.interface import Route
 from rerm.oracles.remote import route_loader
-from rerm.proofs.certificate_file import CertificateData
 from rerm.runtime.clock import Clock
 from rerm.runtime.memory import require_memory
 from rerm.sets.base import Threat
@@ -96,8 +97,15 @@ class _PartitionTasks:
         return fields if self.keeps_results else fields | {"_evidence": None}
 
     def points(
-        self, table: Table, _: Any, clock: Clock, positions: Indices, wanted: Mask, attacked: Mask
-    ) -> Floats:
+        self,
+        as_sparse: bool,
+        table: Table,
+        _: Any,
+        clock: Clock,
+        positions: Indices,
+        wanted: Mask,
+        attacked: Mask,
+    ) -> Matrix:
         """Find the worst points of the `wanted` rows again, those `attacked` being attacks."""
         found = self.certify(table, None, clock, positions)
         if (wanted & attacked & ~found.attacked).any():
@@ -105,7 +113,7 @@ class _PartitionTasks:
                 "An attack could not be found again, so the threat's own oracle does not always "
                 "give the same answer. Certify these rows in one process, which keeps its points."
             )
-        return found.adversarial_at(wanted)
+        return found.adversarial_at(wanted, sparse=as_sparse)
 
 
 def _concatenate(parts: list[dict[str, Any]]) -> dict[str, Any]:
@@ -131,18 +139,32 @@ class _Recomputed:
     def shape(self) -> tuple[int, int]:
         return len(self.rows), self.rows.template.features.count
 
-    def points(self, certificate: Certificate, rows: Indices) -> Floats:
+    @property
+    def is_sparse(self) -> bool:
+        return bool(self.rows.template.storage.is_sparse)
+
+    def points(self, certificate: Certificate, rows: Indices, *, as_sparse: bool) -> Matrix:
         distinct, places = np.unique(rows, return_inverse=True)
         columns = self.positions, np.isin(np.arange(len(self.rows)), rows), certificate.attacked
-        found = self.rows.map(self.tasks.points, *columns, clock=Clock(), rows=distinct)
-        points = np.vstack([np.empty((0, self.shape[1])), *found])
+        task = partial(self.tasks.points, as_sparse)
+        found = self.rows.map(task, *columns, clock=Clock(), rows=distinct)
+        points = _stack([np.empty((0, self.shape[1])), *found], as_sparse)
         del found  # so that there are never three copies
         return points[places]
 
-    def document(self, certificate: Certificate) -> CertificateData:
-        require_memory("The rows and points", (5, *self.shape), "Certify them in several parts.")
-        X = np.vstack(self.rows.map(lambda table, *_: table.dense(slice(None)), clock=Clock()))
-        table = replace(self.rows.template.with_values(X), numbers=np.arange(len(X)))
+    def contents(self, certificate: Certificate, write: RowWriter, clock: Clock) -> dict[str, Any]:
+        if not self.is_sparse:
+            require_memory("The rows", (2, *self.shape), "Certify them in several parts.")
+        blocks = self.rows.map(lambda table, *_: table.block(slice(None)), clock=Clock())
+        X = _stack(blocks, self.is_sparse)
+        del blocks
+        table = replace(self.rows.template.with_values(X), numbers=np.arange(X.shape[0]))
         results = self.tasks.certify(table, None, Clock(), self.positions)._evidence
         assert not isinstance(results, dict)
-        return results.document(certificate)
+        return results.contents(certificate, write, clock)
+
+
+def _stack(blocks: list[Matrix], as_sparse: bool) -> Matrix:
+    if as_sparse:
+        return sparse.vstack([sparse.csr_array(block) for block in blocks], "csr")
+    return np.vstack(blocks)

@@ -2,25 +2,22 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import final
+from typing import Any, final
 
 import numpy as np
 
-from rerm.certify.certificate import PER_ROW_FIELDS, Certificate
+from rerm.certify.certificate import Certificate, RowWriter
+from rerm.certify.drafts import DraftChecker
 from rerm.certify.sample import ClassRows, Sample
 from rerm.models.scores import Scores
-from rerm.numerics.arrays import Floats, Indices, Mask
+from rerm.numerics.arrays import Floats, Indices, Mask, Matrix
 from rerm.oracles.interface import ExportedPiece
 from rerm.oracles.query import Query, Workspace
-from rerm.oracles.repair import repair, steps_between
 from rerm.oracles.results import OracleResult
-from rerm.proofs.certificate_file import CertificateData
-from rerm.proofs.checker import piece_checkers, recheck, upper_at
-from rerm.proofs.convex_pieces import ConvexPiece
+from rerm.proofs.certificate_file import CLAIMS, CertificateData, file_contents
 from rerm.proofs.pairwise_margin import PairwiseMargin, Weights
-from rerm.proofs.piece_checker import PieceChecker
+from rerm.proofs.sparse_rows import ComputedRows, SparseRowsBuilder, sparse_rows
 from rerm.runtime.clock import Clock
-from rerm.runtime.memory import require_memory
 
 
 def margin_query(margin: PairwiseMargin, tight: bool, clock: Clock, workspace: Workspace) -> Query:
@@ -64,9 +61,17 @@ class StoredResults:
     def shape(self) -> tuple[int, int]:
         return len(self.sample.table), self.sample.table.features.count
 
-    def points(self, certificate: Certificate, rows: Indices) -> Floats:
+    @property
+    def is_sparse(self) -> bool:
+        return bool(self.sample.table.storage.is_sparse)
+
+    def points(self, certificate: Certificate, rows: Indices, *, as_sparse: bool) -> Matrix:
+        self.sample.table.require_unchanged(rows)
+        points = ComputedRows(self.shape, self._points)
+        return sparse_rows(points, rows) if as_sparse else points[rows]
+
+    def _points(self, rows: Indices) -> Floats:
         table, positions = self.sample.table, self.sample.positions[rows]
-        table.require_unchanged(rows)
         Z = np.empty((len(rows), table.features.count))
         for own in self.by_class:
             places = np.flatnonzero(positions == own.group.position)
@@ -79,91 +84,40 @@ class StoredResults:
                     Z[places[at[span]]] = build(members[at[span]])
         return Z
 
-    def document(self, certificate: Certificate) -> CertificateData:
+    def contents(self, certificate: Certificate, write: RowWriter, clock: Clock) -> dict[str, Any]:
         """Return the certificate's claims, as far as the checker will be able to follow them."""
-        scores, sample, everything = self.scores, self.sample, np.arange(self.shape[0])
-        remedy, names = "Certify the rows in several parts.", sample.table.features.names
-        require_memory("The rows, points and proofs", (4, *self.shape), remedy)
-        draft = CertificateData(
+        table = self.sample.table
+        table.require_unchanged()
+        exports = [piece for own in self.by_class for piece in own.pieces(self.scores)]
+        checker = DraftChecker(self._draft(certificate), exports)
+        if not self.is_sparse:
+            write("X", self.shape, map(table.dense, table.stored_blocks()))
+            write("points", self.shape, (points for _, points in checker.checked_points(clock)))
+            return file_contents(checker.document)
+        builder, directions = SparseRowsBuilder(self.shape[1]), self._directions()
+        for span, points in checker.checked_points(clock):
+            builder.add(points, directions[span])
+        X = table.block(slice(None))
+        return file_contents(replace(checker.document, X=X, points=builder.rows()))
+
+    def _draft(self, certificate: Certificate) -> CertificateData:
+        scores, sample, names = self.scores, self.sample, self.sample.table.features.names
+        return CertificateData(
             weights=Weights(**{f.name: getattr(scores, f.name) for f in fields(Weights)}),
             classes=None if scores.classes is None else list(scores.classes),
             feature_names=None if names is None else list(names),
             threat=sample.route.threat,
             solver=sample.route.solver,
-            X=sample.table.dense(everything),
+            X=ComputedRows(self.shape, sample.table.dense),
             y=sample.positions,
             pieces=(),
-            points=self.points(certificate, everything),  # the user may write to `adversarial`
-            **{name: getattr(certificate, name) for name in PER_ROW_FIELDS if name != "reason"},
+            points=ComputedRows(self.shape, self._points),  # the user may write to `adversarial`
+            **{name: getattr(certificate, name) for name in CLAIMS},
         )
-        pieces = [piece for own in self.by_class for piece in own.pieces(scores)]
-        return _weakened_to_proofs(*_with_pieces(draft, pieces))
 
-
-def _with_pieces(
-    draft: CertificateData, exports: list[ExportedPiece]
-) -> tuple[CertificateData, Mask]:
-    """Add the sets, with auxiliary values that put each point in one. Return the failures too.
-
-    On a badly scaled set a solver's auxiliary values may be too rough for a point on the edge. An
-    attack with margin to spare is then moved a little way towards x.
-    """
-    X, Z, pieces = draft.X, draft.points.copy(), [export.piece for export in exports]
-    checkers = [PieceChecker(piece, X, draft.weights) for piece in pieces]
-
-    def accept(rows: Indices, points: Floats) -> Mask:
-        moved, waiting = Z.copy(), np.isin(np.arange(len(X)), rows)
-        moved[rows] = points
-        if (is_moved := (moved != Z).any(axis=1)).any():
-            waiting &= ~is_moved | (upper_at(draft, moved) <= 0)
-        tried, each = waiting.copy(), zip(exports, pieces, checkers, strict=True)
-        pieces[:] = [_with_auxiliaries(*parts, moved, waiting) for parts in each]
-        Z[tried & ~waiting] = moved[tried & ~waiting]
-        return np.asarray((tried & ~waiting)[rows])
-
-    unplaced = (Z != X).any(axis=1)
-    unplaced &= ~repair(draft.points, X, [0.0], unplaced, accept)
-    steps = steps_between(1e-6, 0.1)
-    unplaced &= ~repair(draft.points, X, steps, unplaced & draft.attacked, accept)
-    return replace(draft, pieces=tuple(pieces), points=Z), unplaced
-
-
-def _with_auxiliaries(
-    export: ExportedPiece, piece: ConvexPiece, check: PieceChecker, Z: Floats, waiting: Mask
-) -> ConvexPiece:
-    """Fill in the values that put the `waiting` rows' points in a piece, and clear those rows."""
-    owners, points = piece.owners, Z[piece.owners]
-    if piece.constraints is None or not len(piece.constraints.redundant):
-        waiting[owners[check.contains(points)]] = False
-        return piece
-    values = piece.constraints.auxiliaries + np.zeros((len(owners), 1))
-
-    def offer(candidate: Floats) -> None:
-        fits = check.contains(points, candidate) & waiting[owners]
-        values[fits], waiting[owners[fits]] = np.broadcast_to(candidate, values.shape)[fits], False
-
-    for candidate in export.candidates:
-        offer(candidate)
-    if export.find is not None and waiting[owners].any():
-        found, in_box = values.copy(), check.may_contain(points)
-        for centre in np.flatnonzero(waiting[owners] & in_box):
-            if (u := export.find(int(centre), points[centre])) is not None:
-                found[centre] = u
-        offer(found)
-    return replace(piece, constraints=replace(piece.constraints, auxiliaries=values))
-
-
-def _weakened_to_proofs(draft: CertificateData, unplaced: Mask) -> CertificateData:
-    """Weaken each bound to what its proof shows.
-
-    A verdict with no proof is marked as unchecked, or withdrawn if its set is one that has proofs.
-    """
-    # A point that cannot be shown to be in its set is given up, unless the verdict needs it.
-    needed = draft.attacked & (upper_at(draft, draft.X) > 0)
-    points = np.where((unplaced & ~needed)[:, None], draft.X, draft.points)
-    shown = recheck(replace(draft, points=points), piece_checkers(draft))
-    robust = draft.robust & (shown.is_robust | ~shown.is_provable)
-    checked = shown.is_inside & (shown.is_robust | ~robust)
-    lower = np.where(checked | shown.is_provable, np.minimum(draft.lower, shown.lower), draft.lower)
-    upper = np.maximum(draft.upper, shown.upper)
-    return replace(draft, points=points, robust=robust, checked=checked, lower=lower, upper=upper)
+    def _directions(self) -> Indices:
+        """Number each row by its class and its worst rival, which set the way its point moves."""
+        numbers = self.sample.positions * (len(self.scores.coef) + 1)
+        for own in self.by_class:
+            numbers[own.group.rows] += own.worst_rival
+        return numbers

@@ -27,7 +27,7 @@ def run(flags: CertifyFlags, report: Report) -> None:
             model, data.X, data.y, threat, tight=flags.tight, **given(flags.job)
         )
         if flags.output is not None:
-            found.save(flags.output)
+            found.save(flags.output, progress=flags.job.progress)
         frame = found.to_frame()
         results = {name: frame[name] for name in ("verdict", "checked", "lower", "upper", "reason")}
         write_rows(flags, data, results, lambda: found.adversarial, found.attacked)

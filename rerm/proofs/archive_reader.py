@@ -15,16 +15,21 @@ Shape = tuple[int | tuple[int, ...] | None, ...]
 
 @final
 class ArchiveReader:
-    """Hands out the arrays whose names start with `prefix`. Each can be taken only once."""
+    """Hands out the arrays whose names start with `prefix`. Each can be taken only once.
 
-    def __init__(self, arrays: dict[str, PackedArray], path: str, prefix: str = "") -> None:
-        self._arrays, self._path, self._prefix = arrays, path, prefix
+    `version` is that of the file's format, once the header has told it.
+    """
+
+    def __init__(
+        self, arrays: dict[str, PackedArray], path: str, version: int = 0, prefix: str = ""
+    ) -> None:
+        self._arrays, self._path, self.version, self._prefix = arrays, path, version, prefix
 
     def __contains__(self, name: str) -> bool:
         return self._prefix + name in self._arrays
 
     def under(self, prefix: str) -> "ArchiveReader":
-        return ArchiveReader(self._arrays, self._path, self._prefix + prefix)
+        return ArchiveReader(self._arrays, self._path, self.version, self._prefix + prefix)
 
     def require(self, condition: object, name: str, complaint: str) -> None:
         if not condition:
@@ -49,7 +54,7 @@ class ArchiveReader:
         self.require(values.dtype.itemsize == 8, name, "is not float64")
         is_allowed = ~np.isnan(values) if infinite else np.isfinite(values)
         self.require(is_allowed.all(), name, "is not finite")
-        return np.array(values, dtype=float, order="C")
+        return np.asarray(values, dtype=float, order="C")
 
     def positions(self, name: str, shape: Shape, start: int, stop: int) -> Indices:
         values = self._take(name, "i", shape)

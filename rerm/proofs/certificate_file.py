@@ -6,38 +6,43 @@ from dataclasses import dataclass
 from typing import Any, final
 
 import numpy as np
+from scipy import sparse
 
-from rerm.errors import FormatError, InputError
+from rerm.errors import FormatError
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.proofs.archive_reader import ArchiveReader
 from rerm.proofs.convex_pieces import ConvexPiece
 from rerm.proofs.pairwise_margin import Weights
 from rerm.proofs.piece_file import piece_arrays, read_piece
-from rerm.runtime.files import atomic_write
-from rerm.runtime.npz import MOST_UNPACKED_BYTES, open_npz
+from rerm.proofs.sparse_rows import Rows, SparseRows, csr_arrays, read_csr, read_sparse_rows
+from rerm.runtime.npz import NpzWriter, open_npz
 
-FORMAT, VERSION = "rerm-certificate", 1
-_MOST_DEFLATED = 2**24  # nonzero numbers; compressing more takes longer than it is worth
+FORMAT, VERSION = "rerm-certificate", 2
 _DESCRIPTIONS = ("classes", "feature_names", "threat", "solver")
 _SOLVERS = (None, "clarabel", "ecos", "scs", "highs")
-_PER_ROW = ("robust", "attacked", "checked", "lower", "upper")
+CLAIMS = ("robust", "attacked", "checked", "lower", "upper")
 _WEIGHTS = ("coef", "intercept", "coef_size", "intercept_size")
 
 
 @final
 @dataclass(frozen=True, kw_only=True)
 class CertificateData:
-    """Everything in a certificate file. `y` holds positions among the classes."""
+    """Everything in a certificate file. `y` holds positions among the classes.
 
+    Sparse rows are held as a CSR array, and their points as `SparseRows`. `certificate_blocks`
+    hands both out a dense block at a time.
+    """
+
+    version: int = VERSION  # of the file's format
     weights: Weights
     classes: list[Any] | None
     feature_names: list[Any] | None
     threat: str  # for people to read
     solver: str | None
-    X: Floats
+    X: Rows
     y: Indices
     pieces: tuple[ConvexPiece, ...]
-    points: Floats
+    points: Rows
     robust: Mask
     attacked: Mask
     checked: Mask
@@ -46,11 +51,14 @@ class CertificateData:
 
 
 def file_contents(document: CertificateData) -> dict[str, Any]:
-    """Return the file's arrays by name, and its header as a dict. Pickles hold the same."""
+    """Return the file's arrays by name, and its header as a dict. Pickles hold the same.
+
+    Rows that are `ComputedRows` are left out, for the caller to write a block at a time.
+    """
     weights = document.weights
     header = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": document.version,
         **{name: getattr(document, name) for name in _DESCRIPTIONS},
         "precision": weights.precision.name,
         "roundings": weights.roundings,
@@ -59,34 +67,38 @@ def file_contents(document: CertificateData) -> dict[str, Any]:
     }
     arrays: dict[str, Any] = {"header": header}
     arrays |= {name: getattr(weights, name) for name in _WEIGHTS}
-    arrays |= {name: getattr(document, name) for name in ("X", "y", "points", *_PER_ROW)}
+    arrays |= {name: getattr(document, name) for name in ("y", *CLAIMS)}
+    arrays |= _row_arrays("X", document.X) | _row_arrays("points", document.points)
     for number, piece in enumerate(document.pieces):
         arrays |= {f"{number}/{name}": array for name, array in piece_arrays(piece).items()}
     return arrays
 
 
-def write_certificate(contents: dict[str, Any], path: str | os.PathLike[str]) -> None:
-    arrays = {**contents, "header": np.array(json.dumps(contents["header"]))}
-    require_within_limit(sum(array.nbytes for array in arrays.values()))
-    with atomic_write(path) as file:
-        is_large = sum(map(np.count_nonzero, (arrays["X"], arrays["points"]))) > _MOST_DEFLATED
-        (np.savez if is_large else np.savez_compressed)(file, **arrays)
+def _row_arrays(name: str, rows: Rows) -> dict[str, Any]:
+    if isinstance(rows, SparseRows):
+        return rows.arrays(name)
+    if sparse.issparse(rows):
+        return csr_arrays(name, rows)
+    return {name: rows} if isinstance(rows, np.ndarray) else {}
 
 
-def require_within_limit(size: int) -> None:
-    """Refuse to write a file of this many bytes if it could not be read back."""
-    if size > 0.99 * MOST_UNPACKED_BYTES:
-        raise InputError(
-            f"The certificate would take at least {size / 2**30:,.1f} GiB, and the limit is "
-            f"{MOST_UNPACKED_BYTES // 2**30} GiB. Certify the rows in several parts."
-        )
+def stored_points(contents: dict[str, Any]) -> Rows:
+    """Return the points among some `file_contents`."""
+    if "points" in contents:
+        return contents["points"]
+    return SparseRows.of_arrays(contents, "points", contents["coef"].shape[1])
+
+
+def write_contents(contents: dict[str, Any], file: NpzWriter) -> None:
+    for name, array in contents.items():
+        file.add(name, np.array(json.dumps(array)) if name == "header" else array)
 
 
 def read_certificate(path: str | os.PathLike[str]) -> CertificateData:
     """Read a file that anyone may have written. What is returned is well formed, not yet true."""
     with open_npz(path) as arrays:
-        file = ArchiveReader(arrays, str(path))
-        header = _read_header(file, path)
+        header = _read_header(ArchiveReader(arrays, str(path)), path)
+        file = ArchiveReader(arrays, str(path), header["version"])
         _require_matching_shapes(file)
         document = _read_arrays(file, header)
         file.require_all_read()
@@ -95,20 +107,37 @@ def read_certificate(path: str | os.PathLike[str]) -> CertificateData:
 
 def _require_matching_shapes(file: ArchiveReader) -> None:
     """A small file can unpack to gigabytes, so the shapes are compared before anything is read."""
-    rows, features = file.shape("X", (None, None))
+    if _is_sparse(file):
+        (rows,), features = file.shape("y", (None,)), file.shape("coef", (None, None))[1]
+    else:
+        rows, features = file.shape("points", file.shape("X", (None, None)))
     classes, _ = file.shape("coef", (None, features))
     file.shape("coef_size", (classes, features))
-    file.shape("points", (rows, features))
     for name in ("intercept", "intercept_size"):
         file.shape(name, (classes,))
-    for name in ("y", *_PER_ROW):
+    for name in ("y", *CLAIMS):
         file.shape(name, (rows,))
+    file.require(rows and features and classes >= 2, "X", "and coef must not be empty")
+
+
+def _is_sparse(file: ArchiveReader) -> bool:
+    return file.version >= 2 and "X/data" in file
+
+
+def _read_rows(file: ArchiveReader, features: int) -> tuple[Rows, Rows]:
+    """Return X and the points."""
+    shape = *file.shape("y", (None,)), features
+    if not _is_sparse(file):
+        return file.numbers("X", shape), file.numbers("points", shape)
+    X, points = read_csr(file.under("X/"), *shape), read_sparse_rows(file.under("points/"), *shape)
+    for name, part in (("X", X), ("points", points.entries), ("points", points.templates)):
+        file.require(np.isfinite(part.data).all(), name, "is not finite")
+    return X, points
 
 
 def _read_arrays(file: ArchiveReader, header: dict[str, Any]) -> CertificateData:
-    X = file.numbers("X", (None, None))
-    coef = file.numbers("coef", (None, X.shape[1]))
-    file.require(X.size > 0 and len(coef) >= 2, "X", "and coef must not be empty")
+    coef = file.numbers("coef", (None, None))
+    X, points = _read_rows(file, coef.shape[1])
     intercept = file.numbers("intercept", coef.shape[:1])
     coef_size, intercept_size = (
         np.maximum(file.numbers(name, terms.shape, infinite=True), np.abs(terms))
@@ -124,11 +153,12 @@ def _read_arrays(file: ArchiveReader, header: dict[str, Any]) -> CertificateData
         read_piece(file.under(f"{number}/"), y, X.shape[1], len(coef) - 1)
         for number in range(header["pieces"])
     )
-    covered = np.zeros(len(X), dtype=bool)
+    covered = np.zeros(len(y), dtype=bool)
     for piece in pieces:
         covered[piece.owners] = True
     file.require(covered.all(), "pieces", f"leave row {covered.argmin()} without a set")
     return CertificateData(
+        version=file.version,
         weights=Weights(
             coef, intercept, coef_size, intercept_size, header["roundings"], precision, weight_rows
         ),
@@ -141,7 +171,7 @@ def _read_arrays(file: ArchiveReader, header: dict[str, Any]) -> CertificateData
         X=X,
         y=y,
         pieces=pieces,
-        points=file.numbers("points", X.shape),
+        points=points,
     )
 
 
@@ -157,7 +187,7 @@ def _read_header(file: ArchiveReader, path: str | os.PathLike[str]) -> dict[str,
             f"{path} has format version {version}, and this rerm reads up to {VERSION}. "
             "Upgrade rerm."
         )
-    file.require(type(version) is int and version == VERSION, "version", "is not a count")
+    file.require(type(version) is int and version >= 1, "version", "is not a count")
     for name in ("roundings", "weight_rows", "pieces"):
         is_count = type(header.get(name)) is int and 0 <= header[name] < 2**40
         file.require(is_count, name, "is not a count")

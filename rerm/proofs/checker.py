@@ -1,12 +1,14 @@
 """Rechecking a certificate: what its proofs show, and which of its claims go beyond that."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import final
 
 import numpy as np
 
 from rerm.numerics.arrays import Floats, Mask
+from rerm.proofs.certificate_blocks import blocks_of, take_rows
 from rerm.proofs.certificate_file import CertificateData
+from rerm.proofs.conic_checker import Enclosures
 from rerm.proofs.convex_pieces import ConvexPiece
 from rerm.proofs.pairwise_margin import PairwiseMargin, Weights
 from rerm.proofs.piece_checker import PieceChecker
@@ -27,43 +29,79 @@ class RecheckedRows:
     may_be_inside: Mask  # as far as can be told with no solver or oracle
     upper_at_x: Floats  # on the margin at the row itself
     is_provable: Mask  # the row's set is convex and all in the file, so nothing excuses it a proof
+    score_size: Floats  # the sum of the terms of a score at the row, which scales a tolerance
 
 
-def recheck(document: CertificateData, checkers: list[PieceChecker]) -> RecheckedRows:
-    """Recompute every bound. A robust row must be so in every piece, against every rival."""
-    X, Z, y = document.X, document.points, document.y
-    lower = np.full(len(X), np.inf)
-    is_provable, may_be_inside = np.ones(len(X), dtype=bool), np.zeros(len(X), dtype=bool)
-    is_robust, is_inside = np.ones(len(X), dtype=bool), (Z == X).all(axis=1)
+def recheck(document: CertificateData) -> RecheckedRows:
+    """Recompute every bound, a block of rows at a time."""
+    shared, names = Enclosures(are_shared=True), [field.name for field in fields(RecheckedRows)]
+    parts = [recheck_block(block.data, shared) for block in blocks_of(document)]
+    return RecheckedRows(*(np.concatenate([getattr(p, name) for p in parts]) for name in names))
+
+
+def recheck_block(
+    block: CertificateData, shared: Enclosures, tolerance: float = _RELATIVE_TOLERANCE
+) -> RecheckedRows:
+    """Recompute the bounds of a dense block.
+
+    Conic sets first get `shared` enclosures. A row gets its own as well if that leaves its verdict
+    in doubt, or its lower bound short by more than `tolerance`.
+    """
+    X, Z, weights = block.X, block.points, block.weights
+    checkers, is_inside = piece_checkers(block, shared), (Z == X).all(axis=1)
+    is_provable, may_be_inside = np.ones(len(X), dtype=bool), is_inside.copy()
     for checker in checkers:
         rows = checker.piece.owners
         is_provable[rows] &= checker.piece.is_provable
-        may_be_inside[rows[checker.may_contain(Z[rows])]] = True
-        is_inside[rows[checker.contains(Z[rows])]] = True
-        for rival, pairwise in enumerate(_margins(document.weights, y[rows[0]])):
+        in_box = checker.may_contain(points := Z[rows])
+        may_be_inside[rows[in_box]] = True
+        is_inside[rows[checker.contains(points, among=in_box & ~is_inside[rows])]] = True
+    with np.errstate(all="ignore"):
+        size = np.abs(X) @ np.abs(weights.coef).max(axis=0) + np.abs(weights.intercept).max()
+    lower, is_robust = _lower_bounds(block, checkers)
+    if any(piece.constraints is not None for piece in block.pieces):
+        in_doubt = block.robust & ~is_robust | block.attacked & ~block.checked
+        in_doubt |= ~(block.lower <= lower + _tolerance(size, lower, tolerance))
+        if len(rows := np.flatnonzero(in_doubt)):
+            part = take_rows(block, rows)
+            own_lower, own_robust = _lower_bounds(part, piece_checkers(part, Enclosures()))
+            lower[rows], is_robust[rows] = (
+                np.fmax(lower[rows], own_lower),
+                is_robust[rows] | own_robust,
+            )
+    upper, at_x = upper_at(block, Z), upper_at(block, X)
+    return RecheckedRows(lower, is_robust, upper, is_inside, may_be_inside, at_x, is_provable, size)
+
+
+def _lower_bounds(block: CertificateData, checkers: list[PieceChecker]) -> tuple[Floats, Mask]:
+    """A robust row must be so in every piece and at the row itself, against every rival."""
+    (count, features), y, weights = block.X.shape, block.y, block.weights
+    lower, is_robust = np.full(count, np.inf), np.ones(count, dtype=bool)
+    alone = [ConvexPiece.of_points(np.flatnonzero(y == k), None, features) for k in np.unique(y)]
+    for checker in (*checkers, *(PieceChecker(p, block.X, weights, Enclosures()) for p in alone)):
+        rows = checker.piece.owners
+        for rival, pairwise in enumerate(_margins(weights, y[rows[0]])):
             least, error = checker.lower_bound(rival, pairwise.c, pairwise.direction_error)
             bound, needed = pairwise.lower_from(least, error)
             np.minimum.at(lower, rows, bound)
             is_robust[rows[~(bound > needed)]] = False
-    upper, at_x = upper_at(document, Z), upper_at(document, X)
-    return RecheckedRows(lower, is_robust, upper, is_inside, may_be_inside, at_x, is_provable)
+    return lower, is_robust
 
 
 def upper_at(document: CertificateData, points: Floats) -> Floats:
     """Bound from above each row's margin, over all its rivals, at its one of `points`."""
     upper = np.full(len(points), np.inf)
     for own in np.unique(document.y):
-        rows = document.y == own
+        rows = np.flatnonzero(document.y == own)
+        Z = points[rows]
         for pairwise in _margins(document.weights, own):
-            upper[rows] = np.minimum(upper[rows], pairwise.upper_at(points[rows]))
+            upper[rows] = np.minimum(upper[rows], pairwise.upper_at(Z))
     return upper
 
 
-def piece_checkers(document: CertificateData) -> list[PieceChecker]:
-    """Return a checker for each piece, and for the rows themselves, which every set holds."""
-    X, y, features = document.X, document.y, document.X.shape[1]
-    rows = [ConvexPiece.of_points(np.flatnonzero(y == own), None, features) for own in np.unique(y)]
-    return [PieceChecker(piece, X, document.weights) for piece in (*document.pieces, *rows)]
+def piece_checkers(block: CertificateData, enclosures: Enclosures) -> list[PieceChecker]:
+    """Return a checker for each piece of a dense block."""
+    return [PieceChecker(piece, block.X, block.weights, enclosures) for piece in block.pieces]
 
 
 def unsupported_claims(document: CertificateData, proven: RecheckedRows) -> dict[str, Mask]:
@@ -75,8 +113,9 @@ def unsupported_claims(document: CertificateData, proven: RecheckedRows) -> dict
     robust, attacked, checked = document.robust, document.attacked, document.checked
     needs_proof, at_x = checked | proven.is_provable, proven.upper_at_x
     lower, upper, unproven = document.lower, document.upper, needs_proof & ~proven.is_robust
-    holds_below = lower <= proven.lower + _tolerance(document, proven.lower)
-    holds_above = upper >= proven.upper - _tolerance(document, proven.upper)
+    size = proven.score_size
+    holds_below = lower <= proven.lower + _tolerance(size, proven.lower)
+    holds_above = upper >= proven.upper - _tolerance(size, proven.upper)
     return {
         "is called both robust and attacked": robust & attacked,
         "is called robust, but its proof does not show that": robust & unproven,
@@ -88,7 +127,7 @@ def unsupported_claims(document: CertificateData, proven: RecheckedRows) -> dict
         "has a lower bound that its proof does not reach": needs_proof & ~holds_below,
         "has an upper bound that its point does not reach": ~holds_above,
         "has a lower bound above its upper bound": ~(lower <= upper),
-        "has a lower bound above its own margin": lower > at_x + _tolerance(document, at_x),
+        "has a lower bound above its own margin": lower > at_x + _tolerance(size, at_x),
     }
 
 
@@ -96,9 +135,8 @@ def _margins(weights: Weights, own: int) -> list[PairwiseMargin]:
     return [PairwiseMargin(weights, own, k) for k in range(len(weights.coef)) if k != own]
 
 
-def _tolerance(document: CertificateData, bound: Floats) -> Floats:
+def _tolerance(score_size: Floats, bound: Floats, share: float = _RELATIVE_TOLERANCE) -> Floats:
     """Scale by the model and the rows alone. The file's other numbers are its author's choice."""
-    coef, intercept = np.abs(document.weights.coef), np.abs(document.weights.intercept)
     with np.errstate(all="ignore"):
-        sizes = np.abs(document.X) @ coef.max(axis=0) + intercept.max() + np.abs(bound)
-    return np.where(np.isfinite(sizes), _RELATIVE_TOLERANCE * sizes, 0.0)
+        sizes = score_size + np.abs(bound)
+    return np.where(np.isfinite(sizes), share * sizes, 0.0)

@@ -1,11 +1,12 @@
 """A certificate's sets as numbers. U(x) is x, with the union of the pieces that belong to its row.
 
 A piece has k centres and d features, and its class has R rivals. An axis over the centres has
-length 1 where they all share one value.
+length 1 where they all share one value. The checkers see a piece a block of centres at a time, from
+`take`, in which every array is dense.
 """
 
-from dataclasses import dataclass
-from typing import final
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias, final
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from rerm.proofs.boundedness import BoundednessCertificate
 from rerm.proofs.box_ball import WeightedNorm, move_limits
 from rerm.proofs.duality import ConicSystem
 
+Steps: TypeAlias = Any  # `Floats`, or for sparse rows a pair of `SparseRows`
+
 
 @final
 @dataclass(frozen=True)
@@ -23,6 +26,10 @@ class BallProof(WeightedNorm):
 
     radii: Floats  # (k,)
     multipliers: Floats  # (R, k, 2)
+
+    def take(self, centres: Indices) -> "BallProof":
+        radii, multipliers = of_centres(self.radii, centres), self.multipliers
+        return replace(self, radii=radii, multipliers=of_centres(multipliers, centres, axis=1))
 
 
 @final
@@ -40,6 +47,16 @@ class ConicConstraints:
     boundedness_index: Indices  # (R, k): which certificate helps to enclose it, or −1 for none
     boundedness_certificates: tuple[BoundednessCertificate, ...]
 
+    def take(self, centres: Indices) -> "ConicConstraints":
+        return replace(
+            self,
+            b=Interval(of_centres(self.b.lower, centres), of_centres(self.b.upper, centres)),
+            auxiliaries=of_centres(self.auxiliaries, centres),
+            duals=of_centres(self.duals, centres, axis=1),
+            objective_cutoff=of_centres(self.objective_cutoff, centres, axis=1),
+            boundedness_index=of_centres(self.boundedness_index, centres, axis=1),
+        )
+
 
 @final
 @dataclass(frozen=True)
@@ -51,7 +68,7 @@ class ConvexPiece:
 
     owners: Indices  # (k,): the row of X that each centre belongs to
     centres: Floats | None  # (k, d), unless they are those rows themselves
-    steps: Floats  # (2, k, d): how far each feature may fall, and rise
+    steps: Steps  # (2, k, d): how far each feature may fall, and rise
     edges: Floats  # (2, d): minus the least value of each feature, and the greatest
     whole: Mask  # (d,)
     ball: BallProof | None = None
@@ -70,6 +87,21 @@ class ConvexPiece:
         whole = self.whole.any() or (self.constraints is not None and self.constraints.whole.any())
         return not (self.is_opaque or whole)
 
+    def take(self, centres: Indices) -> "ConvexPiece":
+        """Return the piece around some of its centres, given by their positions in it."""
+        if isinstance(self.steps, np.ndarray):
+            steps = of_centres(self.steps, centres, axis=1)
+        else:
+            steps = np.stack([side[centres] for side in self.steps])
+        return replace(
+            self,
+            owners=self.owners[centres],
+            centres=None if self.centres is None else self.centres[centres],
+            steps=steps,
+            ball=self.ball and self.ball.take(centres),
+            constraints=self.constraints and self.constraints.take(centres),
+        )
+
     def centres_in(self, X: Floats) -> Floats:
         return X[self.owners] if self.centres is None else self.centres
 
@@ -77,9 +109,14 @@ class ConvexPiece:
     def move_limits(self, centres: Floats) -> Floats:
         """Return how far features may fall and rise, to one rounding; shape (2, k, d)."""
         if (self.edges == np.inf).all():
-            return np.maximum(self.steps, 0.0)
+            return np.asarray(np.maximum(self.steps, 0.0))
         slopes = np.reshape([1.0, -1.0], (2, 1, 1))
         return np.maximum(move_limits(centres, self.steps, self.edges[:, None], slopes), 0.0)
+
+
+def of_centres(values: Any, centres: Indices, axis: int = 0) -> Any:
+    """Take some centres along an axis over them. One of length 1 stays as it is."""
+    return values if values.shape[axis] == 1 else values[(slice(None),) * axis + (centres,)]
 
 
 def of_centre(values: Floats, centre: int) -> Floats:

@@ -14,16 +14,23 @@ from rerm.numerics.cones import Exponential, Nonnegative, Power, SecondOrder, Se
 from rerm.numerics.intervals import Interval
 from rerm.proofs.archive_reader import ArchiveReader
 from rerm.proofs.boundedness import MOST_COLUMNS, BoundednessCertificate
-from rerm.proofs.convex_pieces import BallProof, ConicConstraints, ConvexPiece
+from rerm.proofs.convex_pieces import BallProof, ConicConstraints, ConvexPiece, Steps
 from rerm.proofs.duality import ConicSystem
 from rerm.proofs.redundancy import redundant_auxiliaries
+from rerm.proofs.sparse_rows import read_sparse_rows
 
 _KINDS = (Zero, Nonnegative, SecondOrder, Semidefinite, Exponential, Power)
+_SPARSE_STEPS = ("steps/down", "steps/up")
 
 
 def piece_arrays(piece: ConvexPiece) -> dict[str, Any]:
-    arrays: dict[str, Any] = {"owners": piece.owners, "steps": piece.steps, "edges": piece.edges}
+    arrays: dict[str, Any] = {"owners": piece.owners, "edges": piece.edges}
     arrays |= {"whole": piece.whole, "is_opaque": piece.is_opaque}
+    if isinstance(piece.steps, np.ndarray):
+        arrays["steps"] = piece.steps
+    else:
+        for name, side in zip(_SPARSE_STEPS, piece.steps, strict=True):
+            arrays |= side.arrays(name)
     if piece.centres is not None:
         arrays["centres"] = piece.centres
     if (ball := piece.ball) is not None:
@@ -62,8 +69,7 @@ def read_piece(file: ArchiveReader, y: Indices, features: int, rivals: int) -> C
     rows = file.positions("owners", (None,), 0, len(y))
     file.require(len(np.unique(y[rows])) == 1, "owners", "are not rows of one class")
     each, ball, constraints = (1, len(rows)), None, None  # the lengths of an axis over centres
-    steps = file.numbers("steps", (2, each, features), infinite=True)
-    file.require((steps >= 0).all(), "steps", "is negative")
+    steps = _read_steps(file, each, features)
     if "conic/cones" in file:
         constraints = _read_constraints(file.under("conic/"), each, features, rivals)
     elif "budget/p" in file:
@@ -72,6 +78,17 @@ def read_piece(file: ArchiveReader, y: Indices, features: int, rivals: int) -> C
     edges = file.numbers("edges", (2, features), infinite=True)
     whole, is_opaque = file.flags("whole", (features,)), bool(file.flags("is_opaque", ()))
     return ConvexPiece(rows, centres, steps, edges, whole, ball, constraints, is_opaque)
+
+
+def _read_steps(file: ArchiveReader, each: tuple[int, int], features: int) -> Steps:
+    if file.version < 2 or "steps" in file:
+        steps = file.numbers("steps", (2, each, features), infinite=True)
+        file.require((steps >= 0).all(), "steps", "is negative")
+        return steps
+    sides = [read_sparse_rows(file.under(f"{name}/"), each[1], features) for name in _SPARSE_STEPS]
+    values = (part.data for side in sides for part in (side.entries, side.templates))
+    file.require(all((part >= 0).all() for part in values), "steps", "is negative")
+    return tuple(sides)
 
 
 def _read_ball(file: ArchiveReader, each: tuple[int, int], features: int, rivals: int) -> BallProof:

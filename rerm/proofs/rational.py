@@ -11,6 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from rerm.numerics.arrays import Floats, Mask
+from rerm.proofs.certificate_blocks import blocks_of
 from rerm.proofs.certificate_file import CertificateData
 from rerm.proofs.convex_pieces import BallProof, ConvexPiece, of_centre
 from rerm.proofs.polyhedron import ExactBox, Number, Polyhedron, exact
@@ -20,13 +21,19 @@ Vector: TypeAlias = list[Fraction]
 
 def recheck_exactly(document: CertificateData) -> tuple[Mask, Mask]:
     """Return the rows whose verdict holds exactly, and those whose verdict is exactly false."""
-    holds, is_false = document.robust.copy(), np.zeros(len(document.y), dtype=bool)
-    inside = (document.points == document.X).all(axis=1)
     scores = list(map(exact, np.column_stack([document.weights.coef, document.weights.intercept])))
     margins = {
         own: [_difference(scores[own], rival) for rival in scores[:own] + scores[own + 1 :]]
         for own in np.unique(document.y).tolist()
     }
+    holds, is_false = np.hstack([_recheck(block.data, margins) for block in blocks_of(document)])
+    return holds, is_false
+
+
+def _recheck(document: CertificateData, margins: dict[int, list[Vector]]) -> tuple[Mask, Mask]:
+    """Recheck a dense block, given each class's margins over its rivals."""
+    holds, is_false = document.robust.copy(), np.zeros(len(document.y), dtype=bool)
+    inside = (document.points == document.X).all(axis=1)
     for piece in document.pieces:
         centres, rivals = piece.centres_in(document.X), margins[document.y[piece.owners[0]]]
         for at, row in enumerate(piece.owners):

@@ -1,9 +1,9 @@
-"""Reading an NPZ archive that anyone may have written, without unpacking more than is asked for."""
+"""NPZ archives: writing one a block at a time, and reading one that anyone may have written."""
 
 import math
 import os
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, final
@@ -13,8 +13,51 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from rerm.errors import FormatError, InputError
+from rerm.numerics.arrays import Floats
+from rerm.runtime.files import atomic_write
 
 MOST_UNPACKED_BYTES = 8 * 2**30
+
+
+@final
+class NpzWriter:
+    """Adds arrays to an archive. They are not compressed, which takes far longer than writing."""
+
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive, self._size = archive, 0
+
+    def require_room(self, size: int) -> None:
+        """Refuse this many more bytes if the archive could not be read back."""
+        if (total := self._size + size) > 0.99 * MOST_UNPACKED_BYTES:
+            raise InputError(
+                f"The file would take at least {total / 2**30:,.1f} GiB, and the limit is "
+                f"{MOST_UNPACKED_BYTES // 2**30} GiB. Work on the rows in several parts."
+            )
+
+    def add(self, name: str, array: NDArray[Any]) -> None:
+        self._write(name, array.shape, array.dtype, [array])
+
+    def add_blocks(self, name: str, shape: tuple[int, int], blocks: Iterable[Floats]) -> None:
+        """Add an array of float64, given as blocks of consecutive rows."""
+        self._write(name, shape, np.dtype(float), blocks)
+
+    def _write(
+        self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any], blocks: Iterable[Any]
+    ) -> None:
+        self.require_room(size := math.prod(shape) * dtype.itemsize)
+        self._size += size
+        header = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+        with self._archive.open(f"{name}.npy", "w", force_zip64=True) as stream:
+            npy.write_array_header_1_0(stream, header)
+            for block in blocks:
+                stream.write(np.ascontiguousarray(block, dtype).reshape(-1).view(np.uint8).data)
+
+
+@contextmanager
+def create_npz(path: str | os.PathLike[str]) -> Iterator[NpzWriter]:
+    """Yield a writer whose archive reaches `path` only once it is complete."""
+    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+        yield NpzWriter(archive)
 
 
 @final

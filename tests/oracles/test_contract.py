@@ -14,6 +14,7 @@ from rerm.oracles.query import Query
 from rerm.oracles.routing import route_of
 from rerm.proofs.certificate_file import read_certificate
 from rerm.proofs.checker import piece_checkers
+from rerm.proofs.conic_checker import Enclosures
 from tests.catalogue import (
     EVERY_ADVERSARY,
     EVERY_PAIRING,
@@ -202,6 +203,6 @@ def test_any_adversary_allows_for_rounding_in_its_bounds_and_in_the_model(entry)
 def test_a_saved_set_holds_every_corner_of_the_adversarys(entry, tmp_path):
     x = WHOLE_ROWS[:1]
     rerm.certify_model((DIRECTION, 100), x, [1], entry.threat).save(tmp_path / "proof.npz")
-    checkers = piece_checkers(read_certificate(tmp_path / "proof.npz"))
+    checkers = piece_checkers(read_certificate(tmp_path / "proof.npz"), Enclosures())
     for z in entry.corners(x[0]):
         assert any(c.may_contain(np.tile(z, (len(c.piece.owners), 1))).any() for c in checkers), z

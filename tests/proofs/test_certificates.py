@@ -190,11 +190,11 @@ def test_saving_is_atomic_and_uses_what_was_certified(tmp_path, monkeypatch):
     assert verify_certificate(tmp_path / "proof", X=X, threat=Ball(0.1, 2))
     before = (tmp_path / "proof").read_bytes()
 
-    def interrupted(file, **arrays):
-        file.write(b"half")
+    def interrupted(stream, header):
+        stream.write(b"half")
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(np, "savez_compressed", interrupted)
+    monkeypatch.setattr(np.lib.format, "write_array_header_1_0", interrupted)
     with pytest.raises(KeyboardInterrupt):
         found.save(tmp_path / "proof")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]

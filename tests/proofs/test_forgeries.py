@@ -178,8 +178,8 @@ def test_damaged_files_get_our_own_error(forge, tmp_path):
         except rerm.FormatError:
             continue
     header = json.loads(str(honest["header"]))
-    with pytest.raises(rerm.FormatError, match=r"format version 2.*Upgrade"):
-        verify({"header": np.array(json.dumps({**header, "version": 2}))})
+    with pytest.raises(rerm.FormatError, match=r"format version 3.*Upgrade"):
+        verify({"header": np.array(json.dumps({**header, "version": 3}))})
     for key in header:
         with pytest.raises(rerm.FormatError):
             verify({"header": np.array(json.dumps({**header, key: {"a": [1]}}))})

@@ -215,18 +215,26 @@ def test_the_ellipsoid_method_is_refused_before_the_threat_is_read(vast):
         rerm.find_separator(*vast[1:], lambda z, x: 1 / 0, method="ellipsoid")
 
 
-def test_dense_results_that_cannot_fit_are_refused_with_their_size(vast, tmp_path, monkeypatch):
+def test_dense_results_that_cannot_fit_are_refused_with_their_size(vast, monkeypatch):
     monkeypatch.setattr("rerm.runtime.memory.physical_memory", lambda: 64e9)
     found, size = certify_model(*vast, Ball(0.1, 2)), "1,000,000 × 100,000 numbers, or 800.0 GB"
     assert found.adversarial_at([0, 1]).shape == (2, 100_000)
     for ask, message in (
         (lambda: found.adversarial, f"{size}.*adversarial_at"),
-        (lambda: found.save(tmp_path / "proof.npz"), "1,490.1 GiB.*several parts"),
         (lambda: rerm.certified_radius(*vast, 2), f"{size}.*fewer rows"),
         (lambda: rerm.verify_claims(*vast, Ball(1, 2), robust=vast[2] > 0), f"{size}.*fewer rows"),
     ):
         with pytest.raises(InputError, match=message):
             ask()
+
+
+@pytest.mark.parametrize("container", [np.array, sparse.csr_array])
+def test_a_file_too_large_to_read_back_is_not_written(container, tmp_path, monkeypatch):
+    found = certify_model((np.ones(50), 0), container(np.ones((50, 50))), np.ones(50), Ball(1, 2))
+    monkeypatch.setattr("rerm.runtime.npz.MOST_UNPACKED_BYTES", 30_000)
+    with pytest.raises(InputError, match=r"GiB.*several parts"):
+        found.save(tmp_path / "proof.npz")
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_separator_stops_before_its_cuts_fill_the_memory(monkeypatch):

@@ -12,7 +12,7 @@ import numpy as np
 from rerm.compatibility import public
 from rerm.numerics.arrays import Indices, Mask
 from rerm.proofs.certificate_file import read_certificate
-from rerm.proofs.checker import piece_checkers, recheck, unsupported_claims
+from rerm.proofs.checker import recheck, unsupported_claims
 from rerm.proofs.rational import recheck_exactly
 
 _MOST_NAMED = 20  # rows, for each kind of fault
@@ -93,7 +93,7 @@ def verify_certificate(
         If the file is not a well-formed certificate, or is of a newer version.
     """
     document = read_certificate(path)
-    found = unsupported_claims(document, recheck(document, piece_checkers(document)))
+    found = unsupported_claims(document, recheck(document))
     if not allow_unchecked:
         found["carries no checkable proof, and unchecked rows were not allowed"] = ~document.checked
     not_exact = np.zeros(len(document.y), dtype=bool)

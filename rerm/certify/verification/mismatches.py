@@ -7,7 +7,9 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy import sparse
 
+from rerm.data.blocks import SMALL_CELLS, row_blocks
 from rerm.data.features import Features
 from rerm.data.labels import positions_among, read_positions
 from rerm.data.reading import read_stored
@@ -17,11 +19,12 @@ from rerm.errors import InputError, SolverError
 from rerm.models.agreement import require_same_on_rows
 from rerm.models.reading import read_model
 from rerm.models.scores import Scores
-from rerm.numerics.arrays import Indices
+from rerm.numerics.arrays import Indices, Matrix
 from rerm.proofs.certificate_file import CertificateData
-from rerm.proofs.checker import RecheckedRows, piece_checkers, recheck
+from rerm.proofs.checker import RecheckedRows, recheck
 from rerm.proofs.convex_pieces import ConvexPiece
 from rerm.proofs.piece_file import piece_arrays
+from rerm.proofs.sparse_rows import dense_rows
 
 if TYPE_CHECKING:
     from rerm.oracles.interface import Route
@@ -50,7 +53,7 @@ def mismatches(document: CertificateData, model: Any, X: Any, y: Any, threat: An
     """Yield a sentence for each difference. An argument that is None is not compared."""
     names = None if document.feature_names is None else tuple(document.feature_names)
     features = Features(document.X.shape[1], names)
-    table = Table(Storage(document.X), features, np.arange(len(document.X)), np.dtype(float))
+    table = Table(Storage(document.X), features, np.arange(len(document.y)), np.dtype(float))
     if X is not None:
         given, X = read_stored(X)
         y = given.order.fetch("y", y)
@@ -78,8 +81,17 @@ def _row_mismatches(document: CertificateData, given: Table, features: Features)
         yield f"X has shape {shape}, but the file's rows have {document.X.shape}."
     elif not _same_features(features, given.features):
         yield "X has other column names than the file's rows, or has them in another order."
-    elif (differs := (given.dense(slice(None)) != document.X).any(axis=1)).any():
-        yield f"X differs from the file's rows, first in row {differs.argmax()}."
+    else:
+        for span in given.stored_blocks():
+            if len(rows := _differing_rows(given.block(span), document.X[span])):
+                yield f"X differs from the file's rows, first in row {span.start + rows.min()}."
+                return
+
+
+def _differing_rows(ours: Matrix, theirs: Matrix) -> Indices:
+    if sparse.issparse(ours) or sparse.issparse(theirs):
+        ours, theirs = sparse.csr_array(ours), sparse.csr_array(theirs)
+    return np.asarray((ours != theirs).nonzero()[0])
 
 
 def _model_mismatches(document: CertificateData, model: Any, table: Table, X: Any) -> Iterator[str]:
@@ -104,7 +116,7 @@ def _model_mismatches(document: CertificateData, model: Any, table: Table, X: An
         # The file does not hold the model's steps, so its proofs are checked again with them.
         if given.guard is not None:
             guarded = replace(document, weights=replace(saved, guard=given.guard))
-            for row in _first_unproven(document, recheck(guarded, piece_checkers(guarded))):
+            for row in _first_unproven(document, recheck(guarded)):
                 cause = "a step of the model may overflow on its set"
                 yield f"Row {row} is called robust, but {cause}."
         try:
@@ -160,15 +172,14 @@ def _threat_mismatches(document: CertificateData, threat: Any, table: Table) -> 
         yield "The threat has other parts than the file's set, or takes another route."
         return
     for piece, theirs in zip(pieces, document.pieces, strict=True):
-        given, saved = _set_arrays(piece), _set_arrays(theirs)
-        differs = [name for name in given | saved if not _agree(name, given, saved)]
+        differs = _differing_arrays(piece, theirs)
         if differs or (piece.is_opaque and sample.route.threat != document.threat):
             what = _SET_PARTS.get(differs[0].split("/")[0], "their kind") if differs else "name"
             yield f"The threat is not the file's set: they differ in {what}."
             return
     # The numbers agree only to rounding, so the file's proofs must hold for the threat's own.
     ours = replace(document, pieces=tuple(map(_with_proofs, pieces, document.pieces)))
-    found = recheck(ours, piece_checkers(ours))
+    found = recheck(ours)
     for row in _first_unproven(document, found):
         yield f"Row {row} is called robust, but its proof does not hold for the threat."
     outside = np.flatnonzero(document.attacked & ~found.may_be_inside).tolist()
@@ -184,8 +195,22 @@ def _attacks_outside(document: CertificateData, route: "Route", table: Table) ->
         doubted[piece.owners] |= piece.is_opaque and route.checks_membership
     for row in np.flatnonzero(doubted).tolist():
         with suppress(SolverError):
-            if not route.oracle_for(table.take(np.array([row]))).contains(document.points[row]):
+            if not route.oracle_for(table.take(np.array([row]))).contains(
+                dense_rows(document.points, np.array([row]))[0]
+            ):
                 yield row
+
+
+def _differing_arrays(piece: ConvexPiece, theirs: ConvexPiece) -> list[str]:
+    """Name the arrays in which two pieces' sets differ, in the first block that has any."""
+    if not np.array_equal(piece.owners, theirs.owners):
+        return ["owners"]
+    for span in row_blocks(len(piece.owners), width=len(piece.whole), cells=SMALL_CELLS):
+        centres = np.arange(span.start, span.stop)
+        given, saved = _set_arrays(piece.take(centres)), _set_arrays(theirs.take(centres))
+        if differs := [name for name in given | saved if not _agree(name, given, saved)]:
+            return differs
+    return []
 
 
 def _set_arrays(piece: Any) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import final
 
 import numpy as np
 
+from rerm.data.blocks import SMALL_CELLS, row_blocks
 from rerm.data.features import Features
 from rerm.data.table import Table
 from rerm.numerics.arrays import Floats, Indices, Mask
@@ -16,7 +17,8 @@ from rerm.numerics.rounding import EXTRA_ROUNDINGS, add_towards, add_up, gamma
 from rerm.oracles.canonical.affine import AffineForm
 from rerm.oracles.canonical.declaration import Clause
 from rerm.proofs.box_ball import move_limits
-from rerm.proofs.convex_pieces import ConvexPiece
+from rerm.proofs.convex_pieces import ConvexPiece, Steps
+from rerm.proofs.sparse_rows import SparseRowsBuilder
 
 
 @final
@@ -172,9 +174,23 @@ class Box:
 
     def piece(self, table: Table) -> ConvexPiece:
         """Return the outer limits around a table's rows, for a certificate."""
-        X = table.dense(slice(None if self.outer.varying else 1))
-        steps, whole = np.maximum(self.outer.both_steps(X), 0.0), np.zeros(X.shape[1], dtype=bool)
-        return ConvexPiece(np.arange(len(table)), None, steps, self.outer.edges, whole)
+        width, outer = table.features.count, self.outer
+
+        def steps_at(span: slice) -> Floats:
+            return np.maximum(outer.both_steps(table.dense(span)), 0.0)
+
+        steps: Steps = steps_at(slice(1))
+        if outer.varying and table.storage.is_sparse:
+            down, up = SparseRowsBuilder(width), SparseRowsBuilder(width)
+            for block in map(steps_at, row_blocks(len(table), width=8 * width, cells=SMALL_CELLS)):
+                down.add(block[0])
+                up.add(block[1])
+            steps = down.rows(), up.rows()
+        elif outer.varying:
+            steps = np.empty((2, len(table), width))
+            for span in table.dense_blocks():
+                steps[:, span] = steps_at(span)
+        return ConvexPiece(np.arange(len(table)), None, steps, outer.edges, np.zeros(width, bool))
 
     def place(self, X: Floats, moves: Floats) -> Floats:
         """Return X + moves, cut short so that every limit holds exactly."""

@@ -150,7 +150,8 @@ class ClosedFormOracle(DeclaredOracle):
             for rival, proof in enumerate(proofs):
                 if isinstance(proof, BoxBallProof):
                     multipliers[rival] = np.nan_to_num(proof.multipliers, posinf=np.inf)
-            radii = ball.radii(self.table.dense(slice(None)))[1]
+            spans = self.table.dense_blocks() if ball.radius.varies().any() else [slice(1)]
+            radii = np.concatenate([ball.radii(self.table.dense(span))[1] for span in spans])
             piece = replace(piece, ball=BallProof(ball.weights, ball.p, radii, multipliers))
         return [ExportedPiece(piece)]
 

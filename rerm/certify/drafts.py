@@ -1,0 +1,140 @@
+"""Turning the certifier's claims into ones that the checker will follow, a block at a time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import final
+
+import numpy as np
+
+from rerm.numerics.arrays import Floats, Indices, Mask
+from rerm.oracles.interface import ExportedPiece
+from rerm.oracles.repair import repair, steps_between
+from rerm.proofs.certificate_blocks import Block, blocks_of
+from rerm.proofs.certificate_file import CLAIMS, CertificateData
+from rerm.proofs.checker import piece_checkers, recheck_block, upper_at
+from rerm.proofs.conic_checker import Enclosures
+from rerm.proofs.convex_pieces import ConvexPiece, of_centres
+from rerm.proofs.piece_checker import PieceChecker
+from rerm.runtime.clock import Clock
+
+# A lower bound may lose this share of a score's terms, to spare its row an enclosure of its own.
+_BOUND_TOLERANCE = 1e-9
+
+
+@final
+class DraftChecker:
+    """Runs the checker over a draft, whose sets are the `exports`.
+
+    Attributes
+    ----------
+    document
+        The draft with its pieces. `checked_points` corrects its claims and fills in its auxiliary
+        values as it goes, and yields the points that belong with those.
+    """
+
+    def __init__(self, draft: CertificateData, exports: Sequence[ExportedPiece]) -> None:
+        pieces = tuple(_with_room_for_auxiliaries(export.piece) for export in exports)
+        claims = {name: getattr(draft, name).copy() for name in CLAIMS}
+        self.document = replace(draft, pieces=pieces, **claims)
+        self._exports, self._enclosures = exports, Enclosures(are_shared=True)
+
+    def checked_points(self, clock: Clock) -> Iterator[tuple[slice, Floats]]:
+        for block in blocks_of(self.document):
+            checked = _weakened_to_proofs(*self._with_points_placed(block), self._enclosures)
+            for name in CLAIMS:
+                getattr(self.document, name)[block.span] = getattr(checked, name)
+            for piece, (number, centres) in zip(checked.pieces, block.sources, strict=True):
+                if (values := _auxiliaries(self.document.pieces[number])) is not None:
+                    values[centres] = _auxiliaries(piece)
+            yield block.span, checked.points
+            clock.advance(len(checked.y))
+
+    def _with_points_placed(self, block: Block) -> tuple[CertificateData, Mask]:
+        """Find auxiliary values that put each point in a piece. Return the failures too.
+
+        On a badly scaled set a solver's auxiliary values may be too rough for a point on the edge.
+        An attack with margin to spare is then moved a little way towards x.
+        """
+        draft = block.data
+        X, Z, checkers = draft.X, draft.points.copy(), piece_checkers(draft, self._enclosures)
+
+        def place(points: Floats, waiting: Mask) -> None:
+            for checker, (number, centres) in zip(checkers, block.sources, strict=True):
+                _place(self._exports[number], centres, checker, points, waiting)
+
+        def accept(rows: Indices, points: Floats) -> Mask:
+            moved, waiting = Z.copy(), np.isin(np.arange(len(X)), rows)
+            moved[rows] = points
+            waiting &= upper_at(draft, moved) <= 0
+            tried = waiting.copy()
+            place(moved, waiting)
+            Z[tried & ~waiting] = moved[tried & ~waiting]
+            return np.asarray((tried & ~waiting)[rows])
+
+        place(Z, unplaced := (Z != X).any(axis=1))
+        steps = steps_between(1e-6, 0.1)
+        unplaced &= ~repair(draft.points, X, steps, unplaced & draft.attacked, accept)
+        return replace(draft, points=Z), unplaced
+
+
+def _auxiliaries(piece: ConvexPiece) -> Floats | None:
+    conic = piece.constraints
+    return conic.auxiliaries if conic is not None and len(conic.redundant) else None
+
+
+def _with_room_for_auxiliaries(piece: ConvexPiece) -> ConvexPiece:
+    if piece.constraints is None or (values := _auxiliaries(piece)) is None:
+        return piece
+    values = values + np.zeros((len(piece.owners), 1))
+    return replace(piece, constraints=replace(piece.constraints, auxiliaries=values))
+
+
+def _place(
+    export: ExportedPiece, centres: Indices, checker: PieceChecker, Z: Floats, waiting: Mask
+) -> None:
+    """Clear the `waiting` rows whose points are in a piece, and fill in the values that show it.
+
+    The checker's piece holds these `centres` of the export's.
+    """
+    owners, values = checker.piece.owners, _auxiliaries(checker.piece)
+    if not waiting[owners].any():
+        return
+    in_box = checker.may_contain(points := Z[owners])
+
+    def offer(candidate: Floats | None) -> None:
+        fits = checker.contains(points, candidate, among=in_box & waiting[owners])
+        waiting[owners[fits]] = False
+        if values is not None and candidate is not None:
+            values[fits] = np.broadcast_to(candidate, values.shape)[fits]
+
+    if values is None:
+        offer(None)
+        return
+    for candidate in export.candidates:
+        offer(of_centres(candidate, centres))
+    if export.find is not None:
+        found = values.copy()
+        for at in np.flatnonzero(waiting[owners] & in_box):
+            if (u := export.find(int(centres[at]), points[at])) is not None:
+                found[at] = u
+        offer(found)
+
+
+def _weakened_to_proofs(
+    draft: CertificateData, unplaced: Mask, enclosures: Enclosures
+) -> CertificateData:
+    """Weaken each bound to what its proof shows.
+
+    A verdict with no proof is marked as unchecked, or withdrawn if its set is one that has proofs.
+    """
+    if unplaced.any():
+        # A point that cannot be shown to be in its set is given up, unless the verdict needs it.
+        needed = draft.attacked & (upper_at(draft, draft.X) > 0)
+        points = np.where((unplaced & ~needed)[:, None], draft.X, draft.points)
+        draft = replace(draft, points=points)
+    shown = recheck_block(draft, enclosures, _BOUND_TOLERANCE)
+    robust = draft.robust & (shown.is_robust | ~shown.is_provable)
+    checked = shown.is_inside & (shown.is_robust | ~robust)
+    lower = np.where(checked | shown.is_provable, np.minimum(draft.lower, shown.lower), draft.lower)
+    upper = np.maximum(draft.upper, shown.upper)
+    return replace(draft, robust=robust, checked=checked, lower=lower, upper=upper)
