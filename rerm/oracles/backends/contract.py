@@ -77,24 +77,38 @@ class Backend(ABC):
         return ConicSolution(v, y, found.status, found.infeasible)
 
 
+@final
+class BoxAsInequalities:
+    """A problem's `system` with a row added for each side of the box. `own` lists the others."""
+
+    def __init__(self, problem: ConicProblem) -> None:
+        self._lower, self._upper = map(np.flatnonzero, (problem.has_lower, problem.has_upper))
+        signs = np.repeat([-1.0, 1.0], [len(self._lower), len(self._upper)])
+        rows = sparse.csr_array(
+            (signs, np.append(self._lower, self._upper), np.arange(len(signs) + 1)),
+            shape=(len(signs), len(problem.c)),
+        )
+        self.system, self._at = problem.system.with_inequalities(rows)
+        added = slice(self._at, self._at + len(signs))
+        self.own = np.delete(np.arange(self.system.A.shape[0]), added)
+
+    def right_side(self, b: Floats, box: Interval) -> Floats:
+        """Return the system's b, for one row or for several."""
+        sides = -box.lower[..., self._lower], box.upper[..., self._upper]
+        return np.concatenate([b[..., : self._at], *sides, b[..., self._at :]], axis=-1)
+
+
 class ConeBackend(Backend):
     """A solver with no bounds on variables, so that the box becomes more inequalities."""
 
     def __init__(self, problem: ConicProblem) -> None:
         super().__init__(problem)
-        signs = np.repeat([-1.0, 1.0], [problem.has_lower.sum(), problem.has_upper.sum()])
-        columns = np.concatenate(
-            [np.flatnonzero(problem.has_lower), np.flatnonzero(problem.has_upper)]
-        )
-        rows = sparse.csr_array(
-            (signs, columns, np.arange(len(signs) + 1)), shape=(len(signs), len(problem.c))
-        )
-        system, self._at = problem.system.with_inequalities(rows)
+        self._extended = BoxAsInequalities(problem)
+        system = self._extended.system
         self._order = self._row_order(system)
         self._A = sparse.csc_matrix(system.A[self._order])
         self._cones = system.cones
-        own = np.delete(np.arange(len(self._order)), slice(self._at, self._at + len(signs)))
-        self._own = np.argsort(self._order)[own]
+        self._own = np.argsort(self._order)[self._extended.own]
 
     def _row_order(self, system: ConicSystem) -> Indices:
         """Return which of our rows goes in each of the solver's."""
@@ -104,6 +118,5 @@ class ConeBackend(Backend):
     def _solve(self, b: Floats) -> ConicSolution: ...
 
     def solve(self, b: Floats, box: Interval) -> ConicSolution:
-        sides = -box.lower[self.problem.has_lower], box.upper[self.problem.has_upper]
-        found = self._solve(np.concatenate([b[: self._at], *sides, b[self._at :]])[self._order])
+        found = self._solve(self._extended.right_side(b, box)[self._order])
         return ConicSolution(found.v, found.y[self._own], found.status, found.infeasible)

@@ -10,6 +10,7 @@ from rerm.oracles.backends.choice import backends_for
 from rerm.oracles.backends.contract import Backend
 from rerm.oracles.canonical.conic_form import compile_conic
 from rerm.oracles.canonical.membership import FeasibilityChecks
+from rerm.oracles.conic.interior_point import interior_point_applies
 from rerm.oracles.conic.programme import RowData, ScaledProgramme
 from rerm.oracles.conic.repair import PrimalRepair
 from rerm.proofs.redundancy import redundant_auxiliaries
@@ -24,12 +25,15 @@ class ConicModel:
     ----------
     backends
         The solver to use first, and any to turn to for a row that it leaves open.
+    solves_together
+        Whether `BatchedInteriorPoint` goes before them. It never replaces a solver that was named.
     """
 
     def __init__(self, checks: FeasibilityChecks, solver: type[Backend] | None) -> None:
         self.checks = checks
         self.form = compile_conic(checks.structure.declaration, checks.structure.other_clauses)
         self.backends = backends_for(self.form.system.cones, solver)
+        self.solves_together = solver is None and interior_point_applies(self.form.system)
         self._features = checks.structure.declaration.features.count
         self._programmes: dict[str, tuple[RowData, ScaledProgramme]] = {}
 

@@ -1,7 +1,7 @@
 """A conic system made ready for a solver, for a block of rows."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import final
 
@@ -13,6 +13,7 @@ from rerm.numerics.rounding import extended_product, power_of_two
 from rerm.oracles.backends.contract import MOST_ITERATIONS, Backend, ConicProblem, ConicSolution
 from rerm.oracles.conic.enclosure import enclose
 from rerm.oracles.conic.equilibration import RowScaling
+from rerm.oracles.conic.interior_point import BatchedInteriorPoint
 from rerm.oracles.conic.pdhg import BatchedPDHG
 from rerm.proofs.boundedness import move_error_past_cutoff, proven_box, with_objective_cutoff
 from rerm.proofs.duality import ConicSystem, dual_bound
@@ -94,13 +95,16 @@ class ScaledProgramme:
         clock: Clock,
         iterations: int = MOST_ITERATIONS,
     ) -> "LoadedSolver":
-        scaled, size = self._objective(c)
-        has_lower, has_upper = np.asarray(self._has_bounds)[:, self._free]
-        seconds = max(clock.remaining(), 1e-3)
-        problem = ConicProblem(
-            self._scaled, scaled, has_lower, has_upper, tolerance, seconds, iterations
-        )
-        return LoadedSolver(self, backend, problem, size)
+        problem, size = self._problem(c, tolerance, clock)
+        return LoadedSolver(self, backend, replace(problem, iterations=iterations), size)
+
+    def start_together(
+        self, c: Floats, tolerance: float
+    ) -> Callable[[RowData], tuple[Floats, Floats]]:
+        """Return a function that finds some rows' unchecked points and duals, all at once."""
+        problem, size = self._problem(c, tolerance, Clock())
+        method = BatchedInteriorPoint(problem)
+        return lambda rows: self._from_solver(*method.solve(*self._to_solver(rows)), size)
 
     def first_order_steps(
         self, c: Floats, rows: RowData, V: Floats, Y: Floats, steps: int
@@ -143,6 +147,11 @@ class ScaledProgramme:
             return proven_box(*part, rows.box.hull(), self.boundedness)
 
         return np.full(len(rows), move_error_past_cutoff(box_below, direction_error))
+
+    def _problem(self, c: Floats, tolerance: float, clock: Clock) -> tuple[ConicProblem, float]:
+        (scaled, size), seconds = self._objective(c), max(clock.remaining(), 1e-3)
+        has_lower, has_upper = np.asarray(self._has_bounds)[:, self._free]
+        return ConicProblem(self._scaled, scaled, has_lower, has_upper, tolerance, seconds), size
 
     def _objective(self, c: Floats) -> tuple[Floats, float]:
         scaled = (c * self.units)[self._free]

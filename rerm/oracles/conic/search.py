@@ -6,8 +6,9 @@ be tried on each. The search goes from cheap to dear, and a row leaves it as soo
 1. the bound of the box alone;
 2. solutions of the rows solved so far;
 3. a few first-order steps from those, on all rows at once;
-4. the solver, on growing batches of rows, with step 2 again after each;
-5. the solver on the row alone, with its own scaling and the finest tolerance; then a second solver.
+4. an interior-point method on all rows at once, if the system is small or dense;
+5. the solver, on growing batches of rows, with step 2 again after each;
+6. the solver on the row alone, with its own scaling and the finest tolerance; then a second solver.
 
 Every solution is only offered to the `Incumbents`, which check it. They do rely on the enclosure of
 the programme that comes with a dual, so that must hold the row's own set.
@@ -25,6 +26,7 @@ from rerm.oracles.backends.contract import MOST_ITERATIONS, Backend
 from rerm.oracles.conic.enclosure import FAR_BOUND
 from rerm.oracles.conic.incumbents import RELATIVE_GAP, Incumbents
 from rerm.oracles.conic.model import ConicModel
+from rerm.oracles.conic.normal_equations import is_compiled
 from rerm.oracles.conic.pdhg import pdhg_applies
 from rerm.oracles.conic.programme import LoadedSolver, RowData, ScaledProgramme
 from rerm.oracles.query import Query
@@ -41,6 +43,9 @@ _POOL_SIZE = 32  # solutions that are kept for other rows to try
 _PDHG_STEPS = (40, 80, 160)
 _PDHG_LEAST_ROWS = 16
 _PDHG_LEAST_VARIABLES = 100  # with fewer, a solve is quicker than accurate first-order steps
+_LEAST_ROWS_TOGETHER = 16  # with fewer, the solver is quicker than the batched interior point
+_FACTOR_CELLS = 2**19  # in the Cholesky factors of one of its batches
+_COMPILING_SECONDS = 10.0  # with less time left, that method must have been compiled already
 
 
 @final
@@ -80,15 +85,17 @@ class ConicSearch:
     def _solve_in_batches(
         self, best: Incumbents, programme: ScaledProgramme, *, tries_first_order: bool
     ) -> Mask:
-        """Steps 2 to 4. Return the rows that stayed open even at the finer tolerance."""
+        """Steps 2 to 5. Return the rows that stayed open even at the finer tolerance."""
         waiting, size, solver = best.is_open(), 1, None
-        done, refined = 0, np.zeros_like(waiting)
+        done, refined, tries_together = 0, np.zeros_like(waiting), self._model.solves_together
         while not self._clock.is_spent():
             self._try_pool(best, programme, np.flatnonzero(waiting))
             at = np.flatnonzero(waiting & best.is_open())
             if tries_first_order and len(self._duals):
                 V, Y = (np.tile(pool[-1], (len(at), 1)) for pool in (self._points, self._duals))
                 at, tries_first_order = self._first_order(best, programme, at, V, Y), False
+            if tries_together and len(self._duals):
+                at, tries_together = self._solve_together(best, programme, at), False
             self._clock.advance(len(waiting) - len(at) - done)
             done = len(waiting) - len(at)
             if not len(at):
@@ -104,10 +111,13 @@ class ConicSearch:
             elif is_too_coarse and waiting.sum() >= _ROWS_TO_REFINE:
                 # At this tolerance each row would be solved twice.
                 self._tolerance, solver, waiting[left] = _FINER_TOLERANCE, None, True
-            self._points = np.vstack([self._points, V])[-_POOL_SIZE:]
-            self._duals = np.vstack([self._duals, Y])[-_POOL_SIZE:]
+            self._keep(V, Y)
             size = min(size * (4 if self._query.tight else 2), _LARGEST_BATCH)
         return refined
+
+    def _keep(self, V: Floats, Y: Floats) -> None:
+        self._points = np.vstack([self._points, V])[-_POOL_SIZE:]
+        self._duals = np.vstack([self._duals, Y])[-_POOL_SIZE:]
 
     def _try_pool(self, best: Incumbents, programme: ScaledProgramme, at: Indices) -> None:
         """Offer each row the kept solution whose dual suits it best, if that looks like enough."""
@@ -151,8 +161,28 @@ class ConicSearch:
                 break
         return at
 
+    def _solve_together(self, best: Incumbents, programme: ScaledProgramme, at: Indices) -> Indices:
+        """Step 4. Return the rows that are still open."""
+        has_time = self._clock.remaining() > (0 if is_compiled() else _COMPILING_SECONDS)
+        if len(at) < _LEAST_ROWS_TOGETHER or not (has_time and programme.enclosure.bounded().all()):
+            return at
+        solve, waiting = programme.start_together(best.c, RELATIVE_GAP / 4), at
+        size = max(_FACTOR_CELLS // len(best.c) ** 2, 2 * _LEAST_ROWS_TOGETHER)
+        while len(waiting) >= _LEAST_ROWS_TOGETHER and not self._clock.is_spent():
+            batch, waiting = waiting[:size], waiting[size:]
+            V, Y = solve(rows := best.rows[batch])
+            self.calls += len(batch)
+            best.offer_duals(batch, programme, Y)
+            best.offer_points(batch, self._model.repair(programme, rows, V).quickly(), Y)
+            if best.is_open()[batch].mean() > 0.5:
+                break
+            self._keep(V, Y)
+            self._try_pool(best, programme, waiting)
+            waiting = waiting[best.is_open()[waiting]]
+        return at[best.is_open()[at]]
+
     def _solve_alone(self, best: Incumbents, at: Indices) -> None:
-        """Step 5. If the set has no enclosure, its part with ⟨c, δ⟩ <= 0 may have one."""
+        """Step 6. If the set has no enclosure, its part with ⟨c, δ⟩ <= 0 may have one."""
         rows, (first, *spares) = best.rows[at], self._model.backends
         programme = ScaledProgramme(self._system, rows, self._clock)
         if not programme.enclosure.bounded().all():
