@@ -108,7 +108,8 @@ class _MarginBounds:
         self._table, count = group.oracle.table, len(group.rows)
         self.lower, self.upper = np.full(count, np.inf), np.full(count, np.inf)
         self.is_safe, self.is_correct = np.ones((2, count), dtype=bool)
-        self.reason, self._worst_rival = no_reasons(count), np.full(count, _NO_RIVAL)
+        self.reason = no_reasons(count)
+        self._worst_rival = np.full(count, _NO_RIVAL, np.min_scalar_type(-len(scores.coef)))
         # Whether both bounds, `is_safe` and the worst point were checked here, not taken on trust.
         self._bounds_checked, self._safe_checked, self._point_checked = np.ones((3, count), bool)
 
@@ -253,8 +254,8 @@ class _MarginBounds:
     def _offer_upper(self, span: slice, upper: Floats, rival: int, checked: Mask | bool) -> None:
         better: Mask = upper < self.upper[span]
         np.fmin(self.upper[span], upper, out=self.upper[span])
-        self._worst_rival[span] = np.where(better, rival, self._worst_rival[span])
-        self._point_checked[span] = better & checked | ~better & self._point_checked[span]
+        np.copyto(self._worst_rival[span], rival, where=better)
+        np.copyto(self._point_checked[span], checked, where=better)
 
     def _why(self, given: Reasons, lower: Floats, evaluation_error: Floats) -> Reasons:
         """Say why rows are unknown. The oracle's reason stands, if it has one and L_j <= 0."""

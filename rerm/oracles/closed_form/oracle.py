@@ -57,7 +57,12 @@ class ClosedFormOracle(DeclaredOracle):
             move = WorstMove(self._box, self._ball, query)
             summation, support = RowSummation(table, self._box, self._box_of, move), move.support
         lower, upper, at_x = np.full(count, -np.inf), np.full(count, np.inf), np.full(count, np.nan)
-        objective_error, multipliers = np.zeros(count), np.zeros((count, 2))
+        objective_error, shortcut = np.zeros(count), summation.shortcut
+        multipliers = (
+            np.zeros((count, 2))
+            if shortcut is None
+            else np.broadcast_to(shortcut.multipliers, (count, 2))
+        )
         reason, evaluated = no_reasons(count), np.zeros(count, dtype=bool)
         # A point whose terms add up to less than this cannot overflow in any feature.
         safe_size = 1e300 * support.abs_c.min(where=support.abs_c > 0, initial=1.0)
@@ -76,12 +81,12 @@ class ClosedFormOracle(DeclaredOracle):
             reason[rows][unbounded] = "the set is unbounded in this direction"
             reason[rows][overflows] = "the value overflows"
             lower[rows], upper[rows], at_x[rows] = low, high, value
-            objective_error[rows] = np.fmin(error + effect.move_error, np.inf)
+            np.fmin(error + effect.move_error, np.inf, out=objective_error[rows])
             evaluated[rows] = size + effect.attained < safe_size
-            if effect.multipliers is not None:
+            if shortcut is None:
                 multipliers[rows] = effect.multipliers
 
-        blocks, shortcut = summation.blocks, summation.shortcut
+        blocks = summation.blocks
         batches = [blocks[at] for at in row_blocks(len(blocks), _BLOCKS_A_BATCH)]
         with in_threads(bound, batches, self._jobs) as done:
             for batch, _ in zip(batches, done, strict=True):

@@ -19,7 +19,7 @@ from rerm.oracles.canonical.box import Box, RoundedLimits
 from rerm.oracles.closed_form.sweeps import SweptSums
 from rerm.oracles.closed_form.worst_move import MoveEffect, WorstMove
 from rerm.oracles.corners import CornerDistances
-from rerm.proofs.box_ball import BoxBallSupport
+from rerm.proofs.box_ball import NO_MULTIPLIERS, BoxBallSupport
 
 
 @final
@@ -51,19 +51,16 @@ class RowSummation:
             assert self.shortcut is not None
             value, size, *falls = self._swept(rows)
             return RowSums(value, size, ratio * size, self.shortcut.swept_effect(falls))
-        columns, multipliers = np.empty((6, rows.stop - rows.start)), None
+        count = rows.stop - rows.start
+        columns, multipliers = np.empty((6, count)), np.empty((count, 2))
         for span in spans:
             at = slice(span.start - rows.start, span.stop - rows.start)
-            if (own := self._fill(span, columns[:, at])) is not None:
-                multipliers = (
-                    np.zeros((columns.shape[1], 2)) if multipliers is None else multipliers
-                )
-                multipliers[at] = own
+            multipliers[at] = self._fill(span, columns[:, at])
         value, size, error, decrease, attained, move_error = columns
         error = error if self._ratio is None else ratio * size
         return RowSums(value, size, error, MoveEffect(decrease, attained, move_error, multipliers))
 
-    def _fill(self, span: slice, columns: Floats) -> Floats | None:
+    def _fill(self, span: slice, columns: Floats) -> Floats:
         """Write one block's sums to `columns`, and return its multipliers."""
         table, move, shortcut = self._table, self._move, self.shortcut
         X: Matrix = table.dense(span) if shortcut is None else table.block(span)
@@ -93,6 +90,7 @@ class _SameMove:
         origin = np.zeros((1, len(move.query.c)))
         self.common = move.effect(box, origin)
         self._move = partial(move.points, box, origin, np.zeros(1, dtype=bool))
+        self.multipliers = self.common.multipliers
         self.swept_boxes: list[RoundedLimits] = []
 
     def effect(self, X: Matrix) -> MoveEffect:
@@ -117,6 +115,8 @@ class _CornerMove:
         The limits whose supports are all that `swept_effect` needs; None if it would need more.
     """
 
+    multipliers = NO_MULTIPLIERS
+
     def __init__(self, box: Box, move: WorstMove, error_ratio: float | None) -> None:
         support, self._ratio = move.support, error_ratio
         self._signs, upward, abs_c = -np.sign(move.query.c), support.upward, support.abs_c
@@ -136,12 +136,12 @@ class _CornerMove:
         error = high[1] if self._ratio is None else self._ratio * high[0]
         if self._opposite is not None:
             error = error + self._opposite.bounds(X)[1][0]
-        return MoveEffect(high[0], attained, error, None)
+        return MoveEffect(high[0], attained, error, self.multipliers)
 
     def swept_effect(self, falls: list[Floats]) -> MoveEffect:
         """Return the `effect`, given the support of each of the `swept_boxes`."""
         assert self._ratio is not None
-        return MoveEffect(falls[0], falls[-1], self._ratio * falls[0], None)
+        return MoveEffect(falls[0], falls[-1], self._ratio * falls[0], self.multipliers)
 
     def weighted_sum(self, table: Table, weights: Floats) -> Floats:
         """Return `weights @ points`, to rounding."""

@@ -23,7 +23,7 @@ class MoveEffect(NamedTuple):
     decrease: Floats  # at least the true maximum of −⟨c, δ⟩, up to relative rounding
     attained: Floats  # −⟨c, δ⟩ for the move that `WorstMove.points` makes
     move_error: Floats  # see `BoxBallSupport.move_error`
-    multipliers: Floats | None  # those behind `decrease`; None stands for zeros
+    multipliers: Floats  # those behind `decrease`
 
 
 class _Lengths(NamedTuple):
