@@ -132,7 +132,7 @@ def _weakened_to_proofs(
         needed = draft.attacked & (upper_at(draft, draft.X) > 0)
         points = np.where((unplaced & ~needed)[:, None], draft.X, draft.points)
         draft = replace(draft, points=points)
-    shown = recheck_block(draft, enclosures, _BOUND_TOLERANCE)
+    shown = recheck_block(draft, enclosures, _BOUND_TOLERANCE, ~unplaced)
     robust = draft.robust & (shown.is_robust | ~shown.is_provable)
     checked = shown.is_inside & (shown.is_robust | ~robust)
     lower = np.where(checked | shown.is_provable, np.minimum(draft.lower, shown.lower), draft.lower)

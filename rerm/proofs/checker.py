@@ -40,19 +40,25 @@ def recheck(document: CertificateData) -> RecheckedRows:
 
 
 def recheck_block(
-    block: CertificateData, shared: Enclosures, tolerance: float = _RELATIVE_TOLERANCE
+    block: CertificateData,
+    shared: Enclosures,
+    tolerance: float = _RELATIVE_TOLERANCE,
+    placed: Mask | bool = False,
 ) -> RecheckedRows:
     """Recompute the bounds of a dense block.
 
     Conic sets first get `shared` enclosures. A row gets its own as well if that leaves its verdict
-    in doubt, or its lower bound short by more than `tolerance`.
+    in doubt, or its lower bound short by more than `tolerance`. The points that a `PieceChecker`
+    has already `placed` in their sets are not tested again.
     """
     X, Z, weights = block.X, block.points, block.weights
-    checkers, is_inside = piece_checkers(block, shared), (Z == X).all(axis=1)
+    checkers, is_inside = piece_checkers(block, shared), placed | (Z == X).all(axis=1)
     is_provable, may_be_inside = np.ones(len(X), dtype=bool), is_inside.copy()
     for checker in checkers:
         rows = checker.piece.owners
         is_provable[rows] &= checker.piece.is_provable
+        if is_inside[rows].all():
+            continue
         in_box = checker.may_contain(points := Z[rows])
         may_be_inside[rows[in_box]] = True
         is_inside[rows[checker.contains(points, among=in_box & ~is_inside[rows])]] = True

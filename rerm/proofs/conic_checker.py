@@ -67,6 +67,7 @@ class ConicChecker:
         free = np.where(conic.redundant, 0.0, np.inf) + np.zeros((limits.shape[1], 1))
         down, up = (np.hstack([side * (1 + gamma(4)), free]) for side in limits)
         self._box = Interval(-down, up)
+        self._are_alike = len(down) == len(conic.b.lower) == 1
 
     def decrease(self, rival: int, c: Floats, direction_error: Floats) -> tuple[Floats, Floats]:
         """Bound max −⟨c, δ⟩, and how much further a direction within the error can fall."""
@@ -91,18 +92,33 @@ class ConicChecker:
     def passes(
         self, at: Indices, Z: Floats, u: Floats, weights: Weights, *, has_integers: bool
     ) -> Mask:
-        """Say whether the points Z of the centres `at` meet the constraints, with these u."""
-        conic = self._conic
-        each = [self._enclosure(centre).magnitude() for centre in at[:, None]]
-        radii = np.reshape(each, (-1, conic.system.A.shape[1]))
-        test = FeasibilityTest(conic.system, _take(conic.b, at), self._centres[at], radii, weights)
-        is_whole = (~conic.whole | (u == np.rint(u))).all(axis=1)
-        return np.asarray(test.passes(Z, u, has_integers=has_integers) & is_whole)
+        """Say whether the points Z of the centres `at` meet the constraints, with these u.
+
+        The tolerance grows with each variable's range on the set, which takes an enclosure for
+        each centre. A member's own values are within those ranges, so they are tried first.
+        """
+        conic, X = self._conic, self._centres[at]
+
+        def test(some: Indices, radii: Floats) -> Mask:
+            feasibility = FeasibilityTest(
+                conic.system, _take(conic.b, at[some]), X[some], radii, weights
+            )
+            return feasibility.passes(Z[some], u[some], has_integers=has_integers)
+
+        everyone, passes = np.arange(len(at)), np.zeros(len(at), dtype=bool)
+        if self._are_alike or self._enclosures.are_shared:
+            radii = self._enclosure(np.arange(len(self._centres))).magnitude()
+            with np.errstate(over="ignore"):
+                sizes = np.inf if self._are_alike else np.abs(np.hstack([Z - X, u]))
+            passes = test(everyone, np.broadcast_to(np.fmin(radii, sizes), (len(at), len(radii))))
+        if not self._are_alike and len(left := everyone[~passes]):
+            each = [self._enclosure(centre).magnitude() for centre in at[left, None]]
+            passes[left] = test(left, np.array(each))
+        return np.asarray(passes & (~conic.whole | (u == np.rint(u))).all(axis=1))
 
     def _groups(self, kinds: Indices) -> list[Indices]:
         """Return the centres that each get one enclosure. Only those of a kind can share it."""
-        are_alike = len(self._box.lower) == len(self._conic.b.lower) == 1
-        if self._enclosures.are_shared or are_alike:
+        if self._enclosures.are_shared or self._are_alike:
             return [np.flatnonzero(kinds == kind) for kind in np.unique(kinds)]
         return list(np.arange(len(kinds))[:, None])
 

@@ -83,6 +83,7 @@ class FeasibilityTest:
         scales[:, : len(coef)] = np.fmin(self._radii[:, : len(coef)], moves)
         entries = self._sizes.tocoo()
         usable = ~np.isin(entries.row, [self._rotated, self._rotated + 1])
+        usable &= np.isinf(scales).any(axis=0)[entries.col]
         rows, columns, values = entries.row[usable], entries.col[usable], entries.data[usable]
         constants = np.maximum(np.maximum(self._b.lower, -self._b.upper), 0.0)  # 0 if only rounding
         while (unknown := np.isinf(scales)).any():
