@@ -19,8 +19,8 @@ from rerm.errors import InputError
 from rerm.models.linear import plain_labels
 from rerm.numerics.arrays import Floats, Indices, Mask, Matrix
 from rerm.oracles.results import Reasons
-from rerm.proofs.certificate_file import stored_points, write_contents
-from rerm.proofs.sparse_rows import sparse_rows
+from rerm.proofs.certificate_file import write_contents
+from rerm.proofs.sparse_rows import SparseRows, sparse_rows
 from rerm.runtime.clock import Clock
 from rerm.runtime.memory import require_memory
 from rerm.runtime.npz import create_npz
@@ -41,6 +41,9 @@ class ProofSource(Protocol):
     def is_sparse(self) -> bool: ...
 
     def points(self, certificate: "Certificate", rows: Indices, *, as_sparse: bool) -> Matrix: ...
+
+    def compact_points(self) -> SparseRows:
+        """Return all the worst points of sparse rows."""
 
     def contents(
         self, certificate: "Certificate", write: RowWriter, clock: Clock
@@ -86,6 +89,7 @@ class Certificate:
     oracle_calls: int
     _index: Any = None
     _evidence: ProofSource | dict[str, Any]  # after unpickling, the contents of its file
+    _points: dict[str, Any] | None = None  # after unpickling, the arrays of `compact_points`
 
     def __post_init__(self) -> None:
         for name in PER_ROW_FIELDS:
@@ -131,7 +135,9 @@ class Certificate:
             require_memory("The worst points", (chosen.size, width), remedy)
         if isinstance(source, dict):
             kept = (
-                vars(self)["adversarial"] if "adversarial" in vars(self) else stored_points(source)
+                self.adversarial
+                if self._points is None
+                else SparseRows.of_arrays(self._points, "points", width)
             )
             points = sparse_rows(kept, chosen.ravel()) if sparse else kept[chosen.ravel()]
         else:
@@ -184,10 +190,11 @@ class Certificate:
 
         if not isinstance(source, dict):
             state["_evidence"] = source.contents(self, keep, Clock()) | dense
-        if "points" in state["_evidence"]:
+            if source.is_sparse:
+                state["_points"] = source.compact_points().arrays("points")
+        if state.get("_points") is None:
             return state | {"adversarial": self.adversarial}
-        state.pop("adversarial", None)  # the sparse points stand in for it
-        return state
+        return {name: value for name, value in state.items() if name != "adversarial"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

@@ -8,7 +8,7 @@ from typing import Any, final
 import numpy as np
 from scipy import sparse
 
-from rerm.certify.certificate import PER_ROW_FIELDS, Certificate, RowWriter
+from rerm.certify.certificate import PER_ROW_FIELDS, Certificate, ProofSource, RowWriter
 from rerm.certify.sample import Sample
 from rerm.certify.verdicts import certify_sample
 from rerm.data.labels import read_positions
@@ -22,6 +22,7 @@ from rerm.models.scores import Scores
 from rerm.numerics.arrays import Indices, Mask, Matrix
 from rerm.oracles.interface import Route
 from rerm.oracles.remote import route_loader
+from rerm.proofs.sparse_rows import SparseRows
 from rerm.runtime.clock import Clock
 from rerm.runtime.memory import require_memory
 from rerm.sets.base import Threat
@@ -152,7 +153,14 @@ class _Recomputed:
         del found  # so that there are never three copies
         return points[places]
 
+    def compact_points(self) -> SparseRows:
+        return self._gathered().compact_points()
+
     def contents(self, certificate: Certificate, write: RowWriter, clock: Clock) -> dict[str, Any]:
+        return self._gathered().contents(certificate, write, clock)
+
+    def _gathered(self) -> ProofSource:
+        """Bring the rows to this process, and certify them here."""
         if not self.is_sparse:
             require_memory("The rows", (2, *self.shape), "Certify them in several parts.")
         blocks = self.rows.map(lambda table, *_: table.block(slice(None)), clock=Clock())
@@ -161,7 +169,7 @@ class _Recomputed:
         table = replace(self.rows.template.with_values(X), numbers=np.arange(X.shape[0]))
         results = self.tasks.certify(table, None, Clock(), self.positions)._evidence
         assert not isinstance(results, dict)
-        return results.contents(certificate, write, clock)
+        return results
 
 
 def _stack(blocks: list[Matrix], as_sparse: bool) -> Matrix:

@@ -15,6 +15,7 @@ from rerm.proofs.checker import piece_checkers, recheck_block, upper_at
 from rerm.proofs.conic_checker import Enclosures
 from rerm.proofs.convex_pieces import ConvexPiece, of_centres
 from rerm.proofs.piece_checker import PieceChecker
+from rerm.proofs.sparse_rows import SparseRows, SparseRowsBuilder
 from rerm.runtime.clock import Clock
 
 # A lower bound may lose this share of a score's terms, to spare its row an enclosure of its own.
@@ -28,8 +29,8 @@ class DraftChecker:
     Attributes
     ----------
     document
-        The draft with its pieces. `checked_points` corrects its claims and fills in its auxiliary
-        values as it goes, and yields the points that belong with those.
+        The draft with its pieces. A pass over the points, dense or sparse, corrects its claims
+        and fills in the auxiliary values that belong with them.
     """
 
     def __init__(self, draft: CertificateData, exports: Sequence[ExportedPiece]) -> None:
@@ -38,43 +39,73 @@ class DraftChecker:
         self.document = replace(draft, pieces=pieces, **claims)
         self._exports, self._enclosures = exports, Enclosures(are_shared=True)
 
-    def checked_points(self, clock: Clock) -> Iterator[tuple[slice, Floats]]:
+    def dense_points(self, clock: Clock) -> Iterator[Floats]:
         for block in blocks_of(self.document):
-            checked = _weakened_to_proofs(*self._with_points_placed(block), self._enclosures)
-            for name in CLAIMS:
-                getattr(self.document, name)[block.span] = getattr(checked, name)
-            for piece, (number, centres) in zip(checked.pieces, block.sources, strict=True):
-                if (values := _auxiliaries(self.document.pieces[number])) is not None:
-                    values[centres] = _auxiliaries(piece)
-            yield block.span, checked.points
-            clock.advance(len(checked.y))
+            yield self._settle(block, _Placement(block, self._exports, self._enclosures), clock)
 
-    def _with_points_placed(self, block: Block) -> tuple[CertificateData, Mask]:
-        """Find auxiliary values that put each point in a piece. Return the failures too.
+    def sparse_points(self, groups: Indices, clock: Clock) -> SparseRows:
+        """Round each point to a multiple of its group's template, where that serves as well."""
+        builder = SparseRowsBuilder()
+        for block in blocks_of(self.document):
+            placement = _Placement(block, self._exports, self._enclosures)
+            match = builder.match(placement.points, groups[block.span], scaled=True)
+            if (match.scales != 1).any():
+                rounded = match.rounded(placement.points)
+                rows = np.flatnonzero((rounded != placement.points).any(axis=1))
+                placement.offer(rows, rounded[rows])
+            builder.add(self._settle(block, placement, clock), match)
+        return builder.rows()
 
-        On a badly scaled set a solver's auxiliary values may be too rough for a point on the edge.
-        An attack with margin to spare is then moved a little way towards x.
-        """
-        draft = block.data
-        X, Z, checkers = draft.X, draft.points.copy(), piece_checkers(draft, self._enclosures)
+    def _settle(self, block: Block, placement: "_Placement", clock: Clock) -> Floats:
+        """Record a block's claims and auxiliary values, and return its points."""
+        draft = replace(block.data, points=placement.points)
+        checked = _weakened_to_proofs(draft, placement.unplaced, self._enclosures)
+        for name in CLAIMS:
+            getattr(self.document, name)[block.span] = getattr(checked, name)
+        for piece, (number, centres) in zip(checked.pieces, block.sources, strict=True):
+            if (values := _auxiliaries(self.document.pieces[number])) is not None:
+                values[centres] = _auxiliaries(piece)
+        clock.advance(len(checked.y))
+        return np.asarray(checked.points)
 
-        def place(points: Floats, waiting: Mask) -> None:
-            for checker, (number, centres) in zip(checkers, block.sources, strict=True):
-                _place(self._exports[number], centres, checker, points, waiting)
 
-        def accept(rows: Indices, points: Floats) -> Mask:
-            moved, waiting = Z.copy(), np.isin(np.arange(len(X)), rows)
-            moved[rows] = points
-            waiting &= upper_at(draft, moved) <= 0
-            tried = waiting.copy()
-            place(moved, waiting)
-            Z[tried & ~waiting] = moved[tried & ~waiting]
-            return np.asarray((tried & ~waiting)[rows])
+@final
+class _Placement:
+    """Puts each point of a block in one of its pieces, whose auxiliary values it fills in.
 
-        place(Z, unplaced := (Z != X).any(axis=1))
+    On a badly scaled set a solver's auxiliary values may be too rough for a point on the edge. An
+    attack with margin to spare is then moved a little way towards x.
+
+    Attributes
+    ----------
+    points, unplaced
+        The points as they now stand, and those that could not be shown to be in their sets.
+    """
+
+    def __init__(
+        self, block: Block, exports: Sequence[ExportedPiece], enclosures: Enclosures
+    ) -> None:
+        self._draft = draft = block.data
+        each = zip(block.sources, piece_checkers(draft, enclosures), strict=True)
+        self._parts = [(exports[number], centres, checker) for (number, centres), checker in each]
+        self.points, self.unplaced = draft.points, (draft.points != draft.X).any(axis=1)
+        for part in self._parts:
+            _place(*part, self.points, self.unplaced)
         steps = steps_between(1e-6, 0.1)
-        unplaced &= ~repair(draft.points, X, steps, unplaced & draft.attacked, accept)
-        return replace(draft, points=Z), unplaced
+        repair(draft.points, draft.X, steps, self.unplaced & draft.attacked, self.offer)
+
+    def offer(self, rows: Indices, points: Floats) -> Mask:
+        """Take the new points of some rows that are in their sets, and lose no attack."""
+        moved, waiting = self.points.copy(), np.zeros(len(self.points), dtype=bool)
+        moved[rows], waiting[rows] = points, True
+        waiting &= ~self._draft.attacked | (upper_at(self._draft, moved) <= 0)
+        tried = waiting.copy()
+        for part in self._parts:
+            _place(*part, moved, waiting)
+        taken = tried & ~waiting
+        self.points = np.where(taken[:, None], moved, self.points)
+        self.unplaced &= ~taken
+        return np.asarray(taken[rows])
 
 
 def _auxiliaries(piece: ConvexPiece) -> Floats | None:

@@ -9,6 +9,7 @@ import numpy as np
 from rerm.certify.certificate import Certificate, RowWriter
 from rerm.certify.drafts import DraftChecker
 from rerm.certify.sample import ClassRows, Sample
+from rerm.data.blocks import row_blocks
 from rerm.models.scores import Scores
 from rerm.numerics.arrays import Floats, Indices, Mask, Matrix
 from rerm.oracles.interface import ExportedPiece
@@ -16,7 +17,13 @@ from rerm.oracles.query import Query, Workspace
 from rerm.oracles.results import OracleResult
 from rerm.proofs.certificate_file import CLAIMS, CertificateData, file_contents
 from rerm.proofs.pairwise_margin import PairwiseMargin, Weights
-from rerm.proofs.sparse_rows import ComputedRows, SparseRowsBuilder, sparse_rows
+from rerm.proofs.sparse_rows import (
+    BLOCK_CELLS,
+    ComputedRows,
+    SparseRows,
+    SparseRowsBuilder,
+    sparse_rows,
+)
 from rerm.runtime.clock import Clock
 
 
@@ -70,6 +77,14 @@ class StoredResults:
         points = ComputedRows(self.shape, self._points)
         return sparse_rows(points, rows) if as_sparse else points[rows]
 
+    def compact_points(self) -> SparseRows:
+        self.sample.table.require_unchanged()
+        points, directions = ComputedRows(self.shape, self._points), self._directions()
+        builder = SparseRowsBuilder()
+        for span in row_blocks(self.shape[0], width=self.shape[1], cells=BLOCK_CELLS):
+            builder.add(block := points[span], builder.match(block, directions[span]))
+        return builder.rows()
+
     def _points(self, rows: Indices) -> Floats:
         table, positions = self.sample.table, self.sample.positions[rows]
         Z = np.empty((len(rows), table.features.count))
@@ -92,13 +107,10 @@ class StoredResults:
         checker = DraftChecker(self._draft(certificate), exports)
         if not self.is_sparse:
             write("X", self.shape, map(table.dense, table.stored_blocks()))
-            write("points", self.shape, (points for _, points in checker.checked_points(clock)))
+            write("points", self.shape, checker.dense_points(clock))
             return file_contents(checker.document)
-        builder, directions = SparseRowsBuilder(self.shape[1]), self._directions()
-        for span, points in checker.checked_points(clock):
-            builder.add(points, directions[span])
-        X = table.block(slice(None))
-        return file_contents(replace(checker.document, X=X, points=builder.rows()))
+        X, points = table.block(slice(None)), checker.sparse_points(self._directions(), clock)
+        return file_contents(replace(checker.document, X=X, points=points))
 
     def _draft(self, certificate: Certificate) -> CertificateData:
         scores, sample, names = self.scores, self.sample, self.sample.table.features.names

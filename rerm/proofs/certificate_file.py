@@ -82,13 +82,6 @@ def _row_arrays(name: str, rows: Rows) -> dict[str, Any]:
     return {name: rows} if isinstance(rows, np.ndarray) else {}
 
 
-def stored_points(contents: dict[str, Any]) -> Rows:
-    """Return the points among some `file_contents`."""
-    if "points" in contents:
-        return contents["points"]
-    return SparseRows.of_arrays(contents, "points", contents["coef"].shape[1])
-
-
 def write_contents(contents: dict[str, Any], file: NpzWriter) -> None:
     for name, array in contents.items():
         file.add(name, np.array(json.dumps(array)) if name == "header" else array)
@@ -130,8 +123,8 @@ def _read_rows(file: ArchiveReader, features: int) -> tuple[Rows, Rows]:
     if not _is_sparse(file):
         return file.numbers("X", shape), file.numbers("points", shape)
     X, points = read_csr(file.under("X/"), *shape), read_sparse_rows(file.under("points/"), *shape)
-    for name, part in (("X", X), ("points", points.entries), ("points", points.templates)):
-        file.require(np.isfinite(part.data).all(), name, "is not finite")
+    file.require(np.isfinite(X.data).all(), "X", "is not finite")
+    file.require(points.is_finite, "points", "is not finite")
     return X, points
 
 

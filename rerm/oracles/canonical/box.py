@@ -8,7 +8,7 @@ from typing import final
 
 import numpy as np
 
-from rerm.data.blocks import SMALL_CELLS, row_blocks
+from rerm.data.blocks import row_blocks
 from rerm.data.features import Features
 from rerm.data.table import Table
 from rerm.numerics.arrays import Floats, Indices, Mask
@@ -18,7 +18,7 @@ from rerm.oracles.canonical.affine import AffineForm
 from rerm.oracles.canonical.declaration import Clause
 from rerm.proofs.box_ball import move_limits
 from rerm.proofs.convex_pieces import ConvexPiece, Steps
-from rerm.proofs.sparse_rows import SparseRowsBuilder
+from rerm.proofs.sparse_rows import BLOCK_CELLS, SparseRowsBuilder
 
 
 @final
@@ -181,8 +181,8 @@ class Box:
 
         steps: Steps = steps_at(slice(1))
         if outer.varying and table.storage.is_sparse:
-            down, up = SparseRowsBuilder(width), SparseRowsBuilder(width)
-            for block in map(steps_at, row_blocks(len(table), width=8 * width, cells=SMALL_CELLS)):
+            down, up = SparseRowsBuilder(), SparseRowsBuilder()
+            for block in map(steps_at, row_blocks(len(table), width=width, cells=BLOCK_CELLS)):
                 down.add(block[0])
                 up.add(block[1])
             steps = down.rows(), up.rows()
