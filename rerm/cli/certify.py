@@ -30,7 +30,7 @@ def run(flags: CertifyFlags, report: Report) -> None:
             found.save(flags.output, progress=flags.job.progress)
         frame = found.to_frame()
         results = {name: frame[name] for name in ("verdict", "checked", "lower", "upper", "reason")}
-        write_rows(flags, data, results, lambda: found.adversarial, found.attacked)
+        write_rows(flags, data, results, found.adversarial_at, found.attacked)
     report.add("threat", repr(threat))
     describe_verdicts(found, report)
     _apply_gate(found, flags, report)

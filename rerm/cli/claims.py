@@ -30,7 +30,7 @@ def run(flags: ClaimsFlags, report: Report) -> None:
     outcomes = np.select([getattr(found, name) for name in _OUTCOMES], _OUTCOMES, "")
     results = {"outcome": outcomes, "checked": found.checked, "reason": found.reason}
     points = found.counterexamples
-    write_rows(flags, data, results, lambda: points, ~np.isnan(points[:, 0]))
+    write_rows(flags, data, results, lambda rows: points[rows], ~np.isnan(points[:, 0]))
     _describe_outcomes(found, claims, report)
     _judge(found, flags, report)
     report.add("rows_file", flags.rows)

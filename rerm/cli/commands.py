@@ -35,6 +35,10 @@ class ModelFlags(CommonFlags):
     no_attacks: Annotated[
         bool, Option("--no-attacks", help="Leave the attacks' columns out of --rows.")
     ] = False
+    sparse_attacks: Annotated[
+        bool,
+        Option("--sparse-attacks", help="Write each attack in --rows as index:value pairs."),
+    ] = False
     job: flags.JobFlags
 
 

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,10 @@ import numpy as np
 from rerm.cli.commands import ModelFlags
 from rerm.cli.flags import DataFlags, given
 from rerm.cli.report import Report
+from rerm.data.blocks import SMALL_CELLS, row_blocks
 from rerm.errors import InputError, RermError
-from rerm.formats.data.dataset import Dataset, ReadOptions
+from rerm.formats.data.dataset import SPARSE_ATTACK_COLUMN, Dataset, ReadOptions
+from rerm.formats.data.libsvm import format_pairs
 from rerm.formats.data.loading import read_data
 from rerm.formats.data.writing import write_csv
 from rerm.formats.models.loading import read_model_file
@@ -28,14 +31,22 @@ MOST_ATTACK_CELLS = 200_000_000
 
 @contextmanager
 def open_model_and_data(flags: ModelFlags, report: Report) -> Iterator[tuple[LinearModel, Dataset]]:
+    if flags.sparse_attacks and (flags.rows is None or flags.no_attacks):
+        raise InputError(
+            "--sparse-attacks says how --rows writes the attacks. Pass it with --rows, and without "
+            "--no-attacks."
+        )
     model, is_liblinear = read_model_file(flags.model, flags.allow_pickle)
     with open_data(flags.data, flags.reading, report, model, is_liblinear) as data:
-        # Attacks are dense even where the data are sparse, and it is better to hear so at once.
-        cells = len(data) * data.features.count
-        if flags.rows is not None and not flags.no_attacks and cells > MOST_ATTACK_CELLS:
+        # A column for each feature is too much for wide rows, and it is better to hear so at once.
+        cells, has_columns = (
+            len(data) * data.features.count,
+            not (flags.no_attacks or flags.sparse_attacks),
+        )
+        if flags.rows is not None and has_columns and cells > MOST_ATTACK_CELLS:
             raise InputError(
                 f"--rows would hold {cells:,} numbers for the attacks, and the limit is "
-                f"{MOST_ATTACK_CELLS:,}. Pass --no-attacks, or fewer rows."
+                f"{MOST_ATTACK_CELLS:,}. Pass --sparse-attacks, --no-attacks, or fewer rows."
             )
         report.add("rows", len(data))
         report.add("features", data.features.count)
@@ -107,24 +118,48 @@ def write_rows(
     flags: ModelFlags,
     data: Dataset,
     results: Mapping[str, Any],
-    points: Callable[[], Floats],
+    points: Callable[[Indices], Floats],
     has_point: Mask,
 ) -> None:
-    """Write the file for --rows, if there is one. `points` is called only if they are wanted."""
-    if flags.rows is not None:
-        attacks = None if flags.no_attacks else np.where(has_point[:, None], points(), np.nan)
-        write_points(flags.rows, data, np.arange(len(data)), results, attacks)
+    """Write the file for --rows, if there is one. `points` is asked for a few rows at a time."""
+    if flags.rows is None:
+        return
+    rows, width = np.arange(len(data)), data.features.count
+
+    def attacks() -> Iterator[Floats | None]:
+        for span in row_blocks(len(data), width=width, cells=SMALL_CELLS):
+            found = iter(points(rows[span][has_point[span]]))
+            yield from (next(found) if has else None for has in has_point[span])
+
+    if flags.no_attacks:
+        _write_lines(flags.rows, data, rows, results, [], repeat([], len(data)))
+    elif flags.sparse_attacks:
+        first = 0 if flags.reading.zero_based else 1
+        pairs = ([None if z is None else format_pairs(z, first)] for z in attacks())
+        _write_lines(flags.rows, data, rows, results, [SPARSE_ATTACK_COLUMN], pairs)
+    else:
+        cells = ([None] * width if z is None else z.tolist() for z in attacks())
+        _write_lines(flags.rows, data, rows, results, data.attack_columns, cells)
 
 
 def write_points(
-    path: str, data: Dataset, rows: Indices, results: Mapping[str, Any], points: Floats | None
+    path: str, data: Dataset, rows: Indices, results: Mapping[str, Any], points: Floats
+) -> None:
+    """Write a line for each of `rows`, with a column for each value of its point."""
+    _write_lines(path, data, rows, results, data.attack_columns, (z.tolist() for z in points))
+
+
+def _write_lines(
+    path: str,
+    data: Dataset,
+    rows: Indices,
+    results: Mapping[str, Any],
+    point_columns: list[str],
+    points: Iterable[Iterable[object]],
 ) -> None:
     """Write a line for each of `rows`: its place and label, the `results`, and then its point."""
     lines = np.full(len(data), None) if data.origin.lines is None else data.origin.lines
     columns = {"row": rows, "line": lines[rows], "label": data.y[rows], **results}
     cells = zip(*(np.asarray(column).tolist() for column in columns.values()), strict=True)
-    if points is None:
-        write_csv(path, list(columns), cells)
-    else:
-        joined = ((*row, *point.tolist()) for row, point in zip(cells, points, strict=True))
-        write_csv(path, [*columns, *data.attack_columns], joined)
+    joined = ((*row, *point) for row, point in zip(cells, points, strict=True))
+    write_csv(path, [*columns, *point_columns], joined)

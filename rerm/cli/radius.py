@@ -23,7 +23,7 @@ def run(flags: RadiusFlags, report: Report) -> None:
                 model, data.X, data.y, p, scale=scale, within=within, **given(flags.job)
             )
     results = {"checked": radii.checked, "lower": radii.lower, "upper": radii.upper}
-    write_rows(flags, data, results, lambda: radii.points, np.isfinite(radii.upper))
+    write_rows(flags, data, results, lambda rows: radii.points[rows], np.isfinite(radii.upper))
     report.add("p", p)
     report.add("within", None if within is None else repr(within))
     _describe_radii(radii, report)

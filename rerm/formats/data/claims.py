@@ -8,19 +8,27 @@ import numpy as np
 from rerm.errors import FormatError
 from rerm.formats.data.cells import fold, is_missing, number_literal, quote, tidy
 from rerm.formats.data.columns import FileColumns
-from rerm.formats.data.dataset import Dataset, Origin, ReadOptions
+from rerm.formats.data.dataset import SPARSE_ATTACK_COLUMN, Dataset, Origin, ReadOptions
+from rerm.formats.data.libsvm import read_pairs
 from rerm.formats.data.npz import NpzArchive, is_npz
 from rerm.formats.data.table import CsvTable
 from rerm.formats.data.text import read_text
 from rerm.formats.data.writing import escape
 from rerm.numerics.arrays import Floats, Mask
+from rerm.runtime.memory import require_memory
 from rerm.runtime.npz import open_npz
 
 _ROBUST = ("robust", "yes")
 _NOT_ROBUST = ("attacked", "unknown", "no")
 _VERDICT_NAMES, _RADIUS_NAMES = ("robust", "verdict"), ("radius", "radii")
 _ROWS_FILE_NAMES = ("row", "line", "label", "lower", "upper", "checked", "reason")
-_KNOWN_NAMES = (*_VERDICT_NAMES, *_RADIUS_NAMES, *_ROWS_FILE_NAMES, "adversarial")
+_KNOWN_NAMES = (
+    *_VERDICT_NAMES,
+    *_RADIUS_NAMES,
+    *_ROWS_FILE_NAMES,
+    "adversarial",
+    SPARSE_ATTACK_COLUMN,
+)
 
 
 @final
@@ -37,13 +45,15 @@ class ClaimsFile:
 
 
 def read_claims(path: str, data: Dataset, options: ReadOptions) -> ClaimsFile:
-    """Read claims about `data`. Of its options, only the encoding and decimal mark carry over."""
+    """Read claims about `data`. Of its options, only encoding, decimal and zero_based count."""
     if is_npz(path):
         with open_npz(path) as arrays:
             claims = _from_npz(NpzArchive(path, arrays), data)
     else:
         notation = ReadOptions(encoding=options.encoding, decimal=options.decimal)
-        claims = _from_table(CsvTable(read_text(path, notation), notation), data)
+        claims = _from_table(
+            CsvTable(read_text(path, notation), notation), data, 0 if options.zero_based else 1
+        )
     if claims.robust is None and claims.adversarial is None and claims.radii is None:
         raise FormatError(
             f"{path} holds no claims. Name a column or an array `robust` or `radius`, or give "
@@ -72,7 +82,7 @@ def _from_npz(archive: NpzArchive, data: Dataset) -> ClaimsFile:
     return ClaimsFile(robust, attacked, points, radii, origin, _unread(archive.index, []))
 
 
-def _from_table(table: CsvTable, data: Dataset) -> ClaimsFile:
+def _from_table(table: CsvTable, data: Dataset, first_index: int) -> ClaimsFile:
     columns = table.columns
     attack = _attack_columns(columns, data)
 
@@ -99,8 +109,35 @@ def _from_table(table: CsvTable, data: Dataset) -> ClaimsFile:
             )
     robust, attacked = _verdicts(cells, origin)
     points = numbers[:, : len(attack)] if attack else None
+    for column in first_of(SPARSE_ATTACK_COLUMN):
+        if attack:
+            raise FormatError(
+                f"{origin.path} has attacks both in {SPARSE_ATTACK_COLUMN!r} and in a column for "
+                "each feature. Keep one of the two."
+            )
+        points = _sparse_attacks(table, column, data, first_index)
     radii = numbers[:, len(attack)] if radius else None
     return ClaimsFile(robust, attacked, points, radii, origin, _unread(columns, attack))
+
+
+def _sparse_attacks(table: CsvTable, column: int, data: Dataset, first: int) -> Floats:
+    """Read a column of `index:value` pairs, as --sparse-attacks writes it."""
+    shape = len(data), data.features.count
+    require_memory("The attacks", shape, "Check the claims about fewer rows at a time.")
+    points = np.zeros(shape)
+    for point, row in zip(points, table.rows(), strict=True):
+        if is_missing(cell := tidy(row.cells[column]).removeprefix("'")):
+            point[:] = np.nan
+            continue
+        try:
+            entries = read_pairs(cell.split(), first)
+        except FormatError as error:
+            raise table.fault(row, column, str(error)) from None
+        if (last := max(entries, default=0)) >= len(point):
+            problem = f"it has index {last + first}, but the features are {first} to "
+            raise table.fault(row, column, f"{problem}{len(point) - 1 + first}. Correct it.")
+        point[list(entries)] = list(entries.values())
+    return points
 
 
 def _unread(columns: FileColumns, attack: list[int]) -> list[str]:

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from rerm.data.features import Features
 from rerm.numerics.arrays import Floats, Indices, Sparse
 
+SPARSE_ATTACK_COLUMN = "sparse_z"  # of a CSV file, in place of `Dataset.attack_columns`
+
 
 @final
 @dataclass(frozen=True, kw_only=True)

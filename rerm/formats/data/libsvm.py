@@ -16,7 +16,7 @@ from rerm.errors import FormatError, InputError
 from rerm.formats.data.cells import quote
 from rerm.formats.data.dataset import Dataset, Origin, ReadOptions
 from rerm.formats.data.text import TextFile
-from rerm.numerics.arrays import Sparse
+from rerm.numerics.arrays import Floats, Sparse
 
 MOST_FEATURES = 2**25
 
@@ -87,8 +87,20 @@ def _without_comment(line: str) -> str:
 def _read_entries(tokens: list[str], first: int) -> dict[int, float]:
     if ":" in tokens[0] or "," in tokens[0]:
         raise FormatError(f"it starts with {quote(tokens[0])}. Start each row with one label.")
+    return read_pairs(tokens[1:], first)
+
+
+def format_pairs(row: Floats, first: int) -> str:
+    """Write a row's nonzeros as `index:value`. A row of zeros gets one pair, and is not blank."""
+    indices = np.flatnonzero(row).tolist() or [0]
+    pairs = zip(indices, row[indices].tolist(), strict=True)
+    return " ".join(f"{index + first}:{value!r}" for index, value in pairs)
+
+
+def read_pairs(tokens: list[str], first: int) -> dict[int, float]:
+    """Return the values of `index:value` pairs by feature. Feature 0 has the index `first`."""
     entries: dict[int, float] = {}
-    for token in tokens[1:]:
+    for token in tokens:
         if token.startswith("qid:"):
             continue
         index, value = _read_pair(token)
