@@ -105,11 +105,13 @@ class ShardedOracle(ConvexHullOracle):
                 "The threat has changed since this result was computed. Save the result before "
                 "you change a Parameter, or anything else that the threat reads."
             )
-        return [
-            piece.within(np.arange(shard.start, shard.stop))
-            for at, shard in enumerate(self._shards)
-            for piece in self._oracle(shard).pieces(proofs_of_part(proofs, at))
-        ]
+        pieces = []
+        for at, shard in enumerate(self._shards):
+            # A piece may hold on to its oracle's rows, so those of a large X are not copied.
+            rows = np.arange(shard.start, shard.stop)
+            oracle = self._oracles.get(shard.start) or self._route.oracle_for(self.table.take(rows))
+            pieces += [piece.within(rows) for piece in oracle.pieces(proofs_of_part(proofs, at))]
+        return pieces
 
     def _map(self, query: Query, due: Iterator[slice]) -> Iterator[OracleResult]:
         work = partial(_minimize_in_worker, self._serialized, query)

@@ -6,6 +6,7 @@ constraints. `duality` needs a box around the set, from `propagation`, `boundedn
 `redundancy`.
 
 A certificate holds its sets as `convex_pieces`, and `certificate_file` and `piece_file` read and
-write it. `checker` rechecks it, a piece at a time, through `piece_checker` and `feasibility`.
+write it, with `sparse_rows` for sparse X. `certificate_blocks` cuts it into dense blocks, which
+`checker` rechecks through `piece_checker`, `conic_checker` and `feasibility`.
 `rational` and `polyhedron` check it again in exact arithmetic, sharing no bound with the rest.
 """
