@@ -14,7 +14,8 @@ import rerm
 from rerm.data.features import Features
 from rerm.oracles.canonical.declaration import declare
 from rerm.oracles.canonical.signature import Fingerprint, signature_of
-from rerm.proofs.certificate_file import file_contents, read_certificate, write_certificate
+from rerm.proofs.certificate_file import file_contents, read_certificate, write_contents
+from rerm.runtime.npz import create_npz
 
 SOLVER = {"solver": "highs"}  # naming one keeps a set on the `integer` route
 D, UNIT = 5, rerm.Bounds(0, 1)
@@ -196,7 +197,8 @@ def test_a_saved_certificate_cannot_hold_too_many_changes(tmp_path):
     document, row = read_certificate(path), found.attacked.argmax()
     points = document.points.copy()
     points[row, 2] -= 0.1 * Y[row]
-    write_certificate(file_contents(replace(document, points=points)), path)
+    with create_npz(path) as file:
+        write_contents(file_contents(replace(document, points=points)), file)
     failures = rerm.verify_certificate(path, threat=threat, allow_unchecked=True).failures
     assert failures == (f"The threat does not allow the attack on row {row}.",)
     assert not rerm.verify_certificate(path)
