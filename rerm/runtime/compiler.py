@@ -7,20 +7,48 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.extending import is_jitted
+from numba.extending import is_jitted, register_jitable
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_REORDERED = {"reassoc", "contract"}  # full fastmath would assume that every number is finite
+_SUBROUTINES: list[Callable[..., Any]] = []
 
 
 def compiled(function: _Function) -> _Function:
     """Compile `function` at its first call. Its sums may be reordered, so that they vectorise."""
-    # Full fastmath would assume that every number is finite.
-    return _cached(function, fastmath={"reassoc", "contract"})
+    return _cached(function, fastmath=_REORDERED)
 
 
 def compiled_as_written(function: _Function) -> _Function:
     """Compile `function` with its arithmetic in the order written, as an error analysis needs."""
     return _cached(function, fastmath=False)
+
+
+def subroutine(function: _Function) -> _Function:
+    """Let compiled code call `function`, which must make no arrays. Its sums may be reordered.
+
+    It counts no references, which for tuples of many arrays would cost more than its own work.
+    """
+    return _registered(function, fastmath=_REORDERED)
+
+
+def subroutine_as_written(function: _Function) -> _Function:
+    """Make a `subroutine` whose arithmetic stays in the order written."""
+    return _registered(function, fastmath=False)
+
+
+def source_of(value: object) -> Callable[..., Any] | None:
+    """Return the Python function behind a kernel or a subroutine, or None for anything else."""
+    if is_jitted(value):
+        return cast(Callable[..., Any], cast(Any, value).py_func)
+    return next((known for known in _SUBROUTINES if known is value), None)
+
+
+def _registered(function: _Function, fastmath: set[str] | bool) -> _Function:
+    _SUBROUTINES.append(function)
+    register_jitable(_nrt=False, error_model="numpy", fastmath=fastmath)(function)
+    return function
 
 
 def _cached(function: _Function, fastmath: set[str] | bool) -> _Function:
@@ -29,11 +57,11 @@ def _cached(function: _Function, fastmath: set[str] | bool) -> _Function:
     Numba's cache outlives an upgrade, and its index is unpickled before it is checked, so an index
     that names a class which has since gone would crash the call. The files are named after the
     function, so its name gets a digest of the sources in its folder, and in the folders of the
-    kernels that its module imports. The classes that it takes, and the constants that it reads,
-    must be from those folders.
+    compiled code that its module imports. The classes that it takes, and the constants that it
+    reads, must be from those folders.
     """
-    kernels = [value.py_func for value in function.__globals__.values() if is_jitted(value)]
-    folders = sorted({Path(inspect.getfile(kernel)).parent for kernel in (function, *kernels)})
+    used: list[Any] = [function, *filter(None, map(source_of, function.__globals__.values()))]
+    folders = sorted({Path(inspect.getfile(code)).parent for code in used})
     sources = [path for folder in folders for path in sorted(folder.glob("*.py"))]
     digest = hashlib.sha256(b"".join(path.name.encode() + path.read_bytes() for path in sources))
     function.__qualname__ += f"_{digest.hexdigest()[:12]}"

@@ -10,6 +10,7 @@ import pytest
 from numba.extending import is_jitted
 
 import rerm
+from rerm.runtime.compiler import source_of
 
 KERNEL = """
 from rerm.runtime.compiler import compiled
@@ -77,8 +78,9 @@ def test_kernels_take_only_classes_that_their_digest_covers():
     root, taken = Path(rerm.__file__).parent, 0
     for path in (path for path in root.rglob("*.py") if "@compiled" in path.read_text()):
         name = ".".join(("rerm", *path.relative_to(root).with_suffix("").parts))
-        kernels = [k.py_func for k in vars(importlib.import_module(name)).values() if is_jitted(k)]
-        covered = {Path(inspect.getfile(kernel)).parent for kernel in kernels}
+        values = vars(importlib.import_module(name)).values()
+        kernels = [value.py_func for value in values if is_jitted(value)]
+        covered = {Path(inspect.getfile(code)).parent for code in map(source_of, values) if code}
         for kernel in kernels:
             assert kernel.__qualname__ != kernel.__name__
             for hint in typing.get_type_hints(kernel).values():
