@@ -15,6 +15,7 @@ from rerm.numerics.intervals import Interval
 from rerm.proofs.boundedness import BoundednessCertificate
 from rerm.proofs.box_ball import WeightedNorm, move_limits
 from rerm.proofs.duality import ConicSystem
+from rerm.proofs.separable.form import SeparableConstraints
 
 Steps: TypeAlias = Any  # `Floats`, or for sparse rows a pair of `SparseRows`
 
@@ -63,7 +64,8 @@ class ConicConstraints:
 class ConvexPiece:
     """A convex set of moves δ around each of some centres, all of one class.
 
-    Bounds hold for all of it. A point must also be a whole number in the `whole` features.
+    Bounds hold for all of it. A point must also be a whole number in the `whole` features. A
+    `separable` part alone may be nonconvex, since its proofs branch.
     """
 
     owners: Indices  # (k,): the row of X that each centre belongs to
@@ -74,6 +76,10 @@ class ConvexPiece:
     ball: BallProof | None = None
     constraints: ConicConstraints | None = None
     is_opaque: bool = False  # the set is known only through the user's oracle
+    separable: SeparableConstraints | None = None
+    # The same set as a solver saw it, around the centres where its proof is the better. Their
+    # `owners` are positions among this piece's centres.
+    restatements: tuple["ConvexPiece", ...] = ()
 
     @classmethod
     def of_points(cls, owners: Indices, centres: Floats | None, features: int) -> "ConvexPiece":
@@ -85,7 +91,7 @@ class ConvexPiece:
     def is_provable(self) -> bool:
         """Whether every true bound on the set has a proof here, with no MILP or oracle to help."""
         whole = self.whole.any() or (self.constraints is not None and self.constraints.whole.any())
-        return not (self.is_opaque or whole)
+        return not (self.is_opaque or whole or (self.separable and not self.separable.is_convex))
 
     def take(self, centres: Indices) -> "ConvexPiece":
         """Return the piece around some of its centres, given by their positions in it."""
@@ -100,7 +106,25 @@ class ConvexPiece:
             steps=steps,
             ball=self.ball and self.ball.take(centres),
             constraints=self.constraints and self.constraints.take(centres),
+            separable=self.separable and self.separable.take(centres),
+            restatements=tuple(filter(None, (part._among(centres) for part in self.restatements))),
         )
+
+    def _among(self, rows: Indices) -> "ConvexPiece | None":
+        """Return the piece for some rows, numbered from 0, or None if it has none of them."""
+        _, centres, owners = np.intersect1d(self.owners, rows, return_indices=True)
+        return replace(self.take(centres), owners=owners) if len(owners) else None
+
+    @property
+    def auxiliaries(self) -> Floats | None:
+        """The values of the auxiliary variables that go with the worst points, if there are any."""
+        part = self.constraints or self.separable
+        return part.auxiliaries if part and part.auxiliaries.shape[1] else None
+
+    def with_auxiliaries(self, values: Floats) -> "ConvexPiece":
+        conic = self.constraints and replace(self.constraints, auxiliaries=values)
+        separable = self.separable and replace(self.separable, auxiliaries=values)
+        return replace(self, constraints=conic, separable=separable)
 
     def centres_in(self, X: Floats) -> Floats:
         return X[self.owners] if self.centres is None else self.centres

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, TypeAlias, final
 
 from numpy.typing import NDArray
 
-from rerm.numerics.arrays import Floats, Mask
+from rerm.numerics.arrays import Floats, Indices, Mask
+from rerm.proofs.separable.form import Trees
 
 
 class BoxBallProof(NamedTuple):
@@ -40,6 +41,26 @@ class ConicProof(NamedTuple):
     auxiliaries: Floats
 
 
+class SeparableProof(NamedTuple):
+    """For a separable set: a tree for each row, or one for all, and what a solver added.
+
+    Attributes
+    ----------
+    auxiliaries : (rows or 1, auxiliary variables)
+        The values that show the row's worst point to be in the set.
+    unsettled, fallback
+        The rows that went on to a solver's route, and that route's proof for them.
+    raised
+        Those of them whose checked bound it raised.
+    """
+
+    trees: Trees
+    auxiliaries: Floats
+    unsettled: Indices
+    raised: Indices
+    fallback: "Proof"
+
+
 @final
 @dataclass(frozen=True)
 class ProofsByPart:
@@ -48,7 +69,7 @@ class ProofsByPart:
     parts: Sequence["Proof | Callable[[], Proof]"]
 
 
-Proof: TypeAlias = BoxBallProof | ConicProof | ProofsByPart | None
+Proof: TypeAlias = BoxBallProof | ConicProof | SeparableProof | ProofsByPart | None
 
 
 def proofs_of_part(proofs: Sequence[Proof], part: int) -> list[Proof]:

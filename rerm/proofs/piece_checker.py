@@ -1,7 +1,7 @@
 """What one piece of a certificate proves, in floating point with its rounding accounted for."""
 
 from functools import cached_property
-from typing import final
+from typing import TYPE_CHECKING, final
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from rerm.proofs.box_ball import NO_MULTIPLIERS, NO_RADII, BoxBallSupport
 from rerm.proofs.conic_checker import ConicChecker, Enclosures
 from rerm.proofs.convex_pieces import ConvexPiece
 from rerm.proofs.pairwise_margin import Weights
+
+if TYPE_CHECKING:
+    from rerm.proofs.separable.checker import SeparableChecker
 
 
 @final
@@ -37,14 +40,35 @@ class PieceChecker:
         assert self.piece.constraints is not None
         return ConicChecker(self.piece.constraints, self._centres, self._limits, self._enclosures)
 
+    @cached_property
+    def _separable(self) -> "SeparableChecker":
+        from rerm.proofs.separable.checker import SeparableChecker  # it imports Numba
+
+        piece = self.piece
+        assert piece.separable is not None
+        return SeparableChecker(piece.separable, (piece.steps, piece.edges), self._centres)
+
     @np.errstate(all="ignore")
     def lower_bound(self, rival: int, c: Floats, direction_error: Floats) -> tuple[Floats, Floats]:
         """Return the `lower` and `objective_error` of an oracle's result, for each centre."""
+        lower, error = self._own_bound(rival, c, direction_error)
+        for part in self.piece.restatements:
+            checker = PieceChecker(part, self._centres, self._weights, Enclosures())
+            (theirs, their_error), at = checker.lower_bound(rival, c, direction_error), part.owners
+            is_better = (theirs - their_error > -np.inf) & ~(
+                theirs - their_error <= (lower - error)[at]
+            )
+            lower[at[is_better]], error[at[is_better]] = theirs[is_better], their_error[is_better]
+        return lower, error
+
+    def _own_bound(self, rival: int, c: Floats, direction_error: Floats) -> tuple[Floats, Floats]:
         piece, centres = self.piece, self._centres
         if piece.is_opaque:
             return np.full(len(centres), -np.inf), np.zeros(len(centres))
         support = BoxBallSupport(c, direction_error, piece.ball)
-        if piece.constraints is None:
+        if piece.separable is not None:
+            decrease, move_error = self._separable.decrease(rival, c, direction_error)
+        elif piece.constraints is None:
             decrease, move_error = self._closed_form(support, rival)
         else:
             decrease, move_error = self._conic.decrease(rival, c, direction_error)
@@ -65,6 +89,10 @@ class PieceChecker:
             u = conic.auxiliaries if auxiliaries is None else auxiliaries
             u, is_whole = np.broadcast_to(u, (len(Z), len(conic.redundant))), not piece.is_provable
             inside[at] = self._conic.passes(at, Z[at], u[at], self._weights, has_integers=is_whole)
+        if (part := piece.separable) is not None and inside.any():
+            inside &= self._separable.admits(
+                Z, part.auxiliaries if auxiliaries is None else auxiliaries
+            )
         return inside
 
     @np.errstate(all="ignore")

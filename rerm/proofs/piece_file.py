@@ -3,6 +3,7 @@
 The arrays' names are part of the format, and are spelled out here so that no renaming moves them.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from rerm.proofs.boundedness import MOST_COLUMNS, BoundednessCertificate
 from rerm.proofs.convex_pieces import BallProof, ConicConstraints, ConvexPiece, Steps
 from rerm.proofs.duality import ConicSystem
 from rerm.proofs.redundancy import redundant_auxiliaries
+from rerm.proofs.separable.piece_file import read_separable, separable_arrays
 from rerm.proofs.sparse_rows import read_sparse_rows
 
 _KINDS = (Zero, Nonnegative, SecondOrder, Semidefinite, Exponential, Power)
@@ -58,6 +60,10 @@ def piece_arrays(piece: ConvexPiece) -> dict[str, Any]:
             at = f"conic/{number}"
             arrays |= _under(at, loose=proof.variables, near=proof.used_bounds)
             arrays |= _under(at, units=proof.column_scales, factors=proof.cone_scales, y=proof.y)
+    if piece.separable is not None:
+        arrays |= _under("separable", **separable_arrays(piece.separable))
+    for number, part in enumerate(piece.restatements):
+        arrays |= _under(f"restated/{number}", **piece_arrays(part))
     return {name: np.asarray(value) for name, value in arrays.items()}
 
 
@@ -66,6 +72,19 @@ def _under(prefix: str, **arrays: Any) -> dict[str, Any]:
 
 
 def read_piece(file: ArchiveReader, y: Indices, features: int, rivals: int) -> ConvexPiece:
+    piece = _read_convex(file, y, features, rivals)
+    if file.version < 2 or "separable/kinds" not in file or piece.constraints or piece.ball:
+        return piece
+    separable = read_separable(file.under("separable/"), (1, len(piece.owners)), features, rivals)
+    parts: list[ConvexPiece] = []
+    while "owners" in (restated := file.under(f"restated/{len(parts)}/")):
+        parts.append(part := _read_convex(restated, y[piece.owners], features, rivals))
+        restated.require(part.centres is None, "centres", "is not part of the format")
+        restated.require((np.diff(part.owners) > 0).all(), "owners", "is not in order")
+    return replace(piece, separable=separable, restatements=tuple(parts))
+
+
+def _read_convex(file: ArchiveReader, y: Indices, features: int, rivals: int) -> ConvexPiece:
     rows = file.positions("owners", (None,), 0, len(y))
     file.require(len(np.unique(y[rows])) == 1, "owners", "are not rows of one class")
     each, ball, constraints = (1, len(rows)), None, None  # the lengths of an axis over centres

@@ -2,40 +2,19 @@
 
 import math
 from fractions import Fraction
-from typing import Any, NamedTuple, TypeAlias, final
+from typing import TypeAlias, final
 
 import numpy as np
 
-from rerm.numerics.arrays import Floats
 from rerm.numerics.cones import Zero
-from rerm.numerics.rounding import round_up
 from rerm.proofs.convex_pieces import ConicConstraints, of_centre
+from rerm.proofs.exact_numbers import ExactBox, Number, exact, rounded_up
 from rerm.proofs.propagation import mirrored_rows
 
-Number: TypeAlias = Any  # a Fraction, or ±math.inf
 Inequality: TypeAlias = tuple[dict[int, Fraction], Number]  # Σ coefficient · v <= limit
 
 _SWEEPS = 6
 _MOST_OPERATIONS = 3e5  # in correcting a dual, which is a few seconds
-
-
-def exact(values: Floats) -> list[Number]:
-    return [Fraction(v) if math.isfinite(v) else v for v in values.tolist()]
-
-
-class ExactBox(NamedTuple):
-    """A box with rational or infinite ends."""
-
-    lower: list[Number]
-    upper: list[Number]
-
-    def contains(self, values: list[Fraction]) -> bool:
-        return all(self.lower[j] <= v <= self.upper[j] for j, v in enumerate(values))
-
-    def least(self, column: int, coefficient: Fraction) -> Number:
-        """Return the minimum of one variable times a coefficient."""
-        end = (self.lower if coefficient > 0 else self.upper)[column] if coefficient else 0
-        return -math.inf if abs(end) == math.inf else coefficient * end
 
 
 @final
@@ -138,7 +117,7 @@ def _tighten(row: dict[int, Fraction], limit: Number, v: ExactBox) -> None:
     slack = limit - sum(term for term in terms.values() if term != -math.inf)
     for j in infinite or row:
         end = (slack + (0 if infinite else terms[j])) / abs(row[j])
-        (end,) = exact(np.array([round_up(end)]))  # a float keeps the fractions short
+        end = rounded_up(end)  # a float keeps the fractions short
         if row[j] > 0:
             v.upper[j] = min(v.upper[j], end)
         else:

@@ -1,4 +1,4 @@
-"""The closed-form and polyhedral proofs again, in rational arithmetic, with nothing to round.
+"""The closed-form, polyhedral and separable proofs again, in rational arithmetic.
 
 They share no arithmetic with `box_ball` and `duality` on purpose, so that a fault there is caught.
 The multipliers in the file are only suggestions.
@@ -14,7 +14,9 @@ from rerm.numerics.arrays import Floats, Mask
 from rerm.proofs.certificate_blocks import blocks_of
 from rerm.proofs.certificate_file import CertificateData
 from rerm.proofs.convex_pieces import BallProof, ConvexPiece, of_centre
-from rerm.proofs.polyhedron import ExactBox, Number, Polyhedron, exact
+from rerm.proofs.exact_numbers import ExactBox, Number, exact, root_above
+from rerm.proofs.polyhedron import Polyhedron
+from rerm.proofs.separable.rational import ExactSets
 
 Vector: TypeAlias = list[Fraction]
 
@@ -36,12 +38,13 @@ def _recheck(document: CertificateData, margins: dict[int, list[Vector]]) -> tup
     inside = (document.points == document.X).all(axis=1)
     for piece in document.pieces:
         centres, rivals = piece.centres_in(document.X), margins[document.y[piece.owners[0]]]
+        sets = piece.separable and ExactSets(piece.separable, piece.steps)
         for at, row in enumerate(piece.owners):
             if holds[row]:
-                bounds = (_least(piece, at, centres[at], k, m) for k, m in enumerate(rivals))
+                bounds = (_least(piece, sets, at, centres[at], k, m) for k, m in enumerate(rivals))
                 holds[row] = all(bound > 0 for bound in bounds)
             elif document.attacked[row] and not inside[row]:
-                inside[row] = _contains(piece, at, centres[at], document.points[row])
+                inside[row] = _contains(piece, sets, at, centres[at], document.points[row])
     for row in np.flatnonzero(document.attacked):
         z = document.points[row]
         is_false[row] = min(_value(margin, z) for margin in margins[document.y[row]]) > 0
@@ -68,17 +71,28 @@ def _box(piece: ConvexPiece, at: int, centre: Floats) -> ExactBox:
     return ExactBox(*ends)
 
 
-def _least(piece: ConvexPiece, at: int, centre: Floats, rival: int, margin: Vector) -> Number:
+def _least(
+    piece: ConvexPiece, sets: ExactSets | None, at: int, centre: Floats, rival: int, margin: Vector
+) -> Number:
     """Return a lower bound on the margin around one centre; −∞ if it has none that is rational."""
     c, box, conic = margin[:-1], _box(piece, at, centre), piece.constraints
-    if conic is not None and conic.system.cones.is_linear:
+    if sets is not None and not piece.is_opaque:
+        decrease = -sets.least(at, rival, c, box)
+    elif conic is not None and conic.system.cones.is_linear:
         decrease = -Polyhedron(conic, at, box).least(rival, c)
     elif piece.is_opaque or conic is not None:
         decrease = math.inf
     else:
         limits = [-box.lower[j] if a > 0 else box.upper[j] for j, a in enumerate(c)]
         decrease = _support(piece.ball, at, rival, [abs(a) for a in c], limits)
-    return -math.inf if decrease == math.inf else _value(margin, centre) - decrease
+    restated = [
+        _least(part, None, int(own), centre, rival, margin)
+        for part in piece.restatements
+        for own in np.flatnonzero(part.owners == at)
+    ]
+    return max(
+        [-math.inf if decrease == math.inf else _value(margin, centre) - decrease, *restated]
+    )
 
 
 def _support(
@@ -110,18 +124,17 @@ def _support(
             part = ratio * cap
             total += (rate - part) * cap
         squares += part * part
-    return total + radius * _root_above(squares)
+    return total + radius * root_above(squares)
 
 
-def _root_above(square: Number) -> Fraction:
-    top, bottom = square.as_integer_ratio()
-    return Fraction(math.isqrt(top * bottom << 256) + bool(top), bottom << 128)
-
-
-def _contains(piece: ConvexPiece, at: int, centre: Floats, z: Floats) -> bool:
+def _contains(
+    piece: ConvexPiece, sets: ExactSets | None, at: int, centre: Floats, z: Floats
+) -> bool:
     move, box = _difference(exact(z), exact(centre)), _box(piece, at, centre)
     if piece.is_opaque or (z != np.rint(z))[piece.whole].any() or not box.contains(move):
         return False
+    if sets is not None:
+        return sets.contains(at, move)
     if (conic := piece.constraints) is not None:
         return conic.system.cones.is_linear and Polyhedron(conic, at, box).contains(move)
     if (ball := piece.ball) is None:
