@@ -32,7 +32,7 @@ from rerm.numerics.norms import norm
 Division, Negation, FancyIndex = DivExpression, NegExpression, special_index
 Equality, Inequality = cp.constraints.Equality, cp.constraints.Inequality
 # These are classes in CVXPY 1.9, and functions that return objects of another class in 1.10.
-_Huber = type(cp.huber(cp.Variable()))
+Huber = type(cp.huber(cp.Variable()))
 _Perspective = type(cp.perspective(cp.abs(cp.Variable()), cp.Variable(nonneg=True)))
 
 COMPARISONS = {Inequality, Equality}
@@ -48,7 +48,7 @@ LARGEST_EIGENVALUES = {cp.lambda_max, cp.lambda_sum_largest}
 # CVXPY rounds the exponents of these to fractions, and says by how much in `approx_error`.
 APPROXIMATED = {cp.PowerApprox, cp.PnormApprox, cp.GeoMeanApprox}
 # These depend only on the absolute values of the entries of their first argument.
-EVEN = {cp.abs, cp.norm1, cp.norm_inf, cp.quad_over_lin, _Huber}
+EVEN = {cp.abs, cp.norm1, cp.norm_inf, cp.quad_over_lin, Huber}
 
 # Each entry of the result is an entry of an argument.
 REARRANGING = INDEXING | {
@@ -65,7 +65,7 @@ ARITHMETIC = SUMS | PRODUCTS | {Negation, Division}
 # Their `numeric` broadcasts, so it can take all rows at once.
 ELEMENTWISE = POWERS | {
     cp.AddExpression, Negation, cp.multiply, Division, cp.abs, cp.ceil, cp.floor, cp.entr, cp.exp,
-    _Huber, cp.kl_div, cp.log, cp.log1p, cp.logistic, cp.maximum, cp.minimum, cp.rel_entr, cp.xexp,
+    Huber, cp.kl_div, cp.log, cp.log1p, cp.logistic, cp.maximum, cp.minimum, cp.rel_entr, cp.xexp,
     trig.sin, trig.cos, trig.tan, normcdf,
     hyperbolic.sinh, hyperbolic.tanh, hyperbolic.asinh, hyperbolic.atanh,
 }  # fmt: skip
