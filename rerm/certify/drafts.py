@@ -63,8 +63,8 @@ class DraftChecker:
         for name in CLAIMS:
             getattr(self.document, name)[block.span] = getattr(checked, name)
         for piece, (number, centres) in zip(checked.pieces, block.sources, strict=True):
-            if (values := _auxiliaries(self.document.pieces[number])) is not None:
-                values[centres] = _auxiliaries(piece)
+            if (values := self.document.pieces[number].auxiliaries) is not None:
+                values[centres] = piece.auxiliaries
         clock.advance(len(checked.y))
         return np.asarray(checked.points)
 
@@ -108,16 +108,10 @@ class _Placement:
         return np.asarray(taken[rows])
 
 
-def _auxiliaries(piece: ConvexPiece) -> Floats | None:
-    conic = piece.constraints
-    return conic.auxiliaries if conic is not None and len(conic.redundant) else None
-
-
 def _with_room_for_auxiliaries(piece: ConvexPiece) -> ConvexPiece:
-    if piece.constraints is None or (values := _auxiliaries(piece)) is None:
+    if (values := piece.auxiliaries) is None:
         return piece
-    values = values + np.zeros((len(piece.owners), 1))
-    return replace(piece, constraints=replace(piece.constraints, auxiliaries=values))
+    return piece.with_auxiliaries(values + np.zeros((len(piece.owners), 1)))
 
 
 def _place(
@@ -127,7 +121,7 @@ def _place(
 
     The checker's piece holds these `centres` of the export's.
     """
-    owners, values = checker.piece.owners, _auxiliaries(checker.piece)
+    owners, values = checker.piece.owners, checker.piece.auxiliaries
     if not waiting[owners].any():
         return
     in_box = checker.may_contain(points := Z[owners])

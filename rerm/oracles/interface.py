@@ -33,7 +33,7 @@ class Cut:
 class ExportedPiece:
     """Part of a set as a certificate holds it, with ways to show that a point lies in it.
 
-    Under conic constraints, showing that takes values for the auxiliary variables.
+    Under constraints, showing that takes values for the auxiliary variables.
 
     Attributes
     ----------
@@ -41,11 +41,14 @@ class ExportedPiece:
         Those of each rival's worst points, of shape (centres, auxiliaries) or with one row.
     find
         Searches for such values, given a centre's number and the point.
+    restate
+        Describes the set around some centres as the piece's `restatements` do.
     """
 
     piece: ConvexPiece
     candidates: Sequence[Floats] = ()
     find: Callable[[int, Floats], Floats | None] | None = None
+    restate: Callable[[Indices], Iterable[ConvexPiece]] = lambda centres: ()
 
     def within(self, owners: Indices, centres: Floats | None = None) -> "ExportedPiece":
         """Renumber the rows, which were the rows `owners` or else these `centres` of theirs."""

@@ -6,7 +6,7 @@ The choice goes by the threat's structure alone. Each kind of set takes the firs
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import final
 
 from rerm.data.features import Features
@@ -35,6 +35,7 @@ from rerm.oracles.finite.union import union_route
 from rerm.oracles.integer.oracle import integer_route
 from rerm.oracles.interface import Route
 from rerm.oracles.rebuild import rebuild_route
+from rerm.oracles.separable.route import Fallback, separable_route
 from rerm.oracles.sharding import in_shards
 from rerm.runtime.parallel import count_jobs
 from rerm.sets.algebra import simplify
@@ -61,12 +62,15 @@ class Router:
 
     Attributes
     ----------
+    uses_separable
+        If not, such sets go straight to a solver, as they did in version 1 certificates.
     declarations
         Those that it has read so far. They say whether a `cp.Parameter` has changed since.
     """
 
     features: Features
     solver: type[Backend] | None
+    uses_separable: bool = True
     declarations: list[Declaration] = field(default_factory=list)
 
     def route(self, threat: PerturbationSet, jobs: int) -> Route:
@@ -74,7 +78,7 @@ class Router:
         threat = simplify(threat)
         if isinstance(threat, Union):
             return union_route([self.route(option, jobs) for option in threat.options])
-        in_a_worker = partial(Router(self.features, self.solver)._unsharded, threat, 1)
+        in_a_worker = partial(replace(self, declarations=[])._unsharded, threat, 1)
         return in_shards(self._unsharded(threat, jobs), in_a_worker, jobs)
 
     def _unsharded(self, threat: PerturbationSet, jobs: int) -> Route:
@@ -96,13 +100,15 @@ class Router:
 
     def _declared_or_rebuilt(self, threat: PerturbationSet, jobs: int) -> Route:
         with cvxpy_guard(threat), suppress(NeedsNumericRow):
-            route = self._declared(declaration := declare(threat, self.features), jobs)
+            route = self._declared(threat, declaration := declare(threat, self.features), jobs)
             self.declarations.append(declaration)
             return route
+        return self._rebuilt(threat)
 
+    def _rebuilt(self, threat: PerturbationSet) -> Route:
         def route_at(row: Floats) -> Route:
             with cvxpy_guard(threat):
-                return self._declared(declare(threat, self.features, row), 1)
+                return self._declared(threat, declare(threat, self.features, row), 1)
 
         def signature_at(row: Floats) -> bytes:
             with cvxpy_guard(threat):
@@ -110,21 +116,44 @@ class Router:
 
         return rebuild_route(route_at, signature_at)
 
-    def _declared(self, declaration: Declaration, jobs: int) -> Route:
+    def _declared(self, threat: PerturbationSet, declaration: Declaration, jobs: int) -> Route:
+        checks, route = FeasibilityChecks(recognise(declaration)), None
+        if self.solver is None and declaration.is_convex and not declaration.assumes_signs:
+            route = closed_form_route(checks, jobs)
+        if route is None and self.solver is None and self.uses_separable:
+            route = separable_route(checks, self._fallback(threat, checks, jobs), jobs)
+        return _with_checks(route or self._by_solver(checks), checks)
+
+    def _by_solver(self, checks: FeasibilityChecks) -> Route:
+        declaration = checks.structure.declaration
         if declaration.assumes_signs:
             raise NeedsNumericRow("Whether it is convex depends on the signs in x.")
-        checks = FeasibilityChecks(recognise(declaration))
+        if declaration.is_convex:
+            return conic_route(checks, self.solver)
         # The integer route has processes for its shards, so its relaxation needs no threads.
-        jobs = jobs if declaration.is_convex else 1
-        route = None if self.solver else closed_form_route(checks, jobs)
-        route = route or conic_route(checks, self.solver)
-        if not declaration.is_convex:
-            route = integer_route(checks, relaxation=route)
-        return replace(
-            route,
-            check_rows=partial(require_inside, checks),
-            signature=lambda table: signature_of(declaration),
-        )
+        relaxation = None if self.solver else closed_form_route(checks, 1)
+        return integer_route(checks, relaxation or conic_route(checks, self.solver))
+
+    def _fallback(self, threat: PerturbationSet, checks: FeasibilityChecks, jobs: int) -> Fallback:
+        """Return the route that the same declaration would take if it were not separable."""
+        router = Router(self.features, self.solver, uses_separable=False)
+
+        @cache
+        def whole() -> Route:
+            with cvxpy_guard(threat), suppress(NeedsNumericRow):
+                return _with_checks(router._by_solver(checks), checks)
+            return router._rebuilt(threat)
+
+        in_a_worker = partial(router._unsharded, threat, 1)
+        return Fallback(whole, lambda: in_shards(whole(), in_a_worker, jobs))
+
+
+def _with_checks(route: Route, checks: FeasibilityChecks) -> Route:
+    return replace(
+        route,
+        check_rows=partial(require_inside, checks),
+        signature=lambda table: signature_of(checks.structure.declaration),
+    )
 
 
 def probed(threat: PerturbationSet, features: Features, rows: Table | None) -> PerturbationSet:
@@ -159,23 +188,36 @@ def _has_functions(threat: PerturbationSet) -> bool:
     )
 
 
-def route_of(threat: Threat, rows: Table, solver: str | None, n_jobs: int | None = 1) -> Route:
+def route_of(
+    threat: Threat,
+    rows: Table,
+    solver: str | None,
+    n_jobs: int | None = 1,
+    *,
+    uses_separable: bool = True,
+) -> Route:
     """Compile a threat for one job on these rows. Its parameters keep their present values."""
-    return route_compiler(threat, rows, solver, n_jobs)()
+    return route_compiler(threat, rows, solver, n_jobs)(uses_separable=uses_separable)
 
 
 def route_compiler(
     threat: Threat, rows: Table, solver: str | None, n_jobs: int | None = 1
-) -> Callable[[], Route]:
+) -> Callable[..., Route]:
     """Probe a threat on these rows. Return a function that compiles it, here or in a worker."""
     checked = probed(threat := as_set(threat), rows.features, rows)
     return partial(compiled_route, checked, rows.features, solver, n_jobs, repr(threat))
 
 
 def compiled_route(
-    threat: PerturbationSet, features: Features, solver: str | None, n_jobs: int | None, name: str
+    threat: PerturbationSet,
+    features: Features,
+    solver: str | None,
+    n_jobs: int | None,
+    name: str,
+    *,
+    uses_separable: bool = True,
 ) -> Route:
     """Compile a threat that has been `probed`. `name` is how the user's own threat prints."""
     backend = None if solver is None else named_backend(solver)
-    route = Router(features, backend).route(threat, count_jobs(n_jobs))
+    route = Router(features, backend, uses_separable).route(threat, count_jobs(n_jobs))
     return replace(route, threat=name, solver=None if backend is None else backend.name)

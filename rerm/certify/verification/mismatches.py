@@ -1,6 +1,6 @@
 """How a certificate file differs from a given model, rows, labels and threat."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -27,7 +27,7 @@ from rerm.proofs.piece_file import piece_arrays
 from rerm.proofs.sparse_rows import dense_rows
 
 if TYPE_CHECKING:
-    from rerm.oracles.interface import Route
+    from rerm.oracles.interface import ExportedPiece, Route
 
 # The arrays of a piece that are proofs, and not part of the set.
 _PROOF_ARRAYS = (
@@ -44,6 +44,7 @@ _SET_PARTS = {
     "centres": "the listed points",
     "budget": "the ℓp budget",
     "conic": "the constraints",
+    "separable": "the constraints",
 }
 _FOLDING_TOLERANCE = 8 * np.finfo(float).eps  # another machine may fold a pipeline differently
 _SET_TOLERANCE = 1e-12  # another version may allow for other rounding in a set's numbers
@@ -163,17 +164,20 @@ def _threat_mismatches(document: CertificateData, threat: Any, table: Table) -> 
 
     threat, rivals = as_set(threat), [None] * (len(document.weights.coef) - 1)
     try:
-        sample = Sample.by_class(table, document.y, route_of(threat, table, document.solver))
-        pieces = [e.within(g.rows).piece for g in sample.groups for e in g.oracle.pieces(rivals)]
+        route = route_of(threat, table, document.solver, uses_separable=document.version > 1)
+        sample = Sample.by_class(table, document.y, route)
+        exports = [e.within(g.rows) for g in sample.groups for e in g.oracle.pieces(rivals)]
+        pieces = list(map(_restated_like, exports, document.pieces))
     except InputError as error:
         yield f"The threat does not fit the file: {error}"
         return
-    if len(pieces) != len(document.pieces):
+    given, saved = _with_restatements(pieces), _with_restatements(document.pieces)
+    if len(exports) != len(document.pieces) or len(given) != len(saved):
         yield "The threat has other parts than the file's set, or takes another route."
         return
-    for piece, theirs in zip(pieces, document.pieces, strict=True):
+    for piece, theirs in zip(given, saved, strict=True):
         differs = _differing_arrays(piece, theirs)
-        if differs or (piece.is_opaque and sample.route.threat != document.threat):
+        if differs or (piece.is_opaque and route.threat != document.threat):
             what = _SET_PARTS.get(differs[0].split("/")[0], "their kind") if differs else "name"
             yield f"The threat is not the file's set: they differ in {what}."
             return
@@ -183,15 +187,27 @@ def _threat_mismatches(document: CertificateData, threat: Any, table: Table) -> 
     for row in _first_unproven(document, found):
         yield f"Row {row} is called robust, but its proof does not hold for the threat."
     outside = np.flatnonzero(document.attacked & ~found.may_be_inside).tolist()
-    for row in outside[:1] or islice(_attacks_outside(document, sample.route, table), 1):
+    for row in outside[:1] or islice(_attacks_outside(document, route, table), 1):
         yield f"The threat does not allow the attack on row {row}."
+
+
+def _restated_like(export: "ExportedPiece", saved: ConvexPiece) -> ConvexPiece:
+    """Return the threat's piece, with a restatement of its own for each of the file's."""
+    wanted = saved.restatements if len(saved.owners) == len(export.piece.owners) else ()
+    parts = (part for theirs in wanted for part in islice(export.restate(theirs.owners), 1))
+    return replace(export.piece, restatements=tuple(parts))
+
+
+def _with_restatements(pieces: Sequence[ConvexPiece]) -> list[ConvexPiece]:
+    return [part for piece in pieces for part in (piece, *piece.restatements)]
 
 
 def _attacks_outside(document: CertificateData, route: "Route", table: Table) -> Iterator[int]:
     """Test points again where the file's own test has a solver's tolerance, or it has none."""
     doubted = np.zeros(len(document.y), dtype=bool)
     for piece in document.pieces:
-        doubted[piece.owners] |= document.attacked[piece.owners] & (piece.constraints is not None)
+        has_tolerance = piece.constraints is not None or piece.separable is not None
+        doubted[piece.owners] |= document.attacked[piece.owners] & has_tolerance
         doubted[piece.owners] |= piece.is_opaque and route.checks_membership
     for row in np.flatnonzero(doubted).tolist():
         with suppress(SolverError):
@@ -234,4 +250,8 @@ def _with_proofs(piece: ConvexPiece, saved: ConvexPiece) -> ConvexPiece:
         return replace(piece, ball=replace(piece.ball, multipliers=saved.ball.multipliers))
     if (ours := piece.constraints) is not None and saved.constraints is not None:
         return replace(piece, constraints=replace(saved.constraints, system=ours.system, b=ours.b))
+    if (own := piece.separable) is not None and saved.separable is not None:
+        separable = replace(saved.separable, terms=own.terms, numbers=own.numbers)
+        parts = map(_with_proofs, piece.restatements, saved.restatements)
+        return replace(piece, separable=separable, restatements=tuple(parts))
     return piece

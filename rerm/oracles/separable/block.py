@@ -1,0 +1,105 @@
+"""One block of rows, as the arrays that the compiled search takes, and what it finds there."""
+
+from typing import NamedTuple, final
+
+import numpy as np
+
+from rerm.numerics.arrays import Floats, Indices
+from rerm.oracles.separable.newton import Newton
+from rerm.oracles.separable.options import Options
+from rerm.oracles.separable.points import Incumbents, offer_to_all
+from rerm.oracles.separable.relaxation import Relaxation
+from rerm.oracles.separable.search import Goals, Methods, Record, search_rows
+from rerm.oracles.separable.simplex import Basis
+from rerm.proofs.separable.form import LEAF, Numbers, Terms, Trees
+from rerm.proofs.separable.membership import places
+from rerm.proofs.separable.problem import set_up
+from rerm.runtime.clock import Clock
+
+_ROWS_A_CALL = 256  # the clock is looked at between calls
+
+
+@final
+class Searched(NamedTuple):
+    """For each row, a bound on the objective less its value at x, with its proof and best point."""
+
+    least: Floats
+    move_error: Floats
+    noise: Floats  # a gap that rounding alone explains
+    trees: Trees
+    best: Incumbents
+    reached: int  # how many rows there was time for
+
+
+@final
+class Block(NamedTuple):
+    """Some rows of a separable set. Each box is a pair of steps and edges."""
+
+    terms: Terms
+    numbers: Numbers
+    outer_box: tuple[Floats, Floats]
+    inner_box: tuple[Floats, Floats]
+    X: Floats
+
+    def search(self, c: Floats, direction_error: Floats, goals: Goals, clock: Clock) -> Searched:
+        terms, count = self.terms, len(self.X)
+        rows, problem, pieces = set_up(
+            terms, self.numbers, self.outer_box, self.X, c, direction_error
+        )
+        node, best = Relaxation.empty(terms), Incumbents.at_x(terms, rows.X, self.inner_box)
+        options = Options.empty(terms, node)
+        is_smooth = node.is_curved.any() and node.is_convex.all() and not terms.whole.any()
+        methods = Methods(
+            options, Basis.empty(options), Newton.empty(terms, pieces), bool(is_smooth)
+        )
+        if node.is_convex.all() and not terms.whole.any():
+            goals = goals._replace(most_nodes=1)
+        record, parts, row = _empty_record(count, terms.coupling, goals.most_nodes), [], 0
+        while row < count and not clock.is_spent():
+            first, stop = row, min(row + _ROWS_A_CALL, count)
+            row = search_rows(
+                terms, rows, problem, pieces, goals, node, methods, best, record, first, stop
+            )
+            parts.append(_taken_out(record, slice(first, row)))
+        trees = Trees.joined([*parts, Trees.missing(count - row, terms.coupling)])
+        least, move_error, noise = record.by_row
+        return Searched(least, move_error, noise, trees, best, row)
+
+    def moved_by(self, v: Floats, c: Floats) -> Incumbents:
+        """Return each row's checked point for one move, or x where it has none that is better."""
+        rows, problem, _ = set_up(self.terms, self.numbers, self.outer_box, self.X, c, 0 * c)
+        best = Incumbents.at_x(self.terms, rows.X, self.inner_box)
+        offer_to_all(self.terms, rows, problem, v, best)
+        return best
+
+    def places(self, moves: Floats) -> Indices:
+        """Say where these moves lie, the box aside, with every auxiliary variable at 0."""
+        V = np.pad(moves, ((0, 0), (0, len(self.terms.whole) - moves.shape[1])))
+        return places(self.terms, self.numbers, self.outer_box, self.X, V)
+
+
+def _empty_record(rows: int, coupling: int, most_nodes: int) -> Record:
+    nodes, depth = _ROWS_A_CALL + 4 * most_nodes, most_nodes + 1
+    trees = Trees(
+        np.zeros(rows, dtype=np.intp),
+        np.full(nodes, LEAF),
+        np.empty(nodes),
+        np.empty(nodes, dtype=bool),
+        np.empty((nodes, coupling)),
+    )
+    by_row = np.zeros((3, rows))
+    by_row[0] = -np.inf
+    path = (
+        np.empty((depth, 3), dtype=np.intp),
+        np.empty((depth, 2)),
+        np.empty((depth, coupling + 1)),
+    )
+    return Record(trees, np.zeros(2, dtype=np.intp), by_row, *path)
+
+
+def _taken_out(record: Record, rows: slice) -> Trees:
+    """Copy the trees that the record holds, which are those of these rows, and empty it."""
+    nodes, leaves = record.counts.tolist()
+    record.counts[:] = 0
+    parts = rows, slice(nodes), slice(nodes - leaves), slice(nodes - leaves), slice(leaves)
+    return Trees._make(array[part].copy() for array, part in zip(record.trees, parts, strict=True))

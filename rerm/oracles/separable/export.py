@@ -1,0 +1,50 @@
+"""A separable set and its proofs, as the numbers that a certificate holds."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rerm.data.table import Table
+from rerm.numerics.arrays import Indices
+from rerm.oracles.interface import BatchOracle, ExportedPiece
+from rerm.oracles.separable.declared_set import SeparableSet
+from rerm.proofs.convex_pieces import ConvexPiece
+from rerm.proofs.kinds import Proof, SeparableProof
+from rerm.proofs.separable.form import SeparableConstraints, Trees
+
+
+def export_piece(
+    declared: SeparableSet,
+    table: Table,
+    proofs: Sequence[Proof],
+    solver_for: Callable[[Indices], BatchOracle],
+) -> ExportedPiece:
+    """Describe the sets of a table's rows, with one proof for each rival class."""
+    form, terms = declared.form, declared.form.terms
+    spans = table.dense_blocks() if form.coefficients.varies.any() else [slice(1)]
+    parts = [form.numbers(table.dense(span)) for span in spans]
+    numbers = parts[0]._replace(by_row=np.concatenate([part.by_row for part in parts]))
+    known = {rival: p for rival, p in enumerate(proofs) if isinstance(p, SeparableProof)}
+    none = Trees.missing(1, terms.coupling)
+    trees = tuple(known[rival].trees if rival in known else none for rival in range(len(proofs)))
+    auxiliaries = np.zeros((1, len(terms.whole) - table.features.count))
+
+    def restatements(rival: int, proof: SeparableProof) -> Iterator[ConvexPiece]:
+        theirs = [proof.fallback if other == rival else None for other in range(len(proofs))]
+        for export in solver_for(proof.unsettled).pieces(theirs) if len(proof.raised) else ():
+            piece = export.within(proof.unsettled).piece
+            if len(centres := np.flatnonzero(np.isin(piece.owners, proof.raised))):
+                yield piece.take(centres)
+
+    def restate(centres: Indices) -> Iterator[ConvexPiece]:
+        exports = solver_for(centres).pieces([None] * len(proofs))
+        return (export.within(centres).piece for export in exports)
+
+    piece = replace(
+        declared.box.piece(table),
+        whole=declared.checks.structure.declaration.whole,
+        separable=SeparableConstraints(terms, numbers, auxiliaries, trees),
+        restatements=tuple(p for rival, proof in known.items() for p in restatements(rival, proof)),
+    )
+    return ExportedPiece(piece, [proof.auxiliaries for proof in known.values()], restate=restate)

@@ -1,0 +1,149 @@
+"""The values that the simplex method may mix for each variable, and what each adds to every sum.
+
+The ends of a variable's pieces are enough if its functions are piecewise linear. A curved one also
+gets the minimisers of the Lagrangian as they are found, which is column generation.
+"""
+
+import math
+from typing import NamedTuple, final
+
+import numpy as np
+
+from rerm.numerics.arrays import Floats, Indices
+from rerm.oracles.separable.relaxation import Relaxation, interval, piece_minimizer
+from rerm.proofs.separable.atoms import LARGEST, divergence
+from rerm.proofs.separable.bound import add_up_lagrangian
+from rerm.proofs.separable.form import KL, NONZERO, Terms
+from rerm.proofs.separable.pieces import Pieces, most_pieces
+from rerm.proofs.separable.problem import Problem
+from rerm.runtime.compiler import subroutine
+
+_GENERATED = 6  # options for a curved variable, besides the ends
+
+
+@final
+class Options(NamedTuple):
+    """Variable j has the options from `starts[j]` up to `stops[j]`, with room up to the next's."""
+
+    starts: Indices
+    stops: Indices
+    generated: Indices  # where each variable's generated options begin
+    owners: Indices  # (options,): the variable
+    pieces: Indices  # (options,)
+    points: Floats  # (options,)
+    columns: Floats  # (coupling + 1, options)
+    listed_for: Floats  # (2, variables): the domains that they were listed for
+
+    @classmethod
+    def empty(cls, terms: Terms, node: Relaxation) -> "Options":
+        pieces, count = most_pieces(terms), len(terms.whole)
+        has_gaps = terms.whole | (terms.kinds == NONZERO).any()
+        room = np.where(has_gaps, 2 * pieces, pieces + 1) + (_GENERATED + 1) * node.is_curved
+        starts, total = np.append(0, np.cumsum(room)), int(room.sum())
+        return cls(
+            starts,
+            np.zeros(count, dtype=np.intp),
+            np.zeros(count, dtype=np.intp),
+            np.repeat(np.arange(count), room),
+            np.zeros(total, dtype=np.intp),
+            np.zeros(total),
+            np.zeros((terms.coupling + 1, total)),
+            np.full((2, count), np.nan),
+        )
+
+
+@subroutine
+def list_options(
+    terms: Terms, problem: Problem, pieces: Pieces, node: Relaxation, options: Options
+) -> None:
+    """List the ends of the pieces, for each variable whose domain has changed."""
+    listed, table, points = options.listed_for, pieces.coefficients, options.points
+    for j in range(len(terms.whole)):
+        if listed[0, j] == node.domains[0, j] and listed[1, j] == node.domains[1, j]:
+            continue
+        listed[0, j], listed[1, j] = node.domains[0, j], node.domains[1, j]
+        first = stop = options.starts[j]
+        for piece in range(pieces.starts[j], pieces.starts[j + 1]):
+            low, high = interval(pieces, node, j, piece, terms.whole[j])
+            is_inside = (
+                node.is_curved[j]
+                and low < 0 < high
+                and not (stop > first and points[stop - 1] >= 0)
+            )
+            for v in (low, 0.0 if is_inside else low, high):
+                if low <= high and (stop == first or points[stop - 1] < v):
+                    points[stop], options.pieces[stop] = v, piece
+                    for k in range(len(table)):
+                        value = table[k, 0, piece] + v * (
+                            table[k, 1, piece] + v * table[k, 2, piece]
+                        )
+                        options.columns[k, stop] = value
+                    stop += 1
+        options.stops[j] = options.generated[j] = stop
+        t = pieces.divergences[j]
+        if t >= 0:
+            w, m, p = _weight_centre_parameter(problem.numbers, len(terms.sums), t)
+            for option in range(first, stop):
+                value = w * _divergence_at(terms.kinds[t], points[option] - m, p)
+                options.columns[terms.sums[t], option] += value
+
+
+@subroutine
+def generate_options(
+    terms: Terms,
+    problem: Problem,
+    pieces: Pieces,
+    node: Relaxation,
+    options: Options,
+    values: Floats,
+) -> float:
+    """Give each curved variable the minimiser of its Lagrangian, and return the total gain.
+
+    `values` holds the Lagrangian of every option. Where there is no room, the worst one makes way.
+    """
+    add_up_lagrangian(pieces, node.y, 3)
+    L, table, gain = pieces.lagrangian, pieces.coefficients, 0.0
+    for j in range(len(terms.whole)):
+        if not node.is_curved[j]:
+            continue
+        t, w, m, p, kind, weight = pieces.divergences[j], 0.0, 0.0, 1.0, KL, 0.0
+        if t >= 0:
+            w, m, p = _weight_centre_parameter(problem.numbers, len(terms.sums), t)
+            kind, weight = terms.kinds[t], w * node.y[terms.sums[t]]
+        known, slot = math.inf, options.generated[j]
+        for option in range(options.starts[j], options.stops[j]):
+            known = min(known, values[option])
+            slot = option if option > slot and values[option] > values[slot] else slot
+        least, best, best_piece = known, 0.0, -1
+        for piece in range(pieces.starts[j], pieces.starts[j + 1]):
+            low, high = interval(pieces, node, j, piece, terms.whole[j])
+            v = piece_minimizer(L[1, piece], L[2, piece], kind, weight, m, p, low, high)
+            for u in (np.floor(v), np.ceil(v)) if terms.whole[j] else (v, low):
+                if low < u < high:
+                    value = L[0, piece] + u * (L[1, piece] + u * L[2, piece])
+                    value += weight * _divergence_at(kind, u - m, p) if weight else 0.0
+                    if value < least:
+                        least, best, best_piece = value, u, piece
+        if best_piece < 0 or known - least <= 1e-15 * abs(known):
+            continue
+        if options.stops[j] < options.starts[j + 1]:
+            slot = options.stops[j]
+            options.stops[j] += 1
+        gain += known - least
+        options.points[slot], options.pieces[slot] = best, best_piece
+        for k in range(len(table)):
+            A, B, C = table[k, 0, best_piece], table[k, 1, best_piece], table[k, 2, best_piece]
+            options.columns[k, slot] = A + best * (B + best * C)
+        if t >= 0:
+            options.columns[terms.sums[t], slot] += w * _divergence_at(kind, best - m, p)
+    return gain
+
+
+@subroutine
+def _weight_centre_parameter(numbers: Floats, count: int, t: int) -> tuple[float, float, float]:
+    return numbers[0, t], numbers[0, count + t], numbers[0, 2 * count + t]
+
+
+@subroutine
+def _divergence_at(kind: int, s: float, p: float) -> float:
+    return divergence(kind, max(s, p / LARGEST), p)[0]

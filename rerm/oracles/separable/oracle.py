@@ -1,0 +1,107 @@
+"""The oracle of a separable set. The rows that it cannot settle go on to a solver's route."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import final
+
+import numpy as np
+
+from rerm.data.table import Table
+from rerm.numerics.arrays import Floats, Indices, Mask
+from rerm.oracles.canonical.membership import require_inside
+from rerm.oracles.hull import ConvexHullOracle
+from rerm.oracles.interface import BatchOracle, Cut, ExportedPiece
+from rerm.oracles.query import Query
+from rerm.oracles.results import OUT_OF_TIME, OracleResult
+from rerm.oracles.separable.bounds import bound_all_at_once, bound_each
+from rerm.oracles.separable.declared_set import SeparableSet
+from rerm.oracles.separable.export import export_piece
+from rerm.oracles.separable.merging import merged
+from rerm.oracles.separable.route import Fallback
+from rerm.proofs.kinds import Proof, SeparableProof
+from rerm.proofs.separable.membership import INSIDE, OUTSIDE
+from rerm.runtime.clock import Clock
+
+
+@final
+class SeparableOracle(ConvexHullOracle):
+    """Minimises by multipliers and trees, and leaves the questions about one point to a solver."""
+
+    def __init__(self, declared: SeparableSet, fallback: Fallback, jobs: int, table: Table) -> None:
+        super().__init__(table)
+        self._declared, self._fallback, self._jobs = declared, fallback, jobs
+        self._is_convex = declared.checks.structure.declaration.is_convex
+        require_inside(declared.checks, table)
+        self._has_auxiliaries = not declared.form.has_auxiliaries
+        if len(table) == 1:  # the others are checked when their turn comes, on the job's clock
+            self._require_auxiliaries(Clock())
+
+    def minimize(self, query: Query) -> OracleResult:
+        self._require_auxiliaries(query.clock)
+        declared, table, found = self._declared, self.table, None
+
+        def rescue(rows: Indices) -> Floats:
+            return self._solve(rows, replace(query, clock=Clock())).points(np.arange(len(rows)))
+
+        if declared.form.is_shift:
+            found = bound_all_at_once(declared, table, query, rescue)
+        found = found or bound_each(declared, table, query, self._jobs)
+        result, rows = found.result, np.flatnonzero(~found.is_settled)
+        proof = SeparableProof(found.trees, found.auxiliaries, rows[:0], rows[:0], None)
+        if query.clock.is_spent():
+            result.reason[rows] = OUT_OF_TIME
+        elif len(rows):
+            result, raised = merged(result, rows, added := self._solve(rows, query))
+            proof = proof._replace(unsettled=rows, raised=raised, fallback=added.proof)
+        return replace(result, proof=proof)
+
+    def contains(self, z: Floats) -> bool:
+        # A point with room to spare needs no solver, and none allows for an equality in two halves.
+        x = self.table.dense(slice(0, 1))
+        extent = self._declared.box.extent(x[0])
+        is_whole = (z == np.rint(z))[self._declared.checks.structure.declaration.whole].all()
+        is_in_box = is_whole and ((extent.lower <= z) & (z <= extent.upper)).all()
+        is_inside = is_in_box and self._declared.block(x).places(z - x)[0] == INSIDE
+        return bool(is_inside) or self._solver.contains(z)
+
+    def member_near(self, z: Floats, allowance: Floats) -> Floats | None:
+        return z if self.contains(z) else self._solver.member_near(z, allowance)
+
+    def project(self, z: Floats) -> Floats:
+        if not self._is_convex:
+            return super().project(z)
+        return z if self.contains(z) else self._solver.project(z)
+
+    def separate(self, z: Floats) -> Cut | None:
+        if not self._is_convex:
+            return super().separate(z)
+        return None if self.contains(z) else self._solver.separate(z)
+
+    def unlimited(self) -> Mask:
+        is_boxed = not self._declared.box.unlimited().any()
+        return super().unlimited() if is_boxed else self._solver.unlimited()
+
+    def pieces(self, proofs: Sequence[Proof]) -> list[ExportedPiece]:
+        return [export_piece(self._declared, self.table, proofs, self._solver_for)]
+
+    @cached_property
+    def _solver(self) -> BatchOracle:
+        return self._fallback.whole().oracle_for(self.table)
+
+    def _solver_for(self, rows: Indices) -> BatchOracle:
+        return self._fallback.in_shards().oracle_for(self.table.take(rows))
+
+    def _solve(self, rows: Indices, query: Query) -> OracleResult:
+        return self._solver_for(rows).minimize(query)
+
+    def _require_auxiliaries(self, clock: Clock) -> None:
+        """Have a solver look for auxiliary values that admit x, on the rows where 0 does not."""
+        if self._has_auxiliaries:
+            return
+        blocks = (self.table.dense(span) for span in self.table.dense_blocks())
+        places = np.concatenate([self._declared.block(X).places(np.zeros_like(X)) for X in blocks])
+        if len(rows := np.flatnonzero(places == OUTSIDE)):
+            nothing = np.zeros(self.table.features.count)
+            self._solve(rows, Query(nothing, 1.0, tight=False, clock=clock.silent()))
+        self._has_auxiliaries = not clock.is_spent()

@@ -1,0 +1,105 @@
+"""Turning a solution into a point of the set: rounded, kept within the box, and checked."""
+
+import math
+from typing import NamedTuple, final
+
+import numpy as np
+
+from rerm.numerics.arrays import Floats, Indices
+from rerm.proofs.separable.form import Terms
+from rerm.proofs.separable.membership import INSIDE, ON_THE_EDGE, OUTSIDE, TOTALS, locate
+from rerm.proofs.separable.problem import Problem, Rows
+from rerm.runtime.compiler import compiled_as_written, subroutine_as_written
+
+# The shares of the way towards x that are tried, for a solution that misses a constraint narrowly.
+_STEPS_TO_INTERIOR = (0.0, 1e-13, 1e-11, 1e-9, 1e-7)
+ATTEMPTS = len(_STEPS_TO_INTERIOR)
+_NEARLY = 1 - 2.0**-50
+
+
+@final
+class Incumbents(NamedTuple):
+    """The best point so far in each row of a block. It starts as x itself."""
+
+    Z: Floats  # (rows, features)
+    auxiliaries: Floats  # (rows, auxiliaries)
+    values: Floats  # (rows,): the objective there, less its value at x
+    places: Indices  # (rows,): INSIDE or ON_THE_EDGE
+    steps: Floats  # as those of `Rows`, but rounded inwards
+    edges: Floats
+    trial: Floats  # (2, variables): a point, and the move to it
+    totals: Floats  # for `locate`
+
+    @classmethod
+    def at_x(cls, terms: Terms, X: Floats, inner_box: tuple[Floats, Floats]) -> "Incumbents":
+        count, variables = len(X), len(terms.whole)
+        steps, edges = (np.require(part, float, ["C", "W"]) for part in inner_box)
+        return cls(
+            X.copy(),
+            np.zeros((count, variables - X.shape[1])),
+            np.zeros(count),
+            np.full(count, INSIDE),
+            steps,
+            edges,
+            np.empty((2, variables)),
+            np.empty((TOTALS, len(terms.is_equality))),
+        )
+
+
+@subroutine_as_written
+def offer(
+    terms: Terms, rows: Rows, problem: Problem, v: Floats, best: Incumbents, row: int, attempts: int
+) -> bool:
+    """Make the point near v the row's incumbent if it is better. Say whether one was in the set."""
+    x, z, move = rows.X[row], best.trial[0], best.trial[1]
+    own = row if best.steps.shape[1] > 1 else 0
+    for attempt in range(attempts):
+        kept, limit = 1 - _STEPS_TO_INTERIOR[attempt], INSIDE
+        for j in range(len(x)):
+            down, up = best.steps[0, own, j], best.steps[1, own, j]
+            low, high = min(-best.edges[0, j], x[j]), max(best.edges[1, j], x[j])
+            if terms.whole[j]:
+                step = np.rint(v[j])
+                z[j] = x[j] + step
+                # A limit such as 0.5 |x| is often whole, and rounding it inwards loses that value.
+                if not (-down <= step <= up and low <= z[j] <= high):
+                    limit = min(limit, ON_THE_EDGE)
+                if z[j] - x[j] != step or z[j] - step != x[j]:
+                    limit = OUTSIDE
+            else:
+                step = min(max(kept * v[j], -down), up)
+                z[j] = min(max(_add_towards(x[j], step), low), high)
+                # Land exactly on an edge, where adding the distance to it may not.
+                if 0 < (high - x[j]) * _NEARLY <= step and high - x[j] < up * _NEARLY:
+                    z[j] = high
+                elif 0 > (low - x[j]) * _NEARLY >= step and x[j] - low < down * _NEARLY:
+                    z[j] = low
+            move[j] = z[j] - x[j]
+        for j in range(len(x), len(v)):
+            move[j] = np.rint(v[j]) if terms.whole[j] else v[j]
+        place = min(limit, locate(terms, problem, x, move, best.totals))
+        value = best.totals[0, 0]
+        if place >= ON_THE_EDGE and math.isfinite(value):
+            if value < best.values[row]:
+                best.values[row], best.places[row] = value, place
+                for j in range(len(x)):
+                    best.Z[row, j] = z[j]
+                for j in range(len(x), len(v)):
+                    best.auxiliaries[row, j - len(x)] = move[j]
+            return True
+    return False
+
+
+@compiled_as_written
+def offer_to_all(terms: Terms, rows: Rows, problem: Problem, v: Floats, best: Incumbents) -> None:
+    for row in range(len(rows.X)):
+        offer(terms, rows, problem, v, best, row, ATTEMPTS)
+
+
+@subroutine_as_written
+def _add_towards(start: float, step: float) -> float:
+    """Add, so that the step really taken is never longer than asked (Knuth's two-sum)."""
+    total = start + step
+    kept = total - start
+    lost = (start - (total - kept)) + (step - kept)
+    return np.nextafter(total, start) if (lost < 0 < step) or (step < 0 < lost) else total

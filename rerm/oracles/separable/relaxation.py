@@ -1,0 +1,111 @@
+"""The convex relaxation at one node of the search, as the methods for its multipliers share it."""
+
+import math
+from typing import NamedTuple, final
+
+import numpy as np
+
+from rerm.numerics.arrays import Floats, Mask
+from rerm.proofs.separable.atoms import divergence_minimizer, is_divergence
+from rerm.proofs.separable.bound import quadratic_minimizer
+from rerm.proofs.separable.form import ABS, CURVED, LINEAR, NONZERO, Terms
+from rerm.proofs.separable.membership import SPARE_ROOM
+from rerm.proofs.separable.pieces import Pieces
+from rerm.proofs.separable.problem import Problem
+from rerm.runtime.compiler import subroutine
+
+_MARGIN = 4e-12  # of a sum's size
+
+
+@final
+class Relaxation(NamedTuple):
+    """A node's problem and its latest solution. Arrays over the sums start with the objective.
+
+    The inequalities are solved for limits that are drawn in by `margins`, so that the solution is
+    inside the set after rounding. Bounds are proven for the true limits.
+    """
+
+    domains: Floats  # (2, variables)
+    horizons: Floats  # (variables,): how far to go along a side that has no end
+    limits: Floats  # (coupling + 1,)
+    margins: Floats
+    sizes: Floats  # roughly the most that each sum's terms add up to
+    noise: Floats  # the part of each margin that is due to the size of x
+    y: Floats  # (1, λ)
+    v: Floats  # (variables,)
+    is_curved: Mask  # (variables,): whether some function of it is not piecewise linear
+    is_convex: Mask  # (variables,): whether all its functions are
+
+    @classmethod
+    def empty(cls, terms: Terms) -> "Relaxation":
+        count, is_used = len(terms.whole), terms.sums <= terms.coupling
+        owners = terms.variables()
+        curved = np.isin(terms.kinds, CURVED)
+        nonconvex = (terms.kinds == NONZERO) | ((terms.sums == 0) & (terms.kinds != LINEAR))
+        is_curved, is_nonconvex = (
+            np.bincount(owners[chosen & is_used], minlength=count) > 0
+            for chosen in (curved, nonconvex)
+        )
+        limits, margins, sizes, noise, y = np.zeros((5, terms.coupling + 1))
+        domains, (horizons, v), y[0] = np.empty((2, count)), np.zeros((2, count)), 1.0
+        return cls(domains, horizons, limits, margins, sizes, noise, y, v, is_curved, ~is_nonconvex)
+
+
+@subroutine
+def start_row(terms: Terms, problem: Problem, x: Floats, node: Relaxation) -> None:
+    """Make the node the root of the row that is loaded."""
+    numbers, count, sizes, noise = problem.numbers, len(terms.sums), node.sizes, node.noise
+    for k in range(len(sizes)):
+        sizes[k], noise[k] = abs(numbers[0, 3 * count + k]), numbers[1, 3 * count + k]
+    for j in range(len(terms.whole)):
+        low, high = problem.domains[0, j], problem.domains[1, j]
+        node.domains[0, j], node.domains[1, j] = low, high
+        origin = abs(x[j]) if j < len(x) and low < high else 0.0
+        extent = max(-low if low > -math.inf else 0.0, high if high < math.inf else 0.0)
+        if high - low == math.inf:
+            extent = np.ceil(extent + max(origin, 1.0))
+        node.horizons[j] = extent
+        sizes[0] += abs(problem.c[j]) * extent
+        for t in range(terms.starts[j], terms.starts[j + 1]):
+            k = terms.sums[t]
+            if k > terms.coupling:
+                continue
+            kind, w, m = terms.kinds[t], abs(numbers[0, t]), abs(numbers[0, count + t])
+            if kind == LINEAR:
+                sizes[k] += w * extent
+                noise[k] += w * SPARE_ROOM * origin + numbers[1, t] * extent
+            elif k == 0:
+                sizes[0] += w * (1.0 if kind == NONZERO else extent + m)
+            elif is_divergence(kind):
+                noise[k] += w * 4 * SPARE_ROOM * numbers[0, 2 * count + t]
+            elif m:
+                slope = 1.0 if kind == ABS else 2 * (extent + m)
+                noise[k] += w * slope * (numbers[1, count + t] + SPARE_ROOM * m)
+    for k in range(1, len(sizes)):
+        node.margins[k] = max(_MARGIN, 4 * problem.rounding) * sizes[k] + 2 * noise[k]
+        node.limits[k] = numbers[0, 3 * count + k] - (
+            0.0 if terms.is_equality[k] else node.margins[k]
+        )
+
+
+@subroutine
+def interval(
+    pieces: Pieces, node: Relaxation, j: int, piece: int, is_whole: bool
+) -> tuple[float, float]:
+    """Return the part of a piece that is in the node, and within the horizon. It may be empty."""
+    low, high = node.domains[0, j], node.domains[1, j]
+    horizon = node.horizons[j]
+    low, high = max(low, min(-horizon, high)), min(high, max(horizon, low))
+    low, high = max(low, pieces.ends[0, piece]), min(high, pieces.ends[1, piece])
+    return (np.ceil(low), np.floor(high)) if is_whole else (low, high)
+
+
+@subroutine
+def piece_minimizer(
+    B: float, C: float, kind: int, weight: float, m: float, p: float, low: float, high: float
+) -> float:
+    """Minimise  B v + C v² + weight · divergence(v − m)  over an interval."""
+    if weight > 0:
+        s = divergence_minimizer(kind, weight, p, B + 2 * C * m, C, low - m, high - m)
+        return low if s <= low - m else (high if s >= high - m else m + s)
+    return quadratic_minimizer(B, C, low, high)
