@@ -3,13 +3,14 @@
 import difflib
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Integral
 from typing import final
 
 import numpy as np
 
+from rerm.data.layout import Layout
 from rerm.data.messages import abbreviate
 from rerm.errors import InputError
 from rerm.numerics.arrays import Floats, Indices
@@ -18,10 +19,15 @@ from rerm.numerics.arrays import Floats, Indices
 @final
 @dataclass(frozen=True)
 class Features:
-    """How many features there are, and their names if they have any."""
+    """How many features there are, and their names if they have any.
+
+    With a `layout`, they are an encoding of X's columns, and `names` only labels them in messages
+    and files. Users name columns, which the layout holds.
+    """
 
     count: int
     names: tuple[Hashable, ...] | None = None
+    layout: Layout | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         if self.names is not None and len(self.names) != self.count:
