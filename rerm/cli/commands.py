@@ -7,7 +7,9 @@ from typer import Argument, Option
 
 from rerm.cli import flags
 
-DataFile = Annotated[str, Argument(metavar="DATA", help="A CSV, TSV, NPZ or LIBSVM file.")]
+DataFile = Annotated[
+    str, Argument(metavar="DATA", help="A CSV, TSV, Excel, Parquet, ARFF, LIBSVM or NPZ file.")
+]
 AllowPickle = Annotated[
     bool, Option("--allow-pickle", help="Load a pickle or joblib model, which runs its code.")
 ]

@@ -24,6 +24,10 @@ class DataFlags:
     ] = None
     ignore: Annotated[list[str] | None, _columns(help="Leave these out, as in id,notes.")] = None
     keep: Annotated[list[str] | None, _columns(help="Features that look like an id.")] = None
+    categorical: Annotated[
+        list[str] | None, _columns(help="Categories, even where their levels look like numbers.")
+    ] = None
+    sheet: Annotated[str | None, _data(metavar="NAME", help="The workbook's sheet.")] = None
     header: Annotated[
         bool | None, _data("--header/--no-header", help="Whether the first line holds names.")
     ] = None
@@ -31,7 +35,7 @@ class DataFlags:
     delimiter: Annotated[str | None, _data(metavar="CHARACTER", help="Or tab, or space.")] = None
     decimal: Annotated[str | None, _data(metavar="MARK", help="A point or a comma.")] = None
     encoding: Annotated[str | None, _data(metavar="NAME", help="Such as cp1252.")] = None
-    match_case: Annotated[bool, _data("--match-case", help="Labels a and A differ.")] = False
+    match_case: Annotated[bool, _data("--match-case", help="Take a and A as different.")] = False
     zero_based: Annotated[bool, _data("--zero-based", help="LIBSVM indices start at 0.")] = False
     drop_extra_features: Annotated[
         bool, _data("--drop-extra-features", help="Leave out LIBSVM indices past the model's.")

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from decimal import Decimal, InvalidOperation
 
 DECIMAL_MARKS = (".", ",")
 OTHER_MARK = {".": ",", ",": "."}
@@ -67,6 +68,27 @@ def number_literal(cell: str, mark: str) -> str | None:
 
 def is_number(cell: str) -> bool:
     return any(number_literal(cell, mark) for mark in DECIMAL_MARKS)
+
+
+def is_word(cell: str) -> bool:
+    return not is_number(cell) and not is_missing(cell)
+
+
+def spell(value: object) -> str:
+    """Return a value as the text of a cell. A whole number has no point, as in a spreadsheet."""
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def exact_value(cell: str) -> Decimal | None:
+    """Return the number that a code is, if any. As floats, two long codes could become one."""
+    point, comma = number_literal(cell, "."), number_literal(cell, ",")
+    text = comma if point is None or ("," in cell and is_ambiguous(cell)) else point
+    try:
+        return None if text is None else Decimal(text)
+    except InvalidOperation:  # the exponent is out of range
+        return None
 
 
 def is_ambiguous(cell: str) -> bool:

@@ -12,7 +12,7 @@ from rerm.formats.data.dataset import SPARSE_ATTACK_COLUMN, Dataset, Origin, Rea
 from rerm.formats.data.libsvm import read_pairs
 from rerm.formats.data.npz import NpzArchive, is_npz
 from rerm.formats.data.table import CsvTable
-from rerm.formats.data.text import read_text
+from rerm.formats.data.text import decode, read_content
 from rerm.formats.data.writing import escape
 from rerm.numerics.arrays import Floats, Mask
 from rerm.runtime.memory import require_memory
@@ -52,7 +52,9 @@ def read_claims(path: str, data: Dataset, options: ReadOptions) -> ClaimsFile:
     else:
         notation = ReadOptions(encoding=options.encoding, decimal=options.decimal)
         claims = _from_table(
-            CsvTable(read_text(path, notation), notation), data, 0 if options.zero_based else 1
+            CsvTable(decode(path, read_content(path), notation), notation),
+            data,
+            0 if options.zero_based else 1,
         )
     if claims.robust is None and claims.adversarial is None and claims.radii is None:
         raise FormatError(
@@ -90,13 +92,13 @@ def _from_table(table: CsvTable, data: Dataset, first_index: int) -> ClaimsFile:
         return [j for j in map(columns.named, names) if j is not None and j not in attack][:1]
 
     verdict, radius, counter = first_of(*_VERDICT_NAMES), first_of(*_RADIUS_NAMES), first_of("row")
-    numbers, cells, lines = table.read(
-        attack + radius + counter, verdict[0] if verdict else None, allow_missing=True
-    )
+    numeric = attack + radius + counter
+    numbers, texts, lines = table.read(numeric, verdict, optional=numeric)
+    cells = texts[0] if verdict else []
     origin = Origin(columns.path, lines)
-    if len(lines) != len(data):
+    if len(numbers) != len(data):
         raise FormatError(
-            f"{origin.path} has {len(lines):,} rows, but {data.origin.path} has {len(data):,}. "
+            f"{origin.path} has {len(numbers):,} rows, but {data.origin.path} has {len(data):,}. "
             "Give one for each, in the same order. Blank rows do not count: write nan where there "
             "is no claim."
         )

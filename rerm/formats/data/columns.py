@@ -19,7 +19,7 @@ from rerm.formats.data.dataset import ReadOptions
 from rerm.numerics.arrays import Floats
 
 _ID_ANYWHERE = re.compile(
-    r"id|index|idx|uuid|row[ _.]?(id|names?|number)|unnamed: \d+(\.\d+)?", re.I
+    r"id|index|idx|uuid|row[ _.]?(id|names?|number)|unnamed: \d+(\.\d+)?|__index_level_\d+__", re.I
 )
 _ID_IN_FRONT = re.compile(r"(?i:|#|row|no\.?|nr\.?|key|level_0|.*[ _.-]id|id[ _.-].*)|.*[a-z]I[dD]")
 
@@ -48,6 +48,14 @@ class FileColumns:
     def key(self, position: int) -> str:
         """Return what to type after a flag to name this column."""
         return shlex.quote(self.name(position) or str(position))
+
+    def ways_out(self, position: int) -> str:
+        """Return the end of a message about a cell that is no number."""
+        key = self.key(position)
+        return (
+            f"leave the column out with --ignore {key} or, if it holds categories, pass "
+            f"--categorical {key}"
+        )
 
     def is_named_as_id(self, position: int) -> bool:
         patterns = [_ID_ANYWHERE, _ID_IN_FRONT] if position == self.used[0] else [_ID_ANYWHERE]
@@ -82,6 +90,25 @@ class FileColumns:
         """Find the columns in lists such as "age,income". A name may itself hold a comma."""
         split = ([text] if self.named(text) is not None else text.split(",") for text in lists)
         return [self.find(flag, key) for keys in split for key in keys]
+
+    def row_data(self, entries: Iterable[str]) -> dict[str, list[int]]:
+        """Find the columns for each parameter, from entries such as "effort" or "cap=low,high"."""
+        found = {}
+        for entry in entries:
+            name, _, keys = entry.partition("=")
+            pairs = [(name, keys)] if keys else [(key, key) for key in entry.split(",")]
+            for name, keys in pairs:
+                if not name.strip().isidentifier() or name.strip() in found:
+                    raise InputError(
+                        f"--row-data needs a parameter's name for each entry, and {quote(name)} "
+                        "is none or comes twice. Give one, as in --row-data effort=COLUMN."
+                    )
+                found[name.strip()] = self.find_all("--row-data", [keys])
+        return found
+
+    def set_aside(self, options: ReadOptions) -> set[int]:
+        """Return the columns that are row data, and so no features unless something says so."""
+        return {j for positions in self.row_data(options.row_data).values() for j in positions}
 
     def match(self, features: Sequence[Hashable]) -> list[int]:
         """Return a column for each of a model's features, and no column for two."""
@@ -132,6 +159,7 @@ def choose_label(columns: FileColumns, options: ReadOptions, wanted: Features | 
         return columns.find("--label", options.label)
     if wanted is not None and wanted.names is not None and columns.names is not None:
         taken = {*columns.match(wanted.names), *columns.find_all("--ignore", options.ignore)}
+        taken |= columns.set_aside(options)
         rest = [j for j in columns.used if j not in taken and not columns.is_named_as_id(j)]
         if len(rest) == 1:
             return rest[0]
@@ -147,8 +175,11 @@ def choose_features(
     free = [j for j in columns.used if j not in taken]
     names = None if wanted is None else wanted.names
     if names is not None and columns.names is not None:
-        return _choose_by_name(columns, free, names)
+        return _choose_by_name(columns, free, names, columns.set_aside(options))
     kept = columns.find_all("--keep", options.keep)
+    kept += columns.find_all("--categorical", options.categorical)
+    aside = columns.set_aside(options).difference(kept)
+    free = [j for j in free if j not in aside]
     ids = [j for j in free if j not in kept and columns.is_named_as_id(j)]
     positions = [j for j in free if j not in ids]
     notes = [
@@ -163,7 +194,7 @@ def choose_features(
 
 
 def _choose_by_name(
-    columns: FileColumns, free: list[int], names: tuple[Hashable, ...]
+    columns: FileColumns, free: list[int], names: tuple[Hashable, ...], aside: set[int]
 ) -> FeatureColumns:
     positions, unused = columns.match(names), set(free)
     for name, position in zip(names, positions, strict=True):
@@ -173,6 +204,7 @@ def _choose_by_name(
                 f"{columns.path}, which is the label or is ignored. Check --label and --ignore."
             )
         unused.remove(position)
+    unused -= aside
     spare = abbreviate([columns.name(j) or j for j in sorted(unused)])
     notes = [f"Left out the columns that the model does not use: {spare}."] if unused else []
     return FeatureColumns(positions, names, notes, by_name=True)

@@ -1,9 +1,10 @@
 """The options that the readers take, and the rows that they return."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, final
 
+import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
@@ -21,6 +22,9 @@ class ReadOptions:
     label: str | None = None
     ignore: Sequence[str] = ()
     keep: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    row_data: Sequence[str] = ()
+    sheet: str | None = None
     header: bool | None = None
     skip_lines: int = 0
     delimiter: str | None = None
@@ -37,7 +41,9 @@ class Origin:
     """Where rows came from, so that a message can tell the user where to look."""
 
     path: str
-    lines: Indices | None = None  # the line on which each row starts; None in an NPZ archive
+    lines: Indices | None = (
+        None  # the line on which each row starts; None unless the file has lines
+    )
     label_column: str | None = None  # as a message names it; None unless the file is a table
 
     def describe(self, row: int) -> str:
@@ -48,13 +54,24 @@ class Origin:
 @final
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Every row of a file, in order. `notes` say what was left out or respelt on the way."""
+    """Every row of a file, in order. `notes` say what was left out or respelt on the way.
+
+    Attributes
+    ----------
+    values
+        NaN where a cell is missing. A column with `levels` holds positions among them.
+    coded
+        The columns of numbers that stand for categories, whose levels the model knows as numbers.
+    """
 
     values: Floats | Sparse
     names: tuple[Hashable, ...] | None
     y: NDArray[Any]
     origin: Origin
     notes: Sequence[str]
+    levels: Mapping[int, tuple[Hashable, ...]] = field(default_factory=dict)
+    coded: frozenset[int] = frozenset()
+    row_data: Mapping[str, Floats] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.y)
@@ -64,11 +81,23 @@ class Dataset:
         return Features(self.values.shape[1], self.names)
 
     @property
+    def is_numeric(self) -> bool:
+        """Whether every cell is a number, and stands for one."""
+        is_sparse = hasattr(self.values, "tocsr")
+        return is_sparse or not (self.levels or self.coded or np.isnan(self.values).any())
+
+    @property
     def X(self) -> Any:
-        """The rows as the library takes them: in a DataFrame if they have names and are dense."""
-        if self.names is None or hasattr(self.values, "tocsr"):
+        """The rows as the library takes them: in a DataFrame if they have names or categories."""
+        if hasattr(self.values, "tocsr") or not (self.names or self.levels or self.coded):
             return self.values
-        return pd.DataFrame(self.values, columns=list(self.names), copy=False)
+        frame = pd.DataFrame(self.values, columns=self.names and list(self.names), copy=False)
+        for at, levels in self.levels.items():
+            codes = np.nan_to_num(self.values[:, at], nan=-1).astype(int)
+            frame.isetitem(at, pd.Series(np.array([*levels, np.nan], object)[codes], dtype=object))
+        for at in self.coded:
+            frame.isetitem(at, pd.Categorical(self.values[:, at]))
+        return frame
 
     @property
     def attack_columns(self) -> list[str]:

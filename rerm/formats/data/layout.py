@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from rerm.errors import FormatError, InputError
-from rerm.formats.data.cells import fold, is_missing, is_number, quote, tidy
+from rerm.formats.data.cells import fold, is_missing, is_number, is_word, quote, tidy
 from rerm.formats.data.columns import FileColumns
 from rerm.formats.data.dataset import ReadOptions
 from rerm.formats.data.text import TextFile
@@ -105,7 +105,7 @@ def _given_delimiter(given: str | None) -> str | None:
 
 
 def _find_delimiter(text: TextFile) -> str:
-    """Choose the delimiter that cuts the most numbers out of the first lines."""
+    """Choose the delimiter that cuts the most numbers out of the first lines, or cuts evenly."""
     stated = _EXCEL_SEPARATOR_LINE.fullmatch(next(text.lines(), ""))
     if stated and stated[1] in _DELIMITERS:
         return stated[1]
@@ -114,7 +114,9 @@ def _find_delimiter(text: TextFile) -> str:
         for delimiter in candidates:
             sample = _sample(text, delimiter)
             if sample and _usual_width(sample) > 1:
-                numbers[delimiter] = sum(map(is_number, sample[len(sample) // 2].cells))
+                count = sum(map(is_number, sample[len(sample) // 2].cells))
+                fitting = [len(row.cells) for row in sample].count(_usual_width(sample))
+                numbers[delimiter] = count, 0 if count else fitting
         if numbers:
             return max(numbers, key=numbers.__getitem__)
     return ","
@@ -176,19 +178,23 @@ def _above_numbers(top: Record, rows: list[Record]) -> list[str]:
 
 def _is_header(text: TextFile, top: Record, rows: list[Record], label: str | None) -> bool:
     """Say whether `top` is a header: it names the label, or has only words above the numbers."""
-    cells = _above_numbers(top, rows) or top.cells
+    above_numbers = _above_numbers(top, rows)
+    cells = above_numbers or top.cells
     numbers = [tidy(cell) for cell in cells if is_number(cell)]
-    words = [cell for cell in cells if _is_word(cell)]
-    # A word that comes again further down its column is more likely a label than a name.
+    words = [cell for cell in cells if is_word(cell)]
+    # A word that comes again further down its column is more likely a level than a name.
     by_column = zip(top.cells, *(row.cells for row in rows), strict=False)
-    recurs = any(_is_word(cell) and cell in below for cell, *below in by_column)
-    label_is_a_name = label and _is_word(label) and fold(label) not in ("first", "last")
+    recurs = [cell for cell, *below in by_column if is_word(cell) and cell in below]
+    label_is_a_name = label and is_word(label) and fold(label) not in ("first", "last")
     if label_is_a_name and fold(label or "") in map(fold, top.cells) and not recurs:
         return True
+    if recurs and not above_numbers:  # a table of nothing but text
+        if 2 * len(recurs) > len(words):
+            return False
+        raise header_or_row(text.path, top.line, f"{quote(recurs[0])} comes again further down")
     if words and not numbers and not (recurs and len(words) == 1):
         return True
-    counting = [[str(start + j) for j in range(len(numbers))] for start in (0, 1)]
-    if len(numbers) > 1 and numbers in counting:
+    if _counts_up(numbers) or _counts_up([*filter(None, map(tidy, top.cells))]):
         sign = "its numbers count up, as default column names do"
     elif words and rows:
         column = top.cells.index(words[0])
@@ -198,12 +204,13 @@ def _is_header(text: TextFile, top: Record, rows: list[Record], label: str | Non
     raise header_or_row(text.path, top.line, sign)
 
 
+def _counts_up(cells: list[str]) -> bool:
+    counting = [[str(start + j) for j in range(len(cells))] for start in (0, 1)]
+    return len(cells) > 1 and cells in counting
+
+
 def header_or_row(path: str, line: int, sign: str) -> FormatError:
     return FormatError(
         f"{path}, line {line} could be a header or a row: {sign}. "
         "Say which with --header or --no-header."
     )
-
-
-def _is_word(cell: str) -> bool:
-    return not is_number(cell) and not is_missing(cell)

@@ -1,42 +1,74 @@
 """Reading labelled rows from a file of any format, and turning its labels into classes."""
 
+import io
 import os
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 from dataclasses import replace
-from decimal import Decimal, InvalidOperation
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
 from rerm.data.messages import abbreviate
-from rerm.errors import FormatError
-from rerm.formats.data.cells import fold, is_ambiguous, is_missing, number_literal, quote, tidy
+from rerm.errors import FormatError, InputError
+from rerm.formats.data.categories import columns_of
+from rerm.formats.data.cells import exact_value, fold, is_missing, quote, tidy
 from rerm.formats.data.dataset import Dataset, ReadOptions
+from rerm.formats.data.features import read_table
 from rerm.formats.data.libsvm import is_libsvm, read_libsvm
 from rerm.formats.data.npz import is_npz, read_npz
-from rerm.formats.data.table import read_table
-from rerm.formats.data.text import read_text
-from rerm.models.linear import LinearModel, features_of
+from rerm.formats.data.source import TableSource
+from rerm.formats.data.table import CsvTable
+from rerm.formats.data.text import TextFile, decode, read_content
+from rerm.formats.data.typed import is_arff, read_arff, read_parquet
+from rerm.formats.data.workbook import is_workbook, read_workbook
+from rerm.models.additive import AdditiveModel
+from rerm.models.linear import LinearModel
+
+
+def open_source(path: str, options: ReadOptions) -> TableSource | TextFile:
+    """Open a table of a format that shows at once, or else return the file's text."""
+    content = read_content(path)
+    if is_workbook(path, io.BytesIO(content)):
+        return read_workbook(path, content, options)
+    if options.sheet is not None:
+        raise InputError(f"--sheet is for a workbook, and {path} is none. Leave it out.")
+    if content.startswith(b"PAR1\x15"):
+        return read_parquet(path, content)
+    text = decode(path, content, options)
+    return read_arff(text) if is_arff(text) else text
 
 
 def read_data(
-    path: str | os.PathLike[str], options: ReadOptions, model: LinearModel | None = None
+    path: str | os.PathLike[str],
+    options: ReadOptions,
+    model: LinearModel | AdditiveModel | None = None,
 ) -> Dataset:
-    """Read every row of a CSV, TSV, NPZ or LIBSVM file, or say where and why that cannot be done.
+    """Read every row of a data file, or say where and why that cannot be done.
 
-    With a `model`, the columns come in its order and the labels in its spelling.
+    With a `model`, the columns come in its order, and the labels and levels in its spelling.
     """
-    path, wanted = os.fspath(path), None if model is None else features_of(model)
-    if is_npz(path):
+    path, wanted = os.fspath(path), None if model is None else columns_of(model)
+    source = None if is_npz(path) else open_source(path, options)
+    if isinstance(source, TextFile) and not is_libsvm(source):
+        source = CsvTable(source, options)
+    if isinstance(source, TableSource):
+        data = read_table(source, options, model)
+    elif options.categorical or options.row_data:
+        raise InputError(
+            f"--categorical and --row-data name columns of a table, and {path} holds a matrix. "
+            "Save the rows as CSV or Parquet."
+        )
+    elif source is None:
         data = read_npz(path, options, wanted)
     else:
-        text = read_text(path, options)
-        data = (read_libsvm if is_libsvm(text) else read_table)(text, options, wanted)
+        data = read_libsvm(source, options, wanted)
     # The readers leave each label as the text that the file has.
     if model is None:
         return _relabelled(data, _new_classes(data, options.match_case))
-    return _relabelled(data, _model_classes(data, model, options.match_case))
+    linear = model.linear if isinstance(model, AdditiveModel) else model
+    return _relabelled(data, _model_classes(data, linear, options.match_case))
 
 
 def _relabelled(data: Dataset, class_of: dict[str, Any]) -> Dataset:
@@ -58,7 +90,7 @@ def _new_classes(data: Dataset, match_case: bool) -> dict[str, Any]:
     counts = Counter(data.y)
     for label in filter(is_missing, counts):
         raise _bad_label(data, label)
-    numbers = {label: number for label in counts if (number := _exact_value(label)) is not None}
+    numbers = {label: number for label in counts if (number := exact_value(label)) is not None}
     if len(numbers) < len(counts):
         commonest: dict[Hashable, str] = {}
         for label, _ in counts.most_common():
@@ -84,7 +116,7 @@ def _model_classes(data: Dataset, model: LinearModel, match_case: bool) -> dict[
     elif (count := len(np.atleast_2d(model.coef))) > 1:
         classes = list(range(count))
     else:
-        classes = [-1 if Decimal(-1) in map(_exact_value, class_of) else 0, 1]
+        classes = [-1 if Decimal(-1) in map(exact_value, class_of) else 0, 1]
     by_key = defaultdict(list)
     for class_ in classes:
         by_key[_class_key(str(class_), match_case)].append(class_)
@@ -104,19 +136,9 @@ def _model_classes(data: Dataset, model: LinearModel, match_case: bool) -> dict[
 
 def _class_key(label: str, match_case: bool) -> Hashable:
     """Return what all spellings of one label have in common."""
-    if (number := _exact_value(label)) is not None:
+    if (number := exact_value(label)) is not None:
         return number
     return tidy(label) if match_case else fold(label).removesuffix(".")
-
-
-def _exact_value(label: str) -> Decimal | None:
-    """Return the number that a label is, if any. As floats, two long codes could become one."""
-    point, comma = number_literal(label, "."), number_literal(label, ",")
-    text = comma if point is None or ("," in label and is_ambiguous(label)) else point
-    try:
-        return None if text is None else Decimal(text)
-    except InvalidOperation:  # the exponent is out of range
-        return None
 
 
 def _bad_label(data: Dataset, label: str, problem: str = "") -> FormatError:

@@ -12,6 +12,7 @@ from rerm.formats.data.cells import quote, tidy
 from rerm.formats.data.columns import FileColumns, choose_features, require_count, require_no_id
 from rerm.formats.data.dataset import Dataset, Origin, ReadOptions
 from rerm.formats.data.text import open_bytes
+from rerm.formats.data.workbook import is_workbook
 from rerm.numerics.arrays import Floats
 from rerm.runtime.npz import PackedArray, open_npz
 
@@ -20,7 +21,8 @@ def is_npz(path: str) -> bool:
     if not os.path.isfile(path):  # looking into a pipe would use up its first bytes
         return False
     with open_bytes(path) as file:
-        return file.read(4) in (b"PK\x03\x04", b"PK\x05\x06") or path.lower().endswith(".npz")
+        is_zip = file.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
+        return (is_zip or path.lower().endswith(".npz")) and not is_workbook(path, file)
 
 
 def read_npz(path: str, options: ReadOptions, wanted: Features | None) -> Dataset:

@@ -4,20 +4,20 @@
 starts, which every message here does.
 """
 
-from collections.abc import Iterator, Sequence
+import re
+import sys
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import islice
 from typing import final
 
 import numpy as np
 
-from rerm.data.features import Features
 from rerm.errors import FormatError, InputError
 from rerm.formats.data.cells import (
     DECIMAL_MARKS,
     OTHER_MARK,
-    fold,
     is_ambiguous,
     is_missing,
     is_number,
@@ -25,38 +25,19 @@ from rerm.formats.data.cells import (
     quote,
     tidy,
 )
-from rerm.formats.data.columns import choose_features, choose_label, require_no_id
-from rerm.formats.data.dataset import Dataset, Origin, ReadOptions
-from rerm.formats.data.layout import Record, find_layout, header_or_row, records
+from rerm.formats.data.dataset import ReadOptions
+from rerm.formats.data.layout import Record, find_layout, records
+from rerm.formats.data.source import Cells, TableSource
 from rerm.formats.data.text import TextFile
-from rerm.numerics.arrays import Floats, Indices
+from rerm.numerics.arrays import Floats
 
 _BLOCK_CELLS = 2**16  # as Python strings, cells take ten times the room that they do as numbers
-
-
-def read_table(text: TextFile, options: ReadOptions, wanted: Features | None) -> Dataset:
-    table = CsvTable(text, options)
-    columns = table.columns
-    label = choose_label(columns, options, wanted)
-    chosen = choose_features(columns, label, options, wanted)
-    values, labels, lines = table.read(chosen.positions, label)
-    origin = Origin(text.path, lines, columns.describe(label))
-    # A header of numbers, such as wavelengths or years, shows only by its label column's name.
-    is_guess = options.header is None and wanted is None and columns.names is None
-    if is_guess and len(labels) >= 6 and _is_lone_word(labels[0], set(labels[1:])):
-        sign = f"no other row has {quote(labels[0])} in {origin.label_column}"
-        raise header_or_row(text.path, lines[0], sign)
-    require_no_id(columns, chosen, values, options)
-    notes = table.notes + chosen.notes
-    return Dataset(values, chosen.names, np.array(labels, object), origin, notes)
-
-
-def _is_lone_word(label: str, others: set[str]) -> bool:
-    return not is_number(label) and fold(label) not in ("", *map(fold, others))
+_CODE = re.compile(r"0\d+")
+_USUAL_GAPS = dict.fromkeys(["", "NA", "N/A", "n/a", "?", "null", "NULL", "#N/A"], "nan")
 
 
 @final
-class CsvTable:
+class CsvTable(TableSource):
     """A delimited file whose rows must all have the same number of cells."""
 
     def __init__(self, text: TextFile, options: ReadOptions) -> None:
@@ -72,19 +53,33 @@ class CsvTable:
                 yield record
 
     def read(
-        self, numeric: Sequence[int], textual: int | None, *, allow_missing: bool = False
-    ) -> tuple[Floats, list[str], Indices]:
-        """Return the `numeric` columns, the cells of the `textual` one, and each row's line.
-
-        With `allow_missing`, a missing number is NaN, and infinity is allowed.
-        """
-        parser, rows = _NumberParser(self, numeric, allow_missing), self.rows()
-        blocks, texts, lines = [], [], []
+        self, numeric: Sequence[int], textual: Sequence[int], optional: Collection[int] = ()
+    ) -> Cells:
+        parser, rows = _NumberParser(self, numeric, optional), self.rows()
+        blocks, lines = [], []
+        texts: list[list[str]] = [[] for _ in textual]
         while block := list(islice(rows, max(_BLOCK_CELLS // self.columns.count, 1))):
             blocks.append(parser.parse(block))
             lines += [row.line for row in block]
-            texts += [row.cells[textual] for row in block if textual is not None]
-        return np.concatenate(blocks), texts, np.array(lines)
+            for cells, j in zip(texts, textual, strict=True):
+                cells += [sys.intern(row.cells[j]) for row in block]
+        return Cells(np.concatenate(blocks), texts, np.array(lines))
+
+    def without_numbers(self, positions: Sequence[int]) -> list[int]:
+        left, is_numeric = list(positions), cache(is_number)
+        for row in self.rows():
+            if not (left := [j for j in left if not is_numeric(row.cells[j])]):
+                break
+        return left
+
+    def doubts(self, numeric: Sequence[int]) -> list[str]:
+        rows = islice(self.rows(), max(_BLOCK_CELLS // self.columns.count, 1))
+        codes = {j: row.cells[j] for row in rows for j in numeric if _CODE.fullmatch(row.cells[j])}
+        return [
+            f"Read {quote(cell)} in {self.columns.describe(j)} as a number. If it is a code, pass "
+            f"--categorical {self.columns.key(j)}."
+            for j, cell in islice(codes.items(), 5)
+        ]
 
     def fault(self, row: Record, column: int, problem: str) -> FormatError:
         return FormatError(
@@ -119,16 +114,18 @@ class CsvTable:
 class _NumberParser:
     """Turns some columns into numbers, under one decimal mark for the whole file."""
 
-    def __init__(self, table: CsvTable, columns: Sequence[int], allow_missing: bool) -> None:
-        self._table, self._columns, self._allow_missing = table, columns, allow_missing
+    def __init__(self, table: CsvTable, columns: Sequence[int], optional: Collection[int]) -> None:
+        self._table, self._columns, self._optional = table, columns, set(optional)
+        self._is_required = np.array([j not in self._optional for j in columns], dtype=bool)
 
     def parse(self, block: list[Record]) -> Floats:
-        values = self._parse_fast([row.cells[j] for row in block for j in self._columns])
-        if values is None:
+        shape = len(block), len(self._columns)
+        values = self._parse_fast([row.cells[j] for row in block for j in self._columns], shape)
+        if values is None or not np.isfinite(values[:, self._is_required]).all():
             values = np.array([self._parse_cell(row, j) for row in block for j in self._columns])
-        return values.reshape(len(block), len(self._columns))
+        return values.reshape(shape)
 
-    def _parse_fast(self, cells: list[str]) -> Floats | None:
+    def _parse_fast(self, cells: list[str], shape: tuple[int, int]) -> Floats | None:
         """Read cells at the speed of `float`, unless one of them needs a closer look."""
         joined = "".join(cells)
         if "_" in joined:  # `float` would read 2024_01 as 202401
@@ -138,22 +135,20 @@ class _NumberParser:
                 return None
             if self._mark == ",":
                 cells = [cell.replace(",", ".") for cell in cells]
-        with suppress(ValueError):
-            if self._allow_missing:
-                return np.array([float(cell or "nan") for cell in cells])
-            values = np.fromiter(map(float, cells), float, len(cells))
-            return values if np.isfinite(values).all() else None
+        for spelt in (cells, map(_USUAL_GAPS.get, cells, cells)):
+            with suppress(ValueError):
+                return np.fromiter(map(float, spelt), float, len(cells)).reshape(shape)
         return None
 
     def _parse_cell(self, row: Record, column: int) -> float:
         cell = row.cells[column]
-        if self._allow_missing and is_missing(cell):
+        if column in self._optional and is_missing(cell):
             return np.nan
         if (number := number_literal(cell, self._mark)) is None:
             raise self._table.fault(row, column, self._diagnose(row, column))
         if OTHER_MARK[self._mark] in cell and not self._table.given_mark and is_ambiguous(cell):
             raise self._ambiguity(row, column)
-        if not (self._allow_missing or np.isfinite(float(number))):
+        if not (column in self._optional or np.isfinite(float(number))):
             problem = f"{quote(cell)} is not a finite float64. Correct it, or remove the row."
             raise self._table.fault(row, column, problem)
         return float(number)
@@ -198,8 +193,9 @@ class _NumberParser:
                 "notes; if this one is the header, pass over what is above it with "
                 f"--skip-lines {row.line - 1}."
             )
-        remedy = "Fill it in" if is_missing(cell) else "Write it as a plain number"
-        if self._allow_missing:
-            return f"{problem}. {remedy}, or leave the cell empty."
-        flag = f"--ignore {self._table.columns.key(column)}"
-        return f"{problem}. {remedy}, or leave the column out with {flag}."
+        if is_missing(cell):
+            return f"{problem}, and a number is needed there. Fill it in, or remove the row."
+        rows = (other for other in self._table.rows() if is_number(other.cells[column]))
+        for other in islice(rows, 1):
+            problem += f", unlike {quote(other.cells[column])} on line {other.line}"
+        return f"{problem}. Write it as a plain number, {self._table.columns.ways_out(column)}."

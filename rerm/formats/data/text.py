@@ -17,8 +17,7 @@ from rerm.formats.data.dataset import ReadOptions
 MOST_TEXT_BYTES = 2**30
 
 _OTHER_FORMATS = {
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
-    b"PAR1\x15": "a Parquet file",
+    b"ARROW1": "an Arrow or Feather file",
     b"\x93NUMPY": "a single NumPy array",
     b"\x89HDF": "an HDF5 file",
     b"\xfd7zXZ": "compressed with xz",
@@ -30,7 +29,7 @@ _OTHER_FORMATS = {
     b"PK\x03\x04": "a ZIP archive",
 }
 _NOT_TEXT = re.compile("[\x00-\x08\x0e-\x19]")
-_FORMATS_READ = "rerm reads CSV, TSV and LIBSVM files, plain or gzipped, and NPZ archives"
+_FORMATS_READ = "rerm reads CSV, TSV, Excel, Parquet, ARFF, LIBSVM and NPZ files"
 
 
 @final
@@ -64,8 +63,8 @@ def open_bytes(path: str) -> IO[bytes]:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
 
 
-def read_text(path: str, options: ReadOptions) -> TextFile:
-    """Read a file or a pipe, plain or gzipped, and check that all of it decodes."""
+def read_content(path: str) -> bytes:
+    """Read a file or a pipe, plain or gzipped."""
     with open_bytes(path) as file:
         content = _read_within_limit(path, file, os.fstat(file.fileno()).st_size)
     if content.startswith(b"\x1f\x8b"):
@@ -76,6 +75,11 @@ def read_text(path: str, options: ReadOptions) -> TextFile:
             raise FormatError(
                 f"{path} is a truncated or damaged gzip file: {error}. Copy or download it again."
             ) from error
+    return content
+
+
+def decode(path: str, content: bytes, options: ReadOptions) -> TextFile:
+    """Check that all of a file decodes."""
     for signature, kind in _OTHER_FORMATS.items():
         if content.startswith(signature):
             raise FormatError(f"{path} is {kind}. {_FORMATS_READ}: save the rows as one of those.")
@@ -87,7 +91,7 @@ def _read_within_limit(path: str, file: IO[bytes] | gzip.GzipFile, known_size: i
     if (content := read_at_most(file, MOST_TEXT_BYTES, known_size)) is not None:
         return content
     raise FormatError(
-        f"{path} holds more than {MOST_TEXT_BYTES / 2**30:g} GiB of text, which is the limit. "
+        f"{path} holds more than {MOST_TEXT_BYTES / 2**30:g} GiB, which is the limit. "
         "Save the rows as NPZ, or split them over several files."
     )
 

@@ -155,5 +155,7 @@ def test_damaged_files_raise_only_our_own_errors(kind, read):
         else:
             outcomes.add("read")
             assert data.values.shape[0] == len(data.y) > 0
-            assert np.isfinite(data.values.max()) & np.isfinite(data.values.min())
+            cells = data.values.data if hasattr(data.values, "tocsr") else data.values
+            assert not np.isinf(cells).any()
+            assert np.isnan(cells).any() == any("missing cells" in note for note in data.notes)
     assert outcomes == {"read", "refused"}

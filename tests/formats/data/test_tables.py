@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from rerm import LinearModel
 from rerm.errors import FormatError, InputError
 from rerm.formats.data import text as text_module
 from rerm.formats.data.dataset import ReadOptions
@@ -54,9 +55,7 @@ SAME = {
 
 REFUSED = {
     "text": (CLEAN.replace("800", "about 800"), r"line 4, column 'income': 'about 800' is not"),
-    "empty cell": (CLEAN.replace("800", ""), r"line 4, column 'income': the cell is empty"),
-    "nan": (CLEAN.replace("800", "NaN"), r"line 4, column 'income': 'NaN'"),
-    "overflow": (CLEAN.replace("800", "1e999"), r"line 4, column 'income': '1e999' is not a fin"),
+    "overflow": (CLEAN.replace("800", "1e999"), r"line 4, column 'income': inf is not a finite"),
     "underscore": (CLEAN.replace("800", "2024_01"), r"line 4, column 'income': '2024_01'"),
     "superscript": (CLEAN.replace("800", "10²"), r"line 4, column 'income': '10²'"),
     "no label": (CLEAN.replace("bad", ""), r"line 3, column 'status': the label is missing"),
@@ -75,7 +74,7 @@ REFUSED = {
     "same name twice": (CLEAN.replace("income", "age"), r"2 columns named 'age'"),
     "code page": (CLEAN.replace("bad", "böse").encode("cp1252"), r"line 3: .*--encoding"),
     "truncated gzip": (gzip.compress(CLEAN.encode(), mtime=0)[:-6], r"truncated or damaged gzip"),
-    "parquet": (b"PAR1\x15\x04", r"is a Parquet file"),
+    "parquet": (b"PAR1\x15\x04", r"cannot be read as a Parquet file"),
     "header only": ("age,income,status\n", r"no rows below it"),
     "empty": ("", r"has no rows"),
 }
@@ -93,6 +92,14 @@ def test_a_fault_is_located(name, read):
     content, message = REFUSED[name]
     with pytest.raises(FormatError, match=message):
         read(content, label="status")
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"), [("", "the cell is empty"), ("NaN", "'NaN'"), ("1e999", "'1e999' is not")]
+)
+def test_a_linear_model_needs_a_number_in_every_cell(cell, message, read):
+    with pytest.raises(FormatError, match=f"line 4, column 'income': {message}"):
+        read(CLEAN.replace("800", cell), LinearModel([1, 1], 0, ["bad", "ok"]), label="status")
 
 
 def test_lines_count_titles_blank_rows_and_cells_of_several_lines(read):
@@ -113,7 +120,7 @@ def test_a_file_without_a_header_keeps_its_first_row(content, label, read):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("?,NA,ok\n" + BODY, r"line 1, column 0"),
+        ("?,NA,ok\n" + BODY, r"line 1 could be a header or a row"),
         ("31,lots,ok\n" + BODY, r"line 1 could be a header or a row"),
         ("12kg,ok\n3,bad\n4,ok\n", r"line 1 could be a header or a row"),
         ("31,ok\n" + BODY, r"line 1: it has 2 cells"),
