@@ -140,7 +140,7 @@ class TextColumn:
         return FormatError(f"{place}, {column}: {quote(cell)} {problem}")
 
     def _key(self, cell: str) -> str:
-        return tidy(cell) if self.match_case else fold(cell)
+        return tidy(cell) if self.match_case else _loose_key(cell)
 
     def _note_respelt(self, level_of: dict[str, str | None] | dict[str, Hashable | None]) -> None:
         respelt = [
@@ -156,6 +156,10 @@ class TextColumn:
         self.notes.append(f"In {self.columns.describe(self.position)}, read {reading}.")
 
 
+def _loose_key(cell: str) -> str:
+    return fold(cell).removesuffix(".") or fold(cell)
+
+
 def level_finder(levels: Sequence[Hashable], *, loosely: bool) -> Callable[[str], Hashable | None]:
     """Return a function that finds the one level which a cell spells, by the strictest way.
 
@@ -166,7 +170,7 @@ def level_finder(levels: Sequence[Hashable], *, loosely: bool) -> Callable[[str]
     numeric = [level for level in levels if loosely or not isinstance(level, str)]
     # NA is no misspelling of Na.
     words = [level for level in levels if loosely and not is_missing(str(level))]
-    spelling += [(fold, words), (exact_value, numeric)]
+    spelling += [(_loose_key, words), (exact_value, numeric)]
     indexes = []
     for key, candidates in spelling:
         index = defaultdict(list)

@@ -57,7 +57,9 @@ def _read_columns(
     textual = _text_columns(table, expected, stated, has_model=not is_new)
     numeric = sorted(place.keys() - textual, key=place.__getitem__)
     optional = {j for j in numeric if expected[j].takes_missing}
-    values, (labels, *texts), lines = table.read(numeric, [label, *textual], optional)
+    values, (labels, *texts), lines = table.read(
+        numeric, [label, *textual], optional, advise=is_new
+    )
     origin = Origin(columns.path, lines, columns.describe(label))
     if textual:
         numbers, values = values, np.empty((len(labels), len(expected)))

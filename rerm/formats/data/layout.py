@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from rerm.data.messages import abbreviate
 from rerm.errors import FormatError, InputError
 from rerm.formats.data.cells import fold, is_missing, is_number, is_word, quote, tidy
 from rerm.formats.data.columns import FileColumns
@@ -57,6 +58,8 @@ def records(text: TextFile, lines: Iterable[str], delimiter: str) -> Iterator[Re
 def find_layout(text: TextFile, options: ReadOptions) -> TableLayout:
     delimiter = _given_delimiter(options.delimiter) or _find_delimiter(text)
     sample = _sample(text, delimiter)
+    if _stated_delimiter(text):
+        sample = sample[1:]
     if not sample:
         raise _no_rows(text, delimiter, "has no rows")
     width = _usual_width(sample)
@@ -87,6 +90,8 @@ def find_layout(text: TextFile, options: ReadOptions) -> TableLayout:
         names = (marked[1], *names[1:])
     by_column = zip(top_cells, *(row.cells for row in rows), strict=True)
     padding = tuple(j for j, cells in enumerate(by_column) if not any(map(tidy, cells)))
+    if padding and not has_header:  # one may be a feature or the label, whose cells were lost
+        notes.append(f"Left out the empty columns {abbreviate(padding)}, counting from 0.")
     columns = FileColumns(text.path, width, names, padding)
     return TableLayout(delimiter, top.line + has_header, columns, notes)
 
@@ -104,11 +109,15 @@ def _given_delimiter(given: str | None) -> str | None:
     return delimiter
 
 
+def _stated_delimiter(text: TextFile) -> str | None:
+    stated = _EXCEL_SEPARATOR_LINE.fullmatch(next(text.lines(), ""))
+    return stated[1] if stated and stated[1] in _DELIMITERS else None
+
+
 def _find_delimiter(text: TextFile) -> str:
     """Choose the delimiter that cuts the most numbers out of the first lines, or cuts evenly."""
-    stated = _EXCEL_SEPARATOR_LINE.fullmatch(next(text.lines(), ""))
-    if stated and stated[1] in _DELIMITERS:
-        return stated[1]
+    if stated := _stated_delimiter(text):
+        return stated
     for candidates in (_DELIMITERS, " "):  # text may well hold spaces, so they are a last resort
         numbers = {}
         for delimiter in candidates:

@@ -28,9 +28,17 @@ class TableSource(ABC):
 
     @abstractmethod
     def read(
-        self, numeric: Sequence[int], textual: Sequence[int], optional: Collection[int] = ()
+        self,
+        numeric: Sequence[int],
+        textual: Sequence[int],
+        optional: Collection[int] = (),
+        *,
+        advise: bool = False,
     ) -> Cells:
-        """Read every row. A missing number is NaN in the `optional` columns, and else an error."""
+        """Read every row. A missing number is NaN in the `optional` columns, and else an error.
+
+        With `advise`, an error also offers the flags that change how a column is read.
+        """
 
     @abstractmethod
     def without_numbers(self, positions: Sequence[int]) -> list[int]:

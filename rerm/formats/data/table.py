@@ -53,9 +53,14 @@ class CsvTable(TableSource):
                 yield record
 
     def read(
-        self, numeric: Sequence[int], textual: Sequence[int], optional: Collection[int] = ()
+        self,
+        numeric: Sequence[int],
+        textual: Sequence[int],
+        optional: Collection[int] = (),
+        *,
+        advise: bool = False,
     ) -> Cells:
-        parser, rows = _NumberParser(self, numeric, optional), self.rows()
+        parser, rows = _NumberParser(self, numeric, optional, advise), self.rows()
         blocks, lines = [], []
         texts: list[list[str]] = [[] for _ in textual]
         while block := list(islice(rows, max(_BLOCK_CELLS // self.columns.count, 1))):
@@ -114,8 +119,11 @@ class CsvTable(TableSource):
 class _NumberParser:
     """Turns some columns into numbers, under one decimal mark for the whole file."""
 
-    def __init__(self, table: CsvTable, columns: Sequence[int], optional: Collection[int]) -> None:
+    def __init__(
+        self, table: CsvTable, columns: Sequence[int], optional: Collection[int], advise: bool
+    ) -> None:
         self._table, self._columns, self._optional = table, columns, set(optional)
+        self._advise = advise
         self._is_required = np.array([j not in self._optional for j in columns], dtype=bool)
 
     def parse(self, block: list[Record]) -> Floats:
@@ -198,4 +206,5 @@ class _NumberParser:
         rows = (other for other in self._table.rows() if is_number(other.cells[column]))
         for other in islice(rows, 1):
             problem += f", unlike {quote(other.cells[column])} on line {other.line}"
-        return f"{problem}. Write it as a plain number, {self._table.columns.ways_out(column)}."
+        ways_out = f", {self._table.columns.ways_out(column)}" * self._advise
+        return f"{problem}. Write it as a plain number{ways_out}."

@@ -105,13 +105,18 @@ class TypedTable(TableSource):
         return [j for j, series in enumerate(self._series) if _holds_codes(series)]
 
     def read(
-        self, numeric: Sequence[int], textual: Sequence[int], optional: Collection[int] = ()
+        self,
+        numeric: Sequence[int],
+        textual: Sequence[int],
+        optional: Collection[int] = (),
+        *,
+        advise: bool = False,
     ) -> Cells:
         # Single precision is kept if every column has it, so that verdicts allow for its rounding.
         is_single = not textual[1:] and all(self._series[j].dtype == np.float32 for j in numeric)
         numbers = np.empty((len(self._series[0]), len(numeric)), np.float32 if is_single else float)
         for at, j in enumerate(numeric):
-            numbers[:, at] = self._numbers(j)
+            numbers[:, at] = self._numbers(j, advise)
             for row in np.flatnonzero(np.isnan(numbers[:, at]))[: j not in optional]:
                 raise self._fault(row, j, "the cell is empty. Fill it in, or remove the row.")
         return Cells(numbers, [self._texts(j) for j in textual], self._origin.lines)
@@ -126,17 +131,16 @@ class TypedTable(TableSource):
         series = self._series[column].astype(object)
         return list(map(spell, series.where(series.notna(), "")))
 
-    def _numbers(self, column: int) -> Floats:
+    def _numbers(self, column: int, advise: bool) -> Floats:
         if self._series[column].dtype.kind in "biuf":
             return np.asarray(self._series[column])
         cells, value_of = self._texts(column), {}
         for cell in dict.fromkeys(cells):
             number = "nan" if is_missing(cell) else number_literal(cell, ".")
             if number is None or ("," in cell and is_ambiguous(cell)):
-                problem = f"{quote(cell)} is not a plain number. Correct it"
-                raise self._fault(
-                    cells.index(cell), column, f"{problem}, {self.columns.ways_out(column)}."
-                )
+                ways_out = f", {self.columns.ways_out(column)}" * advise
+                problem = f"{quote(cell)} is not a plain number. Correct it{ways_out}."
+                raise self._fault(cells.index(cell), column, problem)
             value_of[cell] = float(number)
         return np.array([value_of[cell] for cell in cells])
 

@@ -65,7 +65,7 @@ def test_codes_with_leading_zeros_are_noted_when_read_as_numbers(read):
 
 
 def test_spellings_of_one_level_are_joined_unless_cases_are_to_match(read):
-    content = column("car", " Car ", "car", "caf\u00e9", "cafe\u0301")
+    content = column("car", " Car ", "car.", "caf\u00e9", "cafe\u0301")
     data = read(content, label="y")
     assert cells_of(data) == ["car", "car", "car", "café", "café"]
     assert "'Car' as 'car'" in data.notes[0]
@@ -115,6 +115,15 @@ def test_a_header_above_text_is_told_from_a_row(rows, has_header, delimiter, rea
 def test_a_doubtful_line_above_text_needs_an_answer(top, rows, read):
     with pytest.raises(FormatError, match="line 1 could be a header or a row"):
         read("\n".join([top, *rows]), label="last")
+
+
+def test_excels_separator_line_is_no_row_of_a_file_without_a_header(read):
+    data = read("sep=,\n" + "\n".join(TEXT_ROWS), label="last")
+    assert data.origin.lines.tolist() == [2, 3, 4, 5]
+
+
+def test_an_empty_column_of_a_file_without_a_header_is_noted(read):
+    assert "empty columns [4]" in read(",\n".join([*TEXT_ROWS, ""]), label="last").notes[0]
 
 
 def test_a_delimiter_inside_a_level_does_not_split_a_table_of_words(read):
