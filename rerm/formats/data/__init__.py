@@ -5,5 +5,5 @@ Start at `loading.read_data`, which takes the options in `dataset` and calls a f
 `layout` to find the delimiter and header), `workbook` for Excel, or `typed` for Parquet and ARFF.
 `features` turns their columns into numbers and, with `categories`, into levels. All share `text`
 for decoding, `cells` for the spelling of numbers and names, and `columns` for choosing the
-features. `claims` reads another tool's verdicts, and `writing` writes CSV.
+features. `claims` and `attacks` read what another tool claims, and `writing` writes CSV.
 """

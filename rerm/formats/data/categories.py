@@ -111,13 +111,6 @@ class TextColumn:
         self._note_respelt(level_of)
         return level_of
 
-    def encode(self, level_of: dict[str, Hashable | None]) -> tuple[tuple[Hashable, ...], Floats]:
-        """Return the levels in order, and each row's position among them, or NaN if it has none."""
-        levels = tuple(sorted(set(level_of.values()) - {None}, key=str))
-        code = {level: float(position) for position, level in enumerate(levels)}
-        code_of = {cell: code.get(level, np.nan) for cell, level in level_of.items()}
-        return levels, np.fromiter(map(code_of.__getitem__, self.cells), float, len(self.cells))
-
     def require_categories(self, *, is_declared: bool) -> None:
         """Refuse a column that has no plain numbers, but more likely holds something else."""
         present = [cell for cell in dict.fromkeys(self.cells) if not is_missing(cell)]
@@ -154,6 +147,16 @@ class TextColumn:
 
     def _note(self, reading: str) -> None:
         self.notes.append(f"In {self.columns.describe(self.position)}, read {reading}.")
+
+
+def encode(
+    cells: Sequence[str], level_of: dict[str, Hashable | None]
+) -> tuple[tuple[Hashable, ...], Floats]:
+    """Return the levels in order, and each row's position among them, or NaN if it has none."""
+    levels = tuple(sorted(set(level_of.values()) - {None}, key=str))
+    code = {level: float(position) for position, level in enumerate(levels)}
+    code_of = {cell: code.get(level, np.nan) for cell, level in level_of.items()}
+    return levels, np.fromiter(map(code_of.__getitem__, cells), float, len(cells))
 
 
 def _loose_key(cell: str) -> str:

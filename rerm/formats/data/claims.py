@@ -1,21 +1,23 @@
 """Files of another tool's claims, with one row for each row of the data."""
 
-from dataclasses import dataclass
-from typing import final
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, final
 
 import numpy as np
 
 from rerm.errors import FormatError
-from rerm.formats.data.cells import fold, is_missing, number_literal, quote, tidy
+from rerm.formats.data.attacks import attack_columns, claimed_levels, sparse_attacks
+from rerm.formats.data.categories import Expected, encode
+from rerm.formats.data.cells import fold, is_missing, number_literal, quote
 from rerm.formats.data.columns import FileColumns
 from rerm.formats.data.dataset import SPARSE_ATTACK_COLUMN, Dataset, Origin, ReadOptions
-from rerm.formats.data.libsvm import read_pairs
 from rerm.formats.data.npz import NpzArchive, is_npz
+from rerm.formats.data.opening import open_source
+from rerm.formats.data.source import TableSource
 from rerm.formats.data.table import CsvTable
-from rerm.formats.data.text import decode, read_content
-from rerm.formats.data.writing import escape
+from rerm.formats.data.text import TextFile
 from rerm.numerics.arrays import Floats, Mask
-from rerm.runtime.memory import require_memory
 from rerm.runtime.npz import open_npz
 
 _ROBUST = ("robust", "yes")
@@ -42,20 +44,30 @@ class ClaimsFile:
     radii: Floats | None
     origin: Origin
     unread: list[str]  # columns or arrays, any of which may be a claim under another name
+    levels: Mapping[int, tuple[Hashable, ...]] = field(default_factory=dict)  # as in a `Dataset`
+
+    def attacks_on(self, data: Dataset) -> Any:
+        """Return the attacks in the form that the rows of `data` have, or None."""
+        if self.adversarial is None or not (data.levels or data.coded):
+            return self.adversarial
+        return replace(data, values=self.adversarial, levels=self.levels).X
 
 
-def read_claims(path: str, data: Dataset, options: ReadOptions) -> ClaimsFile:
-    """Read claims about `data`. Of its options, only encoding, decimal and zero_based count."""
+def read_claims(
+    path: str, data: Dataset, options: ReadOptions, expected: Sequence[Expected] = ()
+) -> ClaimsFile:
+    """Read claims about `data`. Of its options, only encoding, decimal and zero_based count.
+
+    `expected` has the model's levels, to which an attack may switch although no row has them.
+    """
     if is_npz(path):
         with open_npz(path) as arrays:
             claims = _from_npz(NpzArchive(path, arrays), data)
     else:
         notation = ReadOptions(encoding=options.encoding, decimal=options.decimal)
-        claims = _from_table(
-            CsvTable(decode(path, read_content(path), notation), notation),
-            data,
-            0 if options.zero_based else 1,
-        )
+        source = open_source(path, notation)
+        table = CsvTable(source, notation) if isinstance(source, TextFile) else source
+        claims = _from_table(table, data, 0 if options.zero_based else 1, expected)
     if claims.robust is None and claims.adversarial is None and claims.radii is None:
         raise FormatError(
             f"{path} holds no claims. Name a column or an array `robust` or `radius`, or give "
@@ -63,11 +75,14 @@ def read_claims(path: str, data: Dataset, options: ReadOptions) -> ClaimsFile:
             "`adversarial`."
         )
     if (points := claims.adversarial) is not None:
-        is_partial = ~np.isfinite(points).all(axis=1) & ~np.isnan(points).all(axis=1)
+        is_absent = ~np.isfinite(points)
+        if not data.is_numeric:  # a missing cell stays missing
+            is_absent &= ~(np.isnan(points) & np.isnan(data.values))
+        is_partial = is_absent.any(axis=1) & ~np.isnan(points).all(axis=1)
         for row in np.flatnonzero(is_partial)[:1]:
             raise FormatError(
                 f"{claims.origin.describe(row)}: the attack has no finite value for feature "
-                f"{np.argmin(np.isfinite(points[row]))}. Give all of its values, or none."
+                f"{is_absent[row].argmax()}. Give all of its values, or none."
             )
     if claims.radii is not None and (negative := claims.radii < 0).any():
         place = claims.origin.describe(int(negative.argmax()))
@@ -78,23 +93,27 @@ def read_claims(path: str, data: Dataset, options: ReadOptions) -> ClaimsFile:
 def _from_npz(archive: NpzArchive, data: Dataset) -> ClaimsFile:
     verdict, radius = archive.find(*_VERDICT_NAMES), archive.find(*_RADIUS_NAMES)
     attack, origin = archive.find("adversarial"), Origin(archive.path)
+    if attack and data.levels:
+        raise FormatError(f"{archive.path} cannot hold the levels of attacks. Save them as CSV.")
     points = archive.numbers(attack, data.values.shape) if attack else None
     robust, attacked = _verdicts(archive.cells(verdict, len(data)) if verdict else [], origin)
     radii = archive.numbers(radius, (len(data),)) if radius else None
     return ClaimsFile(robust, attacked, points, radii, origin, _unread(archive.index, []))
 
 
-def _from_table(table: CsvTable, data: Dataset, first_index: int) -> ClaimsFile:
+def _from_table(
+    table: TableSource, data: Dataset, first_index: int, expected: Sequence[Expected]
+) -> ClaimsFile:
     columns = table.columns
-    attack = _attack_columns(columns, data)
+    attack = attack_columns(columns, data, _KNOWN_NAMES)
 
     def first_of(*names: str) -> list[int]:
         return [j for j in map(columns.named, names) if j is not None and j not in attack][:1]
 
     verdict, radius, counter = first_of(*_VERDICT_NAMES), first_of(*_RADIUS_NAMES), first_of("row")
-    numeric = attack + radius + counter
-    numbers, texts, lines = table.read(numeric, verdict, optional=numeric)
-    cells = texts[0] if verdict else []
+    textual = {at: j for at, j in enumerate(attack) if at in data.levels}
+    numeric = [j for at, j in enumerate(attack) if at not in textual] + radius + counter
+    numbers, texts, lines = table.read(numeric, [*textual.values(), *verdict], optional=numeric)
     origin = Origin(columns.path, lines)
     if len(numbers) != len(data):
         raise FormatError(
@@ -109,7 +128,13 @@ def _from_table(table: CsvTable, data: Dataset, first_index: int) -> ClaimsFile:
                 f"{origin.describe(row)}, column 'row': {numbers[row, -1]:g} is out of order. "
                 "Sort the claims as the data are sorted."
             )
-    robust, attacked = _verdicts(cells, origin)
+    robust, attacked = _verdicts(texts[-1] if verdict else [], origin)
+    levels = {}
+    for (at, j), cells in zip(textual.items(), texts, strict=False):
+        known = dict.fromkeys((*(expected[at].levels if expected else ()), *data.levels[at]))
+        level_of = claimed_levels(cells, list(known))
+        levels[at], codes = encode(cells, level_of)
+        numbers = np.insert(numbers, at, codes, axis=1)
     points = numbers[:, : len(attack)] if attack else None
     for column in first_of(SPARSE_ATTACK_COLUMN):
         if attack:
@@ -117,60 +142,14 @@ def _from_table(table: CsvTable, data: Dataset, first_index: int) -> ClaimsFile:
                 f"{origin.path} has attacks both in {SPARSE_ATTACK_COLUMN!r} and in a column for "
                 "each feature. Keep one of the two."
             )
-        points = _sparse_attacks(table, column, data, first_index)
+        points = sparse_attacks(table, column, data, first_index)
     radii = numbers[:, len(attack)] if radius else None
-    return ClaimsFile(robust, attacked, points, radii, origin, _unread(columns, attack))
-
-
-def _sparse_attacks(table: CsvTable, column: int, data: Dataset, first: int) -> Floats:
-    """Read a column of `index:value` pairs, as --sparse-attacks writes it."""
-    shape = len(data), data.features.count
-    require_memory("The attacks", shape, "Check the claims about fewer rows at a time.")
-    points = np.zeros(shape)
-    for point, row in zip(points, table.rows(), strict=True):
-        if is_missing(cell := tidy(row.cells[column]).removeprefix("'")):
-            point[:] = np.nan
-            continue
-        try:
-            entries = read_pairs(cell.split(), first)
-        except FormatError as error:
-            raise table.fault(row, column, str(error)) from None
-        if (last := max(entries, default=0)) >= len(point):
-            problem = f"it has index {last + first}, but the features are {first} to "
-            raise table.fault(row, column, f"{problem}{len(point) - 1 + first}. Correct it.")
-        point[list(entries)] = list(entries.values())
-    return points
+    return ClaimsFile(robust, attacked, points, radii, origin, _unread(columns, attack), levels)
 
 
 def _unread(columns: FileColumns, attack: list[int]) -> list[str]:
     names = (columns.name(j) for j in sorted(set(columns.used) - set(attack)))
     return [name for name in names if name and fold(name) not in _KNOWN_NAMES]
-
-
-def _attack_columns(columns: FileColumns, data: Dataset) -> list[int]:
-    """Find an attack's columns: by the names that --rows writes, or else by the features' own."""
-    if columns.names is None:
-        return columns.used if len(columns.used) == data.features.count else []
-    plain = data.attack_columns
-    written = tuple(tidy(escape(name)) for name in plain)
-    # Two names can be written alike, and then only their order in our own file tells them apart.
-    if columns.names[-len(written) :] == written:
-        return list(range(columns.count - len(written), columns.count))
-    spelt = [
-        ours if columns.named(name) is None else name
-        for name, ours in zip(plain, written, strict=True)
-    ]
-    for names in (spelt, [str(key) for key in data.names or ()]):
-        missing = [name for name in names if columns.named(name) is None]
-        if names and not missing:
-            return columns.match(names)
-        # A feature may share its name with a column of claims, and be no part of an attack.
-        if any(fold(name) not in _KNOWN_NAMES for name in set(names) - set(missing)):
-            raise FormatError(
-                f"{columns.path} has no column {quote(missing[0])}, but it has others of an "
-                "attack. Give an attack's value for every feature."
-            )
-    return []
 
 
 def _verdicts(cells: list[str], origin: Origin) -> tuple[Mask | None, Mask | None]:

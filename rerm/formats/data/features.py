@@ -7,7 +7,7 @@ import numpy as np
 
 from rerm.data.messages import abbreviate
 from rerm.errors import FormatError, InputError
-from rerm.formats.data.categories import Expected, TextColumn, columns_of, expected_by
+from rerm.formats.data.categories import Expected, TextColumn, columns_of, encode, expected_by
 from rerm.formats.data.cells import fold, is_number, quote
 from rerm.formats.data.columns import FileColumns, choose_features, choose_label, require_no_id
 from rerm.formats.data.dataset import Dataset, Origin, ReadOptions
@@ -71,7 +71,7 @@ def _read_columns(
         if is_new and j not in named:
             column.require_categories(is_declared=j in stated)
         level_of = column.own_levels() if is_new else column.known_levels(expected[j])
-        levels[place[j]], values[:, place[j]] = column.encode(level_of)
+        levels[place[j]], values[:, place[j]] = encode(cells, level_of)
     if is_new:
         notes += _describe(columns, "as categories", textual) + table.doubts(numeric)
     coded = frozenset(place[j] for j in numeric if j in stated and expected[j].levels)

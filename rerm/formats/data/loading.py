@@ -1,6 +1,5 @@
 """Reading labelled rows from a file of any format, and turning its labels into classes."""
 
-import io
 import os
 from collections import Counter, defaultdict
 from collections.abc import Hashable
@@ -18,26 +17,12 @@ from rerm.formats.data.dataset import Dataset, ReadOptions
 from rerm.formats.data.features import read_table
 from rerm.formats.data.libsvm import is_libsvm, read_libsvm
 from rerm.formats.data.npz import is_npz, read_npz
+from rerm.formats.data.opening import open_source
 from rerm.formats.data.source import TableSource
 from rerm.formats.data.table import CsvTable
-from rerm.formats.data.text import TextFile, decode, read_content
-from rerm.formats.data.typed import is_arff, read_arff, read_parquet
-from rerm.formats.data.workbook import is_workbook, read_workbook
+from rerm.formats.data.text import TextFile
 from rerm.models.additive import AdditiveModel
 from rerm.models.linear import LinearModel
-
-
-def open_source(path: str, options: ReadOptions) -> TableSource | TextFile:
-    """Open a table of a format that shows at once, or else return the file's text."""
-    content = read_content(path)
-    if is_workbook(path, io.BytesIO(content)):
-        return read_workbook(path, content, options)
-    if options.sheet is not None:
-        raise InputError(f"--sheet is for a workbook, and {path} is none. Leave it out.")
-    if content.startswith(b"PAR1\x15"):
-        return read_parquet(path, content)
-    text = decode(path, content, options)
-    return read_arff(text) if is_arff(text) else text
 
 
 def read_data(

@@ -113,7 +113,11 @@ class TypedTable(TableSource):
         advise: bool = False,
     ) -> Cells:
         # Single precision is kept if every column has it, so that verdicts allow for its rounding.
-        is_single = not textual[1:] and all(self._series[j].dtype == np.float32 for j in numeric)
+        is_single = (
+            bool(numeric)
+            and not textual[1:]
+            and all(self._series[j].dtype == np.float32 for j in numeric)
+        )
         numbers = np.empty((len(self._series[0]), len(numeric)), np.float32 if is_single else float)
         for at, j in enumerate(numeric):
             numbers[:, at] = self._numbers(j, advise)
