@@ -15,6 +15,7 @@ from rerm.oracles.canonical.recognition import Structure
 from rerm.oracles.canonical.separable.auxiliaries import Constraints, definition, without_epigraphs
 from rerm.oracles.canonical.separable.coefficients import Coefficients
 from rerm.oracles.canonical.separable.parser import SumParser
+from rerm.oracles.canonical.separable.reduction import opposite_pairs, without_frozen
 from rerm.oracles.canonical.separable.sums import Sums, TermList
 from rerm.oracles.canonical.trees import Node, is_fixed
 from rerm.proofs.separable.form import (
@@ -80,13 +81,20 @@ def separable_form(structure: Structure) -> SeparableForm | None:
         written += [constraint for variable in own.values() for constraint in _domain(variable)]
         parser = SumParser(declaration, list(own.values()))
         whole_moves = _define_variables(parser, written, declaration)
-        parts = [part for constraint in written for part in parser.constraint(constraint)]
+        # Each row is tested against the clauses with no auxiliary variables before it gets here.
+        tested = [c for c in written if all(v is declaration.z for v in c.variables())]
+        parts = [part for constraint in tested for part in parser.constraint(constraint)]
+        first_untested = 1 + sum(len(sums) for sums, _ in parts)
+        untested = [c for c in written if not any(c is other for other in tested)]
+        parts += [part for constraint in untested for part in parser.constraint(constraint)]
         parts += [(sums, False) for sums in (*parser.implied, *_counts(declaration))]
-        whole = np.concatenate(parser.whole)
+        whole, features = np.concatenate(parser.whole), declaration.features.count
         whole[whole_moves] = True
-        features = declaration.features.count
         constraints = without_epigraphs(_stacked(parts, features), whole, features)
-        terms, coefficients = _assembled(constraints, whole, features)
+        frozen = (structure.box.outer.steps == 0).all(axis=0)
+        whole[:features] &= ~frozen
+        constraints = without_frozen(constraints, frozen)
+        terms, coefficients = _assembled(constraints, whole, features, first_untested)
         is_shift = structure.box.is_translation_invariant and not coefficients.varies.any()
         return SeparableForm(terms, coefficients, bool(own), is_shift)
     return None
@@ -152,40 +160,22 @@ def _stacked(parts: list[tuple[Sums, bool]], features: int) -> Constraints:
     is_free = (limits.value == np.inf) & ~is_equality
     is_void = terms.weights.is_exactly(0) | (is_free[terms.entries] & ~terms.weights.varies)
     terms = terms[~is_void | np.isin(terms.kinds, DIVERGENCES)]  # those still have a domain
-    for first, second in _opposite_pairs(terms, is_equality, sums.fixed):
+    for first, second in opposite_pairs(terms, is_equality, sums.fixed):
         is_equality[first], terms = True, terms[terms.entries != second]
     return Constraints(terms, limits, is_equality)
 
 
-def _opposite_pairs(terms: TermList, is_equality: Mask, fixed: AffineForm) -> list[tuple[int, int]]:
-    """Find the equalities that are written as two inequalities. No rounded point meets those."""
-    count = len(is_equality)
-    is_odd = (terms.kinds != LINEAR) | terms.weights.varies
-    is_plain = np.bincount(terms.entries, is_odd, count) == 0
-    is_coupling = np.bincount(terms.entries, minlength=count) > 1
-    candidates = np.flatnonzero(is_plain & is_coupling & ~is_equality)
-    waiting: dict[bytes, list[int]] = {}
-    pairs = []
-    for entry in candidates.tolist() if len(candidates) <= 2 * MOST_COUPLING else ():
-        own = np.flatnonzero(terms.entries == entry)
-        own = own[np.argsort(terms.variables[own])]
-        variables, weights = terms.variables[own].tobytes(), terms.weights.value[own]
-        for other in waiting.get(variables + (-weights).tobytes(), []):
-            total = fixed.take(np.array(entry)) + fixed.take(np.array(other))
-            if not (total.varies() | (total.constant != 0)).any():
-                # The one whose limit is less sure stands for both.
-                is_surer = fixed.error[entry] <= fixed.error[other]
-                pairs.append((other, entry) if is_surer else (entry, other))
-                break
-        else:
-            waiting.setdefault(variables + weights.tobytes(), []).append(entry)
-    return pairs
+def _assembled(
+    constraints: Constraints, whole: Mask, features: int, first_untested: int
+) -> tuple[Terms, Coefficients]:
+    """Number the sums and the variables that are left, and sort the terms by variable.
 
-
-def _assembled(constraints: Constraints, whole: Mask, features: int) -> tuple[Terms, Coefficients]:
-    """Number the sums and the variables that are left, and sort the terms by variable."""
+    A sum with no terms is a condition on x. From `first_untested` on, it stays if it may fail.
+    """
     terms, limits, is_equality = constraints
     is_used = np.bincount(terms.entries, minlength=len(is_equality)) > 0
+    may_fail = np.where(is_equality, limits.value != 0, ~(limits.value >= 0))
+    is_used[first_untested:] |= may_fail[first_untested:]
     is_local = _is_local(terms, len(is_equality))
     coupling = np.flatnonzero(is_used & ~is_local)
     sums = np.concatenate([[0], coupling, np.flatnonzero(is_used & is_local)])
@@ -215,7 +205,7 @@ def _assembled(constraints: Constraints, whole: Mask, features: int) -> tuple[Te
 def _is_local(terms: TermList, count: int) -> Mask:
     """Say which sums propagation turns into exactly the same limits on one variable.
 
-    They have one term with an exact inverse, or one such term on either side of 0.
+    They have at most one term with an exact inverse, or one such term on either side of 0.
     """
 
     def total(values: Indices | Mask) -> Indices:
@@ -226,4 +216,4 @@ def _is_local(terms: TermList, count: int) -> Mask:
     is_sided = (terms.sides != 0) & terms.centres.is_exactly(0)
     is_pair = (counts == 2) & (total(is_sided) == 2) & (total(terms.sides) == 0)
     is_pair &= total(terms.sides * terms.variables) == 0
-    return np.asarray((total(is_invertible) == counts) & ((counts == 1) | is_pair))
+    return np.asarray((total(is_invertible) == counts) & ((counts <= 1) | is_pair))
