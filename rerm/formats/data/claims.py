@@ -130,7 +130,7 @@ def _from_table(
             )
     robust, attacked = _verdicts(texts[-1] if verdict else [], origin)
     levels = {}
-    for (at, j), cells in zip(textual.items(), texts, strict=False):
+    for at, cells in zip(textual, texts, strict=False):
         known = dict.fromkeys((*(expected[at].levels if expected else ()), *data.levels[at]))
         level_of = claimed_levels(cells, list(known))
         levels[at], codes = encode(cells, level_of)
