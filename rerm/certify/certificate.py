@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,15 +12,18 @@ from typing import Any, Protocol, TypeAlias, final
 import numpy as np
 import pandas as pd
 
+from rerm.certify.change_list import list_changes
 from rerm.certify.display import certificate_html
+from rerm.certify.pickled import PickledPoints
 from rerm.compatibility import public, released_certificate_contents
+from rerm.data.decoding import Decoder
 from rerm.data.messages import percent
 from rerm.errors import InputError
 from rerm.models.linear import plain_labels
 from rerm.numerics.arrays import Floats, Indices, Mask, Matrix
 from rerm.oracles.results import Reasons
 from rerm.proofs.certificate_file import write_contents
-from rerm.proofs.sparse_rows import SparseRows, sparse_rows
+from rerm.proofs.sparse_rows import SparseRows
 from rerm.runtime.clock import Clock
 from rerm.runtime.memory import require_memory
 from rerm.runtime.npz import create_npz
@@ -31,8 +34,8 @@ PER_ROW_FIELDS = ("robust", "attacked", "checked", "lower", "upper", "reason")
 RowWriter: TypeAlias = Callable[[str, tuple[int, int], Iterable[Floats]], None]
 
 
-class ProofSource(Protocol):
-    """Builds a certificate's worst points, and the contents of its file, when they are wanted."""
+class PointSource(Protocol):
+    """Builds a certificate's worst points when they are wanted, encoded as its rows are."""
 
     @property
     def shape(self) -> tuple[int, int]: ...
@@ -40,7 +43,22 @@ class ProofSource(Protocol):
     @property
     def is_sparse(self) -> bool: ...
 
+    @property
+    def names(self) -> Sequence[Hashable] | None: ...
+
     def points(self, certificate: "Certificate", rows: Indices, *, as_sparse: bool) -> Matrix: ...
+
+    def moves(
+        self, certificate: "Certificate", rows: Indices, *, as_sparse: bool
+    ) -> tuple[Matrix, Matrix]:
+        """Return some rows, and their worst points without the changes that do not help."""
+
+
+class ProofSource(PointSource, Protocol):
+    """Also builds the contents of the certificate's file, and what its pickle holds."""
+
+    def undone(self, certificate: "Certificate", rows: Indices) -> Indices:
+        """Return the rows (row 0) and features (row 1) of the changes that `moves` leaves out."""
 
     def compact_points(self) -> SparseRows:
         """Return all the worst points of sparse rows."""
@@ -90,6 +108,8 @@ class Certificate:
     _index: Any = None
     _evidence: ProofSource | dict[str, Any]  # after unpickling, the contents of its file
     _points: dict[str, Any] | None = None  # after unpickling, the arrays of `compact_points`
+    _undone: Indices | None = None  # after unpickling, what `undone` returned
+    _decoder: Decoder | None = None  # if the rows are encoded
 
     def __post_init__(self) -> None:
         for name in PER_ROW_FIELDS:
@@ -111,13 +131,14 @@ class Certificate:
         return float((self.robust & self.checked).mean())
 
     @cached_property
-    def adversarial(self) -> Floats:
+    def adversarial(self) -> Any:
         """The worst point found for each row, of shape (n_rows, n_features). Built on first use.
 
         It is dense whatever X was; `adversarial_at` can give it sparse. A large X is not copied, so
-        it must not have been written to.
+        it must not have been written to. A missing cell is NaN. If X has text or category columns,
+        it is a frame of X's own kind, which the model takes as it is.
         """
-        return np.asarray(self.adversarial_at(slice(None)))
+        return self.adversarial_at(slice(None))
 
     def adversarial_at(self, rows: Any, *, sparse: bool = False) -> Matrix:
         """Return `adversarial[rows]`, without building the other rows.
@@ -128,21 +149,42 @@ class Certificate:
         sparse : bool
             Return a SciPy CSR array, with a row for each of `rows`, and never build it dense.
         """
-        chosen, source = _positions(rows, len(self.robust)), self._evidence
-        width = source["coef"].shape[1] if isinstance(source, dict) else source.shape[1]
+        chosen, source, decoder = _positions(rows, len(self.robust)), self._source, self._decoder
+        at, width = chosen.ravel(), source.shape[1]
         if not sparse:
             remedy = "Ask for some of the rows, or for sparse ones, with adversarial_at."
             require_memory("The worst points", (chosen.size, width), remedy)
-        if isinstance(source, dict):
-            kept = (
-                self.adversarial
-                if self._points is None
-                else SparseRows.of_arrays(self._points, "points", width)
-            )
-            points = sparse_rows(kept, chosen.ravel()) if sparse else kept[chosen.ravel()]
+        if decoder is None:
+            points = source.points(self, at, as_sparse=sparse)
+        elif not decoder.has_text:
+            points = decoder.numbers(source.moves(self, at, as_sparse=sparse)[1])
+        elif sparse:
+            raise InputError("X has text or category columns, so its points cannot be sparse.")
         else:
-            points = source.points(self, chosen.ravel(), as_sparse=sparse)
-        return points if sparse else points.reshape(*chosen.shape, width)
+            return decoder.in_container(at, *source.moves(self, at, as_sparse=False))
+        return points if sparse else points.reshape(*chosen.shape, points.shape[1])
+
+    def changes(self) -> Any:
+        """Return a DataFrame with a line for each change that an attack makes.
+
+        Its columns are `row` (X's index label, or else the position), `feature`, `before` and
+        `after`. A switch of level is one change. A change that does not lower the margin is left
+        out, unless the point would leave its set without it.
+        """
+        source, decoder, rows = self._source, self._decoder, np.flatnonzero(self.attacked)
+        if not source.is_sparse:
+            require_memory("The attacks", (2, len(rows), source.shape[1]), "Certify fewer rows.")
+        moves = source.moves(self, rows, as_sparse=source.is_sparse)
+        return list_changes(rows, moves, decoder, self._index, (decoder or source).names)
+
+    @property
+    def _source(self) -> PointSource:
+        if not isinstance(contents := self._evidence, dict):
+            return contents
+        if self._points is None:
+            return PickledPoints(contents, self.adversarial, self._undone)
+        points = SparseRows.of_arrays(self._points, "points", contents["coef"].shape[1])
+        return PickledPoints(contents, points, self._undone)
 
     def to_frame(self) -> Any:
         """Return a DataFrame of the verdicts, bounds and reasons, with X's index if it had one."""
@@ -188,9 +230,12 @@ class Certificate:
             for block in blocks:
                 dense[name][start : (start := start + len(block))] = block
 
+        if (decoder := self._decoder) is not None:
+            state["_decoder"] = decoder.plain(len(self.robust))
         if not isinstance(source, dict):
             state["_evidence"] = source.contents(self, keep, Clock()) | dense
-            if source.is_sparse:
+            state["_undone"] = source.undone(self, np.flatnonzero(self.attacked | bool(decoder)))
+            if source.is_sparse or decoder:
                 state["_points"] = source.compact_points().arrays("points")
         if state.get("_points") is None:
             return state | {"adversarial": self.adversarial}
@@ -198,6 +243,8 @@ class Certificate:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        if state.get("_decoder") is not None:
+            vars(self).update(_decoder=Decoder.of_plain(state["_decoder"]))
         if "header" not in state["_evidence"]:
             vars(self).update(_evidence=released_certificate_contents(state["_evidence"]))
 

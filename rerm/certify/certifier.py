@@ -1,6 +1,6 @@
 """`certify_model`: certifying each partition of the rows, and joining the results."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, final
@@ -9,16 +9,14 @@ import numpy as np
 from scipy import sparse
 
 from rerm.certify.certificate import PER_ROW_FIELDS, Certificate, ProofSource, RowWriter
+from rerm.certify.jobs import certify_job
 from rerm.certify.sample import Sample
-from rerm.certify.verdicts import certify_sample
 from rerm.data.labels import read_positions
 from rerm.data.partitions import Partitions
 from rerm.data.table import Table
 from rerm.errors import InputError
-from rerm.models.agreement import require_same_on_rows
-from rerm.models.linear import LinearModel
-from rerm.models.reading import read_model_and_partitions
-from rerm.models.scores import Scores
+from rerm.models.job import Job
+from rerm.models.reading import JobModel, read_model_and_partitions
 from rerm.numerics.arrays import Indices, Mask, Matrix
 from rerm.oracles.interface import Route
 from rerm.oracles.remote import route_loader
@@ -34,6 +32,7 @@ def certify_model(
     y: Any,
     threat: Threat,
     *,
+    row_data: Mapping[str, Any] | None = None,
     tight: bool = True,
     solver: str | None = None,
     n_jobs: int | None = None,
@@ -45,12 +44,15 @@ def certify_model(
     Parameters
     ----------
     model : LinearModel, tuple (coef, intercept), or fitted scikit-learn linear classifier
-        It may be the last step of a pipeline of affine steps, or the best model of a search.
-    X : array, DataFrame or sparse matrix of shape (n_rows, n_features)
+        It may end a pipeline that transforms each column by itself, or be the best of a search.
+    X : array, DataFrame or sparse matrix of shape (n_rows, n_features), or documents
+        It may hold whatever text and missing cells the model takes.
         A Dask array or DataFrame is certified block by block, where its blocks lie.
     y : array of shape (n_rows,)
     threat : set, or function (z, x) -> CVXPY constraints
         It acts on X as passed, before any scaler.
+    row_data : dict of arrays of shape (n_rows,) or (n_rows, length), optional
+        A value or a vector for each row, for the threat functions with a parameter of that name.
     tight : bool
         If False, a row may stop as soon as its verdict is known, with its bounds still apart.
     solver : {"clarabel", "ecos", "scs", "highs"}, optional
@@ -62,15 +64,17 @@ def certify_model(
     progress : bool, optional
         Whether to show a bar on standard error. By default, long jobs do on a terminal.
     """
-    folded, rows = read_model_and_partitions(model, X)
+    own, rows = read_model_and_partitions(model, X, row_data)
+    folded = own.linear
     weight_rows = len(np.atleast_2d(folded.coef))
     positions = read_positions(rows.order.fetch("y", y), len(rows), folded.classes, weight_rows)
     with Clock(time_limit, progress, "Certifying", len(rows) * max(weight_rows - 1, 1)) as clock:
         route = route_loader(threat, rows, solver, n_jobs, clock)
-        tasks = _PartitionTasks(folded, rows.template.precision, route, tight, rows.keeps_results)
+        tasks = _PartitionTasks(own, route, tight, rows.keeps_results)
         fields = _concatenate(rows.map(tasks.verdicts, positions, clock=clock))
     fields["_evidence"] = fields["_evidence"] or _Recomputed(tasks, rows.compact(), positions)
-    return Certificate(**fields | {"_index": rows.order.index})
+    fields.update(_index=rows.order.index, _decoder=own.decoder(rows))
+    return Certificate(**fields)
 
 
 @final
@@ -78,43 +82,38 @@ def certify_model(
 class _PartitionTasks:
     """What is done with one partition of the rows, wherever it lies."""
 
-    model: LinearModel
-    precision: np.dtype[Any]  # every partition gets the first one's, but has its own integer types
+    model: JobModel
     route: Callable[[], Route]
     tight: bool
     keeps_results: bool
 
-    def certify(self, table: Table, stored: Any, clock: Clock, positions: Indices) -> Certificate:
-        """Certify the rows. Unless `stored` is None, first try the user's own model on them."""
-        scores = Scores.of(self.model, self.precision, table.largest_integer)
-        if stored is not None:
-            require_same_on_rows(self.model, scores, table, stored)
-        sample = Sample.by_class(table, positions, self.route())
-        return certify_sample(scores, sample, tight=self.tight, clock=clock)
+    def certify(self, job: Job, clock: Clock, positions: Indices) -> Certificate:
+        sample = Sample.by_class(job.table, positions, self.route())
+        return certify_job(job, sample, tight=self.tight, clock=clock)
 
     def verdicts(self, table: Table, stored: Any, clock: Clock, positions: Indices) -> Any:
         """Return the fields of the certificate, with the oracle's results if they can be kept."""
-        fields = vars(self.certify(table, stored, clock, positions))
+        fields = vars(self.certify(self.model.compared_on(table, stored), clock, positions))
         return fields if self.keeps_results else fields | {"_evidence": None}
 
     def points(
         self,
-        as_sparse: bool,
+        ask: Callable[[Certificate, Indices], Matrix],
         table: Table,
-        _: Any,
+        stored: Any,
         clock: Clock,
         positions: Indices,
         wanted: Mask,
         attacked: Mask,
     ) -> Matrix:
-        """Find the worst points of the `wanted` rows again, those `attacked` being attacks."""
-        found = self.certify(table, None, clock, positions)
+        """Certify the rows again, and `ask` about the `wanted`. Those `attacked` must be so."""
+        found = self.certify(self.model.on(table, stored), clock, positions)
         if (wanted & attacked & ~found.attacked).any():
             raise InputError(
                 "An attack could not be found again, so the threat's own oracle does not always "
                 "give the same answer. Certify these rows in one process, which keeps its points."
             )
-        return found.adversarial_at(wanted, sparse=as_sparse)
+        return ask(found, np.flatnonzero(wanted))
 
 
 def _concatenate(parts: list[dict[str, Any]]) -> dict[str, Any]:
@@ -144,12 +143,31 @@ class _Recomputed:
     def is_sparse(self) -> bool:
         return bool(self.rows.template.storage.is_sparse)
 
+    @property
+    def names(self) -> tuple[Hashable, ...] | None:
+        return self.rows.template.features.names
+
     def points(self, certificate: Certificate, rows: Indices, *, as_sparse: bool) -> Matrix:
+        ask = partial(Certificate.adversarial_at, sparse=as_sparse)
+        return self._asked(ask, certificate, rows, as_sparse)
+
+    def moves(
+        self, certificate: Certificate, rows: Indices, *, as_sparse: bool
+    ) -> tuple[Matrix, Matrix]:
+        both = self._asked(partial(_side_by_side, as_sparse), certificate, rows, as_sparse, 2)
+        return both[:, : self.shape[1]], both[:, self.shape[1] :]
+
+    def undone(self, certificate: Certificate, rows: Indices) -> Indices:
+        return self._gathered().undone(certificate, rows)
+
+    def _asked(
+        self, ask: Any, certificate: Certificate, rows: Indices, as_sparse: bool, copies: int = 1
+    ) -> Matrix:
         distinct, places = np.unique(rows, return_inverse=True)
         columns = self.positions, np.isin(np.arange(len(self.rows)), rows), certificate.attacked
-        task = partial(self.tasks.points, as_sparse)
+        task = partial(self.tasks.points, ask)
         found = self.rows.map(task, *columns, clock=Clock(), rows=distinct)
-        points = _stack([np.empty((0, self.shape[1])), *found], as_sparse)
+        points = _stack([np.empty((0, copies * self.shape[1])), *found], as_sparse)
         del found  # so that there are never three copies
         return points[places]
 
@@ -167,9 +185,16 @@ class _Recomputed:
         X = _stack(blocks, self.is_sparse)
         del blocks
         table = replace(self.rows.template.with_values(X), numbers=np.arange(X.shape[0]))
-        results = self.tasks.certify(table, None, Clock(), self.positions)._evidence
+        results = self.tasks.certify(
+            self.tasks.model.on(table, None), Clock(), self.positions
+        )._evidence
         assert not isinstance(results, dict)
         return results
+
+
+def _side_by_side(as_sparse: bool, certificate: Certificate, rows: Indices) -> Matrix:
+    moves = certificate._source.moves(certificate, rows, as_sparse=as_sparse)
+    return sparse.hstack(moves, "csr") if as_sparse else np.hstack(moves)
 
 
 def _stack(blocks: list[Matrix], as_sparse: bool) -> Matrix:

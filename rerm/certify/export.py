@@ -1,15 +1,17 @@
 """Building a certificate's worst points, and the contents of its file, from oracle results."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, final
 
 import numpy as np
 
 from rerm.certify.certificate import Certificate, RowWriter
+from rerm.certify.changes import UnhelpfulChanges, in_blocks
 from rerm.certify.drafts import DraftChecker
 from rerm.certify.sample import ClassRows, Sample
 from rerm.data.blocks import row_blocks
+from rerm.models.job import Job
 from rerm.models.scores import Scores
 from rerm.numerics.arrays import Floats, Indices, Mask, Matrix
 from rerm.oracles.interface import ExportedPiece
@@ -63,6 +65,7 @@ class StoredResults:
     scores: Scores
     sample: Sample
     by_class: Sequence[ClassResults]
+    job: Job | None = None  # if its pipeline must confirm the attacks
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -71,6 +74,34 @@ class StoredResults:
     @property
     def is_sparse(self) -> bool:
         return bool(self.sample.table.storage.is_sparse)
+
+    @property
+    def names(self) -> Sequence[Hashable] | None:
+        return self.sample.table.features.names
+
+    def moves(
+        self, certificate: Certificate, rows: Indices, *, as_sparse: bool
+    ) -> tuple[Matrix, Matrix]:
+        self.sample.table.require_unchanged(rows)
+        undo = self._unhelpful.undo
+
+        def block(at: Indices) -> tuple[Floats, Floats]:
+            X = self.sample.table.dense(at)
+            return X, undo(at, X, self._points(at), certificate.attacked[at])
+
+        return in_blocks(block, rows, self.shape[1], as_sparse=as_sparse)
+
+    def undone(self, certificate: Certificate, rows: Indices) -> Indices:
+        unhelpful, found = self._unhelpful, [np.zeros((2, 0), dtype=np.intp)]
+        for span in row_blocks(len(rows), width=self.shape[1], cells=BLOCK_CELLS):
+            X, Z = self.sample.table.dense(at := rows[span]), self._points(at)
+            places, features = np.nonzero(unhelpful.undo(at, X, Z, certificate.attacked[at]) != Z)
+            found.append(np.stack([at[places], features]))
+        return np.hstack(found)
+
+    @property
+    def _unhelpful(self) -> UnhelpfulChanges:
+        return UnhelpfulChanges(self.job or Job(self.scores, self.sample.table), self.sample)
 
     def points(self, certificate: Certificate, rows: Indices, *, as_sparse: bool) -> Matrix:
         self.sample.table.require_unchanged(rows)

@@ -1,12 +1,13 @@
 """How far an adversary can push a regressor's output."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, final
 
 import numpy as np
 
 from rerm.compatibility import public
-from rerm.models.reading import read_model_and_rows
+from rerm.models.reading import read_job
 from rerm.numerics.arrays import Floats, Mask
 from rerm.numerics.rounding import add_down
 from rerm.oracles.interface import BatchOracle
@@ -42,6 +43,7 @@ def prediction_bounds(
     X: Any,
     threat: Threat,
     *,
+    row_data: Mapping[str, Any] | None = None,
     solver: str | None = None,
     n_jobs: int | None = None,
     time_limit: float | None = None,
@@ -52,10 +54,12 @@ def prediction_bounds(
     Parameters
     ----------
     model : LinearModel, tuple (coef, intercept), or fitted scikit-learn linear regressor
-        It may be the last step of a pipeline of affine steps. Its link must be the identity.
+        It may end a pipeline that transforms each column by itself. Its link must be the identity.
     X : array, DataFrame or sparse matrix of shape (n_rows, n_features)
     threat : set, or function (z, x) -> CVXPY constraints
         It acts on X as passed, before any scaler.
+    row_data : dict of arrays of shape (n_rows,) or (n_rows, length), optional
+        A value or a vector for each row, for the threat functions with a parameter of that name.
     solver : {"clarabel", "ecos", "scs", "highs"}, optional
         Naming one forces a solver route, even where there is a closed form.
     n_jobs : int, optional
@@ -65,8 +69,8 @@ def prediction_bounds(
     progress : bool, optional
         Whether to show a bar on standard error. By default, long jobs do on a terminal.
     """
-    scores, table = read_model_and_rows(model, X, regressor=True)
-    outputs = scores.outputs()
+    job = read_job(model, X, row_data, regressor=True)
+    table, outputs = job.table, job.scores.outputs()
     lower, upper = np.empty((2, len(table), len(outputs)))
     checked = np.ones(len(table), dtype=bool)
     with Clock(time_limit, progress, "Bounding", 2 * lower.size) as clock:

@@ -23,6 +23,8 @@ from rerm.runtime.cluster import DaskBlocks, is_dask
 
 _Result = TypeVar("_Result")
 
+BlockReader: TypeAlias = Callable[[Any, int], Table]
+
 PROBE_ROWS = 64  # rows of each block
 
 
@@ -64,6 +66,8 @@ class RemoteRows:
         Rows of every block, on which a threat's functions are compared.
     digests
         The digest of each block, by the number of its first row.
+    read
+        Turns a block into a table, given the number of its first row.
     keeps_results
         Whether a task may return objects that hold on to its rows. Workers keep nothing.
     """
@@ -73,18 +77,24 @@ class RemoteRows:
     probes: Table
     digests: Mapping[int, int]
     order: RowOrder
+    read: BlockReader
     keeps_results: ClassVar[bool] = False
 
     @classmethod
-    def of(cls, blocks: DaskBlocks) -> "RemoteRows":
-        digests, rows, parts, (index, *others) = zip(*blocks.map(_survey), strict=True)
-        row = replace(rows[0], features=Features(blocks.columns, blocks.names))
+    def of(cls, blocks: DaskBlocks, encode: BlockReader | None = None) -> "RemoteRows":
+        """Survey the blocks. They hold finite numbers, unless there is a way to `encode` them."""
+        read = encode or _read_numbers
+        surveys = blocks.map(partial(_survey, read))
+        digests, rows, parts, (index, *others) = zip(*surveys, strict=True)
+        row = (
+            rows[0] if encode else replace(rows[0], features=Features(blocks.columns, blocks.names))
+        )
         by_start = dict(zip(blocks.starts[:-1].tolist(), digests, strict=True))
         stack = sparse.vstack if row.storage.is_sparse else np.vstack
         values = stack([part.block(slice(None)) for part in parts])
         probes = replace(row.with_values(values), numbers=np.hstack([p.numbers for p in parts]))
         order = RowOrder.of(blocks.given, None if index is None else index.append(others))
-        return cls(blocks, row, probes, by_start, order)
+        return cls(blocks, row, probes, by_start, order, read)
 
     def __len__(self) -> int:
         return len(self.blocks)
@@ -93,9 +103,9 @@ class RemoteRows:
         """Return these rows without the probes, which a result has no need to hold on to."""
         return replace(self, probes=self.template)
 
-    def block_reader(self) -> Callable[[Any, int], Table]:
+    def block_reader(self) -> BlockReader:
         """Return a function for workers, which reads a block given the number of its first row."""
-        return partial(_read_block, self.template, self.digests)
+        return partial(_read_block, self.read, self.template, self.digests)
 
     def map(
         self, task: Callable[..., _Result], *columns: Any, clock: Clock, rows: Indices | None = None
@@ -115,8 +125,12 @@ class RemoteRows:
         )
 
 
-def _survey(block: Any, first: int) -> tuple[int, Table | None, Table, Any]:
-    table = read_table(block, first=first)
+def _read_numbers(block: Any, first: int) -> Table:
+    return read_table(block, first=first)
+
+
+def _survey(read: BlockReader, block: Any, first: int) -> tuple[int, Table | None, Table, Any]:
+    table = read(block, first)
     row = None if first else table.copy(np.zeros(1, dtype=np.intp))
     return table.storage.digest(), row, table.copy(table.probe_rows(PROBE_ROWS)), index_of(block)
 
@@ -125,8 +139,10 @@ def _run_task(task: Any, read: Any, clock: Clock, block: Any, first: int, *colum
     return task(read(block, first), block, clock, *columns)
 
 
-def _read_block(template: Table, digests: Mapping[int, int], block: Any, first: int) -> Table:
-    table = read_table(block, first=first)
+def _read_block(
+    read: BlockReader, template: Table, digests: Mapping[int, int], block: Any, first: int
+) -> Table:
+    table = read(block, first)
     if table.storage.digest() != digests[first]:
         raise InputError(
             f"X has changed since it was first read, in the block from row {first:,}. It must "
@@ -145,8 +161,8 @@ def _read_block(template: Table, digests: Mapping[int, int], block: Any, first: 
 Partitions: TypeAlias = LocalRows | RemoteRows
 
 
-def read_partitions(X: Any, direction: Floats | None = None) -> Partitions:
-    """Check X where it lies, without bringing it here. See `Storage.of_user` for `direction`."""
-    if is_dask(X):
+def read_partitions(X: Any, direction: Floats | None = None, *, gather: bool = False) -> Partitions:
+    """Check X where it lies, unless told to `gather` it. See `Storage.of_user` for `direction`."""
+    if is_dask(X) and not gather:
         return RemoteRows.of(DaskBlocks.of(X))
     return LocalRows(*read_stored(X, direction=direction))

@@ -37,12 +37,12 @@ def read_stored(
     X = computed("X", given)
     names = getattr(X, "column_names", getattr(X, "columns", names))  # the first is Arrow's
     labels = None if names is None else tuple(names)
-    values = _as_csr(X) if sparse.issparse(X) else _as_array("X", X, labels)
-    _require_matrix(values.shape)
+    values = as_csr(X) if sparse.issparse(X) else _as_array("X", X, labels)
+    require_matrix(values.shape)
     numbers = np.arange(first, first + values.shape[0])
     features = Features(values.shape[1], labels)
     types = {values.dtype, *_column_types(X)}
-    precision = coarsest(*map(_precision_of, types))
+    precision = coarsest(*map(precision_of, types))
     largest = min((np.iinfo(kind).max for kind in types if kind.kind in "iu"), default=math.inf)
     order = RowOrder.of(given, index_of(X))
     storage = Storage.of_user(values, direction)
@@ -61,7 +61,7 @@ def as_column(name: str, values: NDArray[Any], rows: int, entry: str) -> NDArray
     return values.ravel()
 
 
-def _require_matrix(shape: tuple[int, ...]) -> None:
+def require_matrix(shape: tuple[int, ...]) -> None:
     if len(shape) != 2:
         raise InputError(
             f"X must have shape (rows, features), not {shape}. "
@@ -94,7 +94,7 @@ def read_numbers(
 ) -> tuple[Floats, np.dtype[Any]]:
     """Return a float64 copy of an array of real numbers, and the precision that it came in."""
     raw = _as_array(name, computed(name, given), labels)
-    return np.array(raw, dtype=float, order="C"), _precision_of(raw.dtype)
+    return np.array(raw, dtype=float, order="C"), precision_of(raw.dtype)
 
 
 def _as_array(name: str, given: Any, labels: tuple[Hashable, ...] | None) -> NDArray[Any]:
@@ -115,7 +115,7 @@ def _as_array(name: str, given: Any, labels: tuple[Hashable, ...] | None) -> NDA
     return raw.astype(float)
 
 
-def _as_csr(X: Sparse) -> Sparse:
+def as_csr(X: Sparse) -> Sparse:
     values = sparse.csr_array(X)
     if values.dtype.kind not in "biuf":
         raise InputError(f"X holds {values.dtype} values, which are not real numbers.")
@@ -157,7 +157,7 @@ def coarsest(*precisions: np.dtype[Any]) -> np.dtype[Any]:
     return min(precisions, key=lambda precision: precision.itemsize)
 
 
-def _precision_of(kind: np.dtype[Any]) -> np.dtype[Any]:
+def precision_of(kind: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(f"f{kind.itemsize}" if kind.kind == "f" and kind.itemsize < 8 else float)
 
 

@@ -11,14 +11,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy import sparse
 
 from rerm.data.blocks import SMALL_CELLS, row_blocks
+from rerm.data.containers import take_rows
 from rerm.data.table import Table
 from rerm.errors import InputError
+from rerm.models.additive import AdditiveModel
 from rerm.models.linear import LinearModel
+from rerm.models.pipeline import Pipeline
 from rerm.models.scores import Scores
-from rerm.numerics.arrays import Floats, Indices, Mask, Matrix
+from rerm.numerics.arrays import Floats, Mask, Matrix
 from rerm.numerics.rounding import EXTRA_ROUNDINGS, gamma
 
 _SAMPLE_ROWS = 1000  # of the user's rows, besides those with a feature's extremes
@@ -84,7 +86,7 @@ def require_same_on_rows(model: LinearModel, scores: Scores, table: Table, X: An
     width = max(table.storage.width, len(scores.coef))
     for span in row_blocks(len(probes), width=width, cells=SMALL_CELLS):
         rows = probes[span][_cannot_overflow(scores, table.block(probes[span]))]
-        given = _as_stored(X, rows)
+        given = take_rows(X, rows)
         try:
             theirs = _call(estimator, method, given)
         except (AttributeError, LookupError, OverflowError, TypeError, ValueError):
@@ -97,6 +99,32 @@ def require_same_on_rows(model: LinearModel, scores: Scores, table: Table, X: An
                 f"{type(estimator).__name__}, where its weights give {found[2]:.9g}. It computes "
                 f"something else on a {type(X).__name__} of these types, as a RobustScaler does "
                 "not centre sparse rows. Give the model, and rerm, dense float64 rows."
+            )
+
+
+def require_same_as_pipeline(model: AdditiveModel, scores: Scores, table: Table, X: Any) -> None:
+    """Refuse lifted `scores` that differ from the original's on any row of X.
+
+    No sample would do, since a pipeline may treat each kind of missing or unknown cell its own way.
+    """
+    if (estimator := model.estimator) is None:
+        return
+    method, shifted = _scoring_method(estimator, model.linear)
+    width = max(table.storage.width, len(scores.coef))
+    first = 0 if table.numbers is None else int(table.numbers[0])
+    for span in row_blocks(len(table), width=width, cells=4 * SMALL_CELLS):
+        if not len(
+            rows := span.start + np.flatnonzero(_cannot_overflow(scores, table.block(span)))
+        ):
+            continue
+        theirs = Pipeline(model).call(getattr(estimator, method), X, rows, first)
+        if found := _first_difference(scores, table.block(rows), theirs, shifted=shifted):
+            raise InputError(
+                f"{table.describe(rows[found[0]])} gets the score {found[1]:.9g} from the model, "
+                f"where its parameters give {found[2]:.9g}. It computes something else on a "
+                f"{type(X).__name__} of these types, as a SimpleImputer does not take None for "
+                "NaN. Give the model, and rerm, dense rows with float64 numbers and NaN for "
+                "missing cells."
             )
 
 
@@ -146,12 +174,3 @@ def _cannot_overflow(scores: Scores, rows: Matrix) -> Mask:
         if (guard := scores.guard) is not None:
             fits &= abs(rows) @ guard.coef_size + guard.intercept_size < guard.ceiling
     return np.asarray(fits)
-
-
-def _as_stored(X: Any, rows: Indices) -> Any:
-    """Return a copy of some rows, in X's own container and types."""
-    from sklearn.utils import _safe_indexing  # documented as public, in spite of its name
-
-    if sparse.issparse(X):
-        return (X if X.format == "csc" else X.tocsr())[rows]
-    return _safe_indexing(X, rows) if hasattr(X, "columns") else np.asarray(X)[rows]

@@ -20,7 +20,7 @@ from rerm.data.labels import read_positions
 from rerm.data.reading import as_column, read_numbers, read_table
 from rerm.data.table import Table
 from rerm.errors import InputError
-from rerm.models.reading import read_model_and_rows
+from rerm.models.reading import read_job
 from rerm.numerics.arrays import Floats, Mask
 from rerm.oracles.results import OUT_OF_TIME, Reasons, no_reasons
 from rerm.oracles.routing import route_of
@@ -107,7 +107,8 @@ def verify_claims(
     """
     if robust is None and adversarial is None:
         raise InputError("There are no claims to verify. Pass robust=, adversarial= or both.")
-    scores, table = read_model_and_rows(model, X)
+    job = read_job(model, X)
+    scores, table = job.scores, job.table
     positions = read_positions(y, table, scores.classes, scores.weight_rows)
     require_memory("The counterexamples", (len(table), table.features.count), "Pass fewer rows.")
     is_claimed = np.zeros(len(table), dtype=bool) if robust is None else _read_flags(robust, table)

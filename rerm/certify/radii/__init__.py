@@ -5,7 +5,8 @@ declared set, `root_finding` certifies the rows at one radius after another, or 
 for p = 0.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any, final
 
 import numpy as np
@@ -14,7 +15,8 @@ from rerm.certify.radii.bounds import Metric
 from rerm.certify.radii.search import RadiusSearch
 from rerm.compatibility import public
 from rerm.data.labels import read_positions
-from rerm.models.reading import read_model_and_rows
+from rerm.models.job import Job
+from rerm.models.reading import read_job
 from rerm.numerics.arrays import Floats, Mask
 from rerm.runtime.clock import Clock
 from rerm.sets.base import Threat, as_set
@@ -36,13 +38,14 @@ class Radii:
         At least the distance to the row's point. It is inf if none was found.
     points : ndarray of shape (n_rows, n_features)
         Points that were checked to lie in the set and to be misclassified; x where there is none.
+        They have the form of `Certificate.adversarial`.
     checked : boolean ndarray of shape (n_rows,)
         The bounds were checked here, and not taken from a MILP solver or the user's own oracle.
     """
 
     lower: Floats
     upper: Floats
-    points: Floats
+    points: Any
     checked: Mask
 
     def __repr__(self) -> str:
@@ -58,6 +61,7 @@ def certified_radius(
     *,
     scale: FeatureValues | None = None,
     within: Threat | None = None,
+    row_data: Mapping[str, Any] | None = None,
     solver: str | None = None,
     n_jobs: int | None = None,
     time_limit: float | None = None,
@@ -76,6 +80,8 @@ def certified_radius(
     within : set, or function (z, x) -> CVXPY constraints, optional
         Only its points count. By default, all do. For a set that is neither declared in CVXPY nor
         listed, such as a black box, the bounds may stay far apart.
+    row_data : dict of arrays of shape (n_rows,) or (n_rows, length), optional
+        A value or a vector for each row, for the threat functions with a parameter of that name.
     solver : {"clarabel", "ecos", "scs", "highs"}, optional
         Naming one forces a solver route, even where there is a closed form.
     n_jobs : int, optional
@@ -85,11 +91,32 @@ def certified_radius(
     progress : bool, optional
         Whether to show a bar on standard error. By default, long jobs do on a terminal.
     """
-    scores, table = read_model_and_rows(model, X)
+    job = read_job(model, X, row_data)
+    found = encoded_radii(job, y, p, scale, within, solver, n_jobs, time_limit, progress)
+    return replace(found, points=job.decoded(found.points))
+
+
+def encoded_radii(
+    job: Job,
+    y: Any,
+    p: float | str,
+    scale: FeatureValues | None,
+    within: Threat | None,
+    solver: str | None,
+    n_jobs: int | None,
+    time_limit: float | None,
+    progress: bool | None,
+) -> Radii:
+    """Return `certified_radius`, with the points encoded as the job's rows are."""
+    scores, table = job.scores, job.table
     positions = read_positions(y, table, scores.classes, scores.weight_rows)
     metric, steps = Metric.read(p, scale, table.features), len(table) * (len(scores.coef) - 1)
     # Infinite and undefined proposals are expected, and the search passes over them.
     with Clock(time_limit, progress, "Finding radii", steps) as clock, np.errstate(all="ignore"):
         search = RadiusSearch(scores, table, positions, metric, solver, n_jobs, clock)
         found = search.run(Bounds() if within is None else as_set(within))
-    return Radii(np.minimum(found.lower, found.upper), found.upper, found.points, found.checked)
+        lower, rows = np.minimum(found.lower, found.upper), np.flatnonzero(found.upper < np.inf)
+        if job.pipeline is not None:
+            doubted = rows[~job.confirms(rows, found.points[rows], positions[rows], clock)]
+            found.upper[doubted], found.points[doubted] = np.inf, table.dense(doubted)
+    return Radii(lower, found.upper, found.points, found.checked)

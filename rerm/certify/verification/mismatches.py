@@ -17,6 +17,7 @@ from rerm.data.storage import Storage
 from rerm.data.table import Table
 from rerm.errors import InputError, SolverError
 from rerm.models.agreement import require_same_on_rows
+from rerm.models.lifting import as_additive
 from rerm.models.reading import read_model
 from rerm.models.scores import Scores
 from rerm.numerics.arrays import Indices, Matrix
@@ -96,7 +97,7 @@ def _differing_rows(ours: Matrix, theirs: Matrix) -> Indices:
 
 
 def _model_mismatches(document: CertificateData, model: Any, table: Table, X: Any) -> Iterator[str]:
-    folded, saved = read_model(model), document.weights
+    folded, saved = as_additive(read_model(model)).linear, document.weights
     given = Scores.of(folded, table.precision, table.largest_integer)
     same = given.coef.shape == saved.coef.shape and _same_features(table.features, given.features)
     # Folding a pipeline rounds, and the file's proofs allow for as much as its own sizes say.

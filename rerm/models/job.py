@@ -1,0 +1,57 @@
+"""`Job`: linear scores and numeric rows, with the way back to the user's own terms."""
+
+from dataclasses import dataclass
+from typing import Any, final
+
+import numpy as np
+
+from rerm.data.blocks import SMALL_CELLS, row_blocks
+from rerm.data.decoding import Decoder
+from rerm.data.table import Table
+from rerm.models.pipeline import Pipeline
+from rerm.models.scores import Scores
+from rerm.numerics.arrays import Floats, Indices, Mask
+from rerm.runtime.clock import Clock
+
+UNCONFIRMED = "the model's own predict does not confirm the attack that was found"
+
+
+@final
+@dataclass(frozen=True)
+class Job:
+    """What is certified.
+
+    Attributes
+    ----------
+    decoder
+        Present if the rows were lifted.
+    pipeline
+        Present if attacks must be tried on the model's original.
+    """
+
+    scores: Scores
+    table: Table
+    decoder: Decoder | None = None
+    pipeline: Pipeline | None = None
+
+    def decoded(self, Z: Floats) -> Any:
+        """Return a point for each row, as the user gets them."""
+        if self.decoder is None or self.table.features.layout is None:
+            return Z
+        if not self.decoder.has_text:
+            return self.decoder.numbers(Z)
+        return self.decoder.in_container(np.arange(len(Z)), self.table.dense(slice(None)), Z)
+
+    def confirms(self, rows: Indices, Z: Any, positions: Indices, clock: Clock) -> Mask:
+        """Say which points of some rows the model's original gets wrong; all, if there is none.
+
+        `positions` are those of the rows' classes. Z is only ever sliced.
+        """
+        is_confirmed = np.ones(len(rows), dtype=bool)
+        if self.pipeline is None or self.decoder is None:
+            return is_confirmed
+        for span in row_blocks(len(rows), width=self.table.features.count, cells=4 * SMALL_CELLS):
+            at = rows[span]
+            points = self.decoder.in_container(at, self.table.dense(at), Z[span])
+            is_confirmed[span] = self.pipeline.gets_wrong(points, positions[span], clock)
+        return is_confirmed
