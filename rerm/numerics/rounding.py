@@ -93,6 +93,10 @@ def power_of_two(sizes: Floats) -> Floats:
 def values_at(X: Matrix, c: Floats) -> tuple[Floats, Floats]:
     """Return lower and upper bounds on X @ c, which is computed to within γ |X| @ |c|."""
     with np.errstate(all="ignore"):
-        value = X @ c
-        error = gamma(len(c) + EXTRA_ROUNDINGS) * (abs(X) @ np.abs(c)) + TINY * len(c) * c.any()
-    return add_down(value, -error), add_up(value, error)
+        return around_products(X @ c, abs(X) @ np.abs(c), c)
+
+
+def around_products(values: Floats, sizes: Floats, c: Floats) -> tuple[Floats, Floats]:
+    """Return the bounds of `values_at`, given X @ c and |X| @ |c| as they were computed."""
+    error = gamma(len(c) + EXTRA_ROUNDINGS) * sizes + TINY * len(c) * c.any()
+    return add_down(values, -error), add_up(values, error)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.extending import is_jitted, register_jitable
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -28,7 +29,8 @@ def compiled_as_written(function: _Function) -> _Function:
 def subroutine(function: _Function) -> _Function:
     """Let compiled code call `function`, which must make no arrays. Its sums may be reordered.
 
-    It counts no references, which for tuples of many arrays would cost more than its own work.
+    It is inlined and counts no references. For tuples of many arrays, passing them or counting
+    would cost more than its own work.
     """
     return _registered(function, fastmath=_REORDERED)
 
@@ -36,6 +38,19 @@ def subroutine(function: _Function) -> _Function:
 def subroutine_as_written(function: _Function) -> _Function:
     """Make a `subroutine` whose arithmetic stays in the order written."""
     return _registered(function, fastmath=False)
+
+
+def inlined(function: _Function) -> _Function:
+    """Make a `subroutine` that is pasted into its one caller, and takes on that caller's options.
+
+    Every level of subroutines compiles all the code below it again, which this avoids.
+    """
+    return _cached(function, inline="always")
+
+
+def compiled_without_arrays(function: _Function) -> _Function:
+    """Compile, as written, a function that makes no arrays. It counts no references to them."""
+    return _cached(function, fastmath=False, _nrt=False)
 
 
 def source_of(value: object) -> Callable[..., Any] | None:
@@ -47,11 +62,11 @@ def source_of(value: object) -> Callable[..., Any] | None:
 
 def _registered(function: _Function, fastmath: set[str] | bool) -> _Function:
     _SUBROUTINES.append(function)
-    register_jitable(_nrt=False, error_model="numpy", fastmath=fastmath)(function)
+    register_jitable(_nrt=False, forceinline=True, error_model="numpy", fastmath=fastmath)(function)
     return function
 
 
-def _cached(function: _Function, fastmath: set[str] | bool) -> _Function:
+def _cached(function: _Function, **options: Any) -> _Function:
     """Keep the machine code on disk, under a name that no other version of it has.
 
     Numba's cache outlives an upgrade, and its index is unpickled before it is checked, so an index
@@ -65,5 +80,20 @@ def _cached(function: _Function, fastmath: set[str] | bool) -> _Function:
     sources = [path for folder in folders for path in sorted(folder.glob("*.py"))]
     digest = hashlib.sha256(b"".join(path.name.encode() + path.read_bytes() for path in sources))
     function.__qualname__ += f"_{digest.hexdigest()[:12]}"
-    decorate = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=fastmath)
+    decorate = numba.njit(cache=True, nogil=True, error_model="numpy", **options)
     return cast(_Function, decorate(function))
+
+
+@subroutine_as_written
+def unsigned(index: int) -> int:
+    """Mark an index as nonnegative, so that compiled code need not test it for wrapping round.
+
+    A variable must not hold signed and unsigned values in turn, or it becomes a float.
+    """
+    return np.uintp(index)  # type: ignore[return-value]
+
+
+@subroutine_as_written
+def span(start: int, stop: int) -> range:
+    """Return a range of `unsigned` indices."""
+    return range(np.uintp(start), np.uintp(stop))

@@ -10,13 +10,14 @@ from scipy import sparse
 from rerm.data.blocks import row_blocks
 from rerm.data.table import Table
 from rerm.numerics.arrays import Floats, Indices, Mask
-from rerm.numerics.rounding import add_down, add_up, values_at
+from rerm.numerics.rounding import add_down, add_up, around_products, values_at
 from rerm.oracles.query import Query
 from rerm.oracles.results import OUT_OF_TIME, Minimizers, OracleResult, concatenate, no_reasons
 from rerm.oracles.separable.declared_set import SeparableSet
 from rerm.oracles.separable.search import RELATIVE_GAP, Goals
 from rerm.proofs.duality import EQUALITY_TOLERANCE
 from rerm.proofs.separable.form import Trees
+from rerm.runtime.compiler import compiled
 from rerm.runtime.parallel import in_threads
 from rerm.runtime.spool import Spool
 
@@ -67,7 +68,7 @@ def bound_each(declared: SeparableSet, table: Table, query: Query, jobs: int) ->
 def _bound_block(declared: SeparableSet, X: Floats, query: Query) -> tuple[Bounded, Floats]:
     """Search for the minimum. A row that runs out of nodes is searched for its verdict alone."""
     c, error = query.c, _direction_error(query)
-    at_x, error_at_x = values_at(X, c), np.abs(X) @ error
+    value_at_x, at_x, error_at_x, _ = _measured(X, X, c, error)
     rule = query.stopping_rule(at_x, error_at_x, error_at_x)
     goals = Goals(
         rule.below, rule.above, rule.stops_below, rule.stops_above, float(rule.accuracy), MOST_NODES
@@ -94,18 +95,40 @@ def _bound_block(declared: SeparableSet, X: Floats, query: Query) -> tuple[Bound
         trees = kept.take(np.where(is_idle, len(X), np.arange(len(X))))
 
     declared.confirm(X, best)
-    moved, upper = np.abs(best.Z - X) @ np.abs(c), values_at(best.Z, c)[1]
+    value, (_, upper), error_at_point, moved = _measured(best.Z, X, c, error)
     if not declared.form.is_exact:
         upper = add_up(upper, EQUALITY_TOLERANCE * moved)
     lower, reason = np.minimum(add_down(at_x[0], np.minimum(least, 0.0)), upper), no_reasons(len(X))
     reason[reached:] = OUT_OF_TIME
     points = Minimizers(best.Z.__getitem__, declared.form.is_exact)
     result = OracleResult(
-        lower, upper, error_at_x + move_error, reason, points, checked_lower=None, at_x=X @ c
+        lower, upper, error_at_x + move_error, reason, points, checked_lower=None, at_x=value_at_x
     )
     noise = noise + _TIGHT * moved + 4 * (at_x[1] - at_x[0])
-    is_settled = _is_settled(query, result, np.abs(best.Z) @ error, noise, best.Z @ c)
+    is_settled = _is_settled(query, result, error_at_point, noise, value)
     return Bounded(result, trees, best.auxiliaries, is_settled), best.Z
+
+
+def _measured(
+    Z: Floats, X: Floats, c: Floats, error: Floats
+) -> tuple[Floats, tuple[Floats, Floats], Floats, Floats]:
+    """Return Z @ c, bounds on its true value, |Z| @ error and |Z − X| @ |c|."""
+    sums = np.empty((3, len(Z)))
+    Z, X, c, error = (np.require(a, float, ["C", "W"]) for a in (Z, X, c, error))
+    _add_up_sizes(Z, X, c, error, sums)
+    values = Z @ c
+    return values, around_products(values, sums[0], c), sums[1], sums[2]
+
+
+@compiled
+def _add_up_sizes(Z: Floats, X: Floats, c: Floats, error: Floats, sums: Floats) -> None:
+    for row in range(len(Z)):
+        size = doubt = moved = 0.0
+        for j in range(len(c)):
+            size += abs(Z[row, j] * c[j])
+            doubt += abs(Z[row, j]) * error[j]
+            moved += abs((Z[row, j] - X[row, j]) * c[j])
+        sums[0, row], sums[1, row], sums[2, row] = size, doubt, moved
 
 
 @np.errstate(all="ignore")

@@ -16,11 +16,11 @@ import numpy as np
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.oracles.separable.relaxation import Relaxation, interval, piece_minimizer
 from rerm.proofs.separable.atoms import LARGEST, divergence
-from rerm.proofs.separable.bound import add_up_lagrangian
+from rerm.proofs.separable.bound import add_up_lagrangian, quadratic_minimizer
 from rerm.proofs.separable.form import CURVED, KL, Terms
 from rerm.proofs.separable.pieces import Pieces
 from rerm.proofs.separable.problem import Problem
-from rerm.runtime.compiler import subroutine
+from rerm.runtime.compiler import span, subroutine, unsigned
 
 _MOST_STEPS = 30
 _TOLERANCE = 1e-12  # on what a step can still gain, as a share of the bound
@@ -28,11 +28,11 @@ _TOLERANCE = 1e-12  # on what a step can still gain, as a share of the bound
 
 @final
 class Newton(NamedTuple):
-    """The method's arrays. Those over the pieces are 0 but for each variable's chosen piece."""
+    """The method's arrays. Each variable has a chosen piece, which holds its minimiser."""
 
     intervals: Floats  # (2, pieces)
     chosen: Indices  # (variables,)
-    state: Floats  # (3, pieces): 1 for a chosen piece, vⱼ, and 1 / L″ⱼ
+    state: Floats  # (3, pieces): 1 if it is chosen, its minimiser, and 1 / L″ⱼ or 0
     slopes: Floats  # (coupling + 1, pieces)
     system: Floats  # (coupling + 1, coupling + 1): H, with r in column 0
     iterates: Floats  # (4, coupling + 1): the trial multipliers, the best, the step, and r
@@ -57,9 +57,11 @@ def converge(
     terms: Terms, problem: Problem, pieces: Pieces, node: Relaxation, work: Newton
 ) -> bool:
     """Try to solve the node from `node.y`. Only on success are `node.y` and `node.v` changed."""
-    y, best, step = work.iterates[0], work.iterates[1], work.iterates[2]
+    y, best, step, r = work.iterates[0], work.iterates[1], work.iterates[2], work.iterates[3]
+    has_divergences = False
     for j in range(len(terms.whole)):
-        for piece in range(pieces.starts[j], pieces.starts[j + 1]):
+        work.chosen[j], has_divergences = j, has_divergences | (pieces.divergences[j] >= 0)
+        for piece in span(pieces.starts[j], pieces.starts[j + 1]):
             work.intervals[0, piece], work.intervals[1, piece] = interval(
                 pieces, node, j, piece, False
             )
@@ -67,10 +69,20 @@ def converge(
         y[k] = node.y[k]
     highest, length = -math.inf, 1.0
     for _ in range(_MOST_STEPS):
-        value = _evaluate(terms, problem, pieces, node, work)
+        _minimise_pieces(pieces, work)
+        if has_divergences:
+            _minimise_divergences(terms, problem, pieces, work)
+        if pieces.starts[-1] > len(work.chosen):
+            _choose_pieces(pieces, work)
+        _add_up_polynomials(pieces, node, work)
+        if has_divergences:
+            _add_divergences(terms, problem, pieces, work)
+        value = 0.0
+        for k in range(len(y)):
+            value += y[k] * r[k]
         if value >= highest - 1e-13 * node.sizes[0]:
             highest, length = value, 1.0
-            gain = _newton_step(terms.is_equality, node, work)
+            gain = _newton_step(terms.is_equality, node, work, pieces.starts[-1])
             if not gain >= 0:
                 return False
             for k in range(len(y)):
@@ -90,56 +102,86 @@ def converge(
 
 
 @subroutine
-def _evaluate(
-    terms: Terms, problem: Problem, pieces: Pieces, node: Relaxation, work: Newton
-) -> float:
-    """Find the minimisers, the slopes and r at the trial multipliers, and return the bound."""
-    y, r, state, numbers = work.iterates[0], work.iterates[3], work.state, problem.numbers
-    add_up_lagrangian(pieces, y, 3)
-    L, table = pieces.lagrangian, pieces.coefficients
-    count, has_divergences = len(terms.sums), False
-    for j in range(len(work.chosen)):
-        t, kind, weight, m, p = pieces.divergences[j], KL, 0.0, 0.0, 1.0
-        if t >= 0:
-            kind, weight, has_divergences = terms.kinds[t], numbers[0, t] * y[terms.sums[t]], True
-            m, p = numbers[0, count + t], numbers[0, 2 * count + t]
-        state[0, work.chosen[j]] = state[2, work.chosen[j]] = 0.0
-        chosen, v, curvature = pieces.starts[j], 0.0, 0.0
-        for piece in range(pieces.starts[j], pieces.starts[j + 1]):
+def _minimise_pieces(pieces: Pieces, work: Newton) -> None:
+    """Minimise each piece's polynomial at the trial multipliers, in a loop that vectorises."""
+    add_up_lagrangian(pieces, work.iterates[0], 1, 3)
+    L, state = pieces.lagrangian, work.state
+    for piece in range(pieces.starts[-1]):
+        B, C = L[1, piece], L[2, piece]
+        low, high, inverse = work.intervals[0, piece], work.intervals[1, piece], 0.5 / C
+        v = min(max(-B * inverse, low), high) if C > 0 else quadratic_minimizer(B, 0.0, low, high)
+        state[0, piece], state[1, piece] = 1.0, v
+        state[2, piece] = inverse if (C > 0) & (low < v) & (v < high) else 0.0
+
+
+@subroutine
+def _minimise_divergences(terms: Terms, problem: Problem, pieces: Pieces, work: Newton) -> None:
+    """Minimise again on the pieces whose Lagrangian has a divergence in it."""
+    L, numbers, count = pieces.lagrangian, problem.numbers, len(terms.sums)
+    for j, t in enumerate(pieces.divergences):
+        weight = numbers[0, t] * work.iterates[0, terms.sums[t]] if t >= 0 else 0.0
+        if not weight > 0:
+            continue
+        kind, m, p = terms.kinds[t], numbers[0, count + t], numbers[0, 2 * count + t]
+        for piece in span(pieces.starts[j], pieces.starts[j + 1]):
             low, high = work.intervals[0, piece], work.intervals[1, piece]
-            if low <= high:
-                chosen = piece
-                v = piece_minimizer(L[1, piece], L[2, piece], kind, weight, m, p, low, high)
-                curvature = 2 * L[2, piece] if low < v < high else 0.0
-                if weight and low < v < high:
-                    curvature += weight / (v - m) * (1.0 if kind == KL else p / (v - m))
-                if v < high:
-                    break
-        work.chosen[j], state[0, chosen], state[1, chosen] = chosen, 1.0, v
-        state[2, chosen] = 1 / curvature if curvature > 0 else 0.0
-    for k in range(len(y)):
+            v = piece_minimizer(L[1, piece], L[2, piece], kind, weight, m, p, low, high)
+            # The divergence's curvature is 1 / s, or p / s² if it is reversed.
+            s = v - m
+            over, under = (weight, s) if kind == KL else (weight * p, s * s)
+            inverse = under / (2 * L[2, piece] * under + over)
+            work.state[1, piece] = v
+            work.state[2, piece] = inverse if (low < v) & (v < high) & (inverse > 0) else 0.0
+
+
+@subroutine
+def _choose_pieces(pieces: Pieces, work: Newton) -> None:
+    """Choose each variable's first piece whose minimiser is short of its end, or else the last."""
+    state = work.state
+    for j in range(len(work.chosen)):
+        chosen, is_found = unsigned(pieces.starts[j]), False
+        for piece in span(pieces.starts[j], pieces.starts[j + 1]):
+            low, high = work.intervals[0, piece], work.intervals[1, piece]
+            is_candidate = (low <= high) & (not is_found)
+            chosen = unsigned(piece) if is_candidate else chosen
+            is_found |= is_candidate & (state[1, piece] < high)
+            state[0, piece] = 0.0
+        work.chosen[j], state[0, chosen] = chosen, 1.0
+    for piece in range(pieces.starts[-1]):
+        state[2, piece] *= state[0, piece]
+
+
+@subroutine
+def _add_up_polynomials(pieces: Pieces, node: Relaxation, work: Newton) -> None:
+    """Find the slopes and r at the minimisers, the divergences aside. r₀ is the objective."""
+    state, table = work.state, pieces.coefficients
+    for k in range(len(table)):
         total = 0.0
         for piece in range(pieces.starts[-1]):
             v, B, C = state[1, piece], table[k, 1, piece], table[k, 2, piece]
             total += state[0, piece] * (table[k, 0, piece] + v * (B + v * C))
             work.slopes[k, piece] = B + 2 * v * C
-        r[k] = total - (node.limits[k] if k else 0.0)
-    for j in range(len(work.chosen) if has_divergences else 0):
-        t = pieces.divergences[j]
-        if t >= 0:
-            s, p = state[1, work.chosen[j]] - numbers[0, count + t], numbers[0, 2 * count + t]
-            value, slope, _ = divergence(terms.kinds[t], max(s, p / LARGEST), p)
-            r[terms.sums[t]] += numbers[0, t] * value
-            work.slopes[terms.sums[t], work.chosen[j]] += numbers[0, t] * slope
-    total = 0.0
-    for k in range(len(y)):
-        total += y[k] * r[k]
-    return total
+        work.iterates[3, k] = total - (node.limits[k] if k else 0.0)
 
 
 @subroutine
-def _newton_step(is_equality: Mask, node: Relaxation, work: Newton) -> float:
-    """Solve H d = r for the multipliers that are free to move. Return rᵀd, or NaN."""
+def _add_divergences(terms: Terms, problem: Problem, pieces: Pieces, work: Newton) -> None:
+    numbers, count = problem.numbers, len(terms.sums)
+    for j, t in enumerate(pieces.divergences):
+        if t >= 0:
+            k, piece = unsigned(terms.sums[t]), unsigned(work.chosen[j])
+            s, p = work.state[1, piece] - numbers[0, count + t], numbers[0, 2 * count + t]
+            value, slope, _ = divergence(terms.kinds[t], max(s, p * (1 / LARGEST)), p)
+            work.iterates[3, k] += numbers[0, t] * value
+            work.slopes[k, piece] += numbers[0, t] * slope
+
+
+@subroutine
+def _newton_step(is_equality: Mask, node: Relaxation, work: Newton, count: int) -> float:
+    """Solve H d = r for the multipliers that are free to move. Return rᵀd, or NaN.
+
+    `count` is the number of pieces.
+    """
     y, step, r, H = work.iterates[0], work.iterates[2], work.iterates[3], work.system
     sums = len(y)
     for k in range(1, sums):
@@ -149,7 +191,7 @@ def _newton_step(is_equality: Mask, node: Relaxation, work: Newton) -> float:
             H[k, 0] = r[k] * step[k]
             for other in range(1, k + 1):
                 total = 0.0
-                for piece in range(work.slopes.shape[1] if step[k] and step[other] else 0):
+                for piece in range(count if step[k] and step[other] else 0):
                     total += (
                         work.slopes[k, piece] * work.slopes[other, piece] * work.state[2, piece]
                     )
@@ -185,8 +227,8 @@ def _newton_step(is_equality: Mask, node: Relaxation, work: Newton) -> float:
 def _finish(is_equality: Mask, node: Relaxation, work: Newton) -> None:
     """Take the last step in the variables as well, which makes the equalities hold to rounding."""
     y, step = work.iterates[0], work.iterates[2]
-    for j, piece in enumerate(work.chosen):
-        change = 0.0
+    for j in range(len(work.chosen)):
+        piece, change = unsigned(work.chosen[j]), 0.0
         for k in range(1, len(y)):
             change += step[k] * work.slopes[k, piece]
         v = work.state[1, piece] - change * work.state[2, piece]

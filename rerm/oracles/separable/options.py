@@ -10,13 +10,13 @@ from typing import NamedTuple, final
 import numpy as np
 
 from rerm.numerics.arrays import Floats, Indices
-from rerm.oracles.separable.relaxation import Relaxation, interval, piece_minimizer
+from rerm.oracles.separable.relaxation import Relaxation, interval, piece_minimizer, within_horizon
 from rerm.proofs.separable.atoms import LARGEST, divergence
 from rerm.proofs.separable.bound import add_up_lagrangian
 from rerm.proofs.separable.form import KL, NONZERO, Terms
 from rerm.proofs.separable.pieces import Pieces, most_pieces
 from rerm.proofs.separable.problem import Problem
-from rerm.runtime.compiler import subroutine
+from rerm.runtime.compiler import span, subroutine, unsigned
 
 _GENERATED = 6  # options for a curved variable, besides the ends
 
@@ -32,7 +32,7 @@ class Options(NamedTuple):
     pieces: Indices  # (options,)
     points: Floats  # (options,)
     columns: Floats  # (coupling + 1, options)
-    listed_for: Floats  # (2, variables): the domains that they were listed for
+    listed_for: Floats  # (2, variables): the domains that they were listed for, or NaN
 
     @classmethod
     def empty(cls, terms: Terms, node: Relaxation) -> "Options":
@@ -57,28 +57,24 @@ def list_options(
     terms: Terms, problem: Problem, pieces: Pieces, node: Relaxation, options: Options
 ) -> None:
     """List the ends of the pieces, for each variable whose domain has changed."""
-    listed, table, points = options.listed_for, pieces.coefficients, options.points
+    listed, points = options.listed_for, options.points
     for j in range(len(terms.whole)):
-        if listed[0, j] == node.domains[0, j] and listed[1, j] == node.domains[1, j]:
+        least, most = within_horizon(node, j)
+        if (listed[0, j] == least) & (listed[1, j] == most):
             continue
-        listed[0, j], listed[1, j] = node.domains[0, j], node.domains[1, j]
+        listed[0, j], listed[1, j] = least, most
         first = stop = options.starts[j]
-        for piece in range(pieces.starts[j], pieces.starts[j + 1]):
+        last = -math.inf
+        for piece in span(pieces.starts[j], pieces.starts[j + 1]):
             low, high = interval(pieces, node, j, piece, terms.whole[j])
-            is_inside = (
-                node.is_curved[j]
-                and low < 0 < high
-                and not (stop > first and points[stop - 1] >= 0)
-            )
-            for v in (low, 0.0 if is_inside else low, high):
-                if low <= high and (stop == first or points[stop - 1] < v):
-                    points[stop], options.pieces[stop] = v, piece
-                    for k in range(len(table)):
-                        value = table[k, 0, piece] + v * (
-                            table[k, 1, piece] + v * table[k, 2, piece]
-                        )
-                        options.columns[k, stop] = value
-                    stop += 1
+            if not low <= high:
+                continue
+            if last < low:
+                stop, last = _put_option(pieces, options, stop, piece, low), low
+            if node.is_curved[j] and last < 0 < high:
+                stop, last = _put_option(pieces, options, stop, piece, 0.0), 0.0
+            if last < high:
+                stop, last = _put_option(pieces, options, stop, piece, high), high
         options.stops[j] = options.generated[j] = stop
         t = pieces.divergences[j]
         if t >= 0:
@@ -86,6 +82,17 @@ def list_options(
             for option in range(first, stop):
                 value = w * _divergence_at(terms.kinds[t], points[option] - m, p)
                 options.columns[terms.sums[t], option] += value
+
+
+@subroutine
+def _put_option(pieces: Pieces, options: Options, slot: int, piece: int, v: float) -> int:
+    """Fill in an option, its divergence aside, and return the next slot."""
+    table, option = pieces.coefficients, unsigned(slot)
+    options.points[option], options.pieces[option] = v, piece
+    for k in range(len(table)):
+        A, B, C = table[k, 0, piece], table[k, 1, piece], table[k, 2, piece]
+        options.columns[k, option] = A + v * (B + v * C)
+    return slot + 1
 
 
 @subroutine
@@ -101,8 +108,8 @@ def generate_options(
 
     `values` holds the Lagrangian of every option. Where there is no room, the worst one makes way.
     """
-    add_up_lagrangian(pieces, node.y, 3)
-    L, table, gain = pieces.lagrangian, pieces.coefficients, 0.0
+    add_up_lagrangian(pieces, node.y, 0, 3)
+    L, gain = pieces.lagrangian, 0.0
     for j in range(len(terms.whole)):
         if not node.is_curved[j]:
             continue
@@ -114,8 +121,8 @@ def generate_options(
         for option in range(options.starts[j], options.stops[j]):
             known = min(known, values[option])
             slot = option if option > slot and values[option] > values[slot] else slot
-        least, best, best_piece = known, 0.0, -1
-        for piece in range(pieces.starts[j], pieces.starts[j + 1]):
+        least, best, best_piece = known, 0.0, unsigned(0)
+        for piece in span(pieces.starts[j], pieces.starts[j + 1]):
             low, high = interval(pieces, node, j, piece, terms.whole[j])
             v = piece_minimizer(L[1, piece], L[2, piece], kind, weight, m, p, low, high)
             for u in (np.floor(v), np.ceil(v)) if terms.whole[j] else (v, low):
@@ -123,17 +130,14 @@ def generate_options(
                     value = L[0, piece] + u * (L[1, piece] + u * L[2, piece])
                     value += weight * _divergence_at(kind, u - m, p) if weight else 0.0
                     if value < least:
-                        least, best, best_piece = value, u, piece
-        if best_piece < 0 or known - least <= 1e-15 * abs(known):
+                        least, best, best_piece = value, u, unsigned(piece)
+        if not known - least > 1e-15 * abs(known):
             continue
         if options.stops[j] < options.starts[j + 1]:
             slot = options.stops[j]
             options.stops[j] += 1
         gain += known - least
-        options.points[slot], options.pieces[slot] = best, best_piece
-        for k in range(len(table)):
-            A, B, C = table[k, 0, best_piece], table[k, 1, best_piece], table[k, 2, best_piece]
-            options.columns[k, slot] = A + best * (B + best * C)
+        _put_option(pieces, options, slot, best_piece, best)
         if t >= 0:
             options.columns[terms.sums[t], slot] += w * _divergence_at(kind, best - m, p)
     return gain

@@ -6,7 +6,7 @@ from typing import NamedTuple, final
 import numpy as np
 
 from rerm.numerics.arrays import Floats, Indices
-from rerm.proofs.separable.form import Terms
+from rerm.proofs.separable.form import LINEAR, Terms
 from rerm.proofs.separable.membership import INSIDE, ON_THE_EDGE, OUTSIDE, TOTALS, locate
 from rerm.proofs.separable.problem import Problem, Rows
 from rerm.runtime.compiler import compiled_as_written, subroutine_as_written
@@ -68,16 +68,24 @@ def offer(
                     limit = OUTSIDE
             else:
                 step = min(max(kept * v[j], -down), up)
-                z[j] = min(max(_add_towards(x[j], step), low), high)
+                reached = min(max(_add_towards(x[j], step), low), high)
                 # Land exactly on an edge, where adding the distance to it may not.
-                if 0 < (high - x[j]) * _NEARLY <= step and high - x[j] < up * _NEARLY:
-                    z[j] = high
-                elif 0 > (low - x[j]) * _NEARLY >= step and x[j] - low < down * _NEARLY:
-                    z[j] = low
+                above, below = high - x[j], x[j] - low
+                is_top = (above * _NEARLY <= step) & (above < up * _NEARLY) & (step > 0)
+                is_bottom = (below * _NEARLY <= -step) & (below < down * _NEARLY) & (step < 0)
+                z[j] = high if is_top else (low if is_bottom else reached)
             move[j] = z[j] - x[j]
         for j in range(len(x), len(v)):
-            move[j] = np.rint(v[j]) if terms.whole[j] else v[j]
-        place = min(limit, locate(terms, problem, x, move, best.totals))
+            move[j] = np.rint(v[j]) if terms.whole[j] else kept * v[j]
+        place = OUTSIDE
+        for repair in range(3 if len(v) > len(x) else 1):
+            if repair == 1:
+                _make_up_excess(terms, problem, move, len(x), best.totals)
+            elif repair == 2:
+                _cut_digits(move, len(x))
+            place = min(limit, locate(terms, problem, x, move, best.totals))
+            if place >= ON_THE_EDGE:
+                break
         value = best.totals[0, 0]
         if place >= ON_THE_EDGE and math.isfinite(value):
             if value < best.values[row]:
@@ -88,6 +96,37 @@ def offer(
                     best.auxiliaries[row, j - len(x)] = move[j]
             return True
     return False
+
+
+@subroutine_as_written
+def _make_up_excess(
+    terms: Terms, problem: Problem, v: Floats, features: int, totals: Floats
+) -> None:
+    """Have the real auxiliary values make up what `locate` found their inequalities to miss by.
+
+    They often sit at an end of their domain, which is rounded outwards.
+    """
+    numbers, count = problem.numbers, len(terms.sums)
+    for j in range(len(v) - 1, features - 1, -1):
+        for t in range(terms.starts[j], terms.starts[j + 1]):
+            k, w = terms.sums[t], numbers[0, t]
+            excess = totals[0, k] - numbers[0, 3 * count + k]
+            is_free = terms.kinds[t] == LINEAR and not (terms.whole[j] or terms.is_equality[k])
+            if k and is_free and w and excess > 0:
+                v[j] -= (excess + 2.0**-50 * totals[1, k]) / w
+                totals[0, k] = numbers[0, 3 * count + k]
+
+
+@subroutine_as_written
+def _cut_digits(v: Floats, features: int) -> None:
+    """Round the auxiliary values to 30 bits, since whole numbers may meet a limit exactly."""
+    largest = 0.0
+    for j in range(features, len(v)):
+        largest = max(largest, abs(v[j]))
+    if 1e-100 < largest < math.inf:
+        unit = 2.0 ** (math.floor(math.log2(largest)) - 30)
+        for j in range(features, len(v)):
+            v[j] = np.rint(v[j] / unit) * unit
 
 
 @compiled_as_written
@@ -102,4 +141,7 @@ def _add_towards(start: float, step: float) -> float:
     total = start + step
     kept = total - start
     lost = (start - (total - kept)) + (step - kept)
-    return np.nextafter(total, start) if (lost < 0 < step) or (step < 0 < lost) else total
+    has_overshot = ((lost < 0) & (step > 0)) | ((lost > 0) & (step < 0))
+    # Adjacent floats have adjacent bit patterns, and this needs neither a call nor a branch.
+    change = (-1 if (total > 0) == (step > 0) else 1) * has_overshot
+    return np.int64(np.float64(total).view(np.int64) + change).view(np.float64)

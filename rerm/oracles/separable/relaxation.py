@@ -12,7 +12,7 @@ from rerm.proofs.separable.form import ABS, CURVED, LINEAR, NONZERO, Terms
 from rerm.proofs.separable.membership import SPARE_ROOM
 from rerm.proofs.separable.pieces import Pieces
 from rerm.proofs.separable.problem import Problem
-from rerm.runtime.compiler import subroutine
+from rerm.runtime.compiler import span, subroutine, unsigned
 
 _MARGIN = 4e-12  # of a sum's size
 
@@ -66,8 +66,8 @@ def start_row(terms: Terms, problem: Problem, x: Floats, node: Relaxation) -> No
             extent = np.ceil(extent + max(origin, 1.0))
         node.horizons[j] = extent
         sizes[0] += abs(problem.c[j]) * extent
-        for t in range(terms.starts[j], terms.starts[j + 1]):
-            k = terms.sums[t]
+        for t in span(terms.starts[j], terms.starts[j + 1]):
+            k = unsigned(terms.sums[t])
             if k > terms.coupling:
                 continue
             kind, w, m = terms.kinds[t], abs(numbers[0, t]), abs(numbers[0, count + t])
@@ -89,13 +89,18 @@ def start_row(terms: Terms, problem: Problem, x: Floats, node: Relaxation) -> No
 
 
 @subroutine
+def within_horizon(node: Relaxation, j: int) -> tuple[float, float]:
+    """Return a variable's domain in the node, cut off at its horizon."""
+    low, high, horizon = node.domains[0, j], node.domains[1, j], node.horizons[j]
+    return max(low, min(-horizon, high)), min(high, max(horizon, low))
+
+
+@subroutine
 def interval(
     pieces: Pieces, node: Relaxation, j: int, piece: int, is_whole: bool
 ) -> tuple[float, float]:
     """Return the part of a piece that is in the node, and within the horizon. It may be empty."""
-    low, high = node.domains[0, j], node.domains[1, j]
-    horizon = node.horizons[j]
-    low, high = max(low, min(-horizon, high)), min(high, max(horizon, low))
+    low, high = within_horizon(node, j)
     low, high = max(low, pieces.ends[0, piece]), min(high, pieces.ends[1, piece])
     return (np.ceil(low), np.floor(high)) if is_whole else (low, high)
 

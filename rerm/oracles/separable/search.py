@@ -14,9 +14,9 @@ from rerm.oracles.separable.simplex import CUT_OFF, OPTIMAL, STALLED, Basis, sol
 from rerm.proofs.separable.bound import lagrangian_bound
 from rerm.proofs.separable.form import LEAF, Terms, Trees
 from rerm.proofs.separable.pieces import Pieces
-from rerm.proofs.separable.problem import Problem, Rows, load_row, move_error
+from rerm.proofs.separable.problem import Problem, Rows, load_row, move_error, terms_vary
 from rerm.proofs.separable.trees import to_first_child, to_next_branch
-from rerm.runtime.compiler import compiled, subroutine
+from rerm.runtime.compiler import compiled_without_arrays, inlined, subroutine, unsigned
 
 RELATIVE_GAP = 1e-9  # of what the best point gains; a node that is nearer to it than this is closed
 _MOST_ROUNDS = 200  # of column generation at one node
@@ -57,7 +57,7 @@ class Record(NamedTuple):
     multipliers: Floats  # (depth, coupling + 1): those at each branch on the way
 
 
-@compiled
+@compiled_without_arrays
 def search_rows(
     terms: Terms,
     rows: Rows,
@@ -76,11 +76,12 @@ def search_rows(
     for row in range(first, stop):
         if record.counts[0] + 2 * goals.most_nodes + 1 > len(record.trees.variables):
             return row
+        if not is_loaded or terms_vary(terms, rows):
+            methods.options.listed_for.fill(math.nan)
         is_loaded = load_row(terms, rows, problem, pieces, row, not is_loaded)
         if not is_loaded:
             continue
         start_row(terms, problem, rows.X[row], node)
-        methods.options.listed_for.fill(math.nan)
         by_row[1, row], start = move_error(problem), record.counts[0]
         by_row[0, row] = _search(
             terms, rows, problem, pieces, goals, node, methods, best, record, row
@@ -93,7 +94,7 @@ def search_rows(
     return stop
 
 
-@subroutine
+@inlined
 def _search(
     terms: Terms,
     rows: Rows,
@@ -124,14 +125,15 @@ def _search(
                 attempts = ATTEMPTS if fraction < _WHOLE_TOLERANCE else 1
                 offer(terms, rows, problem, node.v, best, row, attempts)
                 level = _level(goals, best.values[row], above, node.sizes[0])
-        is_leaf = j == LEAF or value >= level
-        if not is_leaf and fraction < _WHOLE_TOLERANCE:
-            is_leaf = lagrangian_bound(terms, problem, pieces, node.domains, y) >= level
+        is_leaf, bound = j == LEAF or value >= level, -math.inf
+        if is_leaf or fraction < _WHOLE_TOLERANCE:
+            bound = lagrangian_bound(terms, problem, pieces, node.domains, y)
+            is_leaf |= bound >= level
         for k in range(len(y)):
             record.multipliers[depth, k] = y[k]
         trees.variables[counts[0]] = LEAF if is_leaf else j
         if is_leaf:
-            least = min(least, lagrangian_bound(terms, problem, pieces, node.domains, y))
+            least = min(least, bound)
             for k in range(1, len(y)):
                 trees.multipliers[counts[1], k - 1] = y[k]
             counts[0], counts[1] = counts[0] + 1, counts[1] + 1
@@ -157,7 +159,7 @@ def _level(goals: Goals, upper: float, above: float, size: float) -> float:
     return level
 
 
-@subroutine
+@inlined
 def _solve_node(
     terms: Terms, problem: Problem, pieces: Pieces, node: Relaxation, methods: Methods, level: float
 ) -> tuple[int, float]:
@@ -171,15 +173,15 @@ def _solve_node(
         if round_ == 0:
             list_options(terms, problem, pieces, node, options)
         status, value = solve(terms.is_equality, node, options, basis, level)
+        if status == OPTIMAL:
+            _mix(node, options, basis)
         if status == STALLED or not has_curves or round_ == _MOST_ROUNDS - 1:
             break
-        _mix(node, options, basis)
         gain = generate_options(terms, problem, pieces, node, options, basis.values)
         if gain == 0 or (status == CUT_OFF and value - gain >= level):
             return status, value - gain
         if status == OPTIMAL and gain <= RELATIVE_GAP / 8 * abs(value) + 1e-14 * node.sizes[0]:
             return status, value - gain
-    _mix(node, options, basis)
     return status, value
 
 
@@ -187,7 +189,7 @@ def _solve_node(
 def _mix(node: Relaxation, options: Options, basis: Basis) -> None:
     """Put the basic solution in `node.v`."""
     for j, key in enumerate(basis.keys):
-        node.v[j] = options.points[key]
+        node.v[j] = options.points[unsigned(key)]
     for i in range(1, len(basis.columns)):
         option = basis.columns[i]
         if option >= 0:

@@ -14,7 +14,7 @@ import numpy as np
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.oracles.separable.options import Options
 from rerm.oracles.separable.relaxation import Relaxation
-from rerm.runtime.compiler import subroutine
+from rerm.runtime.compiler import span, subroutine, unsigned
 
 OPTIMAL, CUT_OFF, STALLED = range(3)
 _ARTIFICIAL = -1  # in `Basis.columns`, where −1 − k is the slack of sum k
@@ -26,6 +26,7 @@ class Basis(NamedTuple):
     """The state of the method. Position 0 of each axis over the sums is not used."""
 
     keys: Indices  # (variables,)
+    movable: Indices  # (variables + 1,): those that have a choice of options, and then −1
     ties: Indices  # (variables,): how many basic columns each has
     columns: Indices  # (coupling + 1,)
     inverse: Floats  # (coupling + 1, coupling + 1)
@@ -45,7 +46,7 @@ class Basis(NamedTuple):
         shares, residual, direction = np.zeros((3, sums))
         (values, rates), steps = np.zeros((2, count)), np.zeros(variables)
         by_sum = columns, inverse, shares, residual, direction
-        return cls(keys, ties, *by_sum, values, rates, steps, next_keys)
+        return cls(keys, np.full(variables + 1, -1), ties, *by_sum, values, rates, steps, next_keys)
 
 
 @subroutine
@@ -54,7 +55,7 @@ def solve(
 ) -> tuple[int, float]:
     """Raise the bound from `node.y` until it is optimal or reaches `cutoff`. Return it too."""
     y, inverse, shares, sums = node.y, basis.inverse, basis.shares, len(node.y)
-    value = _restart(is_equality, node, options, basis)
+    value, polished = _restart(is_equality, node, options, basis), 0
     for _ in range(50 + 20 * sums):
         drawn_in = 0.0
         for k in range(1, sums):
@@ -71,12 +72,28 @@ def solve(
             excess = abs(share) if basis.columns[i] == _ARTIFICIAL else -share
             if excess > worst * allowed:
                 leaving, worst, tolerance = i, excess / allowed, allowed
-        if leaving:
-            goal = cutoff + 2 * drawn_in + node.sizes[0] - value
-            value += _pivot(is_equality, node, options, basis, leaving, tolerance, goal)
-        elif not _swap_overdrawn_key(options, basis):
+        if not leaving:
+            if _swap_overdrawn_key(options, basis):
+                continue
+            leaving = polished = _next_missed_equality(is_equality, basis, polished)
+            tolerance = math.inf
+        if not leaving:
             return OPTIMAL, value - 2 * drawn_in
+        goal = cutoff + 2 * drawn_in + node.sizes[0] - value
+        value += _pivot(is_equality, node, options, basis, leaving, tolerance, goal)
     return STALLED, -math.inf
+
+
+@subroutine
+def _next_missed_equality(is_equality: Mask, basis: Basis, after: int) -> int:
+    """Return the next equality that holds only within its margin, or 0.
+
+    The margin is large for large numbers, so a variable that can make up the rest should do so.
+    """
+    for i in range(after + 1, len(basis.columns)):
+        if is_equality[i] and basis.columns[i] == _ARTIFICIAL and basis.shares[i] != 0:
+            return i
+    return 0
 
 
 @subroutine
@@ -93,21 +110,24 @@ def _combine(factors: Floats, columns: Floats, total: Floats) -> None:
 @subroutine
 def _restart(is_equality: Mask, node: Relaxation, options: Options, basis: Basis) -> float:
     """Choose the keys and a basis for `node.y`, and return the bound there."""
-    y, values, keys, value = node.y, basis.values, basis.keys, 0.0
+    y, values, keys, value, count = node.y, basis.values, basis.keys, 0.0, 0
     _combine(y, options.columns, values)
     for j in range(len(keys)):
-        key = options.starts[j]
-        for option in range(key + 1, options.stops[j]):
+        start, stop = options.starts[j], options.stops[j]
+        key = unsigned(start)
+        least, nearest = values[key], abs(options.points[key])
+        for option in span(start + 1, stop):
             # Of equal options, the one that moves least keeps the attack plain.
-            is_nearer = abs(options.points[option]) < abs(options.points[key])
-            if values[option] < values[key] or (values[option] == values[key] and is_nearer):
-                key = option
-        keys[j], basis.ties[j] = key, 0
-        value += values[key]
+            own, distance = values[option], abs(options.points[option])
+            if (own < least) | ((own == least) & (distance < nearest)):
+                key, least, nearest = unsigned(option), own, distance
+        keys[j], basis.ties[j], basis.movable[count] = key, 0, j
+        value, count = value + least, count + (stop > start + 1)
+    basis.movable[count] = -1
     for k in range(1, len(y)):
         used = 0.0
         for j in range(len(keys)):
-            used += options.columns[k, keys[j]]
+            used += options.columns[k, unsigned(keys[j])]
         basis.residual[k] = node.limits[k] - used
         value -= y[k] * node.limits[k]
         basis.columns[k] = _ARTIFICIAL if is_equality[k] or y[k] > 0 else -1 - k
@@ -154,7 +174,8 @@ def _pivot(
 ) -> float:
     """Move the multipliers so that one column leaves, and return the gain, of at most `goal`.
 
-    A problem with no solution has no limit to its bound, so it is only the goal that stops it.
+    A problem with no solution has no limit to its bound, so it is only the goal that stops it. With
+    an infinite `tolerance`, the move ends at the first clear breakpoint, and there need not be one.
     """
     y, d, values, rates, keys = node.y, basis.direction, basis.values, basis.rates, basis.keys
     slope, sums, noise = abs(basis.shares[leaving]), len(y), 0.0
@@ -174,20 +195,24 @@ def _pivot(
     _combine(d, options.columns, rates)
 
     count, steps, next_keys = 0, basis.steps, basis.next_keys
-    for j in range(len(keys)):
+    for j in basis.movable:
+        if j < 0:
+            break
         step, option = _breakpoint(
             values,
             rates,
             options.starts[j],
             options.stops[j],
             keys[j],
-            noise if basis.ties[j] else 0.0,
+            noise if basis.ties[j] or tolerance == math.inf else 0.0,
         )
-        if step < longest and basis.ties[j]:  # its key cannot change while it has ties
-            entering, longest = option, step
-        elif step < longest:
+        if not basis.ties[j]:
             steps[count], next_keys[count] = step, option
-            count += 1
+            count += step < longest
+        elif step < longest:  # its key cannot change while it has ties
+            entering, longest = option, step
+    if tolerance == math.inf and count == 0 and longest == math.inf:
+        return 0.0
     for at in range(count // 2 - 1, -1, -1):
         _sift_down(steps, next_keys, at, count)
 
@@ -230,14 +255,14 @@ def _breakpoint(
     values: Floats, rates: Floats, start: int, stop: int, key: int, noise: float
 ) -> tuple[float, int]:
     """Return the step at which another option first ties with the key, and that option."""
-    first, chosen = math.inf, key
-    for option in range(start, stop):
-        closing = rates[key] - rates[option]
-        if closing > noise:
-            step = max(values[option] - values[key], 0.0) / closing
-            if step < first:
-                first, chosen = step, option
-    return first, chosen
+    chosen = unsigned(key)
+    first, value, rate = math.inf, values[chosen], rates[chosen]
+    for option in span(start, stop):
+        closing = rate - rates[option]
+        step = max(values[option] - value, 0.0) / closing
+        is_first = (closing > noise) & (step < first)
+        first, chosen = step if is_first else first, unsigned(option) if is_first else chosen
+    return first, np.intp(chosen)  # type: ignore[return-value]
 
 
 @subroutine

@@ -72,7 +72,7 @@ def divergence_minimizer(
     kind: int, weight: float, p: float, slope: float, curvature: float, low: float, high: float
 ) -> float:
     """Minimise  weight · atom(s) + slope · s + curvature · s²  over low <= s <= high, roughly."""
-    low = min(max(low, p / LARGEST), p * LARGEST)
+    low = min(max(low, p * (1 / LARGEST)), p * LARGEST)
     high = max(min(high, p * LARGEST), low)
     if curvature == 0:
         ratio = slope / weight

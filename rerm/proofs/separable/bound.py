@@ -6,7 +6,8 @@ for any point t there, with ε for the errors of its value and slope,
     L(v)  >=  L(t) − ε(t) + min(0, (L′(t) + ε′)(a − t), (L′(t) − ε′)(b − t)).
 
 This holds wherever t is, and is tight at the minimiser. A whole variable takes the lesser of two
-such bounds, from the whole numbers on either side of the minimiser.
+such bounds, from the whole numbers on either side of the minimiser. Where L is concave or linear,
+and a and b are finite, its least value is simply at one of them.
 """
 
 import math
@@ -18,7 +19,7 @@ from rerm.proofs.separable.atoms import LARGEST, divergence, divergence_minimize
 from rerm.proofs.separable.form import KL, Terms
 from rerm.proofs.separable.pieces import Pieces
 from rerm.proofs.separable.problem import Problem
-from rerm.runtime.compiler import subroutine_as_written
+from rerm.runtime.compiler import span, subroutine_as_written
 
 # Smaller multipliers count as 0, so that their products with the weights cannot underflow.
 _LEAST_MULTIPLIER = 1e-150
@@ -27,10 +28,10 @@ _FLAT = 0.0, 0.0
 
 
 @subroutine_as_written
-def add_up_lagrangian(pieces: Pieces, y: Floats, powers: int) -> None:
-    """Fill in the first `powers` rows of `pieces.lagrangian`, for y = (1, λ)."""
+def add_up_lagrangian(pieces: Pieces, y: Floats, first: int, stop: int) -> None:
+    """Fill in rows `first` up to `stop` of `pieces.lagrangian`, for y = (1, λ)."""
     table, total, count = pieces.coefficients, pieces.lagrangian, pieces.starts[-1]
-    for power in range(powers):
+    for power in span(first, stop):
         for piece in range(count):
             total[power, piece] = table[0, power, piece]
         for k in range(1, len(y)):
@@ -65,21 +66,24 @@ def lagrangian_bound(
         part = y[k] * numbers[0, 3 * count + k] + abs(y[k]) * numbers[1, 3 * count + k]
         total, size, weight = total - part, size + abs(part), weight + abs(y[k])
         size += abs(y[k]) * numbers[1, 3 * count + k]
-    add_up_lagrangian(pieces, y, 6)
+    add_up_lagrangian(pieces, y, 0, 6)
     for j in range(len(terms.whole)):
-        t, least, is_empty = pieces.divergences[j], math.inf, True
+        t, least, is_empty, is_whole = pieces.divergences[j], math.inf, True, terms.whole[j]
         has_divergence = t >= 0 and y[terms.sums[t]] * numbers[0, t] > 0
         is_unbounded = max(-problem.domains[0, j], problem.domains[1, j]) == math.inf
         extra = problem.direction_error[j] if is_unbounded else 0.0
-        for piece in range(pieces.starts[j], pieces.starts[j + 1]):
+        for piece in span(pieces.starts[j], pieces.starts[j + 1]):
             low = max(pieces.ends[0, piece], domains[0, j])
             high = min(pieces.ends[1, piece], domains[1, j])
-            if terms.whole[j]:
+            if is_whole:
                 low, high = np.ceil(low), np.floor(high)
             if low > high:
                 continue
             A, B, C = L[0, piece] - L[3, piece], L[1, piece], L[2, piece] - L[5, piece]
             B_error, is_empty = L[4, piece] + extra, False
+            if (C <= 0 or low == high) and high - low < math.inf and not has_divergence:
+                least = min(least, _least_at_ends((A, B, C, B_error), low, high))
+                continue
             if C < 0:
                 widest = max(-low, high)
                 A -= C * low * high - pieces.rounding * C * widest * widest
@@ -96,7 +100,7 @@ def lagrangian_bound(
                 )  # fmt: skip
             else:
                 v = quadratic_minimizer(B, C, low, high)
-                if terms.whole[j] and v != np.floor(v):
+                if is_whole and v != np.floor(v):
                     below = _tangent_bound(polynomial, np.floor(v), low, np.floor(v), _FLAT)
                     value = min(
                         below, _tangent_bound(polynomial, np.ceil(v), np.ceil(v), high, _FLAT)
@@ -109,6 +113,15 @@ def lagrangian_bound(
         total, size = total + least, size + abs(least)
     bound = total - problem.rounding * size - _UNDERFLOW * weight * len(terms.whole)
     return bound if math.isfinite(bound) else -math.inf
+
+
+@subroutine_as_written
+def _least_at_ends(polynomial: tuple[float, float, float, float], low: float, high: float) -> float:
+    """Return the lesser of  A + B u − ε |u| + C u²  at two points. `polynomial` is (A, B, C, ε)."""
+    A, B, C, error = polynomial
+    left = A + low * (B + C * low) - error * abs(low)
+    right = A + high * (B + C * high) - error * abs(high)
+    return min(left, right) if abs(left + right) < math.inf else -math.inf
 
 
 @subroutine_as_written
@@ -126,9 +139,9 @@ def _tangent_bound(
     A, B, C, error = polynomial
     value, slope = A + v * (B + C * v) - error * abs(v), tilt[0] + (B + 2 * C * v)
     error += tilt[1] + 2.0**-50 * (abs(slope) + 2 * C * abs(v))
-    fall = (slope + error) * (low - v) if slope + error > 0 and low < v else 0.0
-    rise = (slope - error) * (high - v) if slope - error < 0 and v < high else 0.0
-    bound = value + min(fall, rise) * (1 + 2.0**-50)
+    # `min` passes over a NaN after its first argument, so 0 · ∞ counts as 0.
+    fall = min(min(0.0, (slope + error) * (low - v)), (slope - error) * (high - v))
+    bound = value + fall * (1 + 2.0**-50)
     return bound if math.isfinite(bound + slope + error) else -math.inf
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from rerm.numerics.arrays import Floats
 from rerm.proofs.separable.atoms import atom, is_divergence, sublevel_set
 from rerm.proofs.separable.form import LINEAR, Terms
-from rerm.runtime.compiler import subroutine_as_written
+from rerm.runtime.compiler import span, subroutine_as_written, unsigned
 
 _MOST_PASSES = 6
 _OUTWARDS = 2.0**-48  # 32 roundings
@@ -41,15 +41,15 @@ def tighten(
     """Shrink `domains`, of shape (2, variables). `rounding` is the γ of the longest sum."""
     count, least, totals = len(terms.sums), minima.by_term, minima.by_sum
     for j in range(len(terms.whole)):
-        for t in range(terms.starts[j], terms.starts[j + 1]):
+        for t in span(terms.starts[j], terms.starts[j + 1]):
             if is_divergence(terms.kinds[t]):
                 edge = _above(-numbers[0, count + t], numbers[1, count + t])
                 domains[0, j] = max(domains[0, j], -edge)
     for _ in range(_MOST_PASSES):
         totals.fill(0.0)
         for j in range(len(terms.whole)):
-            for t in range(terms.starts[j], terms.starts[j + 1]):
-                k, low, high = terms.sums[t], domains[0, j], domains[1, j]
+            for t in span(terms.starts[j], terms.starts[j + 1]):
+                k, low, high = unsigned(terms.sums[t]), domains[0, j], domains[1, j]
                 for way in range(1 + terms.is_equality[k]):
                     w, error = (1 - 2 * way) * numbers[0, t], numbers[1, t]
                     if terms.kinds[t] == LINEAR:
@@ -70,8 +70,8 @@ def tighten(
         has_halved = False
         for j in range(len(terms.whole)):
             low, high = domains[0, j], domains[1, j]
-            for t in range(terms.starts[j], terms.starts[j + 1]):
-                k = terms.sums[t]
+            for t in span(terms.starts[j], terms.starts[j + 1]):
+                k = unsigned(terms.sums[t])
                 for way in range(1 + terms.is_equality[k] if k else 0):
                     is_finite, sign = math.isfinite(least[way, t]), 1 - 2 * way
                     if totals[way, 2, k] > (0 if is_finite else 1):

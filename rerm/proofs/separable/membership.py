@@ -15,7 +15,7 @@ from rerm.proofs.separable.atoms import atom, is_divergence
 from rerm.proofs.separable.form import LINEAR, Numbers, Terms
 from rerm.proofs.separable.pieces import Pieces
 from rerm.proofs.separable.problem import Problem, Rows, load_row, set_up
-from rerm.runtime.compiler import compiled_as_written, subroutine_as_written
+from rerm.runtime.compiler import compiled_as_written, span, subroutine_as_written, unsigned
 
 OUTSIDE, NEARBY, ON_THE_EDGE, INSIDE = range(4)
 SPARE_ROOM = 2.0**-50  # as a share of a term that the user's own check computes from z itself
@@ -50,10 +50,10 @@ def locate(terms: Terms, problem: Problem, x: Floats, v: Floats, totals: Floats)
             return OUTSIDE
         totals[0, 0] += problem.c[j] * v[j]
         origin = abs(x[j]) if j < len(x) else 0.0
-        for t in range(terms.starts[j], terms.starts[j + 1]):
-            k, kind, w = terms.sums[t], terms.kinds[t], numbers[0, t]
+        for t in span(terms.starts[j], terms.starts[j + 1]):
+            k, kind, w = unsigned(terms.sums[t]), terms.kinds[t], numbers[0, t]
             if kind == LINEAR:
-                value, slope, error = v[j], 1.0, SPARE_ROOM * origin if v[j] else 0.0
+                value, slope, error = v[j], 1.0, SPARE_ROOM * origin * (v[j] != 0)
                 if terms.whole[j] and w:
                     totals[4, k] = min(totals[4, k], abs(w))
             else:

@@ -18,7 +18,7 @@ from rerm.numerics.arrays import Floats, Indices
 from rerm.numerics.rounding import EXTRA_ROUNDINGS, gamma
 from rerm.proofs.separable.atoms import LARGEST, is_divergence
 from rerm.proofs.separable.form import ABS, HUBER, LINEAR, NONZERO, Terms
-from rerm.runtime.compiler import subroutine_as_written
+from rerm.runtime.compiler import span, subroutine_as_written, unsigned
 
 
 @final
@@ -64,19 +64,19 @@ def tabulate(terms: Terms, numbers: Floats, c: Floats, pieces: Pieces) -> bool:
         first = pieces.starts[j]
         stop, pieces.divergences[j] = first + 1, -1
         ends[0, first], ends[1, first] = -math.inf, math.inf
-        for t in range(terms.starts[j], terms.starts[j + 1]):
+        for t in span(terms.starts[j], terms.starts[j + 1]):
             kind, m, p = terms.kinds[t], numbers[0, count + t], numbers[0, 2 * count + t]
             if not _is_usable(kind, terms.sums[t], numbers, count, t):
                 return False
             if terms.sums[t] <= terms.coupling and kind != LINEAR:
                 stop = _cut_at_knots(ends, first, stop, kind, terms.sides[t], m, p)
                 if is_divergence(kind) and p > 0:
-                    pieces.divergences[j] = t
+                    pieces.divergences[j] = np.intp(t)
         pieces.starts[j + 1] = stop
-        for piece in range(first, stop):
+        for piece in span(first, stop):
             table[0, 1, piece], table[0, 4, piece] = c[j], pieces.rounding * abs(c[j])
-            for t in range(terms.starts[j], terms.starts[j + 1]):
-                k, m, p = terms.sums[t], numbers[0, count + t], numbers[0, 2 * count + t]
+            for t in span(terms.starts[j], terms.starts[j + 1]):
+                k, m, p = unsigned(terms.sums[t]), numbers[0, count + t], numbers[0, 2 * count + t]
                 if k > terms.coupling:
                     continue
                 error = numbers[1, count + t] + numbers[1, 2 * count + t]

@@ -70,6 +70,12 @@ def load_numbers(rows: Rows, numbers: Floats, row: int) -> None:
 
 
 @subroutine_as_written
+def terms_vary(terms: Terms, rows: Rows) -> bool:
+    """Say whether the pieces differ from row to row, and not only the limits and domains."""
+    return len(rows.varying) > 0 and rows.varying[0] < 3 * len(terms.sums)
+
+
+@subroutine_as_written
 def load_row(
     terms: Terms, rows: Rows, problem: Problem, pieces: Pieces, row: int, is_fresh: bool
 ) -> bool:
@@ -80,8 +86,7 @@ def load_row(
     numbers, domains, shared = problem.numbers, problem.domains, problem.shared_domains
     features, steps = rows.X.shape[1], rows.steps
     load_numbers(rows, numbers, row)
-    terms_vary = len(rows.varying) > 0 and rows.varying[0] < 3 * len(terms.sums)
-    if (is_fresh or terms_vary) and not tabulate(terms, numbers, problem.c, pieces):
+    if (is_fresh or terms_vary(terms, rows)) and not tabulate(terms, numbers, problem.c, pieces):
         return False
     is_shared = len(rows.varying) == 0 and steps.shape[1] == 1
     own = row if steps.shape[1] > 1 else 0
