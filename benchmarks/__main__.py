@@ -9,10 +9,20 @@ from importlib.metadata import version
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks import certifying, noise, scale, separating, solves, training
+from benchmarks import (
+    certifying,
+    conic,
+    noise,
+    saving,
+    scale,
+    separable,
+    separating,
+    solves,
+    training,
+)
 from benchmarks.harness import Measure, Result, measure
 
-_MODULES = (certifying, separating, training, noise, scale, solves)
+_MODULES = (certifying, separable, conic, separating, training, noise, scale, saving, solves)
 # The words in a baseline's name, and the packages whose versions they call for.
 _PACKAGES = {
     "CVXPY": "cvxpy",

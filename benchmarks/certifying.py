@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 import rerm
-from benchmarks.data import balanced_ball, breast_cancer, clipped_box, mnist
+from benchmarks.data import clipped_box, mnist
 from benchmarks.harness import Job, Measure, best_times
 
 _SOLVERS = ("CLARABEL", "ECOS", "SCS", "HIGHS")
@@ -88,5 +88,3 @@ def jobs():
     yield job("certify MNIST 3 v 8, clipped ℓ2", X, y, clipped_ball, 100)
     yield job("certify MNIST 3 v 8, clipped ℓ∞ with ℓ1", X, y, clipped_box_with_budget, 100)
     yield job("certify MNIST 3 v 8, `shift` set", X, y, smooth_ball, 50)
-    X, y = breast_cancer(standardised=True)
-    yield job("certify breast cancer, `conic` set", X, y, balanced_ball(X), 2.5)

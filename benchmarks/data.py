@@ -25,13 +25,3 @@ def breast_cancer(*, standardised):
 
 def clipped_box(radius):
     return lambda z, x: [cp.norm(z - x, "inf") <= radius, z >= 0, z <= 1]
-
-
-def balanced_ball(X):
-    """Return a set that takes the `conic` route."""
-    low, high = X.min(axis=0), X.max(axis=0)
-    return lambda z, x: [cp.norm(z - x, 2) <= 0.5, cp.sum(z) == cp.sum(x), z >= low, z <= high]
-
-
-def same_ink(z, x):
-    return [cp.norm(z - x, 2) <= 1, cp.sum(z) == cp.sum(x), z >= 0, z <= 1]

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 import rerm
 from benchmarks.certifying import job
-from benchmarks.data import mnist, same_ink
+from benchmarks.data import mnist
 from benchmarks.harness import Job, Measure
 
 _ROWS = 10_000
@@ -20,6 +20,10 @@ _DOCUMENTS, _WORDS, _ADDED = 2000, 12_230, 3
 
 def round_and_balanced(z, x):
     return [cp.norm(z - x, 2) <= 0.3, cp.sum(z) == cp.sum(x), z >= 0, z <= 1]
+
+
+def same_ink(z, x):
+    return [cp.norm(z - x, 2) <= 1, cp.sum(z) == cp.sum(x), z >= 0, z <= 1]
 
 
 def sparse_and_balanced(z, x):

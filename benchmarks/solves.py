@@ -11,19 +11,22 @@ import rerm
 from benchmarks.certifying import smooth_ball
 from benchmarks.data import mnist
 from benchmarks.harness import Job, Measure
+from benchmarks.separable import same_ink
 
 
-def same_ink(z, x):
-    return [cp.norm(z - x, 2) <= 1, cp.sum(z) == cp.sum(x), z >= 0, z <= 1]
+def smooth_and_clipped(z, x):
+    """Limit the steps between neighbours in ℓ2, which is not separable."""
+    return [cp.norm(z - x, 2) <= 1, cp.norm(cp.diff(z - x), 2) <= 1, z >= 0, z <= 1]
 
 
 # Each route's threat, and enough rows of 36 features for its fixed costs not to flatter it.
 ROUTES = {
     "closed_form": (rerm.Ball(0.3, 2) & rerm.Bounds(0, 1), 100_000),
     "shift": (lambda z, x: smooth_ball(3 * z, 3 * x), 100_000),
-    "conic": (same_ink, 1000),
+    "separable": (same_ink, 30_000),
+    "conic": (smooth_and_clipped, 1000),
     "rebuild": (lambda z, x: [cp.norm(z - x, 2) <= 0.3 * np.abs(x).max()], 100),
-    "integer": (rerm.Integer(range(6)) & rerm.Ball(1.5, 1) & rerm.Bounds(0, 1), 100),
+    "integer": (rerm.Integer(range(6)) & rerm.Ball(1.5, 1) & rerm.Bounds(0, 1), 10_000),
     "points": (rerm.ImageTransforms((6, 6), max_shift=1), 30_000),
     "union": (rerm.Ball(0.3, 2) | rerm.Ball(0.05, np.inf), 100_000),
     "callback": (rerm.SupportSet(lambda c, x: x - 0.05 * np.sign(c)), 5000),
@@ -69,12 +72,12 @@ def jobs():
     yield from (ten_times(route, *setting) for route, setting in ROUTES.items())
     X, y = mnist(3, 8)
     certify = partial(rerm.certify_model, LogisticRegression(max_iter=1000).fit(X, y))
-    tight = partial(certify, X, y, same_ink)
+    tight = partial(certify, X, y, smooth_and_clipped)
     name = "certify MNIST 3 v 8, `conic`, `tight=False`"
     yield Job(name, partial(tight, tight=False), {"rerm, `tight=True`": tight}, 2, same_verdicts)
     images = X.reshape(-1, 28, 28)
     shifted = np.vstack([np.roll(images, step, axis=2).reshape(X.shape) for step in (0, 1, -1)])
-    one = partial(certify, shifted, np.tile(y, 3), same_ink)
+    one = partial(certify, shifted, np.tile(y, 3), smooth_and_clipped)
     two = partial(from_cold, partial(one, n_jobs=2))
     name = "certify 3,000 MNIST images, `conic`, two jobs"
     yield Job(name, two, {"rerm, one job": one}, 1.6, same_verdicts)

@@ -11,7 +11,8 @@ import rsome
 from rsome import eco_solver, ro
 
 import rerm
-from benchmarks.data import balanced_ball, breast_cancer, clipped_box, mnist
+from benchmarks.conic import ellipsoid_in_box, whitening
+from benchmarks.data import breast_cancer, clipped_box, mnist
 from benchmarks.harness import Job
 from benchmarks.separating import box_margins
 
@@ -109,9 +110,20 @@ def jobs():
 
     yield tabular({"RSOME, ECOS": partial(with_rsome, S, y, knapsack)}, 50)
 
+    low, high, whiten = S.min(axis=0), S.max(axis=0), whitening(S)
+
+    def balanced_ball(z, x):
+        return [cp.norm(z - x, 2) <= 0.5, cp.sum(z) == cp.sum(x), z >= low, z <= high]
+
     def balanced(move, row):
-        within = move >= S.min(axis=0) - S[row], move <= S.max(axis=0) - S[row]
+        within = move >= low - S[row], move <= high - S[row]
         return rsome.norm(move) <= 0.5, move.sum() == 0, *within
 
+    def ellipsoid(move, row):
+        within = move >= np.maximum(low - S[row], -0.3), move <= np.minimum(high - S[row], 0.3)
+        return rsome.norm(whiten @ move) <= 1, *within
+
     rival = {"RSOME, ECOS": partial(with_rsome, S, y, balanced)}
-    yield job("hinge, breast cancer, `conic` set", S, y, balanced_ball(S), rival, 3)
+    yield job("hinge, breast cancer, `separable` set", S, y, balanced_ball, rival, 3)
+    rival = {"RSOME, ECOS": partial(with_rsome, S, y, ellipsoid)}
+    yield job("hinge, breast cancer, `conic` set", S, y, ellipsoid_in_box(S), rival, 3)
