@@ -64,6 +64,9 @@ class _Span(NamedTuple):
         return None if is_empty else _Span(low, high, below, not holds)
 
 
+_EMPTY = _Span(1, 0)
+
+
 class _Piece(NamedTuple):
     """Where a variable adds one polynomial to each inequality that it is in."""
 
@@ -200,7 +203,7 @@ class _ExactSet:
             split, is_upper_first = next(branches)
             halves = [_Span(split, math.inf, is_open_below=True), _Span(-math.inf, split)]
             for half in reversed(halves) if is_upper_first else halves:
-                kept = domains[j].within(half, self._whole[j]) or _Span(math.inf, -math.inf)
+                kept = domains[j].within(half, self._whole[j]) or _EMPTY
                 waiting.append([*domains[:j], kept, *domains[j + 1 :]])
         return -math.inf if waiting else min(bounds)
 
