@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from rerm.errors import InputError
-from rerm.numerics.arrays import Indices
+from rerm.numerics.arrays import Indices, Mask
 
 # For some columns, the rows to change and their new cells: floats, or else objects.
 Edits: TypeAlias = Mapping[int, tuple[Indices, NDArray[Any]]]
@@ -92,6 +92,20 @@ def with_cells(X: Any, rows: Indices, edits: Edits) -> Any:
     frame = nw.from_native(taken, eager_only=True)
     edited = (_edited_in_narwhals(frame[:, column], *edit) for column, edit in edits.items())
     return frame.with_columns(*edited).to_native() if edits else taken
+
+
+def with_missing_rows(X: Any, is_missing: Mask) -> Any:
+    """Return a dense X in which some rows have only missing cells."""
+    if isinstance(X, np.ndarray):
+        return np.where(is_missing[:, None], np.nan, X.astype(object))
+    if isinstance(X, pd.DataFrame):
+        positions = np.flatnonzero(~is_missing)
+        kept = X.iloc[positions].set_axis(positions).reindex(range(len(X)))
+        return kept.set_axis(X.index)
+    frame = nw.from_native(X, eager_only=True)
+    is_kept = nw.new_series("kept", ~is_missing, backend=frame.implementation)
+    kept = (nw.when(is_kept).then(column).alias(column.name) for column in frame.iter_columns())
+    return frame.select(*kept).to_native()
 
 
 def _holds(kind: np.dtype[Any], cells: NDArray[Any]) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import fields
 import numpy as np
 from scipy import sparse
 
+from rerm.data.blocks import CACHE_CELLS, row_blocks
 from rerm.data.cells import Cells
 from rerm.data.layout import Column, Layout
 from rerm.models.additive import AdditiveModel
@@ -58,24 +59,24 @@ def images_of(layout: Layout, X: Matrix, cells: Cells) -> Matrix:
     """Return the features of the feature map, given the visible ones X of some `cells`."""
     feature_map = layout.feature_map
     assert feature_map is not None
-    sources, shape = np.unique(feature_map.sources), (X.shape[0], feature_map.stop)
+    sources = np.unique(feature_map.sources)
     if sparse.issparse(X):
         images = _sparse_images(feature_map, sources, X)
         undefined = images.tocoo()
         rows, features = (part[np.isnan(undefined.data)] for part in undefined.coords)
     else:
-        images = np.zeros((shape[0], shape[1] - feature_map.first))
-        for source in sources:
-            at, features, values = feature_map.images(np.full(len(X), source), X[:, source])
-            images[at, features - feature_map.first] = values
+        images = np.zeros((X.shape[0], feature_map.stop - feature_map.first))
+        for span in row_blocks(len(X), width=images.shape[1], cells=CACHE_CELLS):
+            block = X[span, sources]
+            at, features, values = feature_map.images(np.tile(sources, len(block)), block.ravel())
+            images[span.start + at // len(sources), features - feature_map.first] = values
         rows, features = np.nonzero(~np.isfinite(images[:, : len(feature_map.curves)]))
     if len(rows):
         source = feature_map.sources[features.min()]
         position = max(j for j, column in enumerate(layout.columns) if column.start == source)
-        is_usable = ~np.isin(np.arange(shape[0]), rows[features == features.min()])
-        if (indicator := layout.columns[position].missing) is not None:
-            is_usable |= np.isnan(cells.column(position)) & (indicator > 0)
-        cells.require(is_usable, position, _UNDEFINED)
+        is_usable = ~np.isin(np.arange(X.shape[0]), rows[features == features.min()])
+        # A stand-in is some other row's number, and that row is the one to name.
+        cells.require(is_usable | np.isnan(cells.column(position)), position, _UNDEFINED)
     return images
 
 

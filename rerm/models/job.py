@@ -6,6 +6,7 @@ from typing import Any, final
 import numpy as np
 
 from rerm.data.blocks import SMALL_CELLS, row_blocks
+from rerm.data.containers import with_missing_rows
 from rerm.data.decoding import Decoder
 from rerm.data.table import Table
 from rerm.models.pipeline import Pipeline
@@ -13,7 +14,7 @@ from rerm.models.scores import Scores
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.runtime.clock import Clock
 
-UNCONFIRMED = "the model's own predict does not confirm the attack that was found"
+UNCONFIRMED = "the model's own predict does not confirm the attack"
 
 
 @final
@@ -35,12 +36,14 @@ class Job:
     pipeline: Pipeline | None = None
 
     def decoded(self, Z: Floats) -> Any:
-        """Return a point for each row, as the user gets them."""
+        """Return a point for each row, as the user gets them. A row of NaN stands for none."""
         if self.decoder is None or self.table.features.layout is None:
             return Z
         if not self.decoder.has_text:
             return self.decoder.numbers(Z)
-        return self.decoder.in_container(np.arange(len(Z)), self.table.dense(slice(None)), Z)
+        X, is_none = self.table.dense(slice(None)), np.isnan(Z[:, 0])
+        points = self.decoder.in_container(np.arange(len(Z)), X, np.where(is_none[:, None], X, Z))
+        return with_missing_rows(points, is_none) if is_none.any() else points
 
     def confirms(self, rows: Indices, Z: Any, positions: Indices, clock: Clock) -> Mask:
         """Say which points of some rows the model's original gets wrong; all, if there is none.

@@ -4,24 +4,26 @@ Claims of robustness and of radii are compared with our own. `attacks` checks cl
 """
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any, final
 
 import numpy as np
 
 from rerm.certify.certificate import Certificate
-from rerm.certify.claims.attacks import AttackVerdict, check_attack, read_attacks
+from rerm.certify.claims.attacks import OUTSIDE, AttackVerdict, check_attack, read_attacks
 from rerm.certify.display import claims_html
-from rerm.certify.radii import certified_radius
+from rerm.certify.jobs import certify_job
+from rerm.certify.radii import encoded_radii
 from rerm.certify.sample import Sample
-from rerm.certify.verdicts import certify_sample
 from rerm.compatibility import public
 from rerm.data.labels import read_positions
-from rerm.data.reading import as_column, read_numbers, read_table
+from rerm.data.reading import as_column, read_numbers
 from rerm.data.table import Table
 from rerm.errors import InputError
+from rerm.models.job import UNCONFIRMED, Job
 from rerm.models.reading import read_job
-from rerm.numerics.arrays import Floats, Mask
+from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.oracles.results import OUT_OF_TIME, Reasons, no_reasons
 from rerm.oracles.routing import route_of
 from rerm.runtime.clock import Clock
@@ -44,6 +46,7 @@ class ClaimVerdicts:
     counterexamples : ndarray of shape (n_rows, n_features)
         Checked, misclassified points of the set: those that refute a claim of robustness or of a
         radius, and confirmed attacks, moved inside if need be. The other rows are NaN.
+        They have the form of `Certificate.adversarial`.
     reason : ndarray of str, of shape (n_rows,)
         Why a claim is refuted or unknown; "" for the others.
     checked : boolean ndarray of shape (n_rows,)
@@ -53,7 +56,7 @@ class ClaimVerdicts:
     confirmed: Mask
     refuted: Mask
     unknown: Mask
-    counterexamples: Floats
+    counterexamples: Any
     reason: Reasons
     checked: Mask
 
@@ -85,6 +88,7 @@ def verify_claims(
     *,
     robust: Any = None,
     adversarial: Any = None,
+    row_data: Mapping[str, Any] | None = None,
     solver: str | None = None,
     n_jobs: int | None = None,
     time_limit: float | None = None,
@@ -98,33 +102,31 @@ def verify_claims(
         As for `certify_model`.
     robust : boolean array of shape (n_rows,), optional
         True claims that a row is robust. False claims nothing: a tool may just have given up.
-    adversarial : array of shape (n_rows, n_features), optional
+    adversarial : array or frame of shape (n_rows, n_features), optional
         The attack on each row that is not claimed robust, or a row of NaN for none. Pass it in
         the precision that it was computed in: a point that misses the set only by that
         precision's rounding is moved inside, and confirmed if it still attacks.
-    solver, n_jobs, time_limit, progress
+    row_data, solver, n_jobs, time_limit, progress
         As for `certify_model`.
     """
     if robust is None and adversarial is None:
         raise InputError("There are no claims to verify. Pass robust=, adversarial= or both.")
-    job = read_job(model, X)
+    job = read_job(model, X, row_data)
     scores, table = job.scores, job.table
     positions = read_positions(y, table, scores.classes, scores.weight_rows)
     require_memory("The counterexamples", (len(table), table.features.count), "Pass fewer rows.")
     is_claimed = np.zeros(len(table), dtype=bool) if robust is None else _read_flags(robust, table)
-    Z, precision = read_attacks(adversarial, table)
+    Z, is_outside, precision = read_attacks(adversarial, job)
     attacks = np.flatnonzero(~is_claimed & ~np.isnan(Z[:, 0]))
     steps = len(table) * (len(scores.coef) - 1) + len(attacks)
     with Clock(time_limit, progress, "Verifying claims", steps) as clock:
         route = route_of(threat, table, solver, n_jobs)
-        ours = certify_sample(
-            scores, Sample.by_class(table, positions, route), tight=False, clock=clock
-        )
+        ours = certify_job(job, Sample.by_class(table, positions, route), tight=False, clock=clock)
         found = _check_robust_claims(ours, is_claimed, Z.shape)
         found.checked[attacks] = route.checks_membership
         for row in attacks:
-            claim = AttackVerdict("unknown", OUT_OF_TIME)
-            if not clock.is_spent():
+            claim = OUTSIDE if is_outside[row] else AttackVerdict("unknown", OUT_OF_TIME)
+            if not (is_outside[row] or clock.is_spent()):
                 lone = table.take(np.array([row]))
                 claim = check_attack(scores, route, lone, positions[row], Z[row], precision)
             if claim.verdict != "refuted" and ours.robust[row] and ours.checked[row]:
@@ -133,7 +135,17 @@ def verify_claims(
             getattr(found, claim.verdict)[row], found.reason[row] = True, claim.reason
             found.counterexamples[row] = np.nan if claim.point is None else claim.point
             clock.advance()
-    return found
+        _withdraw_unconfirmed(found, job, attacks[found.confirmed[attacks]], positions, clock)
+    return replace(found, counterexamples=job.decoded(found.counterexamples))
+
+
+def _withdraw_unconfirmed(
+    found: ClaimVerdicts, job: Job, rows: Indices, positions: Indices, clock: Clock
+) -> None:
+    """Make the attacks on some rows unknown, unless the model's original gets them wrong."""
+    doubted = rows[~job.confirms(rows, found.counterexamples[rows], positions[rows], clock)]
+    found.confirmed[doubted], found.unknown[doubted] = False, True
+    found.reason[doubted], found.counterexamples[doubted] = UNCONFIRMED, np.nan
 
 
 def _check_robust_claims(
@@ -164,6 +176,7 @@ def verify_radii(
     *,
     scale: FeatureValues | None = None,
     within: Threat | None = None,
+    row_data: Mapping[str, Any] | None = None,
     solver: str | None = None,
     n_jobs: int | None = None,
     time_limit: float | None = None,
@@ -179,12 +192,12 @@ def verify_radii(
         As for `certify_model`.
     radii : float, or array of shape (n_rows,)
         At least 0, and possibly inf. NaN claims nothing.
-    p, scale, within, solver, n_jobs, time_limit, progress
+    p, scale, within, row_data, solver, n_jobs, time_limit, progress
         As for `certified_radius`.
     """
-    claimed = _read_radii(radii, read_table(X))
-    job: dict[str, Any] = {"n_jobs": n_jobs, "time_limit": time_limit, "progress": progress}
-    ours = certified_radius(model, X, y, p, scale=scale, within=within, solver=solver, **job)
+    job = read_job(model, X, row_data)
+    claimed = _read_radii(radii, job.table)
+    ours = encoded_radii(job, y, p, scale, within, solver, n_jobs, time_limit, progress)
     confirmed, refuted = claimed <= ours.lower, claimed > ours.upper
     unknown = ~(confirmed | refuted | np.isnan(claimed))
     reason = no_reasons(len(claimed))
@@ -194,7 +207,7 @@ def verify_radii(
         confirmed=confirmed,
         refuted=refuted,
         unknown=unknown,
-        counterexamples=np.where(refuted[:, None], ours.points, np.nan),
+        counterexamples=job.decoded(np.where(refuted[:, None], ours.points, np.nan)),
         reason=reason,
         checked=ours.checked,
     )

@@ -5,11 +5,13 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from rerm.certify.claims.encoded import encode_attacks
 from rerm.data.reading import read_numbers
 from rerm.data.table import Table
 from rerm.errors import InputError, SolverError
+from rerm.models.job import Job
 from rerm.models.scores import Scores
-from rerm.numerics.arrays import Floats
+from rerm.numerics.arrays import Floats, Mask
 from rerm.numerics.rounding import gamma
 from rerm.oracles.interface import Route
 from rerm.proofs.pairwise_margin import PairwiseMargin
@@ -25,11 +27,20 @@ class AttackVerdict(NamedTuple):
     point: Floats | None = None
 
 
-def read_attacks(adversarial: Any, table: Table) -> tuple[Floats, np.dtype[Any]]:
-    """Return the points, with rows of NaN for no claim, and the precision that they came in."""
+OUTSIDE = AttackVerdict("refuted", "the point is outside the set")
+
+
+def read_attacks(adversarial: Any, job: Job) -> tuple[Floats, Mask, np.dtype[Any]]:
+    """Return the points, which of them no set can hold, and the precision that they came in.
+
+    A row of NaN claims nothing.
+    """
+    table, nowhere = job.table, np.zeros(len(job.table), dtype=bool)
     shape = len(table), table.features.count
     if adversarial is None:
-        return np.broadcast_to(np.nan, shape), np.dtype(float)
+        return np.broadcast_to(np.nan, shape), nowhere, np.dtype(float)
+    if table.features.layout is not None:
+        return encode_attacks(adversarial, job)
     adversarial = table.order.fetch("adversarial", adversarial)
     given = adversarial.toarray() if sparse.issparse(adversarial) else adversarial
     Z, precision = read_numbers("adversarial", given)
@@ -48,7 +59,7 @@ def read_attacks(adversarial: Any, table: Table) -> tuple[Floats, np.dtype[Any]]
             f"adversarial has no finite value in row {row}, {feature}. Give all of an attack's "
             "values, or only NaN."
         )
-    return Z, precision
+    return Z, nowhere, precision
 
 
 def check_attack(
@@ -58,9 +69,14 @@ def check_attack(
 
     It may first be moved into the set by γ (|x| + |z|), where γ is the rounding of its `precision`.
     """
+    if np.isnan(z).any():
+        return AttackVerdict("refuted", "the model is not defined at the point")
     x, error = row.dense(slice(None))[0], gamma(_ROUNDINGS, precision)
     underflow = float(np.finfo(precision).smallest_subnormal)
     allowance = error * np.abs(x) + error * np.abs(z) + underflow
+    if (layout := row.features.layout) is not None:
+        numeric = [column.start for column in layout.columns if column.levels is None]
+        allowance[~np.isin(np.arange(len(x)), numeric)] = 0.0
     try:
         inside = route.oracle_for(row).member_near(z, allowance)
     except SolverError as error:
@@ -68,7 +84,9 @@ def check_attack(
         doubt = AttackVerdict("unknown", f"the point could not be placed: {error}")
         return claimed if claimed.verdict == "refuted" else doubt
     if inside is None:
-        return AttackVerdict("refuted", "the point is outside the set")
+        return OUTSIDE
+    if inside is not z and layout is not None and layout.feature_map is not None:
+        inside = layout.feature_map.update(inside[None].copy(), z[None])[0]
     return _by_margin(scores, own, inside, moved=inside is not z)
 
 
