@@ -15,7 +15,7 @@ from rerm.oracles.canonical.recognition import Structure
 from rerm.oracles.canonical.separable.auxiliaries import Constraints, definition, without_epigraphs
 from rerm.oracles.canonical.separable.coefficients import Coefficients
 from rerm.oracles.canonical.separable.parser import SumParser
-from rerm.oracles.canonical.separable.reduction import opposite_pairs, without_frozen
+from rerm.oracles.canonical.separable.reduction import with_equalities_joined, without_frozen
 from rerm.oracles.canonical.separable.sums import Sums, TermList
 from rerm.oracles.canonical.trees import Node, is_fixed
 from rerm.proofs.separable.form import (
@@ -45,12 +45,15 @@ class SeparableForm:
         Whether the user declared variables of their own, which may have been removed since.
     is_shift
         Whether U(x) = x + B for one set B, its box included.
+    halves
+        The inequalities that pair up into equalities, and so hold only to a tolerance.
     """
 
     terms: Terms
     coefficients: Coefficients
     has_auxiliaries: bool
     is_shift: bool
+    halves: tuple[Node, ...]
 
     def numbers(self, X: Floats) -> Numbers:
         known = self.coefficients
@@ -81,22 +84,23 @@ def separable_form(structure: Structure) -> SeparableForm | None:
         written += [constraint for variable in own.values() for constraint in _domain(variable)]
         parser = SumParser(declaration, list(own.values()))
         whole_moves = _define_variables(parser, written, declaration)
-        # Each row is tested against the clauses with no auxiliary variables before it gets here.
-        tested = [c for c in written if all(v is declaration.z for v in c.variables())]
-        parts = [part for constraint in tested for part in parser.constraint(constraint)]
-        first_untested = 1 + sum(len(sums) for sums, _ in parts)
-        untested = [c for c in written if not any(c is other for other in tested)]
-        parts += [part for constraint in untested for part in parser.constraint(constraint)]
+        read = [(c, part) for c in written for part in parser.constraint(c)]
+        parts = [part for _, part in read]
         parts += [(sums, False) for sums in (*parser.implied, *_counts(declaration))]
+        sources = [None, *(c for c, (sums, _) in read for _ in range(len(sums)))]  # of each sum
         whole, features = np.concatenate(parser.whole), declaration.features.count
-        whole[whole_moves] = True
-        constraints = without_epigraphs(_stacked(parts, features), whole, features)
         frozen = (structure.box.outer.steps == 0).all(axis=0)
+        whole[whole_moves] = True
         whole[:features] &= ~frozen
-        constraints = without_frozen(constraints, frozen)
-        terms, coefficients = _assembled(constraints, whole, features, first_untested)
+        constraints, halves = with_equalities_joined(*_stacked(parts, features))
+        constraints = without_frozen(without_epigraphs(constraints, whole, features), frozen)
+        # Each row is tested against the clauses with no auxiliary variables before it gets here.
+        has_own = {id(c): any(v is not declaration.z for v in c.variables()) for c in written}
+        untested = np.flatnonzero([has_own.get(id(c), False) for c in sources])
+        terms, coefficients = _assembled(constraints, whole, features, untested)
         is_shift = structure.box.is_translation_invariant and not coefficients.varies.any()
-        return SeparableForm(terms, coefficients, bool(own), is_shift)
+        joined = tuple(sources[k] for k in halves if k < len(sources))
+        return SeparableForm(terms, coefficients, bool(own), is_shift, joined)
     return None
 
 
@@ -150,8 +154,8 @@ def _is_a_move(sums: Sums) -> bool:
     return bool(is_bare.all() and (is_unit & (terms.kinds == LINEAR)).all())
 
 
-def _stacked(parts: list[tuple[Sums, bool]], features: int) -> Constraints:
-    """Join the constraints, after an empty sum for the objective."""
+def _stacked(parts: list[tuple[Sums, bool]], features: int) -> tuple[Constraints, AffineForm]:
+    """Join the constraints, after an empty sum for the objective. Also return their parts in x."""
     parts = [(Sums.of_fixed(AffineForm.of_numbers(np.zeros(1), features)), False), *parts]
     sums = Sums.joined([sums for sums, _ in parts])
     is_equality = np.repeat([flag for _, flag in parts], [len(sums) for sums, _ in parts])
@@ -160,22 +164,20 @@ def _stacked(parts: list[tuple[Sums, bool]], features: int) -> Constraints:
     is_free = (limits.value == np.inf) & ~is_equality
     is_void = terms.weights.is_exactly(0) | (is_free[terms.entries] & ~terms.weights.varies)
     terms = terms[~is_void | np.isin(terms.kinds, DIVERGENCES)]  # those still have a domain
-    for first, second in opposite_pairs(terms, is_equality, sums.fixed):
-        is_equality[first], terms = True, terms[terms.entries != second]
-    return Constraints(terms, limits, is_equality)
+    return Constraints(terms, limits, is_equality), sums.fixed
 
 
 def _assembled(
-    constraints: Constraints, whole: Mask, features: int, first_untested: int
+    constraints: Constraints, whole: Mask, features: int, untested: Indices
 ) -> tuple[Terms, Coefficients]:
     """Number the sums and the variables that are left, and sort the terms by variable.
 
-    A sum with no terms is a condition on x. From `first_untested` on, it stays if it may fail.
+    A sum with no terms is a condition on x. It stays if it is `untested` and may fail.
     """
     terms, limits, is_equality = constraints
     is_used = np.bincount(terms.entries, minlength=len(is_equality)) > 0
     may_fail = np.where(is_equality, limits.value != 0, ~(limits.value >= 0))
-    is_used[first_untested:] |= may_fail[first_untested:]
+    is_used[untested] |= may_fail[untested]
     is_local = _is_local(terms, len(is_equality))
     coupling = np.flatnonzero(is_used & ~is_local)
     sums = np.concatenate([[0], coupling, np.flatnonzero(is_used & is_local)])

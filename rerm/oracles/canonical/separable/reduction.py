@@ -20,7 +20,25 @@ def without_frozen(constraints: Constraints, frozen: Mask) -> Constraints:
     return constraints._replace(terms=terms[~is_void])
 
 
-def opposite_pairs(terms: TermList, is_equality: Mask, fixed: AffineForm) -> list[tuple[int, int]]:
+def with_equalities_joined(
+    constraints: Constraints, fixed: AffineForm
+) -> tuple[Constraints, list[int]]:
+    """Make one equality of two opposite inequalities. Also return the entries of all such pairs.
+
+    `fixed` holds the limits, negated, as forms in x.
+    """
+    terms, limits, is_equality = constraints
+    pairs = _opposite_pairs(terms, is_equality, fixed)
+    if not pairs:
+        return constraints, []
+    kept, spare = np.transpose(pairs)
+    is_equality, sources = is_equality.copy(), np.arange(len(is_equality))
+    is_equality[kept], sources[spare] = True, 0  # the objective's limit, which is 0
+    joined = Constraints(terms[~np.isin(terms.entries, spare)], limits[sources], is_equality)
+    return joined, [*kept, *spare]
+
+
+def _opposite_pairs(terms: TermList, is_equality: Mask, fixed: AffineForm) -> list[tuple[int, int]]:
     """Find the equalities that are written as two inequalities. No rounded point meets those."""
     count = len(is_equality)
     is_odd = (terms.kinds != LINEAR) | terms.weights.varies
@@ -40,6 +58,5 @@ def opposite_pairs(terms: TermList, is_equality: Mask, fixed: AffineForm) -> lis
                 is_surer = fixed.error[entry] <= fixed.error[other]
                 pairs.append((other, entry) if is_surer else (entry, other))
                 break
-        else:
-            waiting.setdefault(variables + weights.tobytes(), []).append(entry)
+        waiting.setdefault(variables + weights.tobytes(), []).append(entry)
     return pairs
