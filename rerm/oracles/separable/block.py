@@ -16,7 +16,8 @@ from rerm.proofs.separable.membership import places
 from rerm.proofs.separable.problem import set_up
 from rerm.runtime.clock import Clock
 
-_ROWS_A_CALL = 256  # the clock is looked at between calls
+# The clock is looked at between calls.
+_ROWS_A_CALL, _CONVEX_ROWS_A_CALL = 256, 1024
 
 
 @final
@@ -48,15 +49,15 @@ class Block(NamedTuple):
         )
         node, best = Relaxation.empty(terms), Incumbents.at_x(terms, rows.X, self.inner_box)
         options = Options.empty(terms, node)
-        is_smooth = node.is_curved.any() and node.is_convex.all() and not terms.whole.any()
-        methods = Methods(
-            options, Basis.empty(options), Newton.empty(terms, pieces), bool(is_smooth)
-        )
-        if node.is_convex.all() and not terms.whole.any():
-            goals = goals._replace(most_nodes=1)
+        is_convex = bool(node.is_convex.all() and not terms.whole.any())
+        is_smooth = is_convex and bool(node.is_curved.any())
+        basis, newton = Basis.empty(options), Newton.empty(terms, pieces)
+        methods = Methods(options, basis, newton, is_smooth)
+        goals = goals._replace(most_nodes=1) if is_convex else goals
+        at_once = _CONVEX_ROWS_A_CALL if is_convex else _ROWS_A_CALL
         record, parts, row = _empty_record(count, terms.coupling, goals.most_nodes), [], 0
         while row < count and not clock.is_spent():
-            first, stop = row, min(row + _ROWS_A_CALL, count)
+            first, stop = row, min(row + at_once, count)
             row = search_rows(
                 terms, rows, problem, pieces, goals, node, methods, best, record, first, stop
             )
@@ -79,7 +80,7 @@ class Block(NamedTuple):
 
 
 def _empty_record(rows: int, coupling: int, most_nodes: int) -> Record:
-    nodes, depth = _ROWS_A_CALL + 4 * most_nodes, most_nodes + 1
+    nodes, depth = _CONVEX_ROWS_A_CALL + 4 * most_nodes, most_nodes + 1
     trees = Trees(
         np.zeros(rows, dtype=np.intp),
         np.full(nodes, LEAF),
