@@ -12,7 +12,9 @@ from rerm.proofs.separable.problem import Problem, Rows
 from rerm.runtime.compiler import compiled_as_written, subroutine_as_written
 
 # The shares of the way towards x that are tried, for a solution that misses a constraint narrowly.
-_STEPS_TO_INTERIOR = (0.0, 1e-13, 1e-11, 1e-9, 1e-7)
+_STEPS_TO_INTERIOR = (0.0, 1e-13, 1e-11, 1e-9, 1e-7, 1e-11, 1e-9)
+# With each, the share of the gain below which a feature stays put, as it may have no room at all.
+_NEGLIGIBLE = (0.0, 0.0, 0.0, 0.0, 0.0, 1e-9, 1e-5)
 ATTEMPTS = len(_STEPS_TO_INTERIOR)
 _NEARLY = 1 - 2.0**-50
 
@@ -55,6 +57,9 @@ def offer(
     own = row if best.steps.shape[1] > 1 else 0
     for attempt in range(attempts):
         kept, limit = 1 - _STEPS_TO_INTERIOR[attempt], INSIDE
+        least = 0.0
+        for j in range(len(x) if _NEGLIGIBLE[attempt] else 0):
+            least += _NEGLIGIBLE[attempt] * abs(problem.c[j] * v[j])
         for j in range(len(x)):
             down, up = best.steps[0, own, j], best.steps[1, own, j]
             low, high = min(-best.edges[0, j], x[j]), max(best.edges[1, j], x[j])
@@ -67,7 +72,8 @@ def offer(
                 if z[j] - x[j] != step or z[j] - step != x[j]:
                     limit = OUTSIDE
             else:
-                step = min(max(kept * v[j], -down), up)
+                wanted = 0.0 if 0 < abs(problem.c[j] * v[j]) < least else kept * v[j]
+                step = min(max(wanted, -down), up)
                 reached = min(max(_add_towards(x[j], step), low), high)
                 # Land exactly on an edge, where adding the distance to it may not.
                 above, below = high - x[j], x[j] - low
