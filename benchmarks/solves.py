@@ -71,13 +71,14 @@ def from_cold(run):
 def jobs():
     yield from (ten_times(route, *setting) for route, setting in ROUTES.items())
     X, y = mnist(3, 8)
+    images = X.reshape(-1, 14, 2, 14, 2).mean(axis=(2, 4))
+    X = images.reshape(len(X), -1)
     certify = partial(rerm.certify_model, LogisticRegression(max_iter=1000).fit(X, y))
     tight = partial(certify, X, y, smooth_and_clipped)
-    name = "certify MNIST 3 v 8, `conic`, `tight=False`"
+    name = "certify MNIST 3 v 8 at 14 × 14, `conic`, `tight=False`"
     yield Job(name, partial(tight, tight=False), {"rerm, `tight=True`": tight}, 2, same_verdicts)
-    images = X.reshape(-1, 28, 28)
     shifted = np.vstack([np.roll(images, step, axis=2).reshape(X.shape) for step in (0, 1, -1)])
     one = partial(certify, shifted, np.tile(y, 3), smooth_and_clipped)
     two = partial(from_cold, partial(one, n_jobs=2))
-    name = "certify 3,000 MNIST images, `conic`, two jobs"
+    name = "certify 3,000 MNIST images at 14 × 14, `conic`, two jobs"
     yield Job(name, two, {"rerm, one job": one}, 1.6, same_verdicts)
