@@ -1,4 +1,4 @@
-"""`AdditiveModel`: scores that are a sum of one function of each column."""
+"""`AdditiveForm`: scores that are a sum of one function of each column."""
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ class OpaqueStep(NamedTuple):
 
 @final
 @dataclass(frozen=True, eq=False, kw_only=True)
-class AdditiveModel:
+class AdditiveForm:
     """A linear model of a *basis* that is computed from the columns of X. In order, it holds
 
     - each column's number, or 0 where the cell is text or missing;

@@ -43,6 +43,9 @@ class Affine:
         Whether a stage computes in the precision of the rows that it is given.
     earlier
         A bound on the values that the program computes before its outputs, if there are any.
+    picked, elementwise
+        For a single step that only picks columns, their positions. For one that applies an
+        operation to each column and a number of its own, that operation and those numbers.
     """
 
     matrix: Floats | Sparse
@@ -54,6 +57,8 @@ class Affine:
     precision: np.dtype[Any] = _DOUBLE
     follows_input: bool = False
     earlier: IntermediateBound | None = None
+    picked: Indices | None = None
+    elementwise: tuple[np.ufunc, Any] | None = None
 
     @property
     def inputs(self) -> int:
@@ -150,21 +155,33 @@ def scaling(factors: Any, *, divide: bool = False) -> Affine:
     with np.errstate(over="ignore"):
         largest = np.maximum(sizes, 1 / sizes).max(initial=0.0)
     earlier = IntermediateBound(zeros, largest, _is_integer(factors))
-    return _allow_underflow(replace(step, earlier=earlier), _HALF)
+    elementwise = np.divide if divide else np.multiply, values.astype(precision)
+    return _allow_underflow(replace(step, earlier=earlier, elementwise=elementwise), _HALF)
 
 
 def shift(offsets: Any) -> Affine:
     """Return the step that adds its offset to each feature."""
     values, precision = read_numbers("mean", np.ravel(offsets))
     same = sparse.eye_array(len(values), format="csr")
-    return Affine(same, values, same, np.abs(values), 1 + _CONVERSIONS, 0, precision, True)
+    step = Affine(same, values, same, np.abs(values), 1 + _CONVERSIONS, 0, precision, True)
+    return replace(step, elementwise=(np.add, values.astype(precision)))
 
 
 def selection(columns: Indices, width: int) -> Affine:
     """Return the step that picks these of `width` features."""
     count = len(columns)
     matrix = sparse.csr_array((np.ones(count), (np.arange(count), columns)), shape=(count, width))
-    return Affine(matrix, np.zeros(count), matrix, np.zeros(count))
+    return Affine(matrix, np.zeros(count), matrix, np.zeros(count), picked=columns)
+
+
+def widened(step: Affine, inputs: int) -> Affine:
+    """Return the same map, with further inputs that it does not use."""
+    if inputs == step.inputs:
+        return step
+    first = sparse.eye_array(step.inputs, inputs, format="csr")
+    earlier = step.earlier and replace(step.earlier, weights=step.earlier.weights @ first)
+    matrix, sizes = step.matrix @ first, step.matrix_size @ first
+    return replace(step, matrix=matrix, matrix_size=sizes, earlier=earlier)
 
 
 def chain(steps: Sequence[Affine]) -> Affine:

@@ -16,7 +16,7 @@ from rerm.data.blocks import SMALL_CELLS, row_blocks
 from rerm.data.containers import take_rows
 from rerm.data.table import Table
 from rerm.errors import InputError
-from rerm.models.additive import AdditiveModel
+from rerm.models.additive import AdditiveForm
 from rerm.models.linear import LinearModel
 from rerm.models.pipeline import Pipeline
 from rerm.models.scores import Scores
@@ -74,7 +74,7 @@ def require_same_on_trial_rows(model: LinearModel, estimator: Any) -> None:
 
     if model.classes is not None:
         require_same_labels(model, rows, output("predict"), owner)
-    method, shifted = _scoring_method(estimator, model)
+    method, shifted = scoring_method(estimator, model)
     require_same_scores(model, rows, output(method), owner, shifted=shifted)
 
 
@@ -82,7 +82,7 @@ def require_same_on_rows(model: LinearModel, scores: Scores, table: Table, X: An
     """Refuse a model whose original gives other scores on X, which `table` was read from."""
     if (estimator := model._estimator) is None:
         return
-    (method, shifted), probes = _scoring_method(estimator, model), table.probe_rows(_SAMPLE_ROWS)
+    (method, shifted), probes = scoring_method(estimator, model), table.probe_rows(_SAMPLE_ROWS)
     width = max(table.storage.width, len(scores.coef))
     for span in row_blocks(len(probes), width=width, cells=SMALL_CELLS):
         rows = probes[span][_cannot_overflow(scores, table.block(probes[span]))]
@@ -102,14 +102,14 @@ def require_same_on_rows(model: LinearModel, scores: Scores, table: Table, X: An
             )
 
 
-def require_same_as_pipeline(model: AdditiveModel, scores: Scores, table: Table, X: Any) -> None:
+def require_same_as_pipeline(model: AdditiveForm, scores: Scores, table: Table, X: Any) -> None:
     """Refuse lifted `scores` that differ from the original's on any row of X.
 
     No sample would do, since a pipeline may treat each kind of missing or unknown cell its own way.
     """
     if (estimator := model.estimator) is None:
         return
-    method, shifted = _scoring_method(estimator, model.linear)
+    method, shifted = scoring_method(estimator, model.linear)
     width = max(table.storage.width, len(scores.coef))
     first = 0 if table.numbers is None else int(table.numbers[0])
     for span in row_blocks(len(table), width=width, cells=4 * SMALL_CELLS):
@@ -128,7 +128,7 @@ def require_same_as_pipeline(model: AdditiveModel, scores: Scores, table: Table,
             )
 
 
-def _scoring_method(estimator: Any, folded: LinearModel) -> tuple[str, bool]:
+def scoring_method(estimator: Any, folded: LinearModel) -> tuple[str, bool]:
     """Name the method that gives the scores, and say whether it adds a constant to each row's."""
     if folded.classes is None:
         return "predict", False

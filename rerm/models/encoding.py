@@ -13,7 +13,7 @@ from rerm.data.cells import MISSING, Cells
 from rerm.data.layout import Column, Layout, RowDatum
 from rerm.data.messages import abbreviate
 from rerm.errors import InputError
-from rerm.models.additive import AdditiveModel, Special
+from rerm.models.additive import AdditiveForm, Special
 from rerm.models.images import feature_map_of, stand_ins_of
 from rerm.models.opaque import folded_width
 from rerm.models.survey import Survey, factor_of, has_text, is_unread
@@ -36,14 +36,14 @@ class Encoding:
         The first of the features that the outputs of opaque steps are folded to.
     """
 
-    model: AdditiveModel
+    model: AdditiveForm
     survey: Survey
     layout: Layout
     stand_ins: Mapping[int, float]
     opaque_start: int
 
     @classmethod
-    def of(cls, model: AdditiveModel, survey: Survey, row_data: Mapping[str, Floats]) -> "Encoding":
+    def of(cls, model: AdditiveForm, survey: Survey, row_data: Mapping[str, Floats]) -> "Encoding":
         columns, stop = _columns(model, survey)
         data = {}
         for name, values in row_data.items():
@@ -132,7 +132,7 @@ class Encoding:
         return np.asarray(features)
 
 
-def _columns(model: AdditiveModel, survey: Survey) -> tuple[tuple[Column, ...], int]:
+def _columns(model: AdditiveForm, survey: Survey) -> tuple[tuple[Column, ...], int]:
     """Lay out the columns, with the indicators that X needs and the model has a use for."""
     columns, stop, states = [], 0, set(model.states)
     for position in range(model.width):

@@ -9,7 +9,7 @@ from scipy import sparse
 from rerm.data.blocks import CACHE_CELLS, row_blocks
 from rerm.data.cells import Cells
 from rerm.data.layout import Column, Layout
-from rerm.models.additive import AdditiveModel
+from rerm.models.additive import AdditiveForm
 from rerm.numerics.arrays import Floats, Indices, Matrix
 from rerm.numerics.curves import Curves
 from rerm.numerics.feature_map import FeatureMap
@@ -17,14 +17,12 @@ from rerm.numerics.feature_map import FeatureMap
 _UNDEFINED = ", where a step of the model is not defined or overflows. Correct it, or drop the row."
 
 
-def numeric_curves(model: AdditiveModel, columns: Sequence[Column]) -> Indices:
+def numeric_curves(model: AdditiveForm, columns: Sequence[Column]) -> Indices:
     """Return the model's curves that are in the feature map: those of its numeric columns."""
     return np.flatnonzero([columns[position].levels is None for position in model.sources.tolist()])
 
 
-def feature_map_of(
-    model: AdditiveModel, columns: Sequence[Column], first: int
-) -> FeatureMap | None:
+def feature_map_of(model: AdditiveForm, columns: Sequence[Column], first: int) -> FeatureMap | None:
     if not len(kept := numeric_curves(model, columns)):
         return None
     curves, starts = model.curves, np.array([column.start for column in columns], dtype=np.intp)
@@ -35,13 +33,13 @@ def feature_map_of(
     return FeatureMap(chosen, starts[model.sources[kept]], first)
 
 
-def curves_at(model: AdditiveModel, position: int, value: float) -> tuple[Indices, Floats, Floats]:
+def curves_at(model: AdditiveForm, position: int, value: float) -> tuple[Indices, Floats, Floats]:
     """Return the model's curves of one column, and their values and errors at one number."""
     own = np.arange(*np.searchsorted(model.sources, [position, position + 1]))
     return own, *model.curves.at(own, np.full(len(own), value))
 
 
-def stand_ins_of(model: AdditiveModel, gaps: list[int], examples: Floats) -> dict[int, float]:
+def stand_ins_of(model: AdditiveForm, gaps: list[int], examples: Floats) -> dict[int, float]:
     """Choose a number for each column with missing cells, at which its curves are defined."""
 
     def stand_in(position: int) -> float:

@@ -14,7 +14,7 @@ from scipy import sparse
 from rerm.data.cells import is_number
 from rerm.data.features import Features
 from rerm.errors import InputError
-from rerm.models.additive import AdditiveModel, Special
+from rerm.models.additive import AdditiveForm, Special
 from rerm.models.affine import Affine, product
 from rerm.models.encoding import Encoding
 from rerm.models.images import curves_at, numeric_curves
@@ -41,7 +41,7 @@ def lifted_model(encoding: Encoding) -> LinearModel:
     return with_rounding(lifted, replace(rounding_of(lifted), intermediate=None))
 
 
-def _on_folded_basis(model: AdditiveModel) -> Affine:
+def _on_folded_basis(model: AdditiveForm) -> Affine:
     """Return the weights as a step, with the folded features in place of the opaque outputs."""
     linear, rounding = model.linear, rounding_of(model.linear)
     coef, coef_size = np.atleast_2d(linear.coef).astype(float), rounding.coef_size

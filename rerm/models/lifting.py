@@ -20,7 +20,7 @@ from rerm.data.reading import coarsest
 from rerm.data.storage import Storage
 from rerm.data.table import Table
 from rerm.errors import InputError
-from rerm.models.additive import AdditiveModel
+from rerm.models.additive import AdditiveForm
 from rerm.models.encoding import Encoding
 from rerm.models.images import images_of
 from rerm.models.lifted_weights import lifted_model
@@ -43,7 +43,7 @@ class Lifting:
     row_data: Mapping[str, Floats]
 
     @classmethod
-    def of(cls, model: AdditiveModel, survey: Survey, row_data: Mapping[str, Floats]) -> "Lifting":
+    def of(cls, model: AdditiveForm, survey: Survey, row_data: Mapping[str, Floats]) -> "Lifting":
         return cls(Encoding.of(model, survey, row_data), row_data)
 
     @cached_property
@@ -84,11 +84,11 @@ class Lifting:
         return Decoder(layout.columns, layout.names, has_text, partial(take_rows, stored))
 
 
-def as_additive(model: LinearModel | AdditiveModel) -> AdditiveModel:
+def as_additive(model: LinearModel | AdditiveForm) -> AdditiveForm:
     """Take a linear model as an additive one, which ignores the columns that its steps drop."""
-    if isinstance(model, AdditiveModel):
+    if isinstance(model, AdditiveForm):
         return model
-    return AdditiveModel(
+    return AdditiveForm(
         linear=model,
         width=model.coef.shape[-1],
         feature_names=model.feature_names,
@@ -107,7 +107,7 @@ def dropped_columns(model: LinearModel) -> frozenset[int]:
     return frozenset(np.flatnonzero(~model._rounding.coef_size.any(axis=0)).tolist())
 
 
-def are_documents(model: AdditiveModel, X: Any) -> bool:
+def are_documents(model: AdditiveForm, X: Any) -> bool:
     """Say whether X is for the model's vectorizer, and is not the counts that it would give."""
     if model.vectorizer is None or names_of(X) is not None:
         return False
@@ -118,7 +118,7 @@ def are_documents(model: AdditiveModel, X: Any) -> bool:
     return len(getattr(X, "shape", (0,))) == 1
 
 
-def cells_for(model: AdditiveModel, X: Any, first: int = 0) -> Cells:
+def cells_for(model: AdditiveForm, X: Any, first: int = 0) -> Cells:
     """Read rows, or count the words of documents, and check that they fit a model."""
     if are_documents(model, X):
         assert model.vectorizer is not None
@@ -135,7 +135,7 @@ def cells_for(model: AdditiveModel, X: Any, first: int = 0) -> Cells:
     return replace(cells, features=own) if cells.features.names is None else cells
 
 
-def additive_scores(model: AdditiveModel, X: Any) -> Floats:
+def additive_scores(model: AdditiveForm, X: Any) -> Floats:
     """Return the scores of a table's rows, with a column for each row of weights."""
     cells = cells_for(model, computed("X", X))
     lifting = Lifting.of(model, Survey.of(model, cells), {})

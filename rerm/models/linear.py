@@ -148,12 +148,7 @@ class LinearModel:
 
     def predict(self, X: object) -> NDArray[Any]:
         """Return the labels. Without `classes`, they are ±1 or 0..K−1."""
-        scores = self.decision_function(X)
-        if scores.ndim == 1:
-            classes = np.array([-1, 1]) if self.classes is None else self.classes
-            return np.asarray(classes[(scores > 0).astype(np.intp)])
-        winners = scores.argmax(axis=1)
-        return np.asarray(winners if self.classes is None else self.classes[winners])
+        return labels_for(self.decision_function(X), self.classes)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, whole or not at all. `load_model` reads it back exactly."""
@@ -182,6 +177,15 @@ class LinearModel:
             )
         with atomic_write(path) as file:
             file.write(content)
+
+
+def labels_for(scores: Floats, classes: NDArray[Any] | None) -> NDArray[Any]:
+    """Return the class with the highest score; for one score, the second if it is positive."""
+    if scores.ndim == 1:
+        classes = np.array([-1, 1]) if classes is None else classes
+        return np.asarray(classes[(scores > 0).astype(np.intp)])
+    winners = scores.argmax(axis=1)
+    return np.asarray(winners if classes is None else classes[winners])
 
 
 def with_rounding(model: LinearModel, rounding: Rounding) -> LinearModel:

@@ -12,21 +12,21 @@ from scipy import sparse
 from rerm.data.cells import Cells
 from rerm.data.reading import coarsest, precision_of
 from rerm.errors import InputError
-from rerm.models.additive import AdditiveModel
+from rerm.models.additive import AdditiveForm
 from rerm.models.linear import rounding_of
 from rerm.models.pipeline import Pipeline
 from rerm.numerics.arrays import Floats
 
 
-def folded_width(model: AdditiveModel) -> int:
+def folded_width(model: AdditiveForm) -> int:
     return len(np.atleast_2d(model.linear.coef)) + 2 if model.opaque_steps else 0
 
 
-def opaque_outputs(model: AdditiveModel) -> int:
+def opaque_outputs(model: AdditiveForm) -> int:
     return sum(step.outputs for step in model.opaque_steps)
 
 
-def folded_outputs(model: AdditiveModel, cells: Cells) -> tuple[Floats, np.dtype[Any]]:
+def folded_outputs(model: AdditiveForm, cells: Cells) -> tuple[Floats, np.dtype[Any]]:
     """Call the steps on some rows. Also return their outputs' precision."""
     coef, rounding = np.atleast_2d(model.linear.coef), rounding_of(model.linear)
     between = rounding.intermediate

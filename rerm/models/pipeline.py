@@ -11,7 +11,7 @@ from scipy import sparse
 
 from rerm.data.containers import take_rows
 from rerm.errors import InputError
-from rerm.models.additive import AdditiveModel
+from rerm.models.additive import AdditiveForm
 from rerm.numerics.arrays import Indices, Mask
 from rerm.runtime.clock import Clock
 
@@ -23,7 +23,7 @@ REFUSALS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 class Pipeline:
     """A model's scikit-learn original. Each call gets a copy, which a step may overwrite."""
 
-    model: AdditiveModel
+    model: AdditiveForm
 
     def call(self, method: Callable[[Any], Any], X: Any, rows: Indices, first: int) -> Any:
         """Call it on some rows of X, or name the first that it refuses. X starts at `first`."""

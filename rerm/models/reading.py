@@ -17,7 +17,8 @@ from rerm.data.row_data import read_row_data
 from rerm.data.row_order import RowOrder, index_of
 from rerm.data.table import Table
 from rerm.errors import InputError
-from rerm.models.additive import AdditiveModel
+from rerm.models.additive import AdditiveForm
+from rerm.models.additive_model import AdditiveModel
 from rerm.models.agreement import require_same_as_pipeline, require_same_on_rows
 from rerm.models.job import Job
 from rerm.models.lifting import Lifting, are_documents, as_additive, cells_for, dropped_columns
@@ -108,7 +109,7 @@ def read_model_and_partitions(
     return JobModel(lifting.linear, lifted.template.precision, lifting, pipeline), lifted
 
 
-def _lift(model: AdditiveModel, given: Any, row_data: Any) -> tuple[Lifting, Partitions]:
+def _lift(model: AdditiveForm, given: Any, row_data: Any) -> tuple[Lifting, Partitions]:
     cells = cells_for(model, X := computed("X", given))
     order, survey = RowOrder.of(given, index_of(X)), Survey.of(model, cells)
     lifting = Lifting.of(model, survey, read_row_data(row_data, len(cells), order))
@@ -119,7 +120,7 @@ def _lift(model: AdditiveModel, given: Any, row_data: Any) -> tuple[Lifting, Par
     )  # the user may write to X
 
 
-def _lift_blocks(model: AdditiveModel, X: Any, row_data: Any) -> tuple[Lifting, Partitions]:
+def _lift_blocks(model: AdditiveForm, X: Any, row_data: Any) -> tuple[Lifting, Partitions]:
     blocks = DaskBlocks.of(X)
     surveys, (index, *others) = zip(*blocks.map(partial(_survey, model)), strict=True)
     survey = reduce(partial(Survey.merged, model=model), surveys)
@@ -128,7 +129,7 @@ def _lift_blocks(model: AdditiveModel, X: Any, row_data: Any) -> tuple[Lifting, 
     return lifting, RemoteRows.of(blocks, lifting.read_block)
 
 
-def _survey(model: AdditiveModel, block: Any, first: int) -> tuple[Survey, Any]:
+def _survey(model: AdditiveForm, block: Any, first: int) -> tuple[Survey, Any]:
     cells = cells_for(model, block, first)
     require_same_jumps(model, cells)
     return Survey.of(model, cells), index_of(block)
@@ -152,7 +153,7 @@ def _with_model_features(table: Table, model: LinearModel) -> Table:
     return replace(table, features=features) if table.features.names is None else table
 
 
-def read_model(model: Any, *, regressor: bool = False) -> LinearModel | AdditiveModel:
+def read_model(model: Any, *, regressor: bool = False) -> LinearModel | AdditiveForm:
     """Read one of our models, a tuple (coef, intercept) or a fitted scikit-learn model."""
     if isinstance(model, tuple):
         if len(model) != 2:
@@ -160,7 +161,9 @@ def read_model(model: Any, *, regressor: bool = False) -> LinearModel | Additive
                 f"A model as a tuple must be (coef, intercept), not {len(model)} items."
             )
         return LinearModel(*model)
-    if isinstance(model, LinearModel | AdditiveModel):
+    if isinstance(model, AdditiveModel):
+        return model._form
+    if isinstance(model, LinearModel | AdditiveForm):
         return model
     from rerm.models.scikit_learn import read_estimator  # scikit-learn takes a second to import
 

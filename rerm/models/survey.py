@@ -8,7 +8,7 @@ import numpy as np
 
 from rerm.data.cells import MISSING, UNHASHABLE, Cells, Factor, is_number
 from rerm.data.features import Features
-from rerm.models.additive import AdditiveModel
+from rerm.models.additive import AdditiveForm
 from rerm.numerics.arrays import Floats
 
 MOST_OWN_LEVELS = 100  # of a text column that no encoder takes
@@ -40,7 +40,7 @@ class Survey:
     has_text: bool
 
     @classmethod
-    def of(cls, model: AdditiveModel, cells: Cells) -> "Survey":
+    def of(cls, model: AdditiveForm, cells: Cells) -> "Survey":
         values, gaps, examples = {}, set(), np.zeros(cells.features.count)
         text_levels = {j for j, levels in model.levels.items() if has_text(levels)}
         for position in cells.factors.keys() | text_levels:
@@ -58,7 +58,7 @@ class Survey:
         any_text = any(factor.has_text for factor in cells.factors.values())
         return cls(cells.features, values, categories, frozenset(gaps), examples, any_text)
 
-    def merged(self, other: "Survey", model: AdditiveModel) -> "Survey":
+    def merged(self, other: "Survey", model: AdditiveForm) -> "Survey":
         """Return the survey of these rows followed by some others."""
         values = {
             j: _kept(model, j, (*self.values.get(j, ()), *other.values.get(j, ())))
@@ -73,7 +73,7 @@ class Survey:
             self.has_text or other.has_text,
         )
 
-    def levels_of(self, model: AdditiveModel, position: int) -> tuple[Hashable, ...] | None:
+    def levels_of(self, model: AdditiveForm, position: int) -> tuple[Hashable, ...] | None:
         """Return the levels of a categorical column, and None for a column of numbers."""
         if (known := model.levels.get(position)) is not None:
             return known if has_text(known) or position in self.categories else None
@@ -88,7 +88,7 @@ def has_text(values: tuple[Hashable, ...]) -> bool:
     return not all(map(is_number, values))
 
 
-def is_unread(model: AdditiveModel, position: int) -> bool:
+def is_unread(model: AdditiveForm, position: int) -> bool:
     """Say whether a column may hold anything, since at most an opaque step reads it."""
     if position in model.ignored:
         return True
@@ -100,7 +100,7 @@ def is_unread(model: AdditiveModel, position: int) -> bool:
     )
 
 
-def factor_of(model: AdditiveModel, cells: Cells, position: int) -> Factor:
+def factor_of(model: AdditiveForm, cells: Cells, position: int) -> Factor:
     """Return a column in which the text that the model takes as a missing cell is one."""
     factor, marker = cells.factor(position), (model.missing_markers or {}).get(position)
     if marker is None:
@@ -112,9 +112,7 @@ def factor_of(model: AdditiveModel, cells: Cells, position: int) -> Factor:
     return factor._replace(codes=codes, values=[v for v in factor.values if v != marker])
 
 
-def _kept(
-    model: AdditiveModel, position: int, values: tuple[Hashable, ...]
-) -> tuple[Hashable, ...]:
+def _kept(model: AdditiveForm, position: int, values: tuple[Hashable, ...]) -> tuple[Hashable, ...]:
     distinct = tuple(dict.fromkeys(values))
     if position in model.levels or len(distinct) <= MOST_OWN_LEVELS:
         return distinct

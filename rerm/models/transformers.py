@@ -8,6 +8,7 @@ import pandas as pd
 from sklearn.compose import ColumnTransformer
 from sklearn.decomposition import PCA, IncrementalPCA, TruncatedSVD
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.feature_selection import SelectorMixin
 from sklearn.pipeline import FeatureUnion
 from sklearn.preprocessing import (
@@ -22,28 +23,21 @@ from sklearn.utils import _safe_indexing  # documented as public, in spite of it
 
 from rerm.errors import InputError
 from rerm.models.affine import Affine, chain, product, scaling, selection, shift, side_by_side
-from rerm.models.wrappers import require_fitted, steps_of
+from rerm.models.wrappers import overridden_method, require_fitted, steps_of
 from rerm.numerics.arrays import Indices
 
-_REMEDY = (
-    "Use scalers, PCA, TruncatedSVD, feature selectors and ColumnTransformer, or certify the "
-    "steps after it on rows that it has transformed."
-)
+
+class NotAffine(InputError):
+    """A step is not known to be affine, so the model must be traced."""
 
 
 def stages_of(steps: Iterable[Any]) -> list[Affine]:
     """Return the arithmetic of these transformers, in order. The identity has none."""
     stages: list[Affine] = []
     for step in steps:
-        name = type(step).__name__
         read = next((read for kinds, read in _READERS if isinstance(step, kinds)), None)
-        if read is None:
-            raise InputError(f"The pipeline's step {name} is not known to be affine. {_REMEDY}")
-        if getattr(step, "clip", False):
-            raise InputError(
-                f"The pipeline's step {name}(clip=True) is not affine. Set clip=False, and put "
-                "the valid range in the threat with Bounds."
-            )
+        if read is None or getattr(step, "clip", False) or overridden_method(step):
+            raise NotAffine
         require_fitted(step)
         stages += read(step)
     return stages
@@ -78,15 +72,18 @@ def _lda(step: Any) -> Iterator[Affine]:
 
 def _function_transformer(step: Any) -> list[Affine]:
     if step.func is not None:
-        raise InputError(
-            f"The pipeline's step FunctionTransformer({getattr(step.func, '__name__', '...')}) is "
-            f"not known to be affine. {_REMEDY}"
-        )
+        raise NotAffine
     return []
 
 
+def _tfidf(step: Any) -> list[Affine]:
+    if step.norm is not None or step.sublinear_tf:
+        raise NotAffine
+    return [scaling(step.idf_)] if step.use_idf else []
+
+
 def _column_transformer(step: Any) -> Iterator[Affine]:
-    parts = ((name, inner, _positions(step, key)) for name, inner, key in step.transformers_)
+    parts = ((name, inner, positions_of(step, key)) for name, inner, key in step.transformers_)
     yield _join(step, parts)
 
 
@@ -114,7 +111,7 @@ def _join(step: Any, parts: Iterable[tuple[str, Any, Indices | None]]) -> Affine
     return side_by_side(joined)
 
 
-def _positions(step: Any, key: Any) -> Indices:
+def positions_of(step: Any, key: Any) -> Indices:
     """Resolve names, positions, masks and slices by the rules that scikit-learn itself uses."""
     if not isinstance(key, slice) and not np.size(key):
         return np.zeros(0, dtype=np.intp)
@@ -141,6 +138,7 @@ _READERS: tuple[tuple[Any, Callable[[Any], Iterable[Affine]]], ...] = (
     (LinearDiscriminantAnalysis, _lda),
     (SelectorMixin, _selector),
     (FunctionTransformer, _function_transformer),
+    (TfidfTransformer, _tfidf),
     (ColumnTransformer, _column_transformer),
     (FeatureUnion, _feature_union),
 )

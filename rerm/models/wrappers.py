@@ -27,10 +27,11 @@ def steps_of(model: Any) -> Iterator[Any]:
     """Yield the fitted steps that rows go through, with pipelines and wrappers opened."""
     if model is None or isinstance(model, str):  # "passthrough"
         return
-    _require_no_overrides(model)
     # The halving searches can be imported only after opting in, so they are known by a method.
     has_search_method = is_defined_in(model, "_run_search", ("sklearn.model_selection.",))
-    if isinstance(model, Pipeline):
+    if overridden_method(model) is not None:
+        yield model
+    elif isinstance(model, Pipeline):
         for _, step in model.steps:
             yield from steps_of(step)
     elif isinstance(model, FrozenEstimator):
@@ -62,8 +63,16 @@ def require_fitted(step: Any) -> None:
         ) from None
 
 
-def _require_no_overrides(step: Any) -> None:
-    """Refuse a subclass or an instance that replaces a method: it could compute anything."""
+def require_no_overrides(step: Any) -> None:
+    if (name := overridden_method(step)) is not None:
+        raise InputError(
+            f"This {type(step).__name__} replaces `{name}` with its own, so it is not known to be "
+            f"linear. {PASS_WEIGHTS_ADVICE}"
+        )
+
+
+def overridden_method(step: Any) -> str | None:
+    """Name a method that a subclass or an instance replaces, so that it could compute anything."""
     kinds = type(step).__mro__[:-1]
     library_classes = [kind for kind in kinds if f"{kind.__module__}.".startswith(_LIBRARIES)]
     methods = {
@@ -75,10 +84,8 @@ def _require_no_overrides(step: Any) -> None:
     for owner in (step, *(kind for kind in kinds if kind not in library_classes)):
         for name, member in getattr(owner, "__dict__", {}).items():
             if name in methods and _is_in_effect(step, name, member):
-                raise InputError(
-                    f"This {type(step).__name__} replaces `{name}` with its own, so it is not "
-                    f"known to be linear. {PASS_WEIGHTS_ADVICE}"
-                )
+                return str(name)
+    return None
 
 
 def _is_in_effect(step: Any, name: str, member: Any) -> bool:

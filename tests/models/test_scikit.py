@@ -20,7 +20,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticD
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 from sklearn.frozen import FrozenEstimator
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
-from sklearn.naive_bayes import BernoulliNB, ComplementNB, MultinomialNB
+from sklearn.naive_bayes import ComplementNB, MultinomialNB
 from sklearn.pipeline import FeatureUnion, make_pipeline
 from sklearn.random_projection import SparseRandomProjection
 from sklearn.svm import SVC, LinearSVC, NuSVC
@@ -149,22 +149,17 @@ class Logged(lm.RidgeClassifier):
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (make_pipeline(pp.MinMaxScaler(clip=True), RIDGE), r"MinMaxScaler\(clip=True\)"),
         (make_pipeline(pp.Normalizer(), RIDGE), "Normalizer"),
         (make_pipeline(pp.FunctionTransformer(np.tanh), RIDGE), "tanh"),
-        (make_pipeline(make_column_transformer((pp.Binarizer(), [0])), RIDGE), "Binarizer"),
-        (make_pipeline(Clipping(), RIDGE), "Clipping replaces `_transform`"),
+        (make_pipeline(Clipping(), RIDGE), "Clipping .which replaces `_transform`"),
         (Doubting(), "Doubting replaces `decision_function`"),
         (SVC(), "kernel='rbf'"),
         (OneVsOneClassifier(RIDGE), "one against one"),
         (OneVsRestClassifier(lm.Ridge()), "not linear scores"),
-        (ms.FixedThresholdClassifier(LOGISTIC, threshold=0.9), "threshold of its own"),
-        (ms.TunedThresholdClassifierCV(LOGISTIC, cv=2), "threshold of its own"),
         (CalibratedClassifierCV(RIDGE, cv=2), "calibrated"),
         (ms.GridSearchCV(RIDGE, {"alpha": [1]}, cv=2, refit=False), "refit=True"),
         (QuadraticDiscriminantAnalysis(), "Quadratic"),
         (DecisionTreeClassifier(), "DecisionTreeClassifier"),
-        (BernoulliNB(), "BernoulliNB"),
         (lm.Ridge(), "not a classifier"),
     ],
     ids=short,

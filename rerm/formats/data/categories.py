@@ -14,7 +14,7 @@ from rerm.errors import FormatError
 from rerm.formats.data.cells import exact_value, fold, is_missing, is_number, quote, tidy
 from rerm.formats.data.columns import FileColumns
 from rerm.formats.data.dataset import Origin
-from rerm.models.additive import AdditiveModel, Special
+from rerm.models.additive import AdditiveForm, Special
 from rerm.models.linear import LinearModel
 from rerm.numerics.arrays import Floats
 
@@ -39,13 +39,13 @@ class Expected(NamedTuple):
         return any(isinstance(level, str) for level in self.levels)
 
 
-def columns_of(model: LinearModel | AdditiveModel) -> Features:
-    width = model.width if isinstance(model, AdditiveModel) else model.coef.shape[-1]
+def columns_of(model: LinearModel | AdditiveForm) -> Features:
+    width = model.width if isinstance(model, AdditiveForm) else model.coef.shape[-1]
     return Features(width, model.feature_names)
 
 
-def expected_by(model: LinearModel | AdditiveModel | None, width: int) -> list[Expected]:
-    if not isinstance(model, AdditiveModel):
+def expected_by(model: LinearModel | AdditiveForm | None, width: int) -> list[Expected]:
+    if not isinstance(model, AdditiveForm):
         return [Expected((), True, True, True) if model is None else Expected()] * width
     states, markers = set(model.states), model.missing_markers or {}
     free = model.ignored.union(*(step.columns for step in model.opaque_steps))

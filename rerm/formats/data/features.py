@@ -13,13 +13,13 @@ from rerm.formats.data.columns import FileColumns, choose_features, choose_label
 from rerm.formats.data.dataset import Dataset, Origin, ReadOptions
 from rerm.formats.data.layout import header_or_row
 from rerm.formats.data.source import TableSource
-from rerm.models.additive import AdditiveModel
+from rerm.models.additive import AdditiveForm
 from rerm.models.linear import LinearModel
 from rerm.numerics.arrays import Floats
 
 
 def read_table(
-    table: TableSource, options: ReadOptions, model: LinearModel | AdditiveModel | None
+    table: TableSource, options: ReadOptions, model: LinearModel | AdditiveForm | None
 ) -> Dataset:
     columns, wanted = table.columns, None if model is None else columns_of(model)
     label = choose_label(columns, options, wanted)

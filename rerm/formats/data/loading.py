@@ -21,14 +21,14 @@ from rerm.formats.data.opening import open_source
 from rerm.formats.data.source import TableSource
 from rerm.formats.data.table import CsvTable
 from rerm.formats.data.text import TextFile
-from rerm.models.additive import AdditiveModel
+from rerm.models.additive import AdditiveForm
 from rerm.models.linear import LinearModel
 
 
 def read_data(
     path: str | os.PathLike[str],
     options: ReadOptions,
-    model: LinearModel | AdditiveModel | None = None,
+    model: LinearModel | AdditiveForm | None = None,
 ) -> Dataset:
     """Read every row of a data file, or say where and why that cannot be done.
 
@@ -52,7 +52,7 @@ def read_data(
     # The readers leave each label as the text that the file has.
     if model is None:
         return _relabelled(data, _new_classes(data, options.match_case))
-    linear = model.linear if isinstance(model, AdditiveModel) else model
+    linear = model.linear if isinstance(model, AdditiveForm) else model
     return _relabelled(data, _model_classes(data, linear, options.match_case))
 
 

@@ -3,12 +3,17 @@
 import io
 import os
 from pathlib import Path
+from typing import Any, TypeAlias
 
 from rerm.errors import FormatError, InputError
 from rerm.formats.content import detect_encoding, read_at_most
 from rerm.formats.models.json_file import read_json
 from rerm.formats.models.liblinear import read_liblinear
+from rerm.models.additive import AdditiveForm
+from rerm.models.additive_model import AdditiveModel, with_form
 from rerm.models.linear import MOST_BYTES, LinearModel
+
+_Model: TypeAlias = LinearModel | AdditiveForm
 
 # A pickle, and what joblib compresses one with: zlib, gzip, bzip2, xz, lzma and lz4.
 _PICKLE_SIGNATURES = (
@@ -17,7 +22,9 @@ _PICKLE_SIGNATURES = (
 )
 
 
-def load_model(path: str | os.PathLike[str], *, allow_pickle: bool = False) -> LinearModel:
+def load_model(
+    path: str | os.PathLike[str], *, allow_pickle: bool = False
+) -> LinearModel | AdditiveModel:
     """Read a linear model from a file of at most 512 MiB. Its content tells its format.
 
     Parameters
@@ -37,10 +44,11 @@ def load_model(path: str | os.PathLike[str], *, allow_pickle: bool = False) -> L
     FormatError
         If the file is damaged, too large, too new, or holds no model that is known to be linear.
     """
-    return read_model_file(path, allow_pickle)[0]
+    model = read_model_file(path, allow_pickle)[0]
+    return with_form(model) if isinstance(model, AdditiveForm) else model
 
 
-def read_model_file(path: str | os.PathLike[str], allow_pickle: bool) -> tuple[LinearModel, bool]:
+def read_model_file(path: str | os.PathLike[str], allow_pickle: bool) -> tuple[Any, bool]:
     """Return the model in a file, and whether LIBLINEAR wrote the file."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"path must be the name of a file, not {type(path).__name__}.")
@@ -60,7 +68,7 @@ def read_model_file(path: str | os.PathLike[str], allow_pickle: bool) -> tuple[L
         raise FormatError(f"Cannot load {path}. {error}") from error.__cause__
 
 
-def _read(content: bytes, suffix: str, allow_pickle: bool) -> tuple[LinearModel, bool]:
+def _read(content: bytes, suffix: str, allow_pickle: bool) -> tuple[_Model, bool]:
     if content.startswith(_PICKLE_SIGNATURES):
         return _read_pickle(content, allow_pickle), False
     if content.startswith(b"\x08"):  # protobuf's tag for an ONNX file's first field
@@ -100,7 +108,7 @@ def _read_onnx(content: bytes) -> LinearModel:
     return read_onnx(content)
 
 
-def _read_pickle(content: bytes, allow_pickle: bool) -> LinearModel:
+def _read_pickle(content: bytes, allow_pickle: bool) -> _Model:
     if allow_pickle is not True:
         raise FormatError(
             "It looks like a pickle or joblib file, and loading one runs any code in it. If you "
@@ -121,4 +129,6 @@ def _read_pickle(content: bytes, allow_pickle: bool) -> LinearModel:
         ) from error
     if isinstance(model, tuple) and len(model) == 2:
         return LinearModel(*model)
+    if isinstance(model, AdditiveModel):
+        return model._form
     return model if isinstance(model, LinearModel) else read_estimator(model, regressor=None)

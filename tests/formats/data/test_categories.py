@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rerm import FormatError, InputError, LinearModel
-from rerm.models.additive import AdditiveModel, Special
+from rerm.models.additive import AdditiveForm, Special
 from rerm.numerics.curves import Curves
 
 LOANS = "purpose,amount,y\ncar,1200.5,ok\ntv,,bad\n,800,ok\ncar,NA,bad\n"
@@ -25,7 +25,7 @@ def cells_of(data):
 def model_with(levels, *specials, **more):
     """Return a model of a column a with these levels, and of a number b."""
     states = tuple((0, state) for state in (*levels, *specials))
-    return AdditiveModel(
+    return AdditiveForm(
         linear=LinearModel(np.ones(2 + len(states)), 0, [0, 1]),
         width=2,
         feature_names=("a", "b"),

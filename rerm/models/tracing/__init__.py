@@ -1,0 +1,7 @@
+"""Reading a pipeline that is not affine, by running it on symbolic columns.
+
+Start with `traced`, the symbolic rows. Their entries are affine in `terms`, which are functions of
+one column, and in the outputs of `opaque` steps. `steps` follows them through scikit-learn's steps,
+with `transforms`, `splines` and `encoders` for those that are not affine. `assembly` makes the
+`AdditiveForm`, and `trials` compares it with the original. `text` splits off a vectoriser.
+"""

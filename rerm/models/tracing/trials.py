@@ -1,0 +1,154 @@
+"""Comparing an additive model with its original, on rows of `trial_rows`."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from rerm.data.containers import columns_of, names_of, take_rows, with_cells
+from rerm.data.reading import coarsest
+from rerm.errors import InputError
+from rerm.models.additive import AdditiveForm, Special
+from rerm.models.agreement import require_same_labels, require_same_scores, scoring_method
+from rerm.models.linear import LinearModel, rounding_of, with_rounding
+from rerm.models.tracing.assembly import State, assemble
+from rerm.models.tracing.calls import REFUSALS, as_frame, quietly
+from rerm.models.tracing.traced import Traced
+from rerm.models.tracing.trial_rows import TrialRows, trial_blocks
+from rerm.numerics.arrays import Floats
+
+
+def checked_model(scores: Traced, classes: Any, names: Any, estimator: Any) -> AdditiveForm:
+    """Assemble a model, less the states that its original refuses, and compare the two.
+
+    Opaque steps need real cells, so a model with any is left to `require_same_at_breaks`.
+    """
+    model, cells = assemble(scores, classes, names)
+    if model.opaque_steps:
+        return replace(model, estimator=estimator)
+
+    def as_rows(trials: TrialRows) -> Any:
+        columns = trials.columns([cells[state] for state in model.states])
+        is_plain = names is None and (trials.states < 0).all()
+        return trials.numbers.copy() if is_plain else _container(columns, names)
+
+    if refused := _refused(model, lambda trials: quietly(estimator.predict, as_rows(trials))):
+        model, cells = assemble(scores, classes, names, frozenset(refused))
+    model = replace(model, estimator=estimator)
+    for trials in trial_blocks(model, with_special=True):
+        _compare(model, trials, as_rows, f"This {name_of(estimator)}")
+    return model
+
+
+def require_same_at_breaks(model: AdditiveForm, X: Any) -> None:
+    """Refuse a model whose original jumps elsewhere, or scores otherwise, on rows of X's types.
+
+    Each break comes of a monotone test. So if the two agree at the values on either side of every
+    break, then they take the same piece at every value of those types.
+    """
+    is_sparse = sparse.issparse(first := take_rows(X, np.zeros(1, dtype=np.intp)))
+    if not model.opaque_steps and not len(model.curves):
+        return
+    first = first.toarray() if is_sparse else first
+    kinds = enumerate(column.dtype for column, _ in columns_of(first))
+    narrow = {j: kind for j, kind in kinds if kind.kind in "fiu" and kind.itemsize < 8}
+    if not (model.opaque_steps or narrow or is_sparse):
+        return
+    pinned = {column for step in model.opaque_steps for column in step.columns}
+    own = {j: column[0] for j, (column, _) in enumerate(columns_of(first)) if j in pinned}
+    cells = [level for _, level in model.states]
+
+    def as_rows(trials: TrialRows) -> Any:
+        every = np.arange(len(trials.numbers))
+        if is_sparse:
+            return sparse.csr_matrix(trials.numbers.astype(narrow.get(0, float)))
+        columns = enumerate(trials.columns(cells))
+        edits = {j: (every, v) for j, v in columns if j not in pinned and j not in model.ignored}
+        rows = with_cells(first, 0 * every, edits)
+        is_named = names_of(rows) is not None or model.feature_names is None or model.vectorizer
+        return rows if is_named else _container(list(rows.T), model.feature_names).infer_objects()
+
+    floats = (kind for kind in narrow.values() if kind.kind == "f")
+    types = ", ".join(sorted({kind.name for kind in narrow.values()} | {type(X).__name__}))
+    owner = f"On rows of X's own types ({types}), this {name_of(model.estimator)}"
+    advice = " Give the model, and rerm, dense float64 numbers." if narrow or is_sparse else ""
+    precision = coarsest(np.dtype(float), *floats)
+    try:
+        for trials in trial_blocks(model, kinds=narrow, pinned=own):
+            _compare(model, trials, as_rows, owner, precision)
+    except InputError as error:
+        raise InputError(f"{error}{advice}") from None
+    except REFUSALS as error:
+        raise InputError(f"{owner} refuses a trial row: {error!s:.300}.{advice}") from error
+
+
+def name_of(estimator: Any) -> str:
+    return type(getattr(estimator, "original", estimator)).__name__
+
+
+def _container(columns: list[Any], names: Any) -> Any:
+    return np.column_stack(columns) if names is None else as_frame(columns, names)
+
+
+def _refused(model: AdditiveForm, predict: Callable[[TrialRows], Any]) -> list[State]:
+    """Return the unknown levels and missing cells at which `predict` raises an error."""
+    plain = next(trial_blocks(model))
+    predict(plain := TrialRows(plain.numbers[:1], plain.states[:1]))
+    waiting = [
+        [k for k, (_, state) in enumerate(model.states) if state is kind] for kind in Special
+    ]
+    refused = []
+    while waiting:
+        if states := waiting.pop():
+            tried = plain.states.copy()
+            tried[0, [model.states[k][0] for k in states]] = states
+            try:
+                predict(replace(plain, states=tried))
+            except REFUSALS:
+                refused += states if len(states) == 1 else []
+                waiting += [states[::2], states[1::2]] if len(states) > 1 else []
+    return [model.states[k] for k in refused]
+
+
+def _compare(
+    model: AdditiveForm,
+    trials: TrialRows,
+    as_rows: Callable[[TrialRows], Any],
+    owner: str,
+    precision: Any = np.float64,
+) -> None:
+    def answer(method: Any) -> Any:
+        # Each call gets rows of its own, which a step with copy=False may overwrite.
+        found = quietly(method, as_rows(trials))
+        return found.toarray() if sparse.issparse(found) else np.asarray(found)
+
+    outputs = [answer(step.transform) for step in model.opaque_steps]
+    linear, basis = on_basis(model, trials, outputs, precision)
+    method, shifted = scoring_method(model.estimator, linear)
+    theirs = answer(getattr(model.estimator, method))
+    require_same_scores(linear, basis, theirs, owner, shifted=shifted)
+    if linear.classes is not None:
+        require_same_labels(linear, basis, answer(model.estimator.predict), owner)
+
+
+def on_basis(
+    model: AdditiveForm, trials: TrialRows, outputs: list[Any], precision: Any
+) -> tuple[LinearModel, Floats]:
+    """Return the basis of some rows, followed by its curves' errors, and the model of all that."""
+    basis, errors = trials.basis(model)
+    linear, rounding = model.linear, rounding_of(model.linear)
+    curves = rounding.coef_size[:, basis.shape[1] - errors.shape[1] : basis.shape[1]]
+    rounding = replace(
+        rounding,
+        coef_size=np.hstack([rounding.coef_size, curves]),
+        precision=coarsest(rounding.precision, np.dtype(precision), *_float_types(outputs)),
+        intermediate=None,
+    )
+    longer = LinearModel(np.hstack([linear.coef, 0 * curves]), linear.intercept, linear.classes)
+    return with_rounding(longer, rounding), np.hstack([basis, *outputs, errors])
+
+
+def _float_types(arrays: list[Any]) -> list[np.dtype[Any]]:
+    return [array.dtype for array in arrays if array.dtype.kind == "f"]
