@@ -6,10 +6,11 @@ A convex set is spelt in CVXPY. Any other is spelt as points whose convex hull i
 import itertools
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cvxpy as cp
 import numpy as np
+import pytest
 
 import rerm
 from tests.black_boxes import KINDS, polytope
@@ -39,6 +40,7 @@ class Entry:
     cone: str
     plain: Callable
     ready_made: object = None
+    fallback: str | None = None  # the route of a separable set's unsettled rows
 
     @property
     def threat(self):
@@ -179,8 +181,15 @@ CLOSED_FORM += [
     Entry("a range alone", "closed_form", "linear", lambda z, x: unit(z), rerm.Bounds(0, 1)),
 ]
 
+_SEPARABLE = {
+    *("polytope", "cone with x at its tip", "subspace", "redundant variables", "convex hull"),
+    *("largest two", "huber", "balanced", "no longer than x", "epigraph", "split", "copied"),
+    *("divergence", "x times a variable", "divided by x"),
+}
+
 EVERY_SET = CLOSED_FORM + [
-    Entry(name, route, cone, plain)
+    Entry(name, "separable", cone, plain, fallback=route) if name in _SEPARABLE
+    else Entry(name, route, cone, plain)
     for route, entries in {
         "shift": [
             ("two budgets", "second-order", lambda z, x: [
@@ -198,6 +207,8 @@ EVERY_SET = CLOSED_FORM + [
             ("log-sum-exp", "exponential", lambda z, x: [
                 cp.log_sum_exp(cp.hstack([z - x, x - z]) * 10) <= 3.5]),
             ("cones by hand", "exponential", cones_by_hand),
+            ("total variation", "linear", lambda z, x: [
+                cp.norm1(cp.diff(z - x)) <= 0.3, cp.abs(z - x) <= 0.2]),
             ("nuclear norm", "semidefinite", lambda z, x: [cp.normNuc(square(z - x)) <= 0.3]),
         ],
         "conic": [
@@ -223,6 +234,8 @@ EVERY_SET = CLOSED_FORM + [
         ],
         "rebuild": [
             ("x times a variable", "second-order", multiplied),
+            ("ellipsoid scaled by x", "second-order", lambda z, x: [
+                cp.norm(L @ cp.multiply(x + 0.5, z - x)) <= 1]),
             ("NumPy on x", "linear", lambda z, x: [cp.abs(z - x) <= 0.2 * np.abs(x)]),
             ("divided by x", "second-order", lambda z, x: [cp.norm((z - x) / (x + 0.5)) <= 0.2]),
             ("branching", "second-order", branching),
@@ -236,6 +249,16 @@ EVERY_SET = CLOSED_FORM + [
 EVERY_PAIRING = [(entry, solver) for entry in EVERY_SET for solver in entry.solvers]
 
 
+def both_ways(entries):
+    """Return the entries as parameters, with each separable one again on its solver's route."""
+    marks = pytest.mark.solver_routes
+    return [pytest.param(entry, id=entry.name) for entry in entries] + [
+        pytest.param(replace(e, route=e.fallback), id=f"{e.name} by a solver", marks=marks)
+        for e in entries
+        if e.fallback
+    ]
+
+
 @dataclass(frozen=True)
 class Adversary:
     """A set around whole rows. `tol` is a distance, and `members` is set if `corners` is all."""
@@ -246,6 +269,10 @@ class Adversary:
     corners: Callable
     members: bool = True
     tol: float = 1e-7
+
+    @property
+    def fallback(self):
+        return self.route if self.route == "integer" else None
 
     def __repr__(self):
         return self.name
@@ -293,6 +320,10 @@ EVERY_ADVERSARY = [
     Adversary(
         "two changes", "integer", two_changes,
         lambda x: x + STEPS[np.abs(STEPS).sum(axis=1) <= 2], members=False,
+    ),
+    Adversary(
+        "three changes", "integer", rerm.Ball(3, 0) & rerm.Ball(1, np.inf),
+        lambda x: x + STEPS[np.abs(STEPS).sum(axis=1) <= 3], members=False,
     ),
     Adversary("counts by NumPy", "rebuild", counted_by_numpy, lambda x: x + SHORT),
     Adversary("points", "points", rerm.PointSet(neighbours), neighbours),

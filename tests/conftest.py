@@ -18,3 +18,22 @@ def _one_blas_thread():
     """The tests run in parallel, and their matrices are small."""
     with threadpool_limits(1):
         yield
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "solver_routes: no set is separable, in this process")
+
+
+@pytest.fixture(autouse=True)
+def _solver_routes(request):
+    """Send separable sets where their unsettled rows go. Naming a solver would change more."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.node.get_closest_marker("solver_routes"):
+            patch.setattr("rerm.oracles.routing.separable_route", lambda *_: None)
+        yield
+
+
+@pytest.fixture(params=["separable", pytest.param("solver", marks=pytest.mark.solver_routes)])
+def either_route(request):
+    """Run a test twice, and say whether separable sets take their own route this time."""
+    return request.param == "separable"

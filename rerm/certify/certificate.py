@@ -90,10 +90,10 @@ class Certificate:
     clean_accuracy : float
         The share of rows with a positive margin at x itself.
     route : str
-        How the threat was compiled.
+        How the threat was compiled, as `Oracle.route` names it.
     oracle_calls : int
         Calls of a solver or of the user's own oracle, or one for each direction that a closed form
-        was evaluated in.
+        or a separable set was minimised in.
     """
 
     robust: Mask

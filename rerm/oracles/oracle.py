@@ -39,7 +39,8 @@ class Minimum:
     reason : ndarray of str, of shape (n_rows,)
         Why a row's bounds are apart, or "".
     oracle_calls : int
-        Solver calls, or on the `callback` route calls of the user's function.
+        Solver calls, or on the `callback` route calls of the user's function. A closed form or a
+        separable search counts once for all the rows.
     proof : object
         The multipliers behind `lower`, if any. Their layout depends on the route, and may change.
     """
@@ -95,8 +96,8 @@ class Oracle:
     def route(self) -> str:
         """How it minimises.
 
-        One of "closed_form", "shift", "conic", "rebuild", "integer", "points", "union" and
-        "callback".
+        One of "closed_form", "separable", "shift", "conic", "rebuild", "integer", "points",
+        "union" and "callback". A separable set that is not convex is called "integer" too.
         """
         return self._route().name
 
@@ -176,7 +177,7 @@ def compile_oracle(
     feature_names : sequence of length n_features, optional
         Needed if the threat names features.
     solver : {"clarabel", "ecos", "scs", "highs"}, optional
-        Naming one forces a solver route, even where there is a closed form.
+        Naming one forces a solver route, even for a closed form or a separable set.
     """
     names = None if feature_names is None else tuple(feature_names)
     return Oracle(threat, Features(require_count("n_features", n_features), names), solver)

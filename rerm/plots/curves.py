@@ -55,7 +55,7 @@ def plot_certified_accuracy(
     }
     ends = np.concatenate([[radii.lower, radii.upper] for radii in found.values()], axis=1)
     end = end or 1.05 * float(ends.max(where=np.isfinite(ends), initial=0.0)) or 1.0
-    ax, exponent = one_axes(ax, 6.0, 4.0), require_exponent(p)
+    ax, exponent = one_axes(ax, 6.0, 4.0), require_exponent(p, or_zero=True)
     entries: dict[str, Artist] = {}
     for position, (name, radii) in enumerate(found.items()):
         entries |= _draw_accuracy(ax, radii, end, name or "certified", position)

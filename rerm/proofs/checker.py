@@ -60,8 +60,10 @@ def recheck_block(
         if is_inside[rows].all():
             continue
         in_box = checker.may_contain(points := Z[rows])
-        may_be_inside[rows[in_box]] = True
         is_inside[rows[checker.contains(points, among=in_box & ~is_inside[rows])]] = True
+        if (in_doubt := in_box & ~is_inside[rows]).any():
+            may_be_inside[rows[in_doubt & ~checker.is_decisive()]] = True
+    may_be_inside |= is_inside
     with np.errstate(all="ignore"):
         size = np.abs(X) @ np.abs(weights.coef).max(axis=0) + np.abs(weights.intercept).max()
     lower, is_robust = _lower_bounds(block, checkers)

@@ -77,8 +77,8 @@ class ConvexPiece:
     constraints: ConicConstraints | None = None
     is_opaque: bool = False  # the set is known only through the user's oracle
     separable: SeparableConstraints | None = None
-    # The same set as a solver saw it, around the centres where its proof is the better. Their
-    # `owners` are positions among this piece's centres.
+    # The same set as a solver saw it, around the centres where its proof or its point is the
+    # better. Their `owners` are positions among this piece's centres.
     restatements: tuple["ConvexPiece", ...] = ()
 
     @classmethod

@@ -6,7 +6,7 @@ A solver's point is only near the set, so row i of A may miss by
 
 where j runs over the auxiliary variables and k over the features. εᵢ is `EQUALITY_TOLERANCE` for an
 equality, and mere rounding otherwise. rⱼ is the range of uⱼ, and rₖ is |zₖ|. Whoever wrote the file
-chose u and z, so each r counts only up to `_MOST_SCALES` times its variable's natural scale, which
+chose u and z, so each r counts only up to `MOST_SCALES` times its variable's natural scale, which
 comes from the set, the row and the model alone.
 """
 
@@ -22,7 +22,7 @@ from rerm.proofs.pairwise_margin import Weights
 from rerm.proofs.propagation import rotated_rows, with_sums_and_differences
 
 TOLERANCE = 1e-8
-_MOST_SCALES = 2.0**10
+MOST_SCALES = 2.0**10
 
 
 @final
@@ -47,7 +47,7 @@ class FeasibilityTest:
         given = np.abs(np.hstack([Z, u]))
         is_ranged = np.isfinite(self._radii) & (np.arange(given.shape[1]) >= features)
         ranges = np.fmin(
-            np.where(is_ranged, self._radii, given), _MOST_SCALES * self._natural_scales()
+            np.where(is_ranged, self._radii, given), MOST_SCALES * self._natural_scales()
         )
         for array in (given, ranges):
             array[:, :features] += np.abs(self._X)
@@ -57,7 +57,7 @@ class FeasibilityTest:
         tolerance += epsilon * (ranges[:, :features] @ sizes[:, :features].T) + width
         # Values so large that rounding alone hides a miss prove nothing.
         rounding, usual = (system.rounding * (b.magnitude() + v @ sizes.T) for v in (given, ranges))
-        is_resolved = (rounding <= tolerance + _MOST_SCALES * usual).all(axis=1)
+        is_resolved = (rounding <= tolerance + MOST_SCALES * usual).all(axis=1)
         if has_integers:
             cap = whole_tolerance(rounding + width)
             tolerance = np.where(is_equality, np.minimum(tolerance, cap), tolerance)
@@ -76,11 +76,10 @@ class FeasibilityTest:
         For a feature it is |x|, plus its range or the move that changes a score by all its terms.
         For an auxiliary variable it is the value that would use up some row's other terms.
         """
-        X, coef = np.abs(self._X), np.abs(self._weights.coef).max(axis=0)
-        terms = X @ coef + np.abs(self._weights.intercept).max()
-        moves = terms[:, None] / np.where(coef > 0, coef, coef.max())
+        X, moves = np.abs(self._X), natural_moves(self._X, self._weights)
+        features = X.shape[1]
         scales = np.full(self._radii.shape, np.inf)
-        scales[:, : len(coef)] = np.fmin(self._radii[:, : len(coef)], moves)
+        scales[:, :features] = np.fmin(self._radii[:, :features], moves)
         entries = self._sizes.tocoo()
         usable = ~np.isin(entries.row, [self._rotated, self._rotated + 1])
         usable &= np.isinf(scales).any(axis=0)[entries.col]
@@ -92,5 +91,12 @@ class FeasibilityTest:
             np.fmin.at(scales.T, columns, implied.T)
             if np.isinf(scales[unknown]).all():
                 break
-        scales[:, : len(coef)] += X
+        scales[:, :features] += X
         return np.where(np.isinf(scales), moves.max(axis=1, keepdims=True), scales)
+
+
+def natural_moves(X: Floats, weights: Weights) -> Floats:
+    """Return, for each row and feature, the move that changes a score by all its terms."""
+    coef = np.abs(weights.coef).max(axis=0)
+    terms = np.abs(X) @ coef + np.abs(weights.intercept).max()
+    return np.asarray(terms[:, None] / np.where(coef > 0, coef, coef.max()))

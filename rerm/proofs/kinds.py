@@ -50,15 +50,18 @@ class SeparableProof(NamedTuple):
         The values that show the row's worst point to be in the set.
     unsettled, fallback
         The rows that went on to a solver's route, and that route's proof for them.
-    raised
-        Those of them whose checked bound it raised.
+    improved
+        Those of them whose checked bound it raised, or whose worst point it found.
+    points : (improved, features)
+        Its points on those rows, if a MILP found them. Its proof has no auxiliary values then.
     """
 
     trees: Trees
     auxiliaries: Floats
     unsettled: Indices
-    raised: Indices
+    improved: Indices
     fallback: "Proof"
+    points: Floats | None = None
 
 
 @final

@@ -48,13 +48,18 @@ class PieceChecker:
         assert piece.separable is not None
         return SeparableChecker(piece.separable, (piece.steps, piece.edges), self._centres)
 
+    @cached_property
+    def _restatements(self) -> list["PieceChecker"]:
+        parts = self.piece.restatements
+        return [PieceChecker(part, self._centres, self._weights, Enclosures()) for part in parts]
+
     @np.errstate(all="ignore")
     def lower_bound(self, rival: int, c: Floats, direction_error: Floats) -> tuple[Floats, Floats]:
         """Return the `lower` and `objective_error` of an oracle's result, for each centre."""
         lower, error = self._own_bound(rival, c, direction_error)
-        for part in self.piece.restatements:
-            checker = PieceChecker(part, self._centres, self._weights, Enclosures())
-            (theirs, their_error), at = checker.lower_bound(rival, c, direction_error), part.owners
+        for checker in self._restatements:
+            theirs, their_error = checker.lower_bound(rival, c, direction_error)
+            at = checker.piece.owners
             is_better = (theirs - their_error > -np.inf) & ~(
                 theirs - their_error <= (lower - error)[at]
             )
@@ -90,10 +95,22 @@ class PieceChecker:
             u, is_whole = np.broadcast_to(u, (len(Z), len(conic.redundant))), not piece.is_provable
             inside[at] = self._conic.passes(at, Z[at], u[at], self._weights, has_integers=is_whole)
         if (part := piece.separable) is not None and inside.any():
-            inside &= self._separable.admits(
-                Z, part.auxiliaries if auxiliaries is None else auxiliaries
-            )
+            u = part.auxiliaries if auxiliaries is None else auxiliaries
+            admitted = self._separable.admits(Z, u, self._weights)
+            for checker in self._restatements:  # a solver's point is shown in the solver's form
+                if (inside & ~admitted)[at := checker.piece.owners].any():
+                    admitted[at] |= checker.contains(Z[at])
+            inside &= admitted
         return inside
+
+    def is_decisive(self) -> Mask:
+        """Say around which centres a point that `contains` refuses is sure to be outside.
+
+        That takes a separable part with no auxiliary values to search for, and usable numbers.
+        """
+        if (part := self.piece.separable) is None or part.auxiliaries.shape[1]:
+            return np.zeros(len(self._centres), dtype=bool)
+        return self._separable.admits(self._centres, part.auxiliaries, self._weights)
 
     @np.errstate(all="ignore")
     def may_contain(self, Z: Floats) -> Mask:

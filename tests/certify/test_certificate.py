@@ -16,11 +16,11 @@ from sklearn.svm import LinearSVC
 
 import rerm
 from rerm import Ball, certify_model
-from tests.catalogue import EVERY_SET, FEATURES, plain_minimum, some_rows
+from tests.catalogue import EVERY_SET, FEATURES, both_ways, plain_minimum, some_rows
 
 W = np.array([1.3, -0.7, 0.2, 2.1, -1.9, 0.4])
 NAMES = ("tabular", "two budgets", "balanced", "x times a variable")
-every_route = pytest.mark.parametrize("entry", [e for e in EVERY_SET if e.name in NAMES], ids=repr)
+every_route = pytest.mark.parametrize("entry", both_ways([e for e in EVERY_SET if e.name in NAMES]))
 
 
 @pytest.mark.parametrize("classes", [2, 3])
@@ -81,6 +81,7 @@ def test_float32_weights_must_clear_float32_rounding():
     assert "overflow" in huge.reason[0]
 
 
+@pytest.mark.solver_routes
 def test_rows_borrow_each_others_solves():
     (entry,) = (entry for entry in EVERY_SET if entry.name == "balanced")
     X = some_rows(count=200)

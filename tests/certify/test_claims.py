@@ -188,6 +188,7 @@ COMPOSED = {
 
 
 @pytest.mark.parametrize("name", COMPOSED)
+@pytest.mark.usefixtures("either_route")
 def test_rounded_attacks_on_an_equality_are_confirmed_however_the_set_is_composed(name):
     rows = np.random.default_rng(0).normal(size=(10, 4)) * [0, 0.05, 0.05, 1]
     w = np.array([0.0, 1, -1, 0])

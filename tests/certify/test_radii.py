@@ -155,7 +155,7 @@ def test_float32_weights_give_up_their_rounding():
 
 
 @pytest.mark.parametrize("p", [1, 2, np.inf])
-def test_whole_numbers_against_enumeration(p):
+def test_whole_numbers_against_enumeration(p, either_route):
     grid = np.array(list(itertools.product(range(-2, 4), repeat=4)), dtype=float)
     rows = np.array([[3.0, -1, 2, 0], [-2, 3, 1, 1], [0, 1, -2, 3]])
     y, predicted = MODEL.predict(rows), MODEL.predict(grid)
@@ -167,7 +167,7 @@ def test_whole_numbers_against_enumeration(p):
     assert np.all((found.lower <= expected) & (expected <= found.upper))
     assert_array_equal(found.points, np.rint(found.points))
     assert_attained(found, p, rows=rows, y=y)
-    if p != 2:  # no MILP holds an ℓ2 ball
+    if p != 2 or either_route:  # no MILP holds an ℓ2 ball
         assert_allclose([found.lower, found.upper], [expected, expected], rtol=1e-4)
 
 

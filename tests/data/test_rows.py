@@ -13,7 +13,7 @@ import rerm
 from rerm import Ball, Bounds, InputError, certify_model
 from rerm.oracles import sharding
 from rerm.runtime import spool
-from tests.catalogue import EVERY_ADVERSARY, EVERY_SET, WHOLE_ROWS, some_rows
+from tests.catalogue import EVERY_ADVERSARY, EVERY_SET, WHOLE_ROWS, both_ways, some_rows
 from tests.large_rows import ball, clipped, dense_rows, margins, peak_memory
 
 X, Y, MODEL = dense_rows()
@@ -155,12 +155,14 @@ def test_a_point_that_would_overflow_is_no_attack():
 
 @pytest.mark.parametrize(
     "entry",
-    [
-        entry
-        for entry in (*EVERY_SET, *EVERY_ADVERSARY)
-        if entry.route not in ("closed_form", "shift") and entry.name != "membership"  # too slow
-    ],
-    ids=lambda entry: entry.name,
+    both_ways(
+        [
+            entry
+            for entry in (*EVERY_SET, *EVERY_ADVERSARY)
+            if {entry.route, entry.fallback}.isdisjoint(("closed_form", "shift"))
+            and entry.name != "membership"  # too slow
+        ]
+    ),
 )
 def test_shards_that_were_put_away_give_the_same_certificate(entry, monkeypatch, tmp_path):
     rows = np.tile(WHOLE_ROWS, (2, 1)) if entry in EVERY_ADVERSARY else some_rows(count=6)

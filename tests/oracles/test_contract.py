@@ -22,6 +22,7 @@ from tests.catalogue import (
     FEATURES,
     SOLVERS,
     WHOLE_ROWS,
+    both_ways,
     hull_distance,
     plain_distance,
     plain_minimum,
@@ -30,8 +31,8 @@ from tests.catalogue import (
 
 X = some_rows()
 DIRECTION = np.array([1.3, -0.7, 0.0, 2.1, -1.9, 0.4])
-every_set = pytest.mark.parametrize("entry", EVERY_SET, ids=repr)
-every_adversary = pytest.mark.parametrize("entry", EVERY_ADVERSARY, ids=repr)
+every_set = pytest.mark.parametrize("entry", both_ways(EVERY_SET))
+every_adversary = pytest.mark.parametrize("entry", both_ways(EVERY_ADVERSARY))
 
 
 @cache
@@ -49,7 +50,7 @@ def test_takes_its_route(entry):
 def test_bounds_bracket_the_true_minimum(entry, solver):
     oracle = rerm.compile_oracle(entry.threat, FEATURES, solver=solver)
     found, expected = oracle.minimize(DIRECTION, X), expected_minimum(entry.name)
-    assert solver is None or oracle.route != "closed_form"
+    assert solver is None or oracle.route not in ("closed_form", "separable")
     assert_allclose(found.lower, expected, atol=5e-7, rtol=0)
     assert_allclose(found.upper, expected, atol=5e-7, rtol=0)
     assert np.all(found.lower <= found.upper)
@@ -183,7 +184,7 @@ def test_any_adversary_projects_on_its_hull_and_cuts_it_off(entry):
     assert oracle.separate(x, corners.mean(axis=0)) is None
 
 
-@pytest.mark.parametrize("entry", [e for e in EVERY_ADVERSARY if e.members], ids=repr)
+@pytest.mark.parametrize("entry", both_ways([e for e in EVERY_ADVERSARY if e.members]))
 def test_any_adversary_allows_for_rounding_in_its_bounds_and_in_the_model(entry):
     table, error = read_table(WHOLE_ROWS), np.full(FEATURES, 1e-3)
     oracle = route_of(entry.threat, table, None).oracle_for(table)

@@ -8,7 +8,7 @@ import rerm
 from rerm.data.reading import read_table
 from rerm.oracles.query import Query
 from rerm.oracles.routing import route_of
-from tests.catalogue import EVERY_SET, FEATURES, some_rows
+from tests.catalogue import EVERY_SET, FEATURES, both_ways, some_rows
 
 # Bounds on a minimum: below the threshold 0, across it, above it, and above it only within the
 # errors. The second four are the same, but as tight as their method can make them.
@@ -39,7 +39,10 @@ def near(x, z):
 @pytest.mark.parametrize(
     ("threat", "X"),
     [
-        *(pytest.param(entry.threat, some_rows(count=3), id=entry.name) for entry in EVERY_SET),
+        *(
+            pytest.param(p.values[0].threat, some_rows(count=3), id=p.id, marks=p.marks)
+            for p in both_ways(EVERY_SET)
+        ),
         pytest.param(
             rerm.MembershipSet(near, 0.1, 0.4, tol=0.01), np.zeros((1, 2)), id="membership"
         ),

@@ -124,6 +124,7 @@ def test_an_accuracy_curve_is_the_share_of_margins_above_the_dual_norm():
             assert height(points_of(ax, name), radius) == pytest.approx(expected)
 
 
+@pytest.mark.solver_routes
 def test_an_accuracy_curve_counts_only_what_is_proven():
     # Every row starts out right, and no move is allowed, but this oracle is the user's own.
     ax = plots.plot_certified_accuracy(([0, 1], 0), X, y, 2, within=rerm.SupportSet(lambda c, x: x))
@@ -135,6 +136,15 @@ def test_an_accuracy_curve_counts_only_what_is_proven():
     )
     assert "neither proven nor attacked" in legend_of(ax)
     assert height(ax.lines[0].get_xydata(), np.sqrt(2)) == 0
+
+
+def test_an_accuracy_curve_may_count_changes():
+    # Each change takes at most 1 off a margin, so these rows fall to one, two and three.
+    rows, within = np.outer([0.2, 0.5, 0.9], np.ones(3)), rerm.Ball(1, np.inf)
+    ax = plots.plot_certified_accuracy((np.ones(3), 0), rows, [1, 1, 1], 0, within=within)
+    assert (legend_of(ax), ax.get_xlabel()) == (["certified"], "ℓ0 radius")
+    heights = [height(points_of(ax, "certified"), changes) for changes in (0.5, 1.5, 2.5, 3.1)]
+    assert heights == pytest.approx([1, 2 / 3, 1 / 3, 0])
 
 
 def test_the_gap_of_an_estimator_is_that_of_a_fit_stopped_there():

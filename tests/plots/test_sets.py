@@ -75,13 +75,13 @@ def test_features_in_very_different_units_are_both_resolved():
     assert ax.get_aspect() == "auto"
 
 
-def test_the_dots_of_a_set_that_is_not_convex_are_members():
+def test_the_dots_of_a_set_that_is_not_convex_are_members(either_route):
     ax = plots.plot_sets(X[:1], None, rerm.Ball(2.3, 2) & rerm.Integer([0, 1]))
     members = [m for m in itertools.product(range(-2, 3), repeat=2) if np.hypot(*m) <= 2.3]
     assert {tuple(move) for move in points_of(ax, "points of U(x)") - X[0]} <= set(members)
     assert area(polygons(ax)[0]) == pytest.approx(ConvexHull(members).volume)
-    # Whole numbers under a curved budget leave the oracle's bounds apart.
-    assert f"{HULL}:\nonly the part that was found" in legend_of(ax)
+    # Whole numbers under a curved budget leave a solver's bounds apart.
+    assert (HULL if either_route else f"{HULL}:\nonly the part that was found") in legend_of(ax)
 
 
 def test_an_unbounded_set_covers_what_it_should_of_the_frame():

@@ -9,10 +9,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from rerm import Ball, Bounds, certify_model, verify_certificate
 from rerm.proofs import conic_checker
-from tests.catalogue import EVERY_SET, FEATURES, some_rows
+from tests.catalogue import EVERY_SET, FEATURES, both_ways, some_rows
 
 W = np.random.default_rng(0).normal(size=FEATURES)
 A = np.eye(FEATURES) + 0.2 * np.random.default_rng(1).normal(size=(FEATURES, FEATURES))
+FALLING_BACK = [e for e in EVERY_SET if e.name in ("largest two", "x times a variable")]
 
 
 def ellipsoid_in_a_box(z, x):
@@ -32,7 +33,7 @@ def assert_claims_kept(found, path, tolerance):
         assert (np.abs(file["lower"] - found.lower) <= tolerance).all()
 
 
-@pytest.mark.parametrize("entry", EVERY_SET[::3], ids=repr)
+@pytest.mark.parametrize("entry", both_ways([*EVERY_SET[::3], *FALLING_BACK]))
 def test_no_claim_is_lost_between_blocks(entry, tmp_path, monkeypatch):
     monkeypatch.setattr("rerm.proofs.certificate_blocks._MOST_CELLS", 3 * FEATURES)
     (found := certified(some_rows(count=8), entry.threat)).save(path := tmp_path / "proof.npz")

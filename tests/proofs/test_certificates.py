@@ -1,5 +1,6 @@
 """Saved certificates are valid when honest, and about what they say they are."""
 
+import json
 import pickle
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.datasets import load_wine
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -18,7 +20,7 @@ from sklearn.preprocessing import StandardScaler
 
 import rerm
 from rerm import Ball, Bounds, certify_model, verify_certificate
-from tests.catalogue import EVERY_SET, FEATURES, some_rows
+from tests.catalogue import EVERY_SET, FEATURES, STEPS, both_ways, some_rows
 
 X = some_rows(count=12)
 COEF = np.random.default_rng(0).normal(size=(3, FEATURES))
@@ -47,6 +49,14 @@ COMPOUND = {
 }
 
 
+PRICES = np.array([0.95, 1.0, 0.7, 1.2, 0.58, 0.85])
+PRICED = Ball(1.6, 1, scale=1 / PRICES) & Ball(1, np.inf) & Bounds(0) & rerm.Integer(range(6))
+SAMPLES = {  # each with an array that shows what it is a sample of
+    "version-2": (COUNTS, PRICED, "0/separable/proof/splits"),
+    "version-2-sparse": (sparse.csr_array(COUNTS), PRICED, "X/indptr"),
+}
+
+
 def saved(tmp_path, *arguments, **options):
     found = certify_model(*arguments, **options)
     found.save(tmp_path / "proof.npz")
@@ -55,8 +65,10 @@ def saved(tmp_path, *arguments, **options):
 
 @pytest.mark.parametrize(
     "threat",
-    [*(e.threat for e in EVERY_SET), *COMPOUND.values()],
-    ids=[*map(repr, EVERY_SET), *COMPOUND],
+    [
+        *(pytest.param(p.values[0].threat, id=p.id, marks=p.marks) for p in both_ways(EVERY_SET)),
+        *(pytest.param(threat, id=name) for name, threat in COMPOUND.items()),
+    ],
 )
 def test_every_set_leaves_a_valid_certificate(threat, tmp_path):
     found, path = saved(tmp_path, (COEF, 0), X[:6], Y[:6], threat)
@@ -80,7 +92,7 @@ EXACT = {f"{kind}ball {p}" for kind in ("", "weighted, clipped ") for p in (1, 2
 EXACT |= {"tabular", "polytope", "transport", "split", "NumPy on x"}
 
 
-@pytest.mark.parametrize("entry", [e for e in EVERY_SET if e.name in EXACT], ids=repr)
+@pytest.mark.parametrize("entry", both_ways([e for e in EVERY_SET if e.name in EXACT]))
 def test_closed_form_and_polyhedral_proofs_hold_exactly(entry, tmp_path):
     found, path = saved(tmp_path, (COEF, 0), X, Y, entry.threat)
     result = verify_certificate(path, exact=True)
@@ -90,7 +102,14 @@ def test_closed_form_and_polyhedral_proofs_hold_exactly(entry, tmp_path):
     assert found.route != "closed_form" or not len(result.not_exact)
 
 
-@pytest.mark.parametrize("threat", [Ball(0.1, 3), Ball(0.1, 2) & Ball(0.2, 1)])
+@pytest.mark.parametrize(
+    "threat",
+    [
+        Ball(0.1, 3),
+        lambda z, x: [cp.sum(cp.kl_div(z + 0.1, x + 0.1)) <= 0.01],
+        pytest.param(Ball(0.1, 2) & Ball(0.2, 1), marks=pytest.mark.solver_routes),
+    ],
+)
 def test_other_proofs_are_listed_as_not_exact(threat, tmp_path):
     found, path = saved(tmp_path, (COEF, 0), X, Y, threat)
     result = verify_certificate(path, exact=True)
@@ -107,6 +126,7 @@ def test_other_proofs_are_listed_as_not_exact(threat, tmp_path):
         (X, rerm.SupportSet(lambda c, x: x - 0.1 * np.sign(c))),
     ],
 )
+@pytest.mark.usefixtures("either_route")
 def test_unchecked_rows_must_be_allowed(rows, threat, tmp_path):
     y = (rows @ COEF.T).argmax(axis=1)
     found, path = saved(tmp_path, (COEF, 0), rows, y, threat)
@@ -207,6 +227,25 @@ def test_format_version_1_still_opens():
     )
     assert result.valid
     assert (result.rows, round(result.robust_accuracy * 12)) == (12, 5)
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_format_version_2_still_opens(name):
+    """Nor must these be written again."""
+    (rows, threat, array), path = SAMPLES[name], Path(__file__).parent / "samples" / f"{name}.npz"
+    y = (COUNTS @ COEF.T).argmax(axis=1)
+    result = verify_certificate(path, model=(COEF, 0), X=rows, y=y, threat=threat, exact=True)
+    assert result.valid, result.failures
+    moves = STEPS[np.abs(STEPS) @ PRICES <= 1.6]
+    survives = [
+        ((Z[(Z >= 0).all(axis=1)] @ COEF.T).argmax(axis=1) == own).all()
+        for Z, own in zip(COUNTS[:, None] + moves, y, strict=True)
+    ]
+    with np.load(path) as file:
+        assert_array_equal([file["robust"], ~file["attacked"]], [survives, survives])
+        assert 0 < sum(survives) < 12
+        assert json.loads(str(file["header"]))["version"] == 2
+        assert file[array].size
 
 
 def test_a_verdict_that_the_checker_cannot_follow_is_saved_as_unknown(tmp_path):

@@ -9,7 +9,7 @@ import pytest
 
 import rerm
 from rerm import verify_certificate
-from tests.catalogue import EVERY_SET, FEATURES, plain_solve, some_rows
+from tests.catalogue import EVERY_SET, FEATURES, both_ways, plain_solve, some_rows
 
 X = some_rows(count=8)
 W = np.array([1.3, -0.7, 0.2, 2.1, -1.9, 0.4])
@@ -17,7 +17,7 @@ NAMES = (
     "weighted, clipped ball 1|weighted, clipped ball 2|tabular|polytope|ellipsoid|balanced|split"
 )
 ENTRIES = [entry for entry in EVERY_SET if entry.name in NAMES.split("|")]
-every_kind = pytest.mark.parametrize("entry", ENTRIES, ids=repr)
+every_kind = pytest.mark.parametrize("entry", both_ways(ENTRIES))
 
 
 @pytest.fixture
@@ -63,9 +63,31 @@ def true_margins(file):
                 for _ in range(count):
                     s, start = (b - A @ v)[start : start + size], start + size
                     constraints.append([s == 0, s >= 0, s[0] >= cp.norm(s[-size + 1 :])][kind])
+        if "0/separable/kinds" in file:
+            constraints += separable_constraints(file, row, move)
         c = file["coef"][1]
         margins.append(c @ x + file["intercept"][1] + min(plain_solve(c @ move, constraints), 0))
     return np.array(margins)
+
+
+def separable_constraints(file, row, move):
+    """Spell out sums of linear terms, absolute values and squares, with no auxiliary variables."""
+    part = {name.removeprefix("0/separable/"): array for name, array in file.items()}
+    numbers, count = part["shared"].copy(), len(part["kinds"])
+    numbers[part["varying"]] = part["by_row"][row % len(part["by_row"])]
+    weights, centres, _, limits = np.split(numbers, [count, 2 * count, 3 * count])
+    totals = {}
+    for t, (j, kind, side) in enumerate(
+        zip(*map(part.get, ("variables", "kinds", "sides")), strict=True)
+    ):
+        size = cp.pos(side * (move[j] - centres[t])) if side else cp.abs(move[j] - centres[t])
+        term = weights[t] * [move[j], size, cp.square(size)][kind]
+        totals[part["sums"][t]] = totals.get(part["sums"][t], 0) + term
+    return [
+        total == limits[k] if part["is_equality"][k] else total <= limits[k]
+        for k, total in totals.items()
+        if limits[k] < np.inf
+    ]
 
 
 def changed(array, index, value):
@@ -99,8 +121,10 @@ def test_changed_verdicts_and_bounds(forge):
 
 
 @every_kind
-def test_whatever_is_changed_a_valid_file_claims_nothing_false(forge):
+def test_whatever_is_changed_a_valid_file_claims_nothing_false(forge, entry):
     honest, verify = forge
+    # A file may state a set twice, and only the threat can show that both are the same.
+    options = {"threat": entry.threat} if "0/restated/0/owners" in honest else {}
     random, refused = np.random.default_rng(0), 0
     names = [name for name, array in honest.items() if array.dtype.kind == "f" and array.size]
     for trial in range(45):
@@ -109,7 +133,7 @@ def test_whatever_is_changed_a_valid_file_claims_nothing_false(forge):
         if name.endswith("b_upper"):  # a larger set
             changes = dict.fromkeys((name, "0/conic/b_lower"), honest[name] * (1 + size))
         try:
-            valid = verify(changes).valid
+            valid = verify(changes, **options).valid
         except rerm.FormatError:
             valid = False
         refused += not valid
@@ -138,11 +162,14 @@ def test_an_emptied_set_proves_nothing(forge):
         everything |= {
             f"0/conic/b_{end}": -1 - 0 * honest["0/conic/b_lower"] for end in ("lower", "upper")
         }
+    if "0/separable/kinds" in honest:
+        limits = slice(3 * len(honest["0/separable/kinds"]), None)
+        everything["0/separable/shared"] = changed(honest["0/separable/shared"], limits, -1)
     assert not verify(everything)
 
 
 @pytest.mark.parametrize(
-    "entry", [e for e in ENTRIES if e.name in ("tabular", "ellipsoid")], ids=repr
+    "entry", [e for e in ENTRIES if e.name in ("tabular", "ellipsoid", "balanced")], ids=repr
 )
 def test_malformed_arrays_get_our_own_error(forge):
     honest, verify = forge
@@ -152,7 +179,7 @@ def test_malformed_arrays_get_our_own_error(forge):
                 verify({name: wrong})
         for value in {
             "f": (np.nan, np.inf, -np.inf, -1e308, 0),
-            "i": (-7, 0, 2**31 - 1),
+            "i": (-7, 0, 2 ** (8 * min(array.itemsize, 4) - 1) - 1),
             "b": (0, 1),
         }.get(array.dtype.kind, ()):
             try:
@@ -162,7 +189,7 @@ def test_malformed_arrays_get_our_own_error(forge):
             assert result.valid == (not result.failures)
 
 
-@pytest.mark.parametrize("entry", ENTRIES[-1:], ids=repr)
+@pytest.mark.parametrize("entry", both_ways(ENTRIES[-1:]))
 def test_damaged_files_get_our_own_error(forge, tmp_path):
     honest, verify = forge
     path, random = tmp_path / "proof.npz", np.random.default_rng(0)
@@ -238,6 +265,7 @@ def test_a_free_feature_buys_no_tolerance(tmp_path):
 @pytest.mark.parametrize(
     ("threat", "y"), [(BALL & rerm.Integer([0]), [0, 1]), (rerm.Ball(3, 2), [1, 0])], ids=repr
 )
+@pytest.mark.usefixtures("either_route")
 def test_calling_a_row_unchecked_excuses_only_what_cannot_be_checked(threat, y, tmp_path):
     claims = {"robust": [True] * 2, "attacked": [False] * 2, "checked": [False] * 2}
     points = ROWS if y[0] else -ROWS
@@ -247,6 +275,7 @@ def test_calling_a_row_unchecked_excuses_only_what_cannot_be_checked(threat, y, 
 
 
 @pytest.mark.parametrize("threat", [BALL, BALL & rerm.Integer([0])], ids=repr)
+@pytest.mark.usefixtures("either_route")
 def test_calling_an_attack_unchecked_does_not_let_it_leave_the_set(threat, tmp_path):
     claims = {"robust": [False], "attacked": [True], "checked": [False]}
     found = rerm.certify_model((AXIS, 0), ROWS[:1], [1], threat)
@@ -277,6 +306,7 @@ def claiming(verdict, point):
 
 
 @pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.solver_routes
 def test_an_auxiliary_variable_is_idle_only_if_others_can_stand_in_for_it(exact, tmp_path):
     t = cp.Variable(2)
     honest, verify = saved(lambda z, x: [z == x + t, cp.norm1(t) <= 1], tmp_path)
@@ -296,6 +326,7 @@ def matrix_of(file):
 
 @pytest.mark.parametrize("most", [np.inf, 1e13])
 @pytest.mark.parametrize("size", [1e6, 1e12])
+@pytest.mark.solver_routes
 def test_a_huge_auxiliary_value_buys_no_tolerance(size, most, tmp_path):
     def threat(z, x):
         a, b = cp.Variable(2), cp.Variable(2)
@@ -309,16 +340,62 @@ def test_a_huge_auxiliary_value_buys_no_tolerance(size, most, tmp_path):
     assert "outside its set" in verify(forged).failures[0]
 
 
+@pytest.mark.parametrize("size", [1e6, 1e12, 1e17])
+def test_nor_does_it_in_a_separable_set(size, tmp_path):
+    def threat(z, x):
+        a, b = cp.Variable(), cp.Variable()
+        return [cp.sum(z - x) + a - b >= -0.1, a <= b, b <= a, a >= 0, cp.abs(z - x) <= 9]
+
+    honest, verify = saved(threat, tmp_path)
+    u = np.full_like(honest["0/separable/proof/auxiliaries"], size)
+    assert u.size == 2
+    forged = claiming("attacked", [-7.0, -7.0]) | {"0/separable/proof/auxiliaries": u}
+    assert "outside its set" in verify(forged).failures[0]
+
+
+def test_a_solvers_form_of_a_separable_set_admits_no_other_points(tmp_path):
+    def threat(z, x):  # dividing by x₀ = 0 fails, so the row goes on to a solver
+        t = cp.Variable(2)
+        return [z == x + cp.multiply(x, t), cp.norm(t) <= 0.5]
+
+    found = rerm.certify_model(([1, 1], -0.6), [[0, 1]], [1], threat)
+    assert (found.route, found.attacked[0]) == ("separable", True)
+    assert verify_certificate(edited(tmp_path, found), threat=threat)
+    for point in ([0.0, 0.4], [-0.1, 0.5]):
+        path = edited(tmp_path, found, **claiming("attacked", point))
+        assert "outside its set" in verify_certificate(path).failures[0]
+    with np.load(path) as file:
+        wider = {
+            name: 2 * file[name]
+            for name in (
+                "0/restated/0/conic/b_lower",
+                "0/restated/0/conic/b_upper",
+                "0/restated/0/conic/auxiliaries",
+            )
+        }
+    path = edited(tmp_path, found, **claiming("attacked", [0.0, 1e-6]), **wider)
+    assert "not the file's set" in str(verify_certificate(path, threat=threat))
+
+
+@pytest.mark.usefixtures("either_route")
 def test_a_huge_point_buys_no_tolerance(tmp_path):
     _, verify = saved(lambda z, x: [cp.sum(z) == cp.sum(x)], tmp_path)
-    for far in (1e10, 1e17):
+    for far in (1e10, 1e13, 1e17):
         assert "outside its set" in verify(claiming("attacked", [far, -far - 16])).failures[0]
+
+
+def test_an_honest_attack_on_a_separable_set_may_be_far_away(tmp_path):
+    honest, _ = saved(
+        lambda z, x: [cp.sum(z - x) == 0, cp.norm(z - x) <= 1e6], tmp_path, ([1, 2], 1)
+    )
+    assert honest["attacked"] & honest["checked"]
 
 
 @pytest.mark.parametrize(
     "power",
     [lambda d: cp.sum(cp.huber(d, 1e6)), lambda d: cp.sum(cp.abs(d) ** np.e) / 1e5 ** (np.e - 2)],
 )
+@pytest.mark.solver_routes
 def test_a_large_entry_of_a_cone_lends_no_tolerance_to_a_small_one(power, tmp_path):
     honest, verify = saved(lambda z, x: [power(z - x) <= 1e10], tmp_path, ([1, 1], 1e5))
     assert honest["attacked"].all()

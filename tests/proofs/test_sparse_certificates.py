@@ -4,6 +4,7 @@ import pickle
 import tracemalloc
 
 import cvxpy as cp
+import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -50,6 +51,8 @@ CLOSED_FORMS = {
 }
 THREATS = CLOSED_FORMS | {
     "conic": lambda z, x: [cp.norm1(cp.diff(z - x)) <= 0.3, cp.abs(z - x) <= 0.1, z >= 0],
+    "separable": Ball(0.3, 1) & Ball(0.2, 2) & Bounds(0),
+    "whole": Ball(1, 1) & Bounds(0) & rerm.Integer(range(12)),
     "points": rerm.PointSet(lambda x: [np.roll(x, 1) * 0.2 + 0.8 * x, 0.9 * x]).then(Ball(0.1, 1)),
     "union": Ball(0.3, 1) | rerm.Relative(0.2),
 }
@@ -197,3 +200,15 @@ def test_saving_shows_progress_if_asked(progress, tmp_path, capsys):
     certify_model(*documents(20, 12, 3), Ball(1, 1)).save(tmp_path / "a.npz", progress=progress)
     shown = capsys.readouterr().err
     assert ("Saving" in shown and "100%" in shown) if progress else not shown
+
+
+def test_sparse_blocks_of_a_dask_array_stay_sparse(tmp_path):
+    (model, X, y), threat = documents(20, 12, 3), Ball(1, 1) & Bounds(0)
+    blocks = da.from_array(sparse.csr_matrix(X), chunks=(7, 12), asarray=False)
+    found, expected = (certify_model(model, rows, y, threat) for rows in (blocks, X))
+    for certificate in (found, pickle.loads(pickle.dumps(found))):
+        points = certificate.adversarial_at([19, 2, 8], sparse=True)
+        assert_array_equal(points.toarray(), expected.adversarial[[19, 2, 8]])
+        certificate.save(tmp_path / "a.npz")
+        assert verify_certificate(tmp_path / "a.npz", X=X, threat=threat)
+        assert "X/data" in np.load(tmp_path / "a.npz")

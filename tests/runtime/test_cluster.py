@@ -53,8 +53,11 @@ class TestOnWorkers:
         fitted = rerm.RobustClassifier(BOX, loss="logistic", alpha=0.1).fit(rows, Y)
         local = rerm.RobustClassifier(BOX, loss="logistic", alpha=0.1, tol=1e-8).fit(X, Y)
         assert -1e-8 <= fitted.objective_ - local.objective_ <= fitted.gap_
-        found = certify_model(MODEL, rows, Y, lambda z, x: balanced(z, x))
-        assert_allclose(found.lower, certify_model(MODEL, X, Y, balanced).lower, atol=1e-7)
+        expected = certify_model(MODEL, X, Y, balanced).lower
+        for solver, route in ((None, "separable"), ("clarabel", "conic")):
+            found = certify_model(MODEL, rows, Y, lambda z, x: balanced(z, x), solver=solver)
+            assert found.route == route
+            assert_allclose(found.lower, expected, atol=1e-7)
 
     def lose_a_worker(self, folder):
         def threat_that_kills(name, after):

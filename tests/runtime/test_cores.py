@@ -27,16 +27,29 @@ from tests.runtime import settings
 
 X, Y, MODEL = dense_rows(48, 6)
 RADIUS = 0.01
+MIXING = np.eye(6) + 0.05 * np.eye(6, k=1)
 
 
-def balanced(z, x, radius=0.2):
-    return [cp.norm(z - x) <= radius, cp.sum(z) == cp.sum(x), z >= 0, z <= 1]
+def balanced(z, x, radius=0.2, mixing=MIXING):
+    """A set that is not separable, unless nothing is mixed. So its rows go to other processes."""
+    move = z - x if mixing is None else mixing @ (z - x)
+    return [cp.norm(move) <= radius, cp.sum(z) == cp.sum(x), z >= 0, z <= 1]
 
 
+def proportional(z, x):
+    """A separable set whose rows go on to a solver if they hold a 0."""
+    t = cp.Variable(6)
+    return [z == x + cp.multiply(x, t), cp.norm(t) <= 0.3]
+
+
+WHOLE = rerm.Integer([0]) & Ball(1, 1, scale=[1, *[0.1] * 5]) & Bounds(0, 1)
 THREATS = {
     "conic": lambda z, x: balanced(z, x),
     "rebuild": lambda z, x: [cp.norm1(z - x) <= 0.2 * np.abs(x).max()],
-    "integer": rerm.Integer([0]) & Ball(1, 1, scale=[1, *[0.1] * 5]) & Bounds(0, 1),
+    "separable": partial(balanced, mixing=None),
+    "separable, then a solver": proportional,
+    "integer": WHOLE,
+    "integer, by a MILP": WHOLE & (lambda z, x: [cp.norm1(cp.diff(z - x)) <= 1.5]),
     "points": rerm.PointSet(lambda x: [x[::-1]]).then(Ball(0.05, 2)),
     "callback": rerm.SupportSet(lambda c, x: x - 0.1 * np.sign(c)),
     "union": Ball(0.3, 1) | balanced,
@@ -58,12 +71,12 @@ def assert_same(found, expected):
 @pytest.mark.parametrize("route", THREATS)
 def test_two_jobs_give_the_certificate_of_one(route, tight, tmp_path):
     one, two = (certify_model(MODEL, X, Y, THREATS[route], tight=tight, n_jobs=n) for n in (1, 2))
-    assert two.route == route
+    assert two.route == route.split(",")[0]
     assert two.robust.any()
     assert two.attacked.any()
     assert_same(two, one)
     two.save(tmp_path / "proof.npz")
-    is_unchecked = route in ("integer", "callback")
+    is_unchecked = route in ("integer, by a MILP", "callback")
     assert rerm.verify_certificate(tmp_path / "proof.npz", allow_unchecked=is_unchecked).valid
 
 
@@ -71,6 +84,11 @@ def test_threads_share_out_a_closed_form():
     rows, y, model = dense_rows(150_000, 40)
     threat = Ball(0.01, np.inf) & Bounds(0, 1)
     assert_same(*(certify_model(model, rows, y, threat, n_jobs=n) for n in (1, -1)))
+
+
+def test_threads_share_out_a_separable_set():
+    rows, y, model = dense_rows(5000, 6)
+    assert_same(*(certify_model(model, rows, y, THREATS["separable"], n_jobs=n) for n in (1, 2)))
 
 
 def test_the_work_is_done_in_other_processes():

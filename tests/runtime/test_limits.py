@@ -32,14 +32,17 @@ X[:, 0] = X[:, 0].round()
 
 def copied(z, x):
     u = cp.Variable(6)
-    return [u == z, cp.norm(u - x) <= 0.1, z >= 0]
+    return [u == z, cp.norm(u - x) <= 0.1, cp.norm1(cp.diff(u - x)) <= 1, z >= 0]
 
 
+WHOLE = rerm.Integer([0]) & Ball(1, 1, scale=[1, *[0.1] * 5]) & Bounds(0, 1)
 ROUTES = {
     "closed_form": Ball(0.1, 2) & Bounds(0, 1),
     "conic": copied,
     "rebuild": lambda z, x: [cp.norm(z - x) <= 0.1 * np.abs(x).max()],
-    "integer": rerm.Integer([0]) & Ball(1, 1, scale=[1, *[0.1] * 5]) & Bounds(0, 1),
+    "separable": Ball(0.1, 2) & Ball(0.2, 1) & Bounds(0, 1),
+    "integer": WHOLE,
+    "integer, by a MILP": WHOLE & (lambda z, x: [cp.norm1(cp.diff(z - x)) <= 3]),
     "points": rerm.PointSet(lambda x: [x[::-1]]),
     "callback": rerm.SupportSet(lambda c, x: x - 0.1 * np.sign(c)),
     "union": Ball(0.1, 1) | copied,
@@ -58,9 +61,10 @@ def ticks(monkeypatch):
 
 @pytest.mark.parametrize("route", ROUTES)
 def test_a_time_limit_stops_part_way_and_leaves_true_verdicts(route, ticks, tmp_path):
-    rows, y = (np.tile(X, (400, 1)), np.tile(Y, 400)) if route == "closed_form" else (X, Y)
-    found = certify_model(MODEL, rows, y, ROUTES[route], time_limit=100 if len(y) > 3000 else 200)
-    assert found.route == route
+    copies = {"closed_form": 400, "separable": 40, "integer": 40}.get(route, 1)
+    rows, y = np.tile(X, (copies, 1)), np.tile(Y, copies)
+    found = certify_model(MODEL, rows, y, ROUTES[route], time_limit=100 if copies > 1 else 200)
+    assert found.route == route.split(",")[0]
     assert set(found.reason[found.unknown]) == {"the time limit ran out"}
     assert 0 < found.robust.sum() < found.unknown.sum()
     assert found.attacked[y * (rows @ MODEL[0] + MODEL[1]) < 0].all()
@@ -71,11 +75,11 @@ def test_a_time_limit_stops_part_way_and_leaves_true_verdicts(route, ticks, tmp_
 
 
 @pytest.mark.usefixtures("ticks")
-def test_on_the_shift_route_an_attack_that_there_was_no_time_to_check_is_not_claimed():
+def test_after_one_solve_an_attack_that_there_was_no_time_to_check_is_not_claimed(either_route):
     rows, y = np.tile(X, (200, 1)), np.tile(Y, 200)
     wrong = y * (rows @ MODEL[0] + MODEL[1]) <= 0
     found = certify_model(MODEL, rows, y, Ball(9, 2) & Ball(20, 1), time_limit=40)
-    assert found.route == "shift"
+    assert found.route == ("separable" if either_route else "shift")
     assert not found.robust.any()
     assert (found.attacked & ~wrong).any()
     assert set(found.reason[found.unknown]) == {"the time limit ran out"}
@@ -97,8 +101,9 @@ def test_every_other_long_job_does_little_once_its_time_is_up(route, monkeypatch
     assert len(made) < 20  # of 188 shards a pass
 
 
-def test_workers_keep_to_the_time_limit():
-    found = certify_model(MODEL, X, Y, copied, n_jobs=2, time_limit=0)
+@pytest.mark.parametrize("route", ["conic", "separable", "integer"])
+def test_workers_keep_to_the_time_limit(route):
+    found = certify_model(MODEL, X, Y, ROUTES[route], n_jobs=2, time_limit=0)
     assert found.oracle_calls == 0
     assert set(found.reason[found.unknown]) == {"the time limit ran out"}
 
@@ -138,7 +143,7 @@ ENDLESS = {
     "a MILP": """
         A, Milp._solve = random.integers(0, 100, (7, 60)), announced(Milp._solve)
         threat = rerm.Integer(range(60)) & rerm.Bounds(0, 1) & (lambda z, x: [A @ (z - x) == 0])
-        rerm.certify_model((w, 0), X[:1], y[:1], threat)
+        rerm.certify_model((w, 0), X[:1], y[:1], threat, solver="highs")
     """,
 }
 

@@ -60,12 +60,19 @@ def test_the_widest_margin_is_found_to_the_oracles_accuracy(name):
     assert found.margin == pytest.approx(widest, abs=2e-4)
 
 
+@pytest.mark.solver_routes
 def test_widening_stops_at_a_gap_that_no_round_can_close():
     threat = rerm.Ball(1.2, 2) & rerm.Integer([0, 1])
     with pytest.warns(ConvergenceWarning, match="no more exact"):
         found = rerm.find_separator(X, y, threat, max_margin=True)
     assert found.status == "separated"
     assert len(found.history) < 50
+
+
+def test_whole_numbers_under_a_curved_budget_have_the_margin_of_their_hull():
+    threat = rerm.Ball(1.2, 2) & rerm.Integer([0, 1])
+    ours, hull = (rerm.find_separator(X, y, t, max_margin=True) for t in (threat, rerm.Ball(1, 1)))
+    assert ours.margin == pytest.approx(hull.margin, abs=2e-4)
 
 
 def test_theorem_3_5_end_to_end_counts_its_calls():

@@ -21,7 +21,6 @@ from rerm.oracles.conic.nesterov_todd import (
     SecondOrderScaling,
     ZeroScaling,
 )
-from rerm.oracles.conic.normal_equations import NormalEquations, substitute
 from rerm.oracles.conic.pdhg import pdhg_applies
 from rerm.proofs.duality import ConicSystem
 
@@ -57,6 +56,8 @@ class BatchedInteriorPoint:
     """
 
     def __init__(self, problem: ConicProblem) -> None:
+        from rerm.oracles.conic.normal_equations import NormalEquations  # it imports Numba
+
         self._extended, self._gap = BoxAsInequalities(problem), problem.tolerance
         system = self._extended.system
         self._A, self._c, self._cones = system.A.toarray(), problem.c[:, None], system.cones
@@ -117,7 +118,7 @@ class BatchedInteriorPoint:
 
         def direction(pieces: Iterable[Floats]) -> tuple[Floats, Floats, Floats, Floats]:
             g = np.vstack([*pieces])
-            substitute(factors, dv := fixed - self._A.T @ g)
+            self._equations.solve(factors, dv := fixed - self._A.T @ g)
             ds = primal - self._A @ dv
             dy = g - weigh(ds)
             ds[: self._equalities] = 0

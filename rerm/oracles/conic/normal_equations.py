@@ -49,6 +49,10 @@ class NormalEquations:
         _cholesky(H)
         return H
 
+    def solve(self, factors: Floats, v: Floats) -> None:
+        """Overwrite v with H⁻¹ v."""
+        substitute(factors, v)
+
 
 def is_compiled() -> bool:
     """Say whether this process has the machine code, which can take a few seconds to make."""

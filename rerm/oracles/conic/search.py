@@ -26,7 +26,6 @@ from rerm.oracles.backends.contract import MOST_ITERATIONS, Backend
 from rerm.oracles.conic.enclosure import FAR_BOUND
 from rerm.oracles.conic.incumbents import RELATIVE_GAP, Incumbents
 from rerm.oracles.conic.model import ConicModel
-from rerm.oracles.conic.normal_equations import is_compiled
 from rerm.oracles.conic.pdhg import pdhg_applies
 from rerm.oracles.conic.programme import LoadedSolver, RowData, ScaledProgramme
 from rerm.oracles.query import Query
@@ -163,8 +162,11 @@ class ConicSearch:
 
     def _solve_together(self, best: Incumbents, programme: ScaledProgramme, at: Indices) -> Indices:
         """Step 4. Return the rows that are still open."""
-        has_time = self._clock.remaining() > (0 if is_compiled() else _COMPILING_SECONDS)
-        if len(at) < _LEAST_ROWS_TOGETHER or not (has_time and programme.enclosure.bounded().all()):
+        if len(at) < _LEAST_ROWS_TOGETHER or not programme.enclosure.bounded().all():
+            return at
+        from rerm.oracles.conic.normal_equations import is_compiled  # it imports Numba
+
+        if self._clock.remaining() <= (0 if is_compiled() else _COMPILING_SECONDS):
             return at
         solve, waiting = programme.start_together(best.c, RELATIVE_GAP / 4), at
         size = max(_FACTOR_CELLS // len(best.c) ** 2, 2 * _LEAST_ROWS_TOGETHER)

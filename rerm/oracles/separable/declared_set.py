@@ -5,12 +5,13 @@ from typing import final
 
 import numpy as np
 
-from rerm.numerics.arrays import Floats, Mask
+from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.oracles.canonical.box import RoundedLimits
 from rerm.oracles.canonical.membership import FeasibilityChecks, Membership
 from rerm.oracles.canonical.separable.form import SeparableForm
 from rerm.oracles.separable.block import Block
 from rerm.oracles.separable.points import Incumbents
+from rerm.proofs.duality import EQUALITY_TOLERANCE
 from rerm.proofs.separable.membership import ON_THE_EDGE
 
 
@@ -36,10 +37,49 @@ class SeparableSet:
         """
         edge, is_kept = np.flatnonzero(best.places == ON_THE_EDGE), np.ones(len(X), dtype=bool)
         if len(edge):
-            values = self.checks.values(X[edge], best.Z[edge])
-            is_kept[edge] = self._as_written.holds(values, whole=bool(self.form.terms.whole.any()))
-            best.Z[~is_kept], best.values[~is_kept] = X[~is_kept], 0.0
+            is_kept[edge] = self._holds(X[edge], best.Z[edge])
+        if self._stepped and len(rows := np.flatnonzero(is_kept & (best.values < 0))):
+            best.Z[rows], is_kept[rows] = self._on_steps(
+                X[rows], best.Z[rows], best.auxiliaries[rows]
+            )
+        best.Z[~is_kept], best.values[~is_kept] = X[~is_kept], 0.0
         return is_kept
+
+    @np.errstate(all="ignore")
+    def _on_steps(self, X: Floats, Z: Floats, auxiliaries: Floats) -> tuple[Floats, Mask]:
+        """Solve for the real features that whole numbers determine. Say which points are good.
+
+        The search meets  z = 0.25 k  only to a share of k, which for a large k is far too rough.
+        """
+        terms, block = self.form.terms, self.block(X)
+        numbers = np.tile(block.numbers.shared[0], (len(X), 1))
+        numbers[:, block.numbers.varying] = block.numbers.by_row[:, 0]
+        V, exact, variables = np.hstack([Z - X, auxiliaries]), Z.copy(), terms.variables()
+        for real, whole in self._stepped:
+            j, limit = variables[real], numbers[:, 3 * len(variables) + terms.sums[real]]
+            rest = (numbers[:, whole] * V[:, variables[whole]]).sum(axis=1)
+            solved = X[:, j] + (limit - rest) / numbers[:, real]
+            exact[:, j] = np.where(np.isfinite(solved), solved, Z[:, j])
+        places = block.places(np.hstack([exact - X, auxiliaries]))
+        fits = (places >= ON_THE_EDGE) & self._holds(X, exact)
+        is_near = np.abs(exact - Z) <= EQUALITY_TOLERANCE * np.abs(Z - X)
+        return np.where(fits[:, None], exact, Z), fits | is_near.all(axis=1)
+
+    @cached_property
+    def _stepped(self) -> list[tuple[int, Indices]]:
+        """For each equality of one real feature and whole variables, its term and then theirs."""
+        terms, found = self.form.terms, []
+        variables, features = terms.variables(), self.checks.structure.declaration.features.count
+        for equality in np.flatnonzero(terms.is_equality[: terms.coupling + 1]):
+            own = np.flatnonzero(terms.sums == equality)
+            is_whole = terms.whole[variables[own]]
+            if len(real := own[~is_whole]) == 1 and variables[real[0]] < features:
+                found.append((int(real[0]), own[is_whole]))
+        return found
+
+    def _holds(self, X: Floats, Z: Floats) -> Mask:
+        values = self.checks.values(X, Z)
+        return self._as_written.holds(values, whole=bool(self.form.terms.whole.any()))
 
     @cached_property
     def _as_written(self) -> Membership:

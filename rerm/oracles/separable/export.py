@@ -9,7 +9,7 @@ from rerm.data.table import Table
 from rerm.numerics.arrays import Indices
 from rerm.oracles.interface import BatchOracle, ExportedPiece
 from rerm.oracles.separable.declared_set import SeparableSet
-from rerm.proofs.convex_pieces import ConvexPiece
+from rerm.proofs.convex_pieces import ConvexPiece, of_centres
 from rerm.proofs.kinds import Proof, SeparableProof
 from rerm.proofs.separable.form import SeparableConstraints, Trees
 
@@ -32,10 +32,9 @@ def export_piece(
 
     def restatements(rival: int, proof: SeparableProof) -> Iterator[ConvexPiece]:
         theirs = [proof.fallback if other == rival else None for other in range(len(proofs))]
-        for export in solver_for(proof.unsettled).pieces(theirs) if len(proof.raised) else ():
-            piece = export.within(proof.unsettled).piece
-            if len(centres := np.flatnonzero(np.isin(piece.owners, proof.raised))):
-                yield piece.take(centres)
+        for export in solver_for(proof.unsettled).pieces(theirs) if len(proof.improved) else ():
+            if (piece := _where_improved(export.within(proof.unsettled), proof)) is not None:
+                yield piece
 
     def restate(centres: Indices) -> Iterator[ConvexPiece]:
         exports = solver_for(centres).pieces([None] * len(proofs))
@@ -48,3 +47,22 @@ def export_piece(
         restatements=tuple(p for rival, proof in known.items() for p in restatements(rival, proof)),
     )
     return ExportedPiece(piece, [proof.auxiliaries for proof in known.values()], restate=restate)
+
+
+def _where_improved(export: ExportedPiece, proof: SeparableProof) -> ConvexPiece | None:
+    """Return a solver's piece for the rows that rest on it, with its points' auxiliary values."""
+    centres = np.flatnonzero(np.isin(export.piece.owners, proof.improved))
+    if export.piece.is_opaque or not len(centres):
+        return None
+    piece = export.piece.take(centres)
+    if piece.auxiliaries is None:
+        return piece
+    if export.candidates:
+        return piece.with_auxiliaries(np.nan_to_num(of_centres(export.candidates[0], centres)))
+    values = np.zeros((len(centres), piece.auxiliaries.shape[1]))
+    if export.find is not None and proof.points is not None:
+        points = proof.points[np.searchsorted(proof.improved, piece.owners)]
+        for at, (centre, z) in enumerate(zip(centres.tolist(), points, strict=True)):
+            if (u := export.find(centre, z)) is not None:
+                values[at] = u
+    return piece.with_auxiliaries(values)

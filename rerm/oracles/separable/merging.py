@@ -10,7 +10,7 @@ from rerm.oracles.results import OracleResult
 
 @np.errstate(invalid="ignore")
 def merged(ours: OracleResult, rows: Indices, theirs: OracleResult) -> tuple[OracleResult, Indices]:
-    """Take the better bound and the better point. Also return the rows whose proof is theirs.
+    """Take the better bound and the better point. Also return the rows where either is theirs.
 
     Each bound holds with its own `objective_error`, so the greater holds with the greater error.
     """
@@ -51,4 +51,4 @@ def merged(ours: OracleResult, rows: Indices, theirs: OracleResult) -> tuple[Ora
         calls=ours.calls + theirs.calls,
         checked_lower=None if theirs.checked_lower is None else checked,
     )
-    return result, raised
+    return result, np.union1d(raised, rows[better])

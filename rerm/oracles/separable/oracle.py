@@ -40,6 +40,8 @@ class SeparableOracle(ConvexHullOracle):
     def minimize(self, query: Query) -> OracleResult:
         self._require_auxiliaries(query.clock)
         declared, table, found = self._declared, self.table, None
+        if query.clock.is_spent():
+            return OracleResult.out_of_time(table, slice(0, len(table)))
 
         def rescue(rows: Indices) -> Floats:
             return self._solve(rows, replace(query, clock=Clock())).points(np.arange(len(rows)))
@@ -52,8 +54,10 @@ class SeparableOracle(ConvexHullOracle):
         if query.clock.is_spent():
             result.reason[rows] = OUT_OF_TIME
         elif len(rows):
-            result, raised = merged(result, rows, added := self._solve(rows, query))
-            proof = proof._replace(unsettled=rows, raised=raised, fallback=added.proof)
+            result, improved = merged(result, rows, added := self._solve(rows, query))
+            proof = proof._replace(unsettled=rows, improved=improved, fallback=added.proof)
+            if len(improved) and declared.form.has_auxiliaries and not self._is_convex:
+                proof = proof._replace(points=added.points(np.searchsorted(rows, improved)))
         return replace(result, proof=proof)
 
     def contains(self, z: Floats) -> bool:
@@ -97,7 +101,7 @@ class SeparableOracle(ConvexHullOracle):
 
     def _require_auxiliaries(self, clock: Clock) -> None:
         """Have a solver look for auxiliary values that admit x, on the rows where 0 does not."""
-        if self._has_auxiliaries:
+        if self._has_auxiliaries or clock.is_spent():
             return
         blocks = (self.table.dense(span) for span in self.table.dense_blocks())
         places = np.concatenate([self._declared.block(X).places(np.zeros_like(X)) for X in blocks])

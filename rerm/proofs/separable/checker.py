@@ -5,8 +5,11 @@ from typing import final
 import numpy as np
 
 from rerm.numerics.arrays import Floats, Mask
-from rerm.proofs.separable.form import SeparableConstraints
-from rerm.proofs.separable.membership import OUTSIDE, places
+from rerm.proofs.duality import EQUALITY_TOLERANCE
+from rerm.proofs.feasibility import MOST_SCALES, natural_moves
+from rerm.proofs.pairwise_margin import Weights
+from rerm.proofs.separable.form import LINEAR, SeparableConstraints
+from rerm.proofs.separable.membership import ON_THE_EDGE, OUTSIDE, places
 from rerm.proofs.separable.problem import set_up
 from rerm.proofs.separable.trees import tree_bounds
 
@@ -33,9 +36,35 @@ class SeparableChecker:
         # x itself is always allowed, so no decrease is negative, even that of an empty set.
         return np.maximum(-found[0], 0.0), found[1]
 
-    def admits(self, Z: Floats, auxiliaries: Floats) -> Mask:
-        """Say which centres' points meet the constraints, with these auxiliary values."""
-        V = np.hstack([Z - self._X, np.broadcast_to(auxiliaries, (len(Z), auxiliaries.shape[1]))])
-        return np.asarray(
-            places(self._part.terms, self._part.numbers, self._box, self._X, V) != OUTSIDE
-        )
+    @np.errstate(all="ignore")
+    def admits(self, Z: Floats, auxiliaries: Floats, weights: Weights) -> Mask:
+        """Say which centres' points meet the constraints, with these auxiliary values.
+
+        The tolerance grows with the point, which the file's author chose. So a move counts only up
+        to `MOST_SCALES` times the size of the row and of the move that its `weights` make matter.
+        """
+        X = self._X
+        V = np.hstack([Z - X, np.broadcast_to(auxiliaries, (len(Z), auxiliaries.shape[1]))])
+        found = places(self._part.terms, self._part.numbers, self._box, X, V)
+        most = MOST_SCALES * (np.abs(X) + natural_moves(X, weights))
+        admitted: Mask = found != OUTSIDE
+        for row in np.flatnonzero(admitted & (np.abs(Z - X) > most).any(axis=1)).tolist():
+            admitted[row] = found[row] >= ON_THE_EDGE and self._holds_far(row, V[row], most[row])
+        return admitted
+
+    def _holds_far(self, row: int, v: Floats, most: Floats) -> bool:
+        """Test the linear sums again, since their terms may cancel. `most` caps each move."""
+        terms, (numbers, errors) = self._part.terms, self._part.numbers.of_row(row)
+        count, variables = len(terms.sums), terms.variables()
+
+        def total(values: Floats | Mask) -> Floats:
+            return np.asarray(np.bincount(terms.sums, values, len(terms.is_equality)))
+
+        counted = np.abs(self._X[row]) + np.minimum(np.abs(v[: len(most)]), most)
+        counted = np.pad(counted, (0, len(v) - len(most)))
+        w, b = numbers[:count], numbers[3 * count :]
+        excess, size = total(w * v[variables]) - b, total(np.abs(w * v[variables]))
+        miss = np.where(terms.is_equality, np.abs(excess), excess) + np.spacing(size)
+        allowed = EQUALITY_TOLERANCE * (total(np.abs(w) * counted[variables]) + np.abs(b))
+        is_linear = (total(terms.kinds != LINEAR) == 0) & (size > 0)
+        return not (is_linear & (miss > allowed + errors[3 * count :])).any()

@@ -41,6 +41,7 @@ def assert_decided(threat, w, X, margins, offset, path, slack):
 
 @pytest.mark.parametrize("scale", [1e-4, 1.0, 1e5])
 @pytest.mark.parametrize("name", SCALED)
+@pytest.mark.usefixtures("either_route")
 def test_rows_a_hundredth_from_a_tie_are_decided(name, scale, tmp_path):
     least = plain_minimum(lambda z, x: SCALED[name](z - x, 1.0), W, np.zeros((1, 4)))[0]
     margins = np.array([-0.01, 0.01])
@@ -83,6 +84,7 @@ def test_an_equality_that_holds_to_rounding_says_nothing_about_scale(simplex, tm
         lambda z, x: [cp.sum(cp.kl_div(x, z)) <= 0.05, cp.sum(z) == 1],
     ],
 )
+@pytest.mark.usefixtures("either_route")
 def test_a_divergence_takes_about_one_solve_a_row(threat, simplex):
     found, least = (
         rerm.compile_oracle(threat, 60).minimize(*simplex),
@@ -92,6 +94,7 @@ def test_a_divergence_takes_about_one_solve_a_row(threat, simplex):
     assert found.oracle_calls < 1.5 * len(least)
 
 
+@pytest.mark.solver_routes
 def test_the_spare_solver_is_cut_short_on_a_row_that_is_already_decided(monkeypatch):
     limits, solve = [], Scs._solve
     monkeypatch.setattr(

@@ -25,6 +25,7 @@ def histograms():
         (lambda z, x: [cp.abs(cp.sum(z - x)) <= 0], np.ones(4)),
     ],
 )
+@pytest.mark.usefixtures("either_route")
 def test_an_equality_written_as_inequalities(flat, equality):
     X = histograms()
     oracle = rerm.compile_oracle(lambda z, x: [cp.norm(z - x) <= 0.5, *flat(z, x), z >= -1], 4)
@@ -52,6 +53,7 @@ def test_a_point_is_found_wherever_floats_can_meet_two_such_equalities():
 
 
 @pytest.mark.parametrize("divergence", [cp.rel_entr, cp.kl_div])
+@pytest.mark.usefixtures("either_route")
 def test_an_empty_bin_stays_empty(divergence):
     def threat(z, x):
         return [cp.sum(divergence(z, x)) <= 0.05, cp.sum(z) == 1]
@@ -64,6 +66,7 @@ def test_an_empty_bin_stays_empty(divergence):
     assert_allclose([found.lower, found.upper], [expected] * 2, atol=1e-6)
 
 
+@pytest.mark.usefixtures("either_route")
 def test_a_parameter_in_the_bounds_of_a_variable():
     size = cp.Parameter(value=0.1)
     oracle = rerm.compile_oracle(lambda z, x: [z == x + cp.Variable(4, bounds=[-size, size])], 4)

@@ -7,7 +7,7 @@ import pytest
 
 import rerm
 from rerm.oracles.backends.choice import BACKENDS
-from tests.catalogue import EVERY_SET, FEATURES, plain_distance, plain_minimum, some_rows
+from tests.catalogue import EVERY_SET, FEATURES, both_ways, plain_distance, plain_minimum, some_rows
 
 X = some_rows(count=3)
 W = np.array([1.3, -0.7, 0.2, 2.1, -1.9, 0.4])
@@ -46,6 +46,7 @@ def corrupt(monkeypatch, change):
 
 @pytest.mark.parametrize("corruption", CORRUPTIONS)
 @pytest.mark.parametrize("entry", SETS, ids=repr)
+@pytest.mark.solver_routes
 def test_a_corrupt_solver_loosens_the_bounds_but_never_breaks_them(entry, corruption, monkeypatch):
     least = plain_minimum(entry.plain, W, X)
     margins = least - least[0] - 1e-5
@@ -59,6 +60,7 @@ def test_a_corrupt_solver_loosens_the_bounds_but_never_breaks_them(entry, corrup
         assert plain_distance(entry.plain, x, z) < 1e-6
 
 
+@pytest.mark.solver_routes
 def test_a_crash_is_given_as_the_reason(monkeypatch):
     (entry,) = (entry for entry in SETS if entry.name == "balanced")
     least = plain_minimum(entry.plain, W, X[:1])[0]
@@ -71,7 +73,7 @@ def test_a_crash_is_given_as_the_reason(monkeypatch):
         rerm.compile_oracle(entry.threat, FEATURES).project(X[0], X[0] + 1)
 
 
-@pytest.mark.parametrize("entry", [EVERY_SET[0], *SETS], ids=repr)
+@pytest.mark.parametrize("entry", both_ways([EVERY_SET[0], *SETS]))
 def test_no_time_leaves_rows_unknown_unless_they_are_misclassified(entry):
     least = plain_minimum(entry.plain, W, X[:1])[0]
     rows = X[[0, 0]]

@@ -12,6 +12,7 @@ from rerm.oracles.conic.pdhg import BatchedPDHG
 from tests.catalogue import EVERY_SET, plain_minimum, some_rows
 from tests.large_rows import dense_rows
 
+pytestmark = pytest.mark.solver_routes
 X, Y, MODEL = dense_rows(120, 100)
 
 
@@ -41,6 +42,7 @@ def assert_true(found, expected):
 
 def test_verdicts_take_a_few_solves_and_leave_a_valid_file(expected, tmp_path):
     found = rerm.certify_model(MODEL, X, Y, balanced, tight=False)
+    assert found.route == "conic"
     assert_true(found, expected)
     assert found.oracle_calls < len(X) / 10
     Z = found.adversarial
@@ -58,7 +60,9 @@ def test_a_sketch_that_is_wrong_costs_only_solves(spoil, expected, monkeypatch):
     assert_true(rerm.certify_model(MODEL, X, Y, balanced, tight=False), expected)
 
 
-@pytest.mark.parametrize("entry", [e for e in EVERY_SET if e.route == "conic"], ids=repr)
+@pytest.mark.parametrize(
+    "entry", [e for e in EVERY_SET if "conic" in (e.route, e.fallback)], ids=repr
+)
 def test_rough_bounds_hold_on_every_conic_set(entry):
     rows, c = some_rows(1, 48), np.array([1, -2, 0.5, 1, 1.5, -1])
     oracle = rerm.compile_oracle(entry.threat, 6)

@@ -44,6 +44,7 @@ def idle_variable(z, x):
         (idle_variable, [1, 1, 2]),
     ],
 )
+@pytest.mark.usefixtures("either_route")
 def test_a_finite_minimum_is_proven(threat, c, solver):
     found = rerm.compile_oracle(threat, 3, solver=solver).minimize(c, X)
     expected = plain_minimum(threat, np.array(c), X)
@@ -61,6 +62,7 @@ def test_a_finite_minimum_is_proven(threat, c, solver):
         (rerm.Frozen([0]), [1, 1, 0]),
     ],
 )
+@pytest.mark.usefixtures("either_route")
 def test_no_minimum_gives_a_finite_point_below_the_threshold(threat, c, solver):
     oracle = rerm.compile_oracle(threat, 3, solver=solver)
     found = oracle.minimize(c, X, threshold=-1000)
@@ -73,6 +75,7 @@ def test_no_minimum_gives_a_finite_point_below_the_threshold(threat, c, solver):
 @pytest.mark.parametrize(
     "threat", [one_free, chained, ice_cream, lambda z, x: [L[0, :3] @ (z - x) <= 1]]
 )
+@pytest.mark.usefixtures("either_route")
 def test_cuts_separate(threat):
     z = X[0] + np.array([0.9, -0.9, -7]) * np.sign(L[0, 0])
     z = z if not rerm.compile_oracle(threat, 3).contains(X[0], z) else X[0] + 9 * L[0, :3]
@@ -88,6 +91,7 @@ def test_ecos_never_gets_a_matrix_with_no_entries_which_may_crash_it(monkeypatch
 
 
 @pytest.mark.parametrize(("slope", "is_robust"), [(1e-8, False), (0.01, True)])
+@pytest.mark.usefixtures("either_route")
 def test_a_margin_must_outgrow_the_models_rounding_along_a_ray(slope, is_robust, tmp_path):
     def ray(z, x):
         return [z[0] == z[3], z[2] == z[3], z[3] >= 0, z[1] == x[1]]

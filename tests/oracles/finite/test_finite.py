@@ -76,6 +76,7 @@ def test_a_union_is_checked_verdict_by_verdict():
         assert_array_equal([found.robust, found.checked], [[1, 0], checked])
 
 
+@pytest.mark.solver_routes
 def test_an_attack_is_checked_whatever_the_other_rivals_rest_on():
     threat = rerm.Ball(1.5, 1) & rerm.Integer([0, 1])
     model = rerm.LinearModel([[0, 0], [-1, 0], [0, -1]], [0, -1.25, -0.5])

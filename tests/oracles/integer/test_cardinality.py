@@ -214,6 +214,7 @@ def test_claimed_attacks_are_counted():
 
 
 @pytest.mark.parametrize("scale", [None, [1, 0, 5, 1, 1]])
+@pytest.mark.usefixtures("either_route")
 def test_the_least_number_of_changes(scale):
     model, y = (W, 1.6), np.ones(len(X))
     gains = np.maximum(X * W, (X - 1) * W) * (1 if scale is None else np.sign(scale))
@@ -231,6 +232,7 @@ def test_an_unknown_count_does_not_end_the_search_for_fewer_changes():
     assert_array_equal([found.lower, found.upper], [[1] * 3, [2] * 3])
 
 
+@pytest.mark.usefixtures("either_route")
 def test_the_least_number_of_changes_among_many_classes():
     coef = np.random.default_rng(1).normal(size=(3, D))
     steps = np.array([*itertools.product((-0.2, 0, 0.2), repeat=D)])
@@ -243,6 +245,7 @@ def test_the_least_number_of_changes_among_many_classes():
     assert_array_equal([found.lower, found.upper], [expected, expected])
 
 
+@pytest.mark.usefixtures("either_route")
 def test_a_radius_within_a_count():
     found = rerm.certified_radius(MODEL, X[:3], Y[:3], np.inf, within=rerm.Ball(2, 0))
     expected = abs(X[:3] @ W - 0.4) / (2.0 + 1.5)

@@ -11,6 +11,7 @@ import rerm
 
 
 @pytest.mark.parametrize(("x", "step"), [(1.7e9, 1), (1e8, 0.25), (3, 1)])
+@pytest.mark.usefixtures("either_route")
 def test_a_large_whole_number_stays_whole(x, step, tmp_path):
     def threat(z, x):
         k = cp.Variable(1, integer=True)
@@ -28,6 +29,7 @@ def test_a_large_whole_number_stays_whole(x, step, tmp_path):
 
 
 @pytest.mark.parametrize("tight", [True, False])
+@pytest.mark.usefixtures("either_route")
 def test_decimal_costs_that_miss_the_budget_by_rounding(tight):
     costs, w = np.array([0.1, 0.2, 0.3, 0.4]), np.array([1.0, -0.9, 1.3, 0.4])
     X = np.random.default_rng(0).integers(0, 9, (30, 4))
@@ -45,6 +47,7 @@ def test_decimal_costs_that_miss_the_budget_by_rounding(tight):
 
 
 @pytest.mark.parametrize("size", [2e9, 1.7e15])
+@pytest.mark.usefixtures("either_route")
 def test_an_equality_between_large_whole_numbers_has_no_tolerance(size):
     def together(z, x):
         return [z[1] - z[0] == x[1] - x[0], cp.abs(z - x) <= 1]

@@ -51,6 +51,7 @@ def enumerated(allowed, X):
 
 @pytest.mark.parametrize("name", LIMITS)
 @pytest.mark.parametrize("tight", [True, False])
+@pytest.mark.usefixtures("either_route")
 def test_verdicts_equal_enumeration(name, tight):
     (limit, allowed), random = LIMITS[name], np.random.default_rng(0)
     X = GRID[random.choice(len(GRID), 5 if name == "rebuild" else 20)]
@@ -70,15 +71,16 @@ def test_verdicts_equal_enumeration(name, tight):
         assert all((s == z).all(1).any() for s, z in zip(sets, found.adversarial, strict=True))
 
 
-def test_whole_numbers_case():
+def test_whole_numbers_case(either_route):
     threat = rerm.Ball(1.5, np.inf) & rerm.Integer([0])
     found = rerm.certify_model(([1.0], -1.75), [[3], [4], [2]], [1, 1, 1], threat)
     assert_allclose([found.lower, found.upper], [[0.25, 1.25, -0.75]] * 2)
     assert_array_equal(found.adversarial, [[2], [3], [1]])
-    assert_array_equal([found.robust, found.checked], [[1, 1, 0], [0, 1, 1]])
+    assert_array_equal([found.robust, found.checked], [[1, 1, 0], [either_route, 1, 1]])
     assert not rerm.compile_oracle(threat, 1).contains([3], [1.5])
 
 
+@pytest.mark.usefixtures("either_route")
 def test_categories_case():
     threat = rerm.Frozen([0]) & rerm.OneHot([1, 2, 3])
     found = rerm.certify_model(([1, 0.5, -0.25, 2], -0.5), [[1, 1, 0, 0]], [1], threat)
@@ -88,6 +90,7 @@ def test_categories_case():
     assert found.checked[0]
 
 
+@pytest.mark.usefixtures("either_route")
 def test_no_milp_is_solved_for_rows_that_the_relaxation_settles(monkeypatch):
     monkeypatch.delattr(Milp, "solve")
     threat = rerm.Ball(2.5, 1) & rerm.Integer([0, 1])
@@ -95,6 +98,7 @@ def test_no_milp_is_solved_for_rows_that_the_relaxation_settles(monkeypatch):
     assert_array_equal([found.robust, found.attacked, found.checked], [[1, 0], [0, 1], [1, 1]])
 
 
+@pytest.mark.usefixtures("either_route")
 def test_rows_with_different_limits_share_milps():
     random = np.random.default_rng(3)
     X, w = GRID[random.choice(len(GRID), 300)], random.normal(size=6)
@@ -109,6 +113,7 @@ def test_rows_with_different_limits_share_milps():
     assert found.oracle_calls < len(np.unique(X, axis=0)) / 3
 
 
+@pytest.mark.usefixtures("either_route")
 def test_a_count_with_a_wide_range_keeps_its_small_weight():
     threat = rerm.Ball(1.5, 1, scale=[1, 2e6]) & rerm.Integer([0, 1])
     found = rerm.compile_oracle(threat, 2).minimize([1, 1e-7], [[0, 0]])
@@ -117,6 +122,7 @@ def test_a_count_with_a_wide_range_keeps_its_small_weight():
 
 
 @pytest.mark.parametrize("size", [1e-6, 1.0, 1e8])
+@pytest.mark.usefixtures("either_route")
 def test_mixed_features_on_any_scale_are_never_falsely_robust(size):
     """One count and one real feature share a budget, so the best split can be enumerated."""
     random = np.random.default_rng(1)
@@ -132,6 +138,7 @@ def test_mixed_features_on_any_scale_are_never_falsely_robust(size):
             assert found.attacked[0] == (margin < 0) or margin == -1e-8
 
 
+@pytest.mark.usefixtures("either_route")
 def test_a_huge_big_m_does_not_hide_an_attack():
     def one_change(z, x):
         on = cp.Variable(2, boolean=True)
@@ -140,6 +147,7 @@ def test_a_huge_big_m_does_not_hide_an_attack():
     assert not rerm.certify_model(([1, 1], 0.9e-3), [[0, 0]], [1], one_change).robust[0]
 
 
+@pytest.mark.solver_routes
 def test_a_milp_that_returns_nonsense_proves_nothing(monkeypatch):
     nonsense = MilpSolution(np.full(4, -9.0), 5.0, 0.0, "Optimal")
     monkeypatch.setattr(Milp, "solve", lambda *_: nonsense)
@@ -147,6 +155,7 @@ def test_a_milp_that_returns_nonsense_proves_nothing(monkeypatch):
     assert rerm.certify_model(([1, 1], 1.25), [[0, 0]], [1], threat).unknown[0]
 
 
+@pytest.mark.usefixtures("either_route")
 def test_a_curved_budget_is_right_or_unknown():
     random = np.random.default_rng(2)
     X, w = GRID[random.choice(len(GRID), 30)], random.normal(size=6)
@@ -162,6 +171,7 @@ def test_a_curved_budget_is_right_or_unknown():
     assert all((s == z).all(1).any() for s, z in zip(sets, found.adversarial, strict=True))
 
 
+@pytest.mark.usefixtures("either_route")
 def test_rounding_finds_a_sparse_attack_under_a_curved_budget():
     threat, w, x = sparse & rerm.Ball(1, 2), np.array([3.0, 4, 1, 1, 1, 1]), np.full(6, 0.1)
     found = rerm.certify_model((w, 4.99 - w @ x), [x], [1], threat)
@@ -172,6 +182,7 @@ def test_rounding_finds_a_sparse_attack_under_a_curved_budget():
     assert not oracle.contains(x, x + 0.1)
 
 
+@pytest.mark.usefixtures("either_route")
 def test_an_unbounded_count_is_attacked_at_a_whole_point():
     def in_threes(z, x):
         return [z[0] == x[0] + 3 * cp.Variable(integer=True, nonneg=True), z[1] == x[1]]
@@ -183,6 +194,7 @@ def test_an_unbounded_count_is_attacked_at_a_whole_point():
         assert rerm.certify_model(([1e-3, 1], 0), [[0, 5.5]], [1], threat).robust[0]
 
 
+@pytest.mark.usefixtures("either_route")
 def test_only_the_marked_entries_of_a_variable_are_whole():
     def partly(z, x):
         return [z - x == cp.Variable(3, integer=[(0, 2)]), cp.abs(z - x) <= 1.5]
@@ -201,6 +213,7 @@ def test_only_the_marked_entries_of_a_variable_are_whole():
         (lambda z, x: [cp.FiniteSet(z[0], [0, 1])], "no whole values.*FiniteSet"),
     ],
 )
+@pytest.mark.usefixtures("either_route")
 def test_a_row_that_is_not_whole_is_outside_its_set(threat, message):
     with pytest.raises(rerm.OutsideSetError, match=f"Row 1 .*{message}"):
         rerm.compile_oracle(threat, 3).minimize([1, 1, 1], [[1, 0, 1], [0.5, 1, 1]])

@@ -13,7 +13,7 @@ from sklearn.svm import SVC, LinearSVC
 
 import rerm
 from rerm import Ball, Bounds, RobustClassifier, RobustRegressor
-from tests.catalogue import EVERY_SET, plain_minimum, plain_solve, some_rows
+from tests.catalogue import EVERY_SET, both_ways, plain_minimum, plain_solve, some_rows
 
 INF = np.inf
 LOSSES = {
@@ -91,6 +91,7 @@ def test_one_unbounded_part_of_a_union_pins_its_features():
     assert_near(model, by_hand(X[:, 1:], y, 0.2, 2, "hinge"))
 
 
+@pytest.mark.solver_routes
 def test_an_oracle_whose_bounds_stay_apart_is_named_as_the_cause():
     X, y = overlapping(rows=12)
     with pytest.warns(ConvergenceWarning, match="oracle's own bounds"):
@@ -142,7 +143,7 @@ def test_regression(size, p, q, method):
     assert model.objective_ == pytest.approx(np.mean(worst**2) + 0.005 * model.coef_ @ model.coef_)
 
 
-@pytest.mark.parametrize("entry", EVERY_SET, ids=repr)
+@pytest.mark.parametrize("entry", both_ways(EVERY_SET))
 def test_every_set_trains_to_its_gap(entry):
     """The objective is the true one, and no nearby model beats it by more than the gap."""
     X, y = some_rows(count=6), np.array([1, -1] * 3)

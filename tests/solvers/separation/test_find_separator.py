@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import rerm
 from rerm import Ball, Bounds, find_separator
-from tests.catalogue import EVERY_SET, plain_distance, plain_minimum, plain_solve
+from tests.catalogue import EVERY_SET, both_ways, plain_distance, plain_minimum, plain_solve
 
 INF = np.inf
 LINE = np.array([[-2.0], [-1], [1], [2]])
@@ -134,12 +134,14 @@ def test_max_margin_when_the_first_separator_leans_on_a_tiny_feature(method):
     assert solution.margin == pytest.approx(1e4, rel=1e-5)  # halfway between 1e4 and 3e4
 
 
+TRAINED = "tabular", "two budgets", "balanced", "split", "x times a variable"
+
+
 @both_methods
 @pytest.mark.parametrize(
-    "name", ["tabular", "two budgets", "balanced", "split", "x times a variable"]
+    "entry", both_ways([entry for entry in EVERY_SET if entry.name in TRAINED])
 )
-def test_every_route_trains(name, method):
-    (entry,) = (entry for entry in EVERY_SET if entry.name == name)
+def test_every_route_trains(entry, method):
     random, y = np.random.default_rng(0), np.repeat([-1, 1], 4)
     X = 0.5 + 0.35 * np.outer(y, [0, -1, 1, -1, 1, 0]) + random.uniform(-0.1, 0.1, (8, 6))
     solution = find_separator(X, y, entry.threat, method=method)
