@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, final
+from typing import TYPE_CHECKING, final
 
 import numpy as np
 from scipy import sparse
@@ -36,42 +36,66 @@ class UnhelpfulChanges:
     sample: "Sample"
 
     def undo(self, rows: Indices, X: Floats, Z: Floats, attacked: Mask) -> Floats:
-        """Return the points Z of the rows X. Those that are `attacked` remain attacks."""
-        if not self.sample.route.checks_membership:
-            return Z
-        positions, kept = self.sample.positions[rows], Z.copy()
-        gains = self._gains(positions, X, Z)
-        share = 0.0 if self.sample.route.is_tight_to_rounding else _NOISE
+        """Return the points Z of the rows X, or Z itself if nothing changes.
+
+        Those that are `attacked` remain attacks.
+        """
+        positions, route = self.sample.positions[rows], self.sample.route
+        columns, is_changed, gains = self._gains(positions, X, Z)
+        share = 0.0 if route.is_tight_to_rounding else _NOISE
         noise = share * np.abs(gains).sum(axis=1, keepdims=True)
-        unhelpful = (self._by_column(X != Z) > 0) & (gains <= noise)
-        for at in np.flatnonzero(unhelpful.any(axis=1)):
-            columns = np.flatnonzero(unhelpful[at])
-            columns = columns[np.argsort(np.abs(gains[at, columns]), kind="stable")]
-            kept[at] = self._put_back(rows[at], X[at], Z[at], columns)
+        if not (route.checks_membership and (unhelpful := is_changed & (gains <= noise)).any()):
+            return Z
+        kept, together = Z.copy(), np.zeros(Z.shape, dtype=bool)
+        together[:, columns] = unhelpful
+        unhelpful[self._put_back(rows, X, kept, together[:, self._owners])] = False
+        if route.meets_clauses is None:
+            # A test may take a solve, and what raises the margin of a worst point is forced on it.
+            unhelpful &= gains >= -noise
+        order = np.argsort(np.where(unhelpful, np.abs(gains), np.inf), axis=1, kind="stable")
+        for tried in order.T[: min(unhelpful.sum(axis=1).max(), _MOST_TRIES)]:
+            is_due = unhelpful[np.arange(len(rows)), tried]
+            self._put_back(rows, X, kept, is_due[:, None] & (self._owners == columns[tried, None]))
         edited = np.flatnonzero(attacked & (kept != Z).any(axis=1))
         is_attack = self._margins(positions[edited], kept[edited]).min(axis=1) <= 0
         is_attack &= self.job.confirms(rows[edited], kept[edited], positions[edited], Clock())
         kept[edited[~is_attack]] = Z[edited[~is_attack]]
         return kept
 
-    def _put_back(self, row: int, x: Floats, z: Floats, columns: Indices) -> Floats:
-        """Try all the columns together, and else each in turn."""
-        with suppress(SolverError):
-            oracle = self.sample.route.oracle_for(self.sample.table.take(np.array([row])))
-            if oracle.contains(whole := np.where(np.isin(self._owners, columns), x, z)):
-                return whole
-            for column in columns[:_MOST_TRIES] if len(columns) > 1 else ():
-                if oracle.contains(candidate := np.where(self._owners == column, x, z)):
-                    z = candidate
-        return z
+    def _put_back(self, rows: Indices, X: Floats, Z: Floats, chosen: Mask) -> Indices:
+        """Give Z the chosen features of X, in the rows where it stays in its set. Return those."""
+        at = np.flatnonzero(chosen.any(axis=1))
+        candidates = np.where(chosen[at], X[at], Z[at])
+        if (meets_clauses := self.sample.route.meets_clauses) is not None:
+            stays = meets_clauses(X[at], candidates)
+        else:
+            stays = np.fromiter(map(self._contains, rows[at], candidates), dtype=bool)
+        Z[at[stays]] = candidates[stays]
+        return at[stays]
 
-    def _gains(self, positions: Indices, X: Floats, Z: Floats) -> Floats:
-        """Return how much each column's change lowers the margin over the point's worst rival."""
-        coef, intercept = self.job.scores.coef, self.job.scores.intercept
+    def _contains(self, row: int, z: Floats) -> bool:
+        with suppress(SolverError):
+            return self.sample.route.oracle_for(self.sample.table.take(np.array([row]))).contains(z)
+        return False
+
+    def _gains(self, positions: Indices, X: Floats, Z: Floats) -> tuple[Indices, Mask, Floats]:
+        """Return the columns that any point changes, and which points change them.
+
+        Also return how much each change lowers the margin over the point's worst rival.
+        """
+        coef, differs = self.job.scores.coef, X != Z
+        moved = np.flatnonzero(differs.any(axis=0))
         with np.errstate(all="ignore"):
-            scores = Z @ coef.T + intercept
+            scores = Z @ coef.T + self.job.scores.intercept
             scores[np.arange(len(Z)), positions] = -np.inf
-            return self._by_column((X - Z) * (coef[positions] - coef[scores.argmax(axis=1)]))
+            own, rival = (coef[:, moved][k] for k in (positions, scores.argmax(axis=1)))
+            gains = (X[:, moved] - Z[:, moved]) * (own - rival)
+        if self.sample.table.features.layout is None:
+            return moved, differs[:, moved], gains
+        columns, places = np.unique(self._owners[moved], return_inverse=True)
+        entries = np.ones(len(moved)), (np.arange(len(moved)), places)
+        sums = sparse.csr_array(entries, (len(moved), len(columns)))
+        return columns, differs[:, moved] @ sums > 0, gains @ sums
 
     def _margins(self, positions: Indices, Z: Floats) -> Floats:
         """Bound each point's margin over each rival from above."""
@@ -82,11 +106,6 @@ class UnhelpfulChanges:
             for rival in set(range(len(scores.coef))) - {own}:
                 upper[at, rival] = PairwiseMargin(scores, own, rival).upper_at(Z[at])
         return upper
-
-    def _by_column(self, terms: Any) -> Floats:
-        """Add up each column's terms, in the place of its first feature."""
-        is_plain = self.sample.table.features.layout is None
-        return np.asarray(terms if is_plain else terms @ self._grouping)
 
     @cached_property
     def _owners(self) -> Indices:
@@ -99,11 +118,6 @@ class UnhelpfulChanges:
         if layout is not None and (images := layout.feature_map) is not None:
             owners[images.first : images.stop] = np.append(images.sources, images.rounded_sources)
         return owners
-
-    @cached_property
-    def _grouping(self) -> Any:
-        count = len(self._owners)
-        return sparse.csr_array((np.ones(count), (np.arange(count), self._owners)), (count, count))
 
 
 def in_blocks(

@@ -95,8 +95,9 @@ class StoredResults:
         unhelpful, found = self._unhelpful, [np.zeros((2, 0), dtype=np.intp)]
         for span in row_blocks(len(rows), width=self.shape[1], cells=BLOCK_CELLS):
             X, Z = self.sample.table.dense(at := rows[span]), self._points(at)
-            places, features = np.nonzero(unhelpful.undo(at, X, Z, certificate.attacked[at]) != Z)
-            found.append(np.stack([at[places], features]))
+            if (kept := unhelpful.undo(at, X, Z, certificate.attacked[at])) is not Z:
+                places, features = np.nonzero(kept != Z)
+                found.append(np.stack([at[places], features]))
         return np.hstack(found)
 
     @property
@@ -154,6 +155,7 @@ class StoredResults:
             X=ComputedRows(self.shape, sample.table.dense),
             y=sample.positions,
             pieces=(),
+            layout=sample.table.features.layout,
             points=ComputedRows(self.shape, self._points),  # the user may write to `adversarial`
             **{name: getattr(certificate, name) for name in CLAIMS},
         )

@@ -28,9 +28,14 @@ def run(flags: VerifyFlags, report: Report) -> None:
         with open_data(flags.data, flags.reading, report, model, is_liblinear) as data:
             X, y, features = data.X, data.y, data.features
     with open_threat(flags.radius, flags, features) as threat:
-        options = {"exact": flags.exact, "allow_unchecked": flags.allow_unchecked}
         result = rerm.verify_certificate(
-            flags.certificate, model=model, X=X, y=y, threat=threat, **options
+            flags.certificate,
+            model=model,
+            X=X,
+            y=y,
+            threat=threat,
+            exact=flags.exact,
+            allow_unchecked=flags.allow_unchecked,
         )
     subjects = {"model": model, "data": X, "threat": threat}
     compared = [name for name, subject in subjects.items() if subject is not None]

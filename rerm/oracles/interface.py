@@ -162,6 +162,9 @@ class Route:
         A set that is only numbers needs none. One that calls the user's code does.
     corners
         If every set is a box, gives the lowest and the highest point of each.
+    meets_clauses
+        Says which points Z of rows X meet the clauses that tie features together, if that needs no
+        solver. Putting some of x's own features back in a point can break no others.
     shard_size
         Set if the rows should be cut into shards, for bounded memory and for `n_jobs`.
     is_convex
@@ -181,6 +184,7 @@ class Route:
     check_rows: Callable[[Table], None] = lambda table: None
     signature: Callable[[Table], bytes] = lambda table: b""
     corners: Callable[[Table], Corners | None] = lambda table: None
+    meets_clauses: Callable[[Floats, Floats], Mask] | None = None
     shard_size: ShardSize | None = None
     is_convex: bool = False
     is_tight_to_rounding: bool = False

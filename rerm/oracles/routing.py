@@ -149,10 +149,12 @@ class Router:
 
 
 def _with_checks(route: Route, checks: FeasibilityChecks) -> Route:
+    needs_solver = any(map(checks.has_auxiliaries, checks.structure.other_clauses))
     return replace(
         route,
         check_rows=partial(require_inside, checks),
         signature=lambda table: signature_of(checks.structure.declaration),
+        meets_clauses=None if needs_solver else checks.meets_clauses,
     )
 
 

@@ -8,10 +8,12 @@ from typing import Any, final
 import numpy as np
 from scipy import sparse
 
+from rerm.data.layout import Layout
 from rerm.errors import FormatError
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.proofs.archive_reader import ArchiveReader
 from rerm.proofs.convex_pieces import ConvexPiece
+from rerm.proofs.layout_file import layout_fields, read_layout
 from rerm.proofs.pairwise_margin import Weights
 from rerm.proofs.piece_file import piece_arrays, read_piece
 from rerm.proofs.sparse_rows import Rows, SparseRows, csr_arrays, read_csr, read_sparse_rows
@@ -48,6 +50,7 @@ class CertificateData:
     checked: Mask
     lower: Floats
     upper: Floats
+    layout: Layout | None = None  # if the rows encode a table
 
 
 def file_contents(document: CertificateData) -> dict[str, Any]:
@@ -65,6 +68,8 @@ def file_contents(document: CertificateData) -> dict[str, Any]:
         "weight_rows": weights.weight_rows,
         "pieces": len(document.pieces),
     }
+    if document.layout is not None:
+        header["layout"] = layout_fields(document.layout)
     arrays: dict[str, Any] = {"header": header}
     arrays |= {name: getattr(weights, name) for name in _WEIGHTS}
     arrays |= {name: getattr(document, name) for name in ("y", *CLAIMS)}
@@ -165,6 +170,7 @@ def _read_arrays(file: ArchiveReader, header: dict[str, Any]) -> CertificateData
         y=y,
         pieces=pieces,
         points=points,
+        layout=read_layout(file, header.get("layout"), X.shape[1], None),
     )
 
 

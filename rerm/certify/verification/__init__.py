@@ -4,6 +4,7 @@
 """
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, final
 
@@ -72,6 +73,7 @@ def verify_certificate(
     X: Any = None,
     y: Any = None,
     threat: Any = None,
+    row_data: Mapping[str, Any] | None = None,
     exact: bool = False,
     allow_unchecked: bool = False,
 ) -> Verification:
@@ -80,8 +82,9 @@ def verify_certificate(
     Parameters
     ----------
     path : str or path
-    model, X, y, threat : optional
-        Whatever is passed must match what the file is about. Only `threat` imports CVXPY.
+    model, X, y, threat, row_data : optional
+        Whatever is passed must match what the file is about. Only `threat` imports CVXPY. The
+        encoding of a table depends on both `model` and `X`, so one may need the other.
     exact : bool
         Also recheck closed-form (ℓ1, ℓ2, ℓ∞) and polyhedral verdicts in rational arithmetic.
     allow_unchecked : bool
@@ -101,10 +104,10 @@ def verify_certificate(
         holds, found["has a verdict that is false in exact arithmetic"] = recheck_exactly(document)
         not_exact = (document.robust | document.attacked) & ~holds
     failures = [line for fault, rows in found.items() for line in _name_rows(fault, rows)]
-    if any(given is not None for given in (model, X, y, threat)):
+    if any(given is not None for given in (model, X, y, threat, row_data)):
         from rerm.certify.verification.mismatches import mismatches  # it imports pandas
 
-        failures = [*mismatches(document, model, X, y, threat), *failures]
+        failures = [*mismatches(document, model, X, y, threat, row_data), *failures]
     return Verification(
         failures=tuple(failures),
         rows=len(document.y),

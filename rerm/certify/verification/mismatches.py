@@ -1,24 +1,34 @@
 """How a certificate file differs from a given model, rows, labels and threat."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
 
+from rerm.certify.verification.lifted import (
+    FOLDING_TOLERANCE,
+    encoding_mismatches,
+    own_row_data,
+    own_rows,
+    row_data_mismatches,
+    unconfirmed_attacks,
+)
 from rerm.data.blocks import SMALL_CELLS, row_blocks
 from rerm.data.features import Features
 from rerm.data.labels import positions_among, read_positions
+from rerm.data.partitions import LocalRows
 from rerm.data.reading import read_stored
 from rerm.data.storage import Storage
 from rerm.data.table import Table
 from rerm.errors import InputError, SolverError
 from rerm.models.agreement import require_same_on_rows
-from rerm.models.lifting import as_additive
-from rerm.models.reading import read_model
+from rerm.models.linear import LinearModel
+from rerm.models.reading import read_model, read_model_and_partitions
 from rerm.models.scores import Scores
 from rerm.numerics.arrays import Indices, Matrix
 from rerm.proofs.certificate_file import CertificateData
@@ -47,31 +57,91 @@ _SET_PARTS = {
     "conic": "the constraints",
     "separable": "the constraints",
 }
-_FOLDING_TOLERANCE = 8 * np.finfo(float).eps  # another machine may fold a pipeline differently
 _SET_TOLERANCE = 1e-12  # another version may allow for other rounding in a set's numbers
 
 
-def mismatches(document: CertificateData, model: Any, X: Any, y: Any, threat: Any) -> Iterator[str]:
+def mismatches(
+    document: CertificateData, model: Any, X: Any, y: Any, threat: Any, row_data: Any = None
+) -> Iterator[str]:
     """Yield a sentence for each difference. An argument that is None is not compared."""
     names = None if document.feature_names is None else tuple(document.feature_names)
-    features = Features(document.X.shape[1], names)
+    features = Features(document.X.shape[1], names, document.layout)
     table = Table(Storage(document.X), features, np.arange(len(document.y)), np.dtype(float))
+    folded = None if model is None else read_model(model)
+    if document.layout is None and (folded is None or isinstance(folded, LinearModel)):
+        table = yield from _plain_mismatches(document, table, folded, X)
+    elif folded is not None:
+        table = yield from _lifted_mismatches(document, table, folded, X)
+    elif X is not None:
+        raise InputError(
+            "The certificate is about an encoded table, and the encoding depends on the model. To "
+            "compare X, pass the model as well."
+        )
+    if row_data is not None:
+        yield from row_data_mismatches(document, row_data, table.order)
+    if y is not None:
+        yield from _label_mismatches(document, table.order.fetch("y", y))
+    if threat is not None:
+        yield from _threat_mismatches(document, threat, table)
+
+
+def _plain_mismatches(
+    document: CertificateData, table: Table, model: LinearModel | None, X: Any
+) -> Generator[str, None, Table]:
+    """Compare numeric rows and a linear model. Return the file's rows, with what X adds to them."""
+    features = table.features
     if X is not None:
         given, X = read_stored(X)
-        y = given.order.fetch("y", y)
-        table = replace(table, precision=given.precision, largest_integer=given.largest_integer)
+        table = replace(
+            table,
+            precision=given.precision,
+            largest_integer=given.largest_integer,
+            order=given.order,
+        )
         if differences := list(_row_mismatches(document, given, features)):
             yield from differences
             X = None
         # Where the file has no names, the model and the threat must still fit those of X.
-        if names is None and given.features.count == features.count:
+        if features.names is None and given.features.count == features.count:
             table = replace(table, features=given.features)
     if model is not None:
-        yield from _model_mismatches(document, model, table, X)
-    if y is not None:
-        yield from _label_mismatches(document, y)
-    if threat is not None:
-        yield from _threat_mismatches(document, threat, table)
+        scores = Scores.of(model, table.precision, table.largest_integer)
+        stored = document.X if X is None else X
+        compare = partial(require_same_on_rows, model, scores, table, stored)
+        yield from _model_mismatches(document, scores, table, compare)
+    return table
+
+
+def _lifted_mismatches(
+    document: CertificateData, table: Table, model: Any, X: Any
+) -> Generator[str, None, Table]:
+    """Lift a model and a table with the file's own `row_data`, and compare what that gives."""
+    X, row_data = own_rows(document) if X is None else X, own_row_data(document)
+    try:
+        own, rows = read_model_and_partitions(model, X, gather=True)
+        assert isinstance(rows, LocalRows)
+        table = replace(table, order=rows.order)
+        if len(rows) != len(table):
+            yield f"X has {len(rows):,} rows, but the file has {len(table):,}."
+            return table
+        if row_data:
+            own, rows = read_model_and_partitions(model, rows.stored, row_data)
+            assert isinstance(rows, LocalRows)
+    except InputError as error:
+        yield f"The model does not fit the rows: {error}"
+        return table
+    job = own.on(rows.template, rows.stored)
+    if document.layout is None and not _same_features(table.features, job.table.features):
+        yield "X has other columns than the file's rows, or has them in another order."
+    elif differences := list(encoding_mismatches(document, job)):
+        yield from differences
+    else:
+        if (job.table.features.layout or job.table.features).names is not None:
+            table = replace(table, features=job.table.features)
+        compare = partial(own.compared_on, rows.template, rows.stored)
+        yield from _model_mismatches(document, job.scores, job.table, compare)
+        yield from unconfirmed_attacks(document, job)
+    return table
 
 
 def _same_features(ours: Features, theirs: Features) -> bool:
@@ -96,12 +166,13 @@ def _differing_rows(ours: Matrix, theirs: Matrix) -> Indices:
     return np.asarray((ours != theirs).nonzero()[0])
 
 
-def _model_mismatches(document: CertificateData, model: Any, table: Table, X: Any) -> Iterator[str]:
-    folded, saved = as_additive(read_model(model)).linear, document.weights
-    given = Scores.of(folded, table.precision, table.largest_integer)
+def _model_mismatches(
+    document: CertificateData, given: Scores, table: Table, compare_original: Callable[[], object]
+) -> Iterator[str]:
+    saved = document.weights
     same = given.coef.shape == saved.coef.shape and _same_features(table.features, given.features)
     # Folding a pipeline rounds, and the file's proofs allow for as much as its own sizes say.
-    tolerance = _FOLDING_TOLERANCE * np.sqrt(given.roundings)
+    tolerance = FOLDING_TOLERANCE * np.sqrt(given.roundings)
     if not same or not (
         (np.abs(given.coef - saved.coef) <= tolerance * given.coef_size).all()
         and (np.abs(given.intercept - saved.intercept) <= tolerance * given.intercept_size).all()
@@ -122,7 +193,7 @@ def _model_mismatches(document: CertificateData, model: Any, table: Table, X: An
                 cause = "a step of the model may overflow on its set"
                 yield f"Row {row} is called robust, but {cause}."
         try:
-            require_same_on_rows(folded, given, table, document.X if X is None else X)
+            compare_original()
         except InputError as error:
             yield str(error)
     if not _same_classes(given.classes, document.classes, saved.weight_rows):

@@ -130,6 +130,10 @@ class FeasibilityChecks:
         """The test of those that can be decided from x alone, and may fail at z = x."""
         return Membership([c for c in self.structure.conditions if not self.has_auxiliaries(c)])
 
+    def meets_clauses(self, X: Floats, Z: Floats) -> Mask:
+        """Say which points pass `without_auxiliaries`, to within the rounding of their terms."""
+        return self.without_auxiliaries.holds(self.values(X, Z), gamma(EXTRA_ROUNDINGS), whole=True)
+
     def has_auxiliaries(self, clause: Clause) -> bool:
         z = self.structure.declaration.z
         return any(variable is not z for variable in clause.constraint.variables())
