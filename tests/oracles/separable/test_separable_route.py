@@ -81,6 +81,15 @@ def test_an_equality_written_as_two_inequalities(repeats, rows_for_a_solver):
     assert not rows_for_a_solver
 
 
+def test_two_inequalities_on_an_auxiliary_variable(rows_for_a_solver):
+    def threat(z, x):
+        mix = cp.Variable(6, nonneg=True)
+        return [z - x <= mix / 10, x - z <= mix / 10, cp.sum(mix) <= 1, cp.sum(mix) >= 1]
+
+    assert_settled(C, SHARES[:4], threat, SHARES[:4] @ C - np.abs(C).max() / 10)
+    assert not rows_for_a_solver
+
+
 def test_a_move_split_into_two_parts_with_no_bounds(rows_for_a_solver):
     def threat(z, x):
         up, down = cp.Variable(6, nonneg=True), cp.Variable(6, nonneg=True)
@@ -197,6 +206,13 @@ def test_a_frozen_feature_still_counts_where_it_adds_something(budget):
         return [budget(z, x), cp.norm(z - x) <= 0.1, z[:2] == x[:2]]
 
     assert_settled(C, SHARES[:4], threat, plain_minimum(threat, C, SHARES[:4]))
+
+
+def test_a_feature_that_is_level_with_a_frozen_ceiling(rows_for_a_solver):
+    X, c = SHARES[:, [0, 0, 1]], np.array([-2.0, 5, 1])
+    threat = rerm.Ball(0.1, 1) & rerm.Frozen([1]) & (lambda z, x: [z[0] <= z[1]])
+    assert_settled(c, X, threat, X @ c - 0.1)
+    assert not rows_for_a_solver
 
 
 @pytest.mark.parametrize("frozen", [[], [0, 1]])
