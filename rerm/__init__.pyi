@@ -36,6 +36,7 @@ from .sets.black_box import EvaluationSet as EvaluationSet
 from .sets.black_box import MembershipSet as MembershipSet
 from .sets.black_box import SeparationSet as SeparationSet
 from .sets.black_box import SupportSet as SupportSet
+from .sets.by_class import ByClass as ByClass
 from .sets.finite import ImageTransforms as ImageTransforms
 from .sets.finite import PointSet as PointSet
 from .sets.standard import Ball as Ball
@@ -45,6 +46,7 @@ from .sets.standard import Frozen as Frozen
 from .sets.standard import IncreaseOnly as IncreaseOnly
 from .sets.standard import Integer as Integer
 from .sets.standard import OneHot as OneHot
+from .sets.standard import Only as Only
 from .sets.standard import Relative as Relative
 from .solvers.mirror_descent.diagnosis import MarginWarning as MarginWarning
 from .solvers.mirror_descent.theory import noise_sample_size as noise_sample_size

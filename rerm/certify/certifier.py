@@ -24,6 +24,7 @@ from rerm.proofs.sparse_rows import SparseRows
 from rerm.runtime.clock import Clock
 from rerm.runtime.memory import require_memory
 from rerm.sets.base import Threat
+from rerm.sets.by_class import Labels
 
 
 def certify_model(
@@ -69,7 +70,8 @@ def certify_model(
     weight_rows = len(np.atleast_2d(folded.coef))
     positions = read_positions(rows.order.fetch("y", y), len(rows), folded.classes, weight_rows)
     with Clock(time_limit, progress, "Certifying", len(rows) * max(weight_rows - 1, 1)) as clock:
-        route = route_loader(threat, rows, solver, n_jobs, clock)
+        labels = Labels(positions, folded.classes, weight_rows)
+        route = route_loader(threat, rows, solver, n_jobs, clock, labels)
         tasks = _PartitionTasks(own, route, tight, rows.keeps_results)
         fields = _concatenate(rows.map(tasks.verdicts, positions, clock=clock))
     fields["_evidence"] = fields["_evidence"] or _Recomputed(tasks, rows.compact(), positions)

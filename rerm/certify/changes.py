@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, final
 
 import numpy as np
@@ -13,6 +13,7 @@ from rerm.data.blocks import row_blocks
 from rerm.errors import SolverError
 from rerm.models.job import Job
 from rerm.numerics.arrays import Floats, Indices, Mask, Matrix
+from rerm.oracles.interface import Route
 from rerm.proofs.pairwise_margin import PairwiseMargin
 from rerm.proofs.sparse_rows import BLOCK_CELLS, csr_of
 from rerm.runtime.clock import Clock
@@ -66,16 +67,19 @@ class UnhelpfulChanges:
         """Give Z the chosen features of X, in the rows where it stays in its set. Return those."""
         at = np.flatnonzero(chosen.any(axis=1))
         candidates = np.where(chosen[at], X[at], Z[at])
-        if (meets_clauses := self.sample.route.meets_clauses) is not None:
-            stays = meets_clauses(X[at], candidates)
-        else:
-            stays = np.fromiter(map(self._contains, rows[at], candidates), dtype=bool)
+        stays, positions = np.zeros(len(at), dtype=bool), self.sample.positions[rows[at]]
+        for position in np.unique(positions):
+            own, route = positions == position, self.sample.route.of_class(position)
+            if route.meets_clauses is not None:
+                stays[own] = route.meets_clauses(X[at[own]], candidates[own])
+            else:
+                stays[own] = [*map(partial(self._contains, route), rows[at[own]], candidates[own])]
         Z[at[stays]] = candidates[stays]
         return at[stays]
 
-    def _contains(self, row: int, z: Floats) -> bool:
+    def _contains(self, route: Route, row: int, z: Floats) -> bool:
         with suppress(SolverError):
-            return self.sample.route.oracle_for(self.sample.table.take(np.array([row]))).contains(z)
+            return route.oracle_for(self.sample.table.take(np.array([row]))).contains(z)
         return False
 
     def _gains(self, positions: Indices, X: Floats, Z: Floats) -> tuple[Indices, Mask, Floats]:

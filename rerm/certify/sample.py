@@ -37,16 +37,30 @@ class Sample:
         cls, table: Table, positions: Indices, route: Route, index: Any = None
     ) -> "Sample":
         """Group the rows. If some are outside their own sets, the error names the first in X."""
-        present = np.flatnonzero(np.bincount(positions))
-        members = [(int(k), np.flatnonzero(positions == k)) for k in present]
+        present = np.flatnonzero(np.bincount(positions)).tolist()
+        members = [(k, np.flatnonzero(positions == k)) for k in present]
         try:
             groups = tuple(
-                ClassRows(k, rows, route.oracle_for(table.take(rows))) for k, rows in members
+                ClassRows(k, rows, route.of_class(k).oracle_for(table.take(rows)))
+                for k, rows in members
             )
         except OutsideSetError as error:
             first_of_class = error
         else:
             return cls(table, positions, groups, route, index)
-        in_order = np.argsort(np.arange(len(table)) if table.numbers is None else table.numbers)
-        route.oracle_for(table.take(in_order))  # raises for the first such row of X
-        raise first_of_class
+        errors = _outside_errors(table, positions, route)
+        raise OutsideSetError("\n".join(errors)) if errors else first_of_class
+
+
+def _outside_errors(table: Table, positions: Indices, route: Route) -> list[str]:
+    """Check the rows again in the order of X, with all the classes that share a set together."""
+    in_order = np.argsort(np.arange(len(table)) if table.numbers is None else table.numbers)
+    routes = {k: route.of_class(k) for k in np.unique(positions).tolist()}
+    errors = []
+    for shared in {id(own): own for own in routes.values()}.values():
+        classes = [k for k, own in routes.items() if own is shared]
+        try:
+            shared.oracle_for(table.take(in_order[np.isin(positions[in_order], classes)]))
+        except OutsideSetError as error:
+            errors.append(str(error))
+    return errors

@@ -6,14 +6,14 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Integral
-from typing import final
+from typing import Any, final
 
 import numpy as np
 
-from rerm.data.layout import Layout
+from rerm.data.layout import Column, Layout
 from rerm.data.messages import abbreviate
 from rerm.errors import InputError
-from rerm.numerics.arrays import Floats, Indices
+from rerm.numerics.arrays import Floats, Indices, Mask
 
 
 @final
@@ -35,7 +35,98 @@ class Features:
                 f"feature_names has {len(self.names)} names, but there are {self.count} features."
             )
 
+    @cached_property
+    def columns(self) -> "Features":
+        """X's own columns, which are what users name and count."""
+        layout = self.layout
+        return self if layout is None else Features(len(layout.columns), layout.names)
+
+    @property
+    def visible(self) -> int:
+        return self.count if self.layout is None else self.layout.visible
+
+    @cached_property
+    def owners(self) -> Indices:
+        """The column of each feature that a threat may move, and −1 for the others."""
+        if self.layout is None:
+            return np.arange(self.count)
+        owners = np.full(self.count, -1)
+        for at, column in enumerate(self.layout.columns):
+            owners[column.start : column.stop] = at
+            if column.other is not None:
+                owners[column.other] = at
+        return owners
+
+    @cached_property
+    def is_categorical(self) -> Mask:
+        """Which columns are."""
+        if self.layout is None:
+            return np.zeros(self.count, dtype=bool)
+        return np.array([column.levels is not None for column in self.layout.columns])
+
+    @cached_property
+    def is_indicator(self) -> Mask:
+        """Which features stand for a level, known or not."""
+        return np.asarray(self.spread(self.is_categorical, False))
+
+    @cached_property
+    def missing_indicators(self) -> tuple[Indices, Indices]:
+        """The features that hold numbers which may be missing, and the indicator of each."""
+        columns = () if self.layout is None else self.layout.columns
+        pairs = [
+            (c.start, c.missing) for c in columns if c.levels is None and c.missing is not None
+        ]
+        features, indicators = np.array(pairs, dtype=np.intp).reshape(-1, 2).T
+        return features, indicators
+
+    def missing_cells(self, X: Floats) -> Mask:
+        """Say which entries of a row, or of some rows, only stand in for a missing number."""
+        (features, indicators), found = self.missing_indicators, np.zeros(X.shape, dtype=bool)
+        found[..., features] = X[..., indicators] == 1
+        return found
+
+    def spread(self, by_column: Any, hidden: Any) -> Any:
+        """Give each feature its column's value, or `hidden` if no threat can move it."""
+        return by_column if self.layout is None else np.append(by_column, hidden)[self.owners]
+
+    def span(self, column: int) -> Indices:
+        """Return the visible features of a column."""
+        own = self._column(column)
+        return np.arange(own.start, own.stop)
+
+    def is_label(self, key: object) -> bool:
+        """Say whether a key is a name that cannot be taken for a position."""
+        try:
+            return not isinstance(key, Integral | np.bool_) and key in self._lookup
+        except TypeError:  # it is not hashable
+            return False
+
+    def is_level_key(self, key: object) -> bool:
+        """Say whether a key can only mean a column and one of its levels."""
+        is_pair = isinstance(key, tuple) and len(key) == 2 and not self.columns.is_label(key)
+        return is_pair and not any(isinstance(name, tuple) for name in self.columns.names or ())
+
+    def level(self, owner: str, column: int, level: Hashable) -> int:
+        """Return the indicator of one level of a column."""
+        own, name = self._column(column), self.columns.describe(column)
+        if own.levels is None:
+            raise InputError(
+                f"{owner} names the level {level!r}, but {name} holds numbers. "
+                "Put several columns in a list."
+            )
+        if level not in own.levels:
+            raise InputError(
+                f"{owner} names {level!r}, which is not a level that the model knows for {name}. "
+                + suggestion(level, own.levels)
+            )
+        return own.start + own.levels.index(level)
+
     def describe(self, position: int) -> str:
+        if self.layout is not None and position < self.visible:
+            column = int(self.owners[position])
+            own, name = self.layout.columns[column], self.columns.describe(column)
+            level = None if own.levels is None else own.levels[position - own.start]
+            return name if own.levels is None else f"level {level!r} of {name}"
         return f"feature {position}" if self.names is None else f"feature {self.names[position]!r}"
 
     def positions(self, owner: str, keys: Iterable[Hashable]) -> Indices:
@@ -78,6 +169,9 @@ class Features:
             + f"Pass them as {owner} has them: {abbreviate(self.names)}."
         )
 
+    def _column(self, column: int) -> Column:
+        return Column(column) if self.layout is None else self.layout.columns[column]
+
     @cached_property
     def _lookup(self) -> dict[Hashable, int]:
         return {name: position for position, name in enumerate(self.names or ())}
@@ -114,7 +208,14 @@ class Features:
         if self._uses[key] > 1:
             raise InputError(f"{owner} names {key!r}, which several columns share. Rename them.")
         if key not in self._lookup:
-            close = difflib.get_close_matches(str(key), [str(name) for name in self.names], 1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"Use {abbreviate(self.names)}."
+            hint = suggestion(key, self.names)
             raise InputError(f"{owner} names an unknown feature, {key!r}. {hint}")
         return self._lookup[key]
+
+
+def suggestion(mistyped: object, known: Sequence[object]) -> str:
+    """Return a sentence with the known names that are nearest to a mistyped one."""
+    by_text = {str(name).lower(): name for name in known}
+    close = difflib.get_close_matches(str(mistyped).lower(), by_text, 3)
+    nearest = " or ".join(repr(by_text[text]) for text in close)
+    return f"Did you mean {nearest}?" if close else f"Use {abbreviate(known)}."

@@ -4,7 +4,7 @@ Rows in memory or on disk are one partition (`LocalRows`). A Dask collection has
 (`RemoteRows`). A job is written as a task for one partition, which `map` runs on each.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, TypeAlias, TypeVar, final
@@ -90,11 +90,8 @@ class RemoteRows:
             rows[0] if encode else replace(rows[0], features=Features(blocks.columns, blocks.names))
         )
         by_start = dict(zip(blocks.starts[:-1].tolist(), digests, strict=True))
-        stack = sparse.vstack if row.storage.is_sparse else np.vstack
-        values = stack([part.block(slice(None)) for part in parts])
-        probes = replace(row.with_values(values), numbers=np.hstack([p.numbers for p in parts]))
         order = RowOrder.of(blocks.given, None if index is None else index.append(others))
-        return cls(blocks, row, probes, by_start, order, read)
+        return cls(blocks, row, stacked_rows(row, parts), by_start, order, read)
 
     def __len__(self) -> int:
         return len(self.blocks)
@@ -127,6 +124,13 @@ class RemoteRows:
 
 def _read_numbers(block: Any, first: int) -> Table:
     return read_table(block, first=first)
+
+
+def stacked_rows(template: Table, parts: Sequence[Any]) -> Table:
+    """Return the rows of several tables as one, which is otherwise like the template."""
+    stack = sparse.vstack if template.storage.is_sparse else np.vstack
+    values = stack([part.block(slice(None)) for part in parts])
+    return replace(template.with_values(values), numbers=np.hstack([p.numbers for p in parts]))
 
 
 def _survey(read: BlockReader, block: Any, first: int) -> tuple[int, Table | None, Table, Any]:

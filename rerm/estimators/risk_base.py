@@ -24,6 +24,7 @@ from rerm.runtime.clock import Clock
 from rerm.runtime.cluster import DaskBlocks, is_dask
 from rerm.runtime.parallel import count_jobs
 from rerm.sets.base import Threat
+from rerm.sets.by_class import Labels
 from rerm.sets.standard import Ball
 from rerm.solvers.risk.driver import METHODS, RiskSolution, StoppingCriteria, minimise_risk
 from rerm.solvers.risk.problem import Penalty, local_problem
@@ -106,14 +107,15 @@ class RiskMinimiser(LinearEstimator):
         task: LearningTask,
         penalty: Penalty,
         stopping: StoppingCriteria,
+        labels: Labels | None = None,
     ) -> RiskSolution:
         threat = Ball(0, math.inf) if self.threat is None else self.threat
         if isinstance(rows, RemoteRows):
             count_jobs(self.n_jobs)  # Dask does not use it, but a bad value is still an error
-            sets = RemoteRoute.of(threat, rows, self.solver, stopping.clock)
+            sets = RemoteRoute.of(threat, rows, self.solver, stopping.clock, labels)
             problem = distributed_problem(rows.blocks, sets, targets, weights, task, penalty)
         else:
-            route = route_of(threat, rows, self.solver, self.n_jobs)
+            route = route_of(threat, rows, self.solver, self.n_jobs, labels=labels)
             problem = local_problem(rows, route, targets, weights, task, penalty)
         with stopping.clock:
             random = make_generator(self.random_state)

@@ -19,6 +19,7 @@ from rerm.numerics.arrays import Floats, Sparse
 from rerm.numerics.options import require_choice
 from rerm.numerics.randomness import Seed
 from rerm.sets.base import Threat
+from rerm.sets.by_class import Labels
 from rerm.solvers.risk.losses import LOSSES
 from rerm.solvers.risk.tasks import Classification, Regression, mean_target
 
@@ -105,7 +106,8 @@ class RobustClassifier(LinearClassifier, RiskMinimiser):
         classes, _ = encode_labels(labels[weights > 0])
         class_weights = self._class_weights(classes, labels[weights > 0], weights[weights > 0])
         positions, task = np.searchsorted(classes, labels), Classification(loss, class_weights)
-        fit = self._solve(rows, positions, weights, task, penalty, stopping)
+        trained = Labels(np.where(weights > 0, positions, -1), classes)
+        fit = self._solve(rows, positions, weights, task, penalty, stopping, trained)
         self.classes_, self.coef_, self.intercept_ = classes, fit.coef, fit.intercept
         self._warn_if_short(fit)
         return self

@@ -8,7 +8,8 @@ import numpy as np
 
 from rerm.data.table import Table
 from rerm.numerics.arrays import Floats, Mask
-from rerm.oracles.canonical.membership import FeasibilityChecks, require_inside
+from rerm.oracles.canonical.membership import FeasibilityChecks
+from rerm.oracles.canonical.row_checks import require_inside
 from rerm.oracles.interface import BatchOracle, Cut
 from rerm.oracles.query import Query
 from rerm.runtime.clock import Clock

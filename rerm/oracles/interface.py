@@ -177,6 +177,8 @@ class Route:
         Whether `contains` is worked out here, and is not the word of the user's own oracle.
     threat, solver
         The threat as it prints, and the solver if the user named one.
+    by_class
+        The route of each class, if the threat depends on it. Only those make oracles.
     """
 
     name: str
@@ -192,6 +194,10 @@ class Route:
     checks_membership: bool = True
     threat: str = ""
     solver: str | None = None
+    by_class: "Sequence[Route]" = ()
+
+    def of_class(self, position: int) -> "Route":
+        return self.by_class[position] if self.by_class else self
 
 
 def towards(z: Floats, goal: Floats, most: Floats) -> Floats:

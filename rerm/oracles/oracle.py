@@ -21,6 +21,8 @@ from rerm.oracles.results import OracleResult
 from rerm.oracles.routing import Router, probed
 from rerm.runtime.memory import require_memory
 from rerm.sets.base import PerturbationSet, Threat, as_set
+from rerm.sets.by_class import class_threats, members_of
+from rerm.sets.row_data import require_row_data
 
 _MOST_SEEN = 256
 
@@ -79,6 +81,8 @@ class Oracle:
     def __init__(self, threat: Threat, features: Features, solver: str | None) -> None:
         self._threat, self._features, self._solver = as_set(threat), features, solver
         self._backend = None if solver is None else named_backend(solver)
+        class_threats(self._threat, None)  # which refuses a `ByClass`
+        require_row_data(members_of(self._threat), features)
         self._compile(probed(self._threat, features, None))
         self._seen: set[int] = set()  # digests of the tables that it has been probed on
 

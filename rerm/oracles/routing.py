@@ -16,15 +16,17 @@ from rerm.numerics.arrays import Floats
 from rerm.oracles.backends.choice import named_backend
 from rerm.oracles.backends.contract import Backend
 from rerm.oracles.black_box.oracle import black_box_route
+from rerm.oracles.by_class import probes_by_threat, route_by_class
 from rerm.oracles.canonical.declaration import Declaration, declare
-from rerm.oracles.canonical.membership import FeasibilityChecks, require_inside
+from rerm.oracles.canonical.membership import FeasibilityChecks
 from rerm.oracles.canonical.placeholder import NeedsNumericRow
 from rerm.oracles.canonical.probes import (
     MOST_EXTREMES,
     RowByRow,
     probe_declared,
 )
-from rerm.oracles.canonical.recognition import recognise
+from rerm.oracles.canonical.recognition import Structure, structure_of
+from rerm.oracles.canonical.row_checks import require_inside
 from rerm.oracles.canonical.signature import signature_of
 from rerm.oracles.canonical.trees import cvxpy_guard
 from rerm.oracles.closed_form.oracle import closed_form_route
@@ -34,6 +36,7 @@ from rerm.oracles.finite.points import points_route
 from rerm.oracles.finite.union import union_route
 from rerm.oracles.integer.oracle import integer_route
 from rerm.oracles.interface import Route
+from rerm.oracles.mapped import ignoring_images, moving_curve, not_separable_error, require_additive
 from rerm.oracles.rebuild import rebuild_route
 from rerm.oracles.separable.route import Fallback, separable_route
 from rerm.oracles.sharding import in_shards
@@ -52,7 +55,9 @@ from rerm.sets.base import (
     parts_of,
 )
 from rerm.sets.black_box import BlackBoxSet
+from rerm.sets.by_class import Labels, class_threats, members_of
 from rerm.sets.finite import ListedSet
+from rerm.sets.row_data import require_row_data
 
 
 @final
@@ -90,7 +95,7 @@ class Router:
             case Then(first=ListedSet() as first):
                 return points_route(first, self.features, self._unsharded(threat.second, 1))
             case BlackBoxSet():
-                return black_box_route(threat)
+                return black_box_route(threat, self.features)
             case DeclaredSet() | Intersection():
                 return self._declared_or_rebuilt(threat, jobs)
         raise DeclarationError(
@@ -100,15 +105,15 @@ class Router:
 
     def _declared_or_rebuilt(self, threat: PerturbationSet, jobs: int) -> Route:
         with cvxpy_guard(threat), suppress(NeedsNumericRow):
-            route = self._declared(threat, declaration := declare(threat, self.features), jobs)
-            self.declarations.append(declaration)
+            route = self._declared(threat, structure := structure_of(threat, self.features), jobs)
+            self.declarations.append(structure.declaration)
             return route
         return self._rebuilt(threat)
 
     def _rebuilt(self, threat: PerturbationSet) -> Route:
         def route_at(row: Floats) -> Route:
             with cvxpy_guard(threat):
-                return self._declared(threat, declare(threat, self.features, row), 1)
+                return self._declared(threat, structure_of(threat, self.features, row), 1)
 
         def signature_at(row: Floats) -> bytes:
             with cvxpy_guard(threat):
@@ -116,13 +121,23 @@ class Router:
 
         return rebuild_route(route_at, signature_at)
 
-    def _declared(self, threat: PerturbationSet, declaration: Declaration, jobs: int) -> Route:
-        checks, route = FeasibilityChecks(recognise(declaration)), None
-        if self.solver is None and declaration.is_convex and not declaration.assumes_signs:
+    def _declared(self, threat: PerturbationSet, structure: Structure, jobs: int) -> Route:
+        checks, declaration, route = FeasibilityChecks(structure), structure.declaration, None
+        require_additive(threat, self.features, structure.box.may_move)
+        # Only the separable route knows that an image moves with its source.
+        curve = moving_curve(self.features, structure.box.may_move)
+        is_plain = curve is None and declaration.is_convex and not declaration.assumes_signs
+        if self.solver is None and is_plain:
             route = closed_form_route(checks, jobs)
         if route is None and self.solver is None and self.uses_separable:
             route = separable_route(checks, self._fallback(threat, checks, jobs), jobs)
-        return _with_checks(route or self._by_solver(checks), checks)
+        if route is None and curve is not None:
+            raise not_separable_error(structure, curve, self.solver.name if self.solver else None)
+        if curve is not None:
+            raise NotImplementedError("The separable route does not minimise over curves yet.")
+        return ignoring_images(
+            _with_checks(route or self._by_solver(checks), checks), self.features
+        )
 
     def _by_solver(self, checks: FeasibilityChecks) -> Route:
         declaration = checks.structure.declaration
@@ -196,18 +211,32 @@ def route_of(
     solver: str | None,
     n_jobs: int | None = 1,
     *,
+    labels: Labels | None = None,
     uses_separable: bool = True,
 ) -> Route:
     """Compile a threat for one job on these rows. Its parameters keep their present values."""
-    return route_compiler(threat, rows, solver, n_jobs)(uses_separable=uses_separable)
+    require_row_data(members_of(threat := as_set(threat)), rows.features)
+
+    def compiled(own: PerturbationSet, some: Table | None) -> Route:
+        compile_ = route_compiler(own, rows.features, some, solver, n_jobs)
+        return compile_(uses_separable=uses_separable)
+
+    if (split := class_threats(threat, labels)) is None or labels is None:
+        return compiled(threat, rows)
+    probes = probes_by_threat(rows, split.of_rows(labels), len(split.threats))
+    return route_by_class([*map(compiled, split.threats, probes)], split.of_class, repr(threat))
 
 
 def route_compiler(
-    threat: Threat, rows: Table, solver: str | None, n_jobs: int | None = 1
+    threat: PerturbationSet,
+    features: Features,
+    rows: Table | None,
+    solver: str | None,
+    n_jobs: int | None = 1,
 ) -> Callable[..., Route]:
     """Probe a threat on these rows. Return a function that compiles it, here or in a worker."""
-    checked = probed(threat := as_set(threat), rows.features, rows)
-    return partial(compiled_route, checked, rows.features, solver, n_jobs, repr(threat))
+    checked = probed(threat, features, rows)
+    return partial(compiled_route, checked, features, solver, n_jobs, repr(threat))
 
 
 def compiled_route(

@@ -9,32 +9,45 @@ from rerm.data.reading import read_numbers
 from rerm.data.table import Table
 from rerm.errors import DeclarationError, InputError, OutsideSetError
 from rerm.numerics.arrays import Floats
+from rerm.sets.base import PerturbationSet
+from rerm.sets.row_data import row_arguments
 
 
 @final
 class UserFunction:
-    """A set's function, for one row. It counts calls, and its errors name the row and the set."""
+    """A set's function, for one row. It counts calls, and its errors name the row and the set.
 
-    def __init__(self, owner: object, function: Callable[..., Any], table: Table, row: int) -> None:
+    `x` is the visible part of the `row`. The function also gets the row's own `row_data`.
+    """
+
+    def __init__(
+        self, owner: PerturbationSet, function: Callable[..., Any], table: Table, row: int
+    ) -> None:
         self._owner, self._function, self._name = owner, function, table.describe(row)
-        self.x: Floats = table.dense(slice(row, row + 1))[0]
-        self._names, self.calls = table.features.names, 0
+        self.row: Floats = table.dense(slice(row, row + 1))[0]
+        features, self.calls = table.features, 0
+        self.x, self._row_data = (
+            self.row[: features.visible],
+            row_arguments(owner, self.row, features),
+        )
+        self._names = None if features.is_categorical.any() else features.columns.names
 
     def __call__(self, *arguments: Any) -> Any:
         self.calls += 1
         # The function may write to its arguments.
         copies = [item.copy() if isinstance(item, np.ndarray) else item for item in arguments]
+        row_data = {name: value.copy() for name, value in self._row_data.items()}
         try:
-            return self._function(*copies)
+            return self._function(*copies, **row_data)
         except Exception as error:
             raise self.error(f"raised {type(error).__name__}: {error}") from error
 
-    def numbers(self, returned: object) -> Floats:
+    def numbers(self, returned: object, *, allows_nan: bool = False) -> Floats:
         try:
             values, _ = read_numbers("it", self._in_column_order(returned))
         except InputError:
             raise self.error(f"returned {returned!r:.60}. Return an array of numbers.") from None
-        if not np.isfinite(values).all():
+        if not (np.isfinite(values) | (allows_nan & np.isnan(values))).all():
             raise self.error("returned NaN or inf. Look for a division by zero or a failed solve.")
         return values
 

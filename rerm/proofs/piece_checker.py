@@ -122,7 +122,8 @@ class PieceChecker:
         if (up < np.inf).any():
             holds &= add_towards(centres, up) >= Z
         if (piece.edges < np.inf).any():
-            holds &= (-negated_least <= Z) & (greatest >= Z)
+            # The stand-in for a missing number may lie beyond an edge, and stay there.
+            holds &= (-negated_least <= Z) & (greatest >= Z) | (centres == Z)
         if piece.whole.any():
             holds &= ~piece.whole | (np.rint(Z) == Z)
         inside = holds.all(axis=1)

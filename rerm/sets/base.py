@@ -5,11 +5,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, TypeAlias, final
+from typing import Any, ClassVar, TypeAlias, final
+
+import numpy as np
 
 from rerm.compatibility import public
 from rerm.data.features import Features
 from rerm.errors import DeclarationError
+from rerm.numerics.arrays import Indices, Mask
 
 
 @public
@@ -36,6 +39,10 @@ class PerturbationSet:
         """Allow a point of this set, which must be finite, and then a move by `other` from it."""
         return Then(self, as_set(other))
 
+    def _function(self) -> tuple[Callable[..., Any], int] | None:
+        """Return the user's function if there is one, and how many arguments it always gets."""
+        return None
+
     def __bool__(self) -> bool:
         # `a and b` would silently mean `b` alone, and `a or b` would mean `a` alone.
         raise DeclarationError(
@@ -46,12 +53,22 @@ class PerturbationSet:
 class DeclaredSet(PerturbationSet, ABC):
     """A set that is given by CVXPY constraints."""
 
+    _takes_numbers: ClassVar[bool] = False  # whether it may need an array, and not a placeholder
+
     @abstractmethod
-    def _constraints(self, z: Any, x: Any, features: Features) -> object:
+    def _constraints(self, z: Any, x: Any, features: Features, /) -> object:
         """Return the constraints on the variable z, for x as a placeholder or as an array."""
 
+    def _whole(self, features: Features) -> Indices:
+        """Return the features that must be whole. The constraints are those of the convex hull."""
+        return np.empty(0, dtype=np.intp)
 
-Threat: TypeAlias = PerturbationSet | Callable[[Any, Any], object]
+    def _given_frozen(self, columns: Mask, features: Features) -> "DeclaredSet":
+        """Return a set that says the same, and maybe more simply, if these columns cannot move."""
+        return self
+
+
+Threat: TypeAlias = PerturbationSet | Callable[..., object]
 
 
 @public
@@ -66,9 +83,12 @@ class ConstraintSet(DeclaredSet):
         Takes a variable z and the row x, both of shape (n_features,). It may create variables of
         its own: z is in the set if some values of them satisfy the constraints. It is called a
         few times, with a placeholder and with trial numbers for x, so it must not keep state.
+        Both take column names as indices. A further parameter gets the row's own entry of the
+        `row_data` with its name.
     """
 
-    declare: Callable[[Any, Any], object]
+    declare: Callable[..., object]
+    _takes_numbers = True
 
     def __post_init__(self) -> None:
         if not callable(self.declare) or isinstance(self.declare, type):
@@ -80,8 +100,11 @@ class ConstraintSet(DeclaredSet):
     def __repr__(self) -> str:
         return f"ConstraintSet({name_of(self.declare)})"
 
-    def _constraints(self, z: Any, x: Any, features: Features) -> object:
-        return self.declare(z, x)
+    def _function(self) -> tuple[Callable[..., Any], int]:
+        return self.declare, 2
+
+    def _constraints(self, z: Any, x: Any, features: Features, /, **row_data: Any) -> object:
+        return self.declare(z, x, **row_data)
 
 
 @final

@@ -14,6 +14,9 @@ from rerm.sets.base import PerturbationSet, name_of, require_function
 class BlackBoxSet(PerturbationSet):
     """A set whose verdicts rest on the word of the user's oracle."""
 
+    def _function(self) -> tuple[Callable[..., Any], int]:
+        return next(iter(vars(self).values())), 4 if isinstance(self, EvaluationSet) else 2
+
     def __repr__(self) -> str:
         function, *radii = (value for name, value in vars(self).items() if name != "tol")
         return f"{type(self).__name__}({', '.join([name_of(function), *map(repr, radii)])})"

@@ -12,7 +12,6 @@ from rerm.compatibility import public
 from rerm.data.features import Features
 from rerm.data.reading import read_numbers
 from rerm.errors import DeclarationError, InputError
-from rerm.numerics.arrays import Floats
 from rerm.numerics.options import require_count, require_number
 from rerm.sets.base import PerturbationSet, name_of, require_function
 
@@ -34,12 +33,16 @@ class PointSet(ListedSet):
     ----------
     points : callable
         Takes a row, and returns an array of shape (k, n_features). k may vary, and may be 0.
+        The row takes column names as indices, and so do its copies.
     """
 
-    points: Callable[[Floats], Any]
+    points: Callable[..., Any]
 
     def __post_init__(self) -> None:
         require_function("PointSet", "points(x)", self.points)
+
+    def _function(self) -> tuple[Callable[..., Any], int]:
+        return self.points, 1
 
     def __repr__(self) -> str:
         return f"PointSet({name_of(self.points)})"
@@ -101,8 +104,13 @@ class ImageTransforms(ListedSet):
         return f"ImageTransforms({self.shape}{shown})"
 
     def _require_fit(self, features: Features) -> None:
-        if math.prod(self.shape) != features.count:
+        for column in np.flatnonzero(features.is_categorical)[:1]:
             raise DeclarationError(
-                f"{self} is for {math.prod(self.shape)} features, but there are {features.count}. "
-                "Give the shape of one image, with its channels last."
+                f"{self} moves pixels, but {features.columns.describe(column)} is categorical. "
+                "List the points with a PointSet."
+            )
+        if math.prod(self.shape) != features.visible:
+            raise DeclarationError(
+                f"{self} is for {math.prod(self.shape)} features, but there are "
+                f"{features.visible}. Give the shape of one image, with its channels last."
             )

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from rerm.compatibility import public
 from rerm.data.features import Features
 from rerm.errors import InputError
-from rerm.numerics.arrays import Floats, Indices
+from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.numerics.options import require_exponent, require_number
 from rerm.sets.base import DeclaredSet
 from rerm.sets.values import PerFeature, Selection
@@ -43,6 +43,7 @@ class Ball(_StandardSet):
     """The points with ‖(z − x) / scale‖_p <= radius.
 
     With p = 0, at most `radius` features change, each by any amount that the other sets allow.
+    A categorical column that switches its level has moved by 1.
 
     Parameters
     ----------
@@ -71,23 +72,61 @@ class Ball(_StandardSet):
 
     def _constraints(self, z: Any, x: Any, features: Features) -> object:
         if self.p == 0:
-            frozen = np.setdiff1d(np.arange(features.count), self._counted(features))
-            return [z[frozen] == x[frozen]] if len(frozen) else []
-        if self._scale is None:
-            return [self._norm(z - x) <= self.radius]
-        scale = self._scale.resolve("Ball's scale", features)
-        free, frozen = np.flatnonzero(scale), np.flatnonzero(scale == 0)
-        within = [self._norm((z - x)[free] / scale[free]) <= self.radius] if len(free) else []
-        return within + ([z[frozen] == x[frozen]] if len(frozen) else [])
+            return _frozen(z, x, (features.owners >= 0) & ~self._may_change(features))
+        if self._scale is None and features.layout is None:
+            return [_norm(z - x, self.p) <= self.radius]
+        return within_distance(z, x, features, self.p, self._units(features), self.radius)
 
-    def _counted(self, features: Features) -> Indices:
-        """Return the features that may change, for p = 0. No convex constraint can count them."""
+    def _units(self, features: Features) -> Floats:
+        """Return the scale of each column, or 0 if the column plainly cannot move."""
         scale = (self._scale or PerFeature(1.0)).resolve("Ball's scale", features)
-        return np.flatnonzero((scale > 0) & (self.radius >= 1))
+        if self.p == 0 or features.layout is None:
+            return scale
+        reach = self.radius * scale
+        return np.where(np.where(features.is_categorical, reach >= 1, self.radius > 0), scale, 0.0)
 
-    def _norm(self, move: Any) -> Any:
-        # Whole and half exponents have short, exact second-order forms, which more solvers take.
-        return cp.pnorm(move, self.p, approx=self.p <= 16 and (2 * self.p).is_integer())
+    def _may_change(self, features: Features) -> Mask:
+        """Say which features may change, for p = 0. No convex constraint can count them."""
+        return np.asarray(features.spread((self._units(features) > 0) & (self.radius >= 1), False))
+
+    def _given_frozen(self, columns: Mask, features: Features) -> "Ball":
+        return Ball(self.radius, self.p, scale=np.where(columns, 0.0, self._units(features)))
+
+
+def within_distance(
+    z: Any, x: Any, features: Features, p: float, scale: Floats, radius: Any
+) -> list[Any]:
+    """Return the constraints for ‖(z − x) / scale‖_p <= radius, with a scale for each column.
+
+    A switch of level is a move of 1: the rise of the indicator of the level that is gained.
+    """
+    units = features.spread(scale, 0.0)
+    is_free = (units > 0) & (np.arange(features.count) < features.visible)
+    numbers = np.flatnonzero(is_free & ~features.is_indicator)
+    levels = np.flatnonzero(is_free & features.is_indicator)
+    frozen = _frozen(z, x, (features.owners >= 0) & (units == 0))
+
+    def move(chosen: Indices) -> Any:
+        return (z - x)[chosen] if (units[chosen] == 1).all() else (z - x)[chosen] / units[chosen]
+
+    if len(levels) and p < np.inf:
+        sizes = [cp.abs(move(numbers))] if len(numbers) else []
+        return [_norm(cp.hstack([*sizes, cp.pos(move(levels))]), p) <= radius, *frozen]
+    within = [_norm(move(numbers), p) <= radius] if len(numbers) else []
+    # A constant radius has given a scale of 0 to each column that it does not let switch.
+    if len(levels) and isinstance(radius, cp.Expression):
+        within.append(move(levels) <= radius)
+    return within + frozen
+
+
+def _norm(move: Any, p: float) -> Any:
+    # Whole and half exponents have short, exact second-order forms, which more solvers take.
+    return cp.pnorm(move, p, approx=p <= 16 and (2 * p).is_integer())
+
+
+def _frozen(z: Any, x: Any, is_frozen: Mask) -> list[Any]:
+    chosen = np.flatnonzero(is_frozen)
+    return [z[chosen] == x[chosen]] if len(chosen) else []
 
 
 @public
@@ -99,7 +138,8 @@ class Bounds(_StandardSet):
     Parameters
     ----------
     lower, upper : float, array of shape (n_features,), Series or dict
-        A feature that a Series or dict leaves out has no bound on that side.
+        A feature that a Series or dict leaves out has no bound on that side. A single number
+        passes categorical columns by.
     """
 
     _lower: PerFeature
@@ -122,10 +162,25 @@ class Bounds(_StandardSet):
         upper = self._upper.resolve("Bounds' upper", features, np.inf)
         for j in np.flatnonzero((lower > upper) | (lower == np.inf) | (upper == -np.inf))[:1]:
             raise InputError(
-                f"{self} leaves {features.describe(j)} no value: lower is {lower[j]:g} and "
+                f"{self} leaves {features.columns.describe(j)} no value: lower is {lower[j]:g} and "
                 f"upper is {upper[j]:g}. Check that they are the right way round."
             )
-        return lower, upper
+        return self._for_numbers(self._lower, lower, -np.inf, features), self._for_numbers(
+            self._upper, upper, np.inf, features
+        )
+
+    def _for_numbers(
+        self, given: PerFeature, limits: Floats, no_limit: float, features: Features
+    ) -> Floats:
+        """Return a limit for each feature, with none on an indicator or a hidden feature."""
+        is_idle = features.is_categorical & (limits != no_limit) & isinstance(given.values, tuple)
+        for column in np.flatnonzero(is_idle)[:1]:
+            raise InputError(
+                f"{self} limits {features.columns.describe(column)}, which is categorical. Leave "
+                "it out, or give it an infinite limit. To hold it still, use Frozen."
+            )
+        numeric = np.where(features.is_categorical, no_limit, limits)
+        return np.asarray(features.spread(numeric, no_limit))
 
     def _constraints(self, z: Any, x: Any, features: Features) -> object:
         lower, upper = self._range(features)
@@ -137,6 +192,8 @@ class Bounds(_StandardSet):
 @dataclass(frozen=True, init=False, repr=False)
 class Relative(_StandardSet):
     """Each feature may move by `fraction` of its own size, so a zero stays zero.
+
+    A categorical column has no size, and is frozen.
 
     Parameters
     ----------
@@ -152,7 +209,10 @@ class Relative(_StandardSet):
         return f"Relative({self._fraction})"
 
     def _constraints(self, z: Any, x: Any, features: Features) -> object:
-        fraction = self._fraction.resolve("Relative's fraction", features)
+        is_categorical = features.is_categorical
+        default = np.where(is_categorical, 0.0, np.nan)
+        given = self._fraction.resolve("Relative's fraction", features, default)
+        fraction = features.spread(np.where(is_categorical, 0.0, given), 0.0)
         return [cp.abs(z - x) <= cp.multiply(fraction, cp.abs(x))]
 
 
@@ -171,6 +231,16 @@ class SelectionSet(_StandardSet):
     def _chosen(self, features: Features) -> Indices:
         return self._features.resolve(type(self).__name__, features)
 
+    def _require_numbers(self, features: Features, cause: str) -> None:
+        """Refuse a categorical column that is named as a whole."""
+        if features.layout is None:
+            return
+        columns = Selection(self._features.whole_columns(features))
+        named = columns.resolve(type(self).__name__, features.columns)
+        for column in named[features.is_categorical[named]][:1]:
+            name = features.columns.describe(column)
+            raise InputError(f"{self} names {name}, which is categorical. {cause}")
+
 
 @dataclass(frozen=True, init=False, repr=False)
 class _Restriction(SelectionSet):
@@ -179,6 +249,9 @@ class _Restriction(SelectionSet):
     _relation: ClassVar[Any]  # between z and x
 
     def _constraints(self, z: Any, x: Any, features: Features) -> object:
+        if self._relation is not operator.eq:
+            remedy = "Name one level, as in [('purpose', 'car')], or use Frozen."
+            self._require_numbers(features, f"Its levels have no order. {remedy}")
         chosen = self._chosen(features)
         return [self._relation(z[chosen], x[chosen]) if len(chosen) else True]
 
@@ -190,6 +263,24 @@ class Frozen(_Restriction):
     """These `features`, given as names or positions, cannot change."""
 
     _relation = operator.eq
+
+    def _free(self, features: Features) -> Mask:
+        is_free = features.owners >= 0
+        is_free[self._chosen(features)] = False
+        return is_free
+
+
+@public
+@final
+@dataclass(frozen=True, init=False, repr=False)
+class Only(SelectionSet):
+    """Only these `features`, given as names or positions, can change."""
+
+    def _free(self, features: Features) -> Mask:
+        return np.isin(np.arange(features.count), self._chosen(features))
+
+    def _constraints(self, z: Any, x: Any, features: Features) -> object:
+        return _frozen(z, x, (features.owners >= 0) & ~self._free(features))
 
 
 @public
@@ -213,6 +304,10 @@ class DecreaseOnly(_Restriction):
 @dataclass(frozen=True, init=False, repr=False)
 class DiscreteSet(SelectionSet):
     """Keeps some features whole. Its constraints are those of its convex hull."""
+
+    def _whole(self, features: Features) -> Indices:
+        chosen = self._chosen(features)
+        return chosen[~features.is_indicator[chosen]]  # those are whole if they can move at all
 
 
 @public
@@ -240,5 +335,6 @@ class OneHot(DiscreteSet):
             raise InputError("OneHot needs at least one feature to hold the 1, but got none.")
 
     def _constraints(self, z: Any, x: Any, features: Features) -> object:
+        self._require_numbers(features, "It has exactly one level already, so leave it out.")
         group = z[self._chosen(features)]
         return [group >= 0, group <= 1, cp.sum(group) == 1]

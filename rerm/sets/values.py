@@ -12,7 +12,7 @@ from rerm.data.features import Features
 from rerm.data.messages import abbreviate
 from rerm.data.reading import read_numbers
 from rerm.errors import DeclarationWarning, InputError
-from rerm.numerics.arrays import Floats, Indices
+from rerm.numerics.arrays import Floats, Indices, Mask
 
 
 @final
@@ -39,15 +39,23 @@ class PerFeature:
             raise InputError(f"{name} must be {wanted}, but it holds {values[~usable][0]}.")
         return cls(float(values) if values.ndim == 0 else tuple(values.tolist()), keys)
 
-    def resolve(self, owner: str, features: Features, default: float | None = None) -> Floats:
-        values = np.array(self.values)
+    def resolve(self, owner: str, features: Features, default: Any = None) -> Floats:
+        """Return a value for each column of X. One that `keys` leave out gets `default`.
+
+        That may be a value for each column, with NaN where there is none.
+        """
+        values, columns = np.array(self.values), features.columns
         if self.keys is not None:
-            return features.align(owner, self.keys, values, default)
-        if values.shape not in ((), (features.count,)):
+            given = columns.align(owner, self.keys, values, np.nan)
+            given = np.where(np.isnan(given), np.nan if default is None else default, given)
+            for absent in map(columns.describe, np.flatnonzero(np.isnan(given))[:1]):
+                raise InputError(f"{owner} has no value for {absent}. Give one for every feature.")
+            return given
+        if values.shape not in ((), (columns.count,)):
             raise InputError(
-                f"{owner} has {len(values)} values, but there are {features.count} features."
+                f"{owner} has {len(values)} values, but there are {columns.count} features."
             )
-        return np.full(features.count, values)
+        return np.full(columns.count, values)
 
     def __repr__(self) -> str:
         if not isinstance(self.values, tuple):
@@ -95,18 +103,33 @@ class Selection:
         return cls(tuple(keys))
 
     def resolve(self, owner: str, features: Features) -> Indices:
-        """Return the sorted positions, each once."""
-        keys: tuple[Any, ...] = self.keys
-        count = features.count
-        # Only a label that is not text could make a position ambiguous.
-        are_positions = _are_all(keys, int) and _are_all(features.names or (), str)
-        are_valid = are_positions and -count <= min(keys, default=0) <= max(keys, default=0) < count
-        chosen = np.zeros(count, dtype=bool)
-        chosen[np.array(keys, np.intp) if are_valid else features.positions(owner, keys)] = True
+        """Return the sorted features, each once. A categorical column has several."""
+        if features.layout is None:
+            return np.flatnonzero(_named_columns(owner, self.keys, features))
+        columns = _named_columns(owner, self.whole_columns(features), features.columns)
+        chosen = features.spread(columns, False)
+        pairs: list[Any] = [key for key in self.keys if features.is_level_key(key)]
+        for column, level in pairs:
+            position = features.columns.positions(owner, [column])[0]
+            chosen[features.level(owner, position, level)] = True
         return np.flatnonzero(chosen)
+
+    def whole_columns(self, features: Features) -> tuple[Hashable, ...]:
+        """Return the keys that do not name a single level."""
+        return tuple(key for key in self.keys if not features.is_level_key(key))
 
     def __repr__(self) -> str:
         return abbreviate(self.keys)
+
+
+def _named_columns(owner: str, keys: tuple[Any, ...], columns: Features) -> Mask:
+    count = columns.count
+    # Only a label that is not text could make a position ambiguous.
+    are_positions = _are_all(keys, int) and _are_all(columns.names or (), str)
+    are_valid = are_positions and -count <= min(keys, default=0) <= max(keys, default=0) < count
+    chosen = np.zeros(count, dtype=bool)
+    chosen[np.array(keys, np.intp) if are_valid else columns.positions(owner, keys)] = True
+    return chosen
 
 
 def _are_all(items: Iterable[object], kind: type) -> bool:

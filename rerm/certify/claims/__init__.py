@@ -29,6 +29,7 @@ from rerm.oracles.routing import route_of
 from rerm.runtime.clock import Clock
 from rerm.runtime.memory import require_memory
 from rerm.sets.base import Threat
+from rerm.sets.by_class import Labels
 from rerm.sets.standard import FeatureValues
 
 _VERDICTS = ("confirmed", "refuted", "unknown")
@@ -120,7 +121,8 @@ def verify_claims(
     attacks = np.flatnonzero(~is_claimed & ~np.isnan(Z[:, 0]))
     steps = len(table) * (len(scores.coef) - 1) + len(attacks)
     with Clock(time_limit, progress, "Verifying claims", steps) as clock:
-        route = route_of(threat, table, solver, n_jobs)
+        labels = Labels(positions, scores.classes, scores.weight_rows)
+        route = route_of(threat, table, solver, n_jobs, labels=labels)
         ours = certify_job(job, Sample.by_class(table, positions, route), tight=False, clock=clock)
         found = _check_robust_claims(ours, is_claimed, Z.shape)
         found.checked[attacks] = route.checks_membership

@@ -78,7 +78,7 @@ def check_attack(
         numeric = [column.start for column in layout.columns if column.levels is None]
         allowance[~np.isin(np.arange(len(x)), numeric)] = 0.0
     try:
-        inside = route.oracle_for(row).member_near(z, allowance)
+        inside = route.of_class(own).oracle_for(row).member_near(z, allowance)
     except SolverError as error:
         claimed = _by_margin(scores, own, z, moved=False)
         doubt = AttackVerdict("unknown", f"the point could not be placed: {error}")

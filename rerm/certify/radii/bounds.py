@@ -1,6 +1,7 @@
 """ℓp distances from the rows, and the nearest misclassified points found so far."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, final
 
 import numpy as np
@@ -21,34 +22,52 @@ from rerm.sets.values import PerFeature
 class Metric:
     """The distance ‖(z − x) / scale‖_p. A feature of scale 0 is infinitely far from moving.
 
-    For p = 0 it is the number of features that differ.
+    For p = 0 it is the number of features that differ. A switch of level is a move of 1, and
+    `scale` has a value for each column of X.
     """
 
     p: float
     scale: Floats
+    features: Features
 
     @classmethod
     def read(cls, p: object, scale: Any, features: Features) -> "Metric":
         units = PerFeature.read("scale", 1.0 if scale is None else scale, nonnegative=True)
-        return cls(require_exponent(p, or_zero=True), units.resolve("scale", features))
+        return cls(require_exponent(p, or_zero=True), units.resolve("scale", features), features)
+
+    @cached_property
+    def _units(self) -> Floats:
+        return np.asarray(self.features.spread(self.scale, 0.0))
+
+    @property
+    def is_a_norm(self) -> bool:
+        """Whether it is one of all the features that move, as it is not with levels or curves."""
+        layout = self.features.layout
+        return layout is None or not (layout.feature_map or self.features.is_categorical.any())
 
     def between(self, X: Floats, Z: Floats) -> tuple[Floats, Floats]:
         """Bound each row's distance by  d (1 ± γ) ± underflow,  where d is that as rounded."""
         moved, share = X != Z, gamma(X.shape[1] + EXTRA_ROUNDINGS)
+        if self.features.layout is not None:
+            moved[:, self.features.visible :] = False
+            moved &= ~self.features.is_indicator | (Z > X)
         if self.p == 0:
-            changes = np.where(moved[:, self.scale == 0].any(axis=1), np.inf, moved.sum(axis=1))
+            changes = np.where(moved[:, self._units == 0].any(axis=1), np.inf, moved.sum(axis=1))
             return changes, changes
         with np.errstate(all="ignore"):
-            length = norm(np.where(moved, (Z - X) / self.scale, 0.0), self.p)
+            length = norm(np.where(moved, (Z - X) / self._units, 0.0), self.p)
             underflow = TINY * X.shape[1] * moved.any(axis=1)
             return np.maximum(length * (1 - share) - underflow, 0), length * (1 + share) + underflow
 
     def dual_norm(self, c: Floats) -> Floats:
-        """Return ‖c × scale‖_q, the most that ⟨c, z⟩ can fall in one unit of distance, by rows."""
+        """Return ‖c × scale‖_q, the most that ⟨c, z⟩ can fall in one unit of distance, by rows.
+
+        It is only a guess unless the metric `is_a_norm`.
+        """
         if self.p == 0:
-            return np.where((c * self.scale).any(axis=-1), np.inf, 0.0)
+            return np.where((c * self._units).any(axis=-1), np.inf, 0.0)
         with np.errstate(all="ignore"):
-            return norm(c * self.scale, dual_exponent(self.p))
+            return norm(c * self._units, dual_exponent(self.p))
 
 
 @final

@@ -6,7 +6,6 @@ So a poor proposal costs time or tightness, and never soundness.
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, final
 
 import cvxpy as cp
@@ -17,15 +16,14 @@ from rerm.certify.radii.bounds import Metric, RadiusBounds
 from rerm.certify.sample import Sample
 from rerm.certify.verdicts import certify_sample
 from rerm.data.features import Features
-from rerm.data.table import Table
+from rerm.data.layout import Column, Layout
 from rerm.models.scores import Scores
-from rerm.numerics.arrays import Floats, Indices
+from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.oracles.interface import Route
-from rerm.oracles.routing import probed
 from rerm.proofs.pairwise_margin import PairwiseMargin
 from rerm.runtime.clock import Clock
-from rerm.sets.base import ConstraintSet, DeclaredSet, Intersection, PerturbationSet, parts_of
-from rerm.sets.standard import Ball, DiscreteSet, Frozen, Integer
+from rerm.sets.base import DeclaredSet, PerturbationSet, parts_of
+from rerm.sets.standard import Frozen, Only, within_distance
 
 _MOST_ROUNDS = 80
 _LARGEST_RADIUS = 1e300
@@ -34,51 +32,41 @@ _LARGEST_RADIUS = 1e300
 _EXACT_TOLERANCES, _SOLVER_TOLERANCES = (0.0, 1e-13), (1e-7, 1e-5)
 
 
-def within_radius(parts: tuple[DeclaredSet, ...], metric: Metric, table: Table) -> PerturbationSet:
-    """Return the set of the points of all `parts` that are within a radius of x.
+def with_radius(features: Features) -> Features:
+    """Add a last, hidden feature. It is frozen and has no weight, and holds each row's radius.
 
-    The radius is an extra, last feature of x, which is frozen and has no weight. So one compilation
-    serves every row and every radius, on whichever route the parts allow.
+    So one compilation serves every row and every radius, on whichever route the set allows.
     """
-    scale, features = metric.scale.copy(), table.features
-    for part in parts:
-        if isinstance(part, Frozen):
+    layout = features.layout or Layout(tuple(map(Column, range(features.count))), features.names)
+    return Features(features.count + 1, None, layout)
+
+
+def within_radius(within: PerturbationSet, metric: Metric, features: Features) -> PerturbationSet:
+    """Return the points of a declared set that are within x's radius, as in `with_radius`."""
+    scale = metric.scale.copy()
+    for part in parts_of(within):
+        if isinstance(part, Frozen | Only):
             # Out of the ball, their weights add nothing to its allowance for rounding.
-            scale[part._chosen(features)] = 0
-    threat: PerturbationSet = ConstraintSet(partial(_within_radius, metric.p, scale))
-    for each in parts_of(probed(Intersection(parts), features, table)):
-        assert isinstance(each, DeclaredSet)
-        threat &= _OnLeadingFeatures(each, features)
-        if isinstance(each, DiscreteSet):
-            threat &= Integer(each._chosen(features))
-        if isinstance(each, Ball) and each.p == 0:
-            counted = np.isin(np.arange(features.count + 1), each._counted(features))
-            threat &= Ball(each.radius, 0, scale=counted.astype(float))
-    return threat
+            scale[np.setdiff1d(np.arange(len(scale)), features.owners[part._free(features)])] = 0
+    return _WithinRadius(metric.p, scale) & within
 
 
 @final
-@dataclass(frozen=True, repr=False)
-class _OnLeadingFeatures(DeclaredSet):
-    """A set that ignores the last feature."""
+@dataclass(frozen=True, eq=False, repr=False)
+class _WithinRadius(DeclaredSet):
+    """A ball whose radius is the last feature of x."""
 
-    part: DeclaredSet
-    features: Features
+    p: float
+    scale: Floats
 
     def __repr__(self) -> str:
-        return repr(self.part)
+        return "the search radius"
 
     def _constraints(self, z: Any, x: Any, features: Features) -> object:
-        return self.part._constraints(z[:-1], x[:-1], self.features)
+        return within_distance(z, x, features, self.p, self.scale, cp.abs(x[features.count - 1]))
 
-
-def _within_radius(p: float, scale: Floats, z: Any, x: Any) -> list[Any]:
-    free, frozen = np.flatnonzero(scale), np.append(np.flatnonzero(scale == 0), len(scale))
-    declared = [z[frozen] == x[frozen]]
-    if len(free):
-        move = (z - x)[free] if (scale[free] == 1).all() else (z - x)[free] / scale[free]
-        declared.append(Ball(1, p)._norm(move) <= cp.abs(x[len(scale)]))
-    return declared
+    def _given_frozen(self, columns: Mask, features: Features) -> DeclaredSet:
+        return replace(self, scale=np.where(columns, 0.0, self.scale))
 
 
 @final
@@ -90,9 +78,15 @@ class SecantSearch:
     """
 
     def __init__(
-        self, route: Route, pair: Scores, bounds: RadiusBounds, rows: Indices, clock: Clock
+        self,
+        route: Route,
+        features: Features,
+        pair: Scores,
+        bounds: RadiusBounds,
+        rows: Indices,
+        clock: Clock,
     ) -> None:
-        self._route, self._pair, self._bounds = route, pair, bounds
+        self._route, self._features, self._pair, self._bounds = route, features, pair, bounds
         self._rows, self._clock, self._table = rows, clock, bounds.table.take(rows)
         pairwise, X = PairwiseMargin(pair, 1, 0), self._table.dense(slice(None))
         X = np.pad(X, ((0, 0), (0, 1)))
@@ -151,7 +145,7 @@ class SecantSearch:
         """Certify each of some rows within its own radius, and record what that proves."""
         table = self._table.take(at)
         table = table.with_values(np.column_stack([table.dense(slice(None)), radii]))
-        table = replace(table, features=self._pair.features)
+        table = replace(table, features=self._features)
         sample = Sample.by_class(table, np.ones(len(at), dtype=np.intp), self._route)
         found = certify_sample(self._pair, sample, tight=True, clock=self._clock.silent())
         self._bounds.offer_attacks(self._rows[at], found)

@@ -9,22 +9,24 @@ import numpy as np
 from rerm.certify.certificate import Certificate
 from rerm.certify.radii.bounds import Metric, RadiusBounds
 from rerm.certify.radii.counting import bisect_changes
-from rerm.certify.radii.root_finding import SecantSearch, within_radius
+from rerm.certify.radii.root_finding import SecantSearch, with_radius, within_radius
 from rerm.certify.sample import Sample
 from rerm.certify.verdicts import RivalMargins, certify_sample
 from rerm.data.blocks import CACHE_CELLS, row_blocks
-from rerm.data.features import Features
 from rerm.data.table import Table
 from rerm.models.scores import Scores
 from rerm.numerics.arrays import Floats, Indices
 from rerm.numerics.rounding import EXTRA_ROUNDINGS, TINY, gamma
 from rerm.oracles.finite.listing import list_points
-from rerm.oracles.routing import compiled_route, probed, route_of
+from rerm.oracles.interface import Route
+from rerm.oracles.routing import compiled_route, probed, route_compiler
 from rerm.runtime.clock import Clock
 from rerm.sets.algebra import simplify
 from rerm.sets.base import DeclaredSet, PerturbationSet, Union, parts_of
+from rerm.sets.by_class import Labels, class_threats, members_of
 from rerm.sets.finite import ListedSet
-from rerm.sets.standard import Ball, Bounds, Frozen
+from rerm.sets.row_data import require_row_data
+from rerm.sets.standard import Ball, Bounds, Frozen, Only
 
 _BLOCK_CELLS = 2**21  # of the rows that are searched together
 _LISTED_ROWS = 64  # whose points are listed together
@@ -45,6 +47,23 @@ class RadiusSearch:
     clock: Clock
 
     def run(self, within: PerturbationSet) -> RadiusBounds:
+        """Search each row's own set, which may depend on its class."""
+        require_row_data(members_of(within), self.table.features)
+        labels = Labels(self.positions, self.scores.classes, self.scores.weight_rows)
+        if (split := class_threats(within, labels)) is None:
+            return self._run(within)
+        bounds = RadiusBounds(self.table, self.metric)
+        for at, rows in _by_class(split.of_rows(labels), np.arange(len(self.table))):
+            part = replace(self, table=self.table.take(rows), positions=self.positions[rows])
+            found = part._run(split.threats[at])
+            for name in ("lower", "upper", "points", "checked"):
+                getattr(bounds, name)[rows] = getattr(found, name)
+        return bounds
+
+    def _route(self, threat: PerturbationSet) -> Route:
+        return route_compiler(threat, self.table.features, self.table, self.solver, self.n_jobs)()
+
+    def _run(self, within: PerturbationSet) -> RadiusBounds:
         self._bounds = RadiusBounds(self.table, self.metric)
         margins, self._likeliest_rival = self._margins(self.table, self.positions)
         self._bounds.lower[margins <= 0] = self._bounds.upper[margins <= 0] = 0.0
@@ -58,13 +77,13 @@ class RadiusSearch:
                 self._search(option)
         elif isinstance(within, ListedSet):
             self._search_listed(within)
-        elif len(declared := tuple(p for p in parts if isinstance(p, DeclaredSet))) == len(parts):
+        elif all(isinstance(part, DeclaredSet) for part in parts):
             frozen = np.flatnonzero(self.metric.scale == 0)
             rows = self._rows_to_search(within & Frozen(frozen) if len(frozen) else within)
             if self.metric.p == 0:
                 self._count_changes(within, rows)
             else:
-                self._search_declared(declared, rows)
+                self._search_declared(within, rows)
         else:
             self._search_opaque(within)
 
@@ -83,8 +102,7 @@ class RadiusSearch:
 
     def _rows_to_search(self, threat: PerturbationSet) -> Indices:
         """Certify a whole set, and return the correct rows that are not robust on all of it."""
-        route = route_of(threat, self.table, self.solver, self.n_jobs)
-        sample = Sample.by_class(self.table, self.positions, route)
+        sample = Sample.by_class(self.table, self.positions, self._route(threat))
         found = certify_sample(self.scores, sample, tight=False, clock=self.clock.silent())
         self._bounds.offer_attacks(np.arange(len(self.table)), found)
         return np.flatnonzero(~found.robust & (self._bounds.upper > 0))
@@ -102,11 +120,13 @@ class RadiusSearch:
         bisect_changes(certify, self._bounds, rows, self.clock)
         self.clock.advance(len(self.table) * (len(self.scores.coef) - 1))
 
-    def _search_declared(self, parts: tuple[DeclaredSet, ...], rows: Indices) -> None:
+    def _search_declared(self, within: PerturbationSet, rows: Indices) -> None:
         """Find the root of the margin for each rival that could be the nearest."""
         (classes, width), clock = self.scores.coef.shape, self.clock
-        threat = within_radius(parts, self.metric, self.table)
-        route = compiled_route(threat, Features(width + 1), self.solver, self.n_jobs, repr(threat))
+        own_features = self.table.features
+        threat = within_radius(probed(within, own_features, self.table), self.metric, own_features)
+        features = with_radius(own_features)
+        route = compiled_route(threat, features, self.solver, self.n_jobs, repr(within))
         clock.advance((len(self.table) - len(rows)) * (classes - 1))
         # Once the likeliest rival has been searched, most of the others are plainly farther.
         for is_first in (True, False)[: classes - 1]:
@@ -119,7 +139,7 @@ class RadiusSearch:
                             self._bounds.cap_lower(chosen, 0.0)
                             continue
                         pair = self.scores.between(own, rival, extra_features=1)
-                        search = SecantSearch(route, pair, self._bounds, chosen, clock)
+                        search = SecantSearch(route, features, pair, self._bounds, chosen, clock)
                         search.run(expects_farther=not is_first)
                     clock.advance(len(block) * (1 if is_first else classes - 2))
 
@@ -138,7 +158,7 @@ class RadiusSearch:
         objective_error = np.abs(X) @ c_error.T + 2 * radius * dual_norm(c_error)
         lower, evaluation_error = margins.pairwise.lower_from(least, objective_error)
         is_other = margins.rivals != self._likeliest_rival[rows, None]
-        matters = ~(lower > evaluation_error) & is_other
+        matters = ~((lower > evaluation_error) & self.metric.is_a_norm) & is_other
         for at in np.flatnonzero(matters.any(axis=0)):
             if self.clock.is_spent():
                 self._bounds.cap_lower(rows[matters[:, at:].any(axis=1)], 0.0)
@@ -149,7 +169,7 @@ class RadiusSearch:
         """Certify each point of a finite set by itself."""
         table, bounds = self.table, self._bounds
         within._require_fit(table.features)
-        no_move = route_of(Ball(0, np.inf), table, None)
+        no_move = route_compiler(Only([]), table.features, table, None)()
         for span in row_blocks(len(table), _LISTED_ROWS):
             if self.clock.is_spent():
                 bounds.cap_lower(np.arange(span.start, len(table)), 0.0)
@@ -167,14 +187,16 @@ class RadiusSearch:
     def _search_opaque(self, within: PerturbationSet) -> None:
         """Bound the radius in a set that cannot be intersected with a ball, by that in no set."""
         rows, bounds = self._rows_to_search(within), self._bounds
-        unconstrained = replace(self, solver=None).run(Bounds())
+        unconstrained = replace(self, solver=None)._run(Bounds())
         bounds.cap_lower(rows, unconstrained.lower[rows])
-        route = route_of(within, self.table, self.solver)
+        route = self._route(within)
         for row in rows[:, None]:
             if self.clock.is_spent():
                 return
             oracle = route.oracle_for(self.table.take(row))
-            for Z in (unconstrained.points[row], self._bisect(row, bounds.points[row])):
+            # A point between two rows with levels or curves is no row.
+            between = [self._bisect(row, bounds.points[row])] if self.metric.is_a_norm else []
+            for Z in (unconstrained.points[row], *between):
                 if self._is_misclassified(row, Z) and oracle.contains(Z[0]):
                     bounds.offer_points(row, Z)
                     bounds.checked[row] &= route.checks_membership

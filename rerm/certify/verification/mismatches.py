@@ -233,10 +233,13 @@ def _threat_mismatches(document: CertificateData, threat: Any, table: Table) -> 
     from rerm.certify.sample import Sample  # only a threat needs CVXPY
     from rerm.oracles.routing import route_of
     from rerm.sets.base import as_set
+    from rerm.sets.by_class import Labels
 
     threat, rivals = as_set(threat), [None] * (len(document.weights.coef) - 1)
     try:
-        route = route_of(threat, table, document.solver, uses_separable=document.version > 1)
+        labels = Labels(document.y, document.classes, document.weights.weight_rows)
+        solver, uses_separable = document.solver, document.version > 1
+        route = route_of(threat, table, solver, labels=labels, uses_separable=uses_separable)
         sample = Sample.by_class(table, document.y, route)
         exports = [e.within(g.rows) for g in sample.groups for e in g.oracle.pieces(rivals)]
         pieces = list(map(_restated_like, exports, document.pieces))
@@ -283,8 +286,10 @@ def _attacks_outside(document: CertificateData, route: "Route", table: Table) ->
         doubted[piece.owners] |= piece.is_opaque and route.checks_membership
     for row in np.flatnonzero(doubted).tolist():
         with suppress(SolverError):
-            if not route.oracle_for(table.take(np.array([row]))).contains(
-                dense_rows(document.points, np.array([row]))[0]
+            if (
+                not route.of_class(document.y[row])
+                .oracle_for(table.take(np.array([row])))
+                .contains(dense_rows(document.points, np.array([row]))[0])
             ):
                 yield row
 

@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import final
+from typing import Any, final
 
 import numpy as np
 
+from rerm.data.features import Features
 from rerm.data.table import Table
+from rerm.errors import DeclarationError
 from rerm.numerics.arrays import Floats
 from rerm.numerics.norms import norm
 from rerm.numerics.rounding import (
@@ -29,7 +31,8 @@ from rerm.oracles.user_function import UserFunction
 from rerm.sets import black_box
 
 
-def black_box_route(threat: black_box.BlackBoxSet) -> Route:
+def black_box_route(threat: black_box.BlackBoxSet, features: Features) -> Route:
+    _require_plain_numbers(threat, features)
     return Route(
         "callback",
         partial(BlackBoxOracle, threat),
@@ -37,6 +40,25 @@ def black_box_route(threat: black_box.BlackBoxSet) -> Route:
         is_convex=isinstance(threat, black_box.SeparationSet | black_box.MembershipSet),
         checks_membership=False,
     )
+
+
+def _require_plain_numbers(threat: black_box.BlackBoxSet, features: Features) -> None:
+    """Refuse columns that must be kept in check, since nothing says what a black box may move."""
+    if (layout := features.layout) is None:
+        return
+    sources = () if layout.feature_map is None else features.owners[layout.feature_map.sources]
+    obstacles: dict[str, Any] = {
+        "is categorical": np.flatnonzero(features.is_categorical),
+        "has missing cells": features.owners[features.missing_indicators[0]],
+        "is one that the model is not affine in": [*sources, *layout.not_additive],
+    }
+    for obstacle, columns in obstacles.items():
+        for column in columns[:1]:
+            raise DeclarationError(
+                f"{threat!r} is a black box, which needs an affine model of plain numbers, but "
+                f"{features.columns.describe(column)} {obstacle}. Declare the set in CVXPY, or "
+                "list its points in a PointSet."
+            )
 
 
 @final
@@ -50,17 +72,18 @@ class BlackBoxOracle(ConvexHullOracle):
 
     def __init__(self, threat: black_box.BlackBoxSet, table: Table) -> None:
         super().__init__(table)
-        self._threat = threat
+        self._threat, self._visible = threat, slice(table.features.visible)
         self._rows = [_minimizer(threat, table, row) for row in range(len(table))]
         self._reported_calls = 0
 
     def minimize(self, query: Query) -> OracleResult:
         with np.errstate(over="ignore"):
-            X, length = self.table.dense(slice(None)), float(norm(query.c))
+            X, length = self.table.dense(slice(None)), float(norm(query.c[self._visible]))
         at_x, radii = values_at(X, query.c), np.array([row.radius for row in self._rows])
         error = _objective_error(query, X, radii)
         found = self._row_results(query, length, query.stopping_rule(at_x, error, error))
-        Z, direction = np.array([row.point for row in found]), query.c / (length or 1.0)
+        Z, direction = X.copy(), query.c[self._visible] / (length or 1.0)
+        Z[:, self._visible] = [row.point for row in found]
         least, most = np.array([[row.lower, row.upper] for row in found]).T
         radii = np.maximum(radii, norm(Z - X) * (radii == 0))  # a SupportSet states no radius
         largest_value = extended_product(radii, np.abs(direction).sum())
@@ -84,11 +107,12 @@ class BlackBoxOracle(ConvexHullOracle):
         )
 
     def contains(self, z: Floats) -> bool:
-        known = self._rows[0].contains(z)
+        known = self._rows[0].contains(z[self._visible])
         return self.separate(z) is None if known is None else known
 
     def separate(self, z: Floats) -> Cut | None:
-        cut = self._rows[0].cut(z)
+        if (cut := self._rows[0].cut(z[self._visible])) is not None:
+            cut = Cut(np.pad(cut.normal, (0, len(z) - len(cut.normal))), cut.offset)
         if cut is not None and cut.normal @ z <= cut.offset:
             # A normal that comes with no offset says only that the set ends at z or before.
             cut = Cut(cut.normal, -float(self.minimize(Query(-cut.normal)).lower[0]))
@@ -99,12 +123,12 @@ class BlackBoxOracle(ConvexHullOracle):
 
     def _is_known_inside(self, z: Floats) -> bool:
         # Wolfe's method is at its slowest just outside a curved boundary, where it has no cut.
-        row = self._rows[0]
+        row, z = self._rows[0], z[self._visible]
         share = row.tol / max(float(norm(z - row.x)), row.tol) if row.tol else 0.0
         return bool(row.contains(z + share * (row.x - z)))
 
     def _row_results(self, query: Query, length: float, rule: StoppingRule) -> list[RowResult]:
-        found = []
+        found, query = [], replace(query, c=query.c[self._visible])
         thresholds = zip(rule.below.tolist(), rule.above.tolist(), strict=True)
         for row, (low, high) in zip(self._rows, thresholds, strict=True):
             if not length:

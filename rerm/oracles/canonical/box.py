@@ -1,7 +1,7 @@
 """Per-feature limits on how far x may move. Every route keeps to them exactly."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import final
@@ -66,6 +66,8 @@ class RoundedLimits:
                 merged[features] = np.minimum(merged[features], value[chosen])
             if len(others := np.flatnonzero(~is_step & ~is_edge)):
                 self.varying.append(Limit(limit.features[others], limit.upward, form.take(others)))
+        # Only then may a row have a stand-in for a missing number, which may lie beyond an edge.
+        self._has_varied = bool(self.varying)
 
     def step(self, X: Floats, upward: Mask) -> Floats:
         """Return how far each feature may move its way, edges aside; one row if all agree."""
@@ -95,7 +97,8 @@ class RoundedLimits:
         step, edge = self.step(X, upward), np.where(upward, self.edges[1], self.edges[0])
         if (edge == np.inf).all():
             return step
-        return move_limits(X, step, edge, np.where(upward, -1.0, 1.0))
+        limits = move_limits(X, step, edge, np.where(upward, -1.0, 1.0))
+        return np.maximum(limits, 0.0, out=limits) if self._has_varied else limits
 
     def evaluate(self, limit: Limit, X: Floats) -> Floats:
         """Return how far one of the `varying` limits lets its features move."""
@@ -146,6 +149,11 @@ class Box:
     def is_finite(self) -> bool:
         """Whether a constant step or edge limits every feature both ways."""
         return bool(np.isfinite(np.minimum(self.outer.steps, self.outer.edges)).all())
+
+    @cached_property
+    def may_move(self) -> Mask:
+        """Which features are not plainly frozen, for every x."""
+        return np.asarray((self.outer.steps > 0).any(axis=0))
 
     def unlimited(self) -> Mask:
         """Say which features may fall (row 0) or rise (row 1) without limit, for every x."""
@@ -210,22 +218,43 @@ class Box:
             inside &= (outer.evaluate(limit, X) >= 0).all(axis=1)
         return inside
 
-    def explain(self, x: Floats) -> str:
-        """Say which limit a row that is not admitted breaks."""
+    def failures(self, X: Floats) -> Iterator[tuple[Clause, Mask]]:
+        """Yield the clause of each limit, and the rows that break it. No missing cell does."""
         for limit, clause in self._limits:
-            if Box(self._features, [(limit, clause)]).admits(x[None])[0]:
-                continue
-            with np.errstate(all="ignore"):
-                values = limit.max_move.at(x[None])[0][0]
-            entry = int(np.argmin(np.where(np.isnan(values), -np.inf, values)))
-            feature = limit.features[entry]
-            edge = limit.max_move.constant[entry] if _is_edge(limit)[entry] else None
-            allowed = x[feature] + limit.sign * values[entry] if edge is None else limit.sign * edge
-            return (
-                f"{self._features.describe(feature)} is {_format(x[feature])}, but {clause} allows "
-                f"at {'most' if limit.upward else 'least'} {_format(allowed)}"
-            )
-        raise AssertionError("The row breaks no limit.")
+            yield clause, np.asarray(self._broken(limit, X).any(axis=1))
+
+    def explain(self, number: int, x: Floats) -> tuple[str, str]:
+        """Say how a row breaks one of the limits: in full, and briefly."""
+        limit, clause = self._limits[number]
+        with np.errstate(all="ignore"):
+            values = limit.max_move.at(x[None])[0][0]
+        room = np.where(np.isnan(values), -np.inf, values)
+        entry = int(np.argmin(np.where(self._broken(limit, x[None])[0], room, np.inf)))
+        feature = limit.features[entry]
+        edge = limit.max_move.constant[entry] if _is_edge(limit)[entry] else None
+        allowed = x[feature] + limit.sign * values[entry] if edge is None else limit.sign * edge
+        brief = f"{self._features.describe(feature)} is {_format(x[feature])}"
+        side = "most" if limit.upward else "least"
+        return f"{brief}, but {clause} allows at {side} {_format(allowed)}", brief
+
+    def _broken(self, limit: Limit, X: Floats) -> Mask:
+        """Say which of a limit's entries each row breaks."""
+        alone, side = RoundedLimits(self._features.count, [limit], 1.0), int(limit.upward)
+        is_within = (alone.step(X, alone.directions[side]) >= 0) & (
+            limit.sign * X <= alone.edges[side]
+        )
+        return np.asarray(~(is_within | self._features.missing_cells(X))[:, limit.features])
+
+
+def missing_cell_limits(features: Features) -> list[Limit]:
+    """Return the limits that hold each missing number still, and say nothing of the others."""
+    cells, indicators = features.missing_indicators
+
+    def max_move(X: Floats) -> tuple[Floats, None]:
+        return np.where(X[:, indicators] == 1, 0.0, np.inf), None
+
+    form = AffineForm.of_function(max_move, cells.shape, features.count)
+    return [Limit(cells, upward, form) for upward in (False, True)]
 
 
 def _format(value: float) -> str:

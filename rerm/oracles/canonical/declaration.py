@@ -1,9 +1,8 @@
-"""Calling a threat's functions, and turning what they return into convex constraints on z."""
+"""Turning what a threat's functions return into convex constraints on z."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import nullcontext
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, final
+from typing import NamedTuple, final
 
 import cvxpy as cp
 import numpy as np
@@ -12,46 +11,31 @@ from rerm.data.features import Features
 from rerm.errors import DeclarationError, InputError, OutsideSetError
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.oracles.canonical import atoms
+from rerm.oracles.canonical.clauses import Clause as Clause
+from rerm.oracles.canonical.clauses import clauses_of
 from rerm.oracles.canonical.exact import make_exact, require_supported
+from rerm.oracles.canonical.missing import for_missing_cells
 from rerm.oracles.canonical.placeholder import NeedsNumericRow, Placeholder
 from rerm.oracles.canonical.relaxation import ContinuousRelaxation
 from rerm.oracles.canonical.trees import Node, constant_factor, dense, is_fixed, rewrite, walk
-from rerm.sets.base import ConstraintSet, DeclaredSet, PerturbationSet, parts_of
-from rerm.sets.standard import Ball, DiscreteSet
+from rerm.sets.base import DeclaredSet, PerturbationSet, parts_of
+from rerm.sets.encoding import HiddenFeatures
+from rerm.sets.standard import Ball
 
 
 class NotConvex(DeclarationError):
     """A constraint breaks CVXPY's rules for convexity."""
 
 
-@final
-@dataclass(frozen=True)
-class Clause:
-    """One `constraint`, as it was `written` at some `position` in the list that `source` gave."""
-
-    constraint: Node
-    written: Node
-    source: PerturbationSet
-    position: int
-
-    def __str__(self) -> str:
-        if not isinstance(self.source, ConstraintSet):
-            return repr(self.source)
-        text = " ".join(str(self.written).split())
-        text = text if len(text) <= 90 else f"{text[:60]} ... {text[-25:]}"
-        return f"constraint {self.position} of {self.source!r} (`{text}`)"
-
-    @property
-    def sentence(self) -> str:
-        """The same name, to start a sentence with."""
-        return (text := str(self))[0].upper() + text[1:]
-
-
 class Cardinality(NamedTuple):
-    """At most `most` of the sorted `features` differ from x, where 1 <= most < len(features)."""
+    """At most `most` of the sorted `features` differ from x, where 1 <= most < len(features).
+
+    The `levels` among them count only when they rise, so that a switch of level counts once.
+    """
 
     features: Indices
     most: int
+    levels: Mask
 
 
 @final
@@ -97,11 +81,10 @@ def declare(threat: PerturbationSet, features: Features, row: Floats | None = No
     """Collect the constraints of `threat`, for a placeholder x or for the numbers in `row`."""
     z, x = cp.Variable(features.count, name="z"), cp.Parameter(features.count, name="x")
     clauses: list[Clause] = []
-    for part in parts_of(threat):
-        assert isinstance(part, DeclaredSet)
-        given = Placeholder(features.count) if row is None else row.copy()
-        returned = _call_threat(part, z, given, features)
-        clauses += _unshare_variables(_clauses(part, z, returned), clauses, z)
+    parts = [part for part in parts_of(threat) if isinstance(part, DeclaredSet)]
+    assert len(parts) == len(parts_of(threat))
+    for part in parts + [HiddenFeatures()] * (features.layout is not None):
+        clauses += _unshare_variables(clauses_of(part, z, features, row), clauses, z)
     parameters = {
         parameter.id: (parameter, _value_of(parameter, clause))
         for clause in clauses
@@ -109,14 +92,12 @@ def declare(threat: PerturbationSet, features: Features, row: Floats | None = No
         if not isinstance(parameter, Placeholder)
     }
     relaxation = ContinuousRelaxation(z, [clause.written for clause in clauses])
-    final_clauses = tuple(
-        _finalise(replace(clause, constraint=relaxed), x, symbolic=row is None)
-        for clause in clauses
-        for relaxed in relaxation.relax(clause.written)
-    )
-    for part in parts_of(threat):
-        if isinstance(part, DiscreteSet):
-            relaxation.whole[part._chosen(features)] = True
+    clauses = [replace(c, constraint=each) for c in clauses for each in relaxation.relax(c.written)]
+    if row is not None:
+        clauses = [left for c in clauses for left in for_missing_cells(c, z, features, row)]
+    final_clauses = tuple(_finalise(clause, x, symbolic=row is None) for clause in clauses)
+    for part in parts:
+        relaxation.whole[part._whole(features)] = True
     read, whole, integers = tuple(parameters.values()), relaxation.whole, relaxation.integers
     counts = tuple(_cardinalities(threat, features))
     signs = not all(_is_convex(clause.constraint) for clause in final_clauses)
@@ -127,49 +108,9 @@ def _cardinalities(threat: PerturbationSet, features: Features) -> Iterator[Card
     """Yield the limit of each `Ball(k, 0)`, unless it allows all of its features to change."""
     for part in parts_of(threat):
         if isinstance(part, Ball) and part.p == 0:
-            counted, most = part._counted(features), int(part.radius)
-            if most < len(counted):
-                yield Cardinality(counted, most)
-
-
-def _call_threat(part: DeclaredSet, z: Node, x: Any, features: Features) -> list[Any]:
-    try:
-        guard = x.guarded() if isinstance(x, Placeholder) else nullcontext()
-        with np.errstate(all="ignore"), guard:
-            return list(_flatten(part._constraints(z, x, features)))
-    except Exception as error:
-        if isinstance(error, InputError) and not isinstance(part, ConstraintSet):
-            raise
-        kind = NeedsNumericRow if isinstance(x, Placeholder) else DeclarationError
-        raise kind(f"{part!r} raised {type(error).__name__}: {error}") from error
-
-
-def _flatten(returned: object) -> Iterator[Any]:
-    if isinstance(returned, np.ndarray) and returned.dtype == bool:
-        yield bool(returned.all())
-    elif isinstance(returned, Iterable) and not isinstance(returned, str | Mapping | cp.Expression):
-        for item in returned:
-            yield from _flatten(item)
-    else:
-        yield bool(returned) if isinstance(returned, np.bool_) else returned
-
-
-def _clauses(part: DeclaredSet, z: Node, returned: list[Any]) -> list[Clause]:
-    remedy = "Return a list of CVXPY constraints, such as [cp.norm(z - x, 2) <= 0.1]."
-    for position, item in enumerate(returned):
-        if item is False:
-            raise OutsideSetError(f"Constraint {position} of {part!r} is False: the set is empty.")
-        if item is not True and not isinstance(item, cp.Constraint):
-            raise DeclarationError(
-                f"{part!r} returned {item!r:.80} where a constraint was expected. {remedy}"
-            )
-    clauses = [Clause(c, c, part, position) for position, c in enumerate(returned) if c is not True]
-    on_z = any(variable is z for clause in clauses for variable in clause.written.variables())
-    if isinstance(part, ConstraintSet) and not on_z:
-        raise DeclarationError(
-            f"{part!r} returned no constraints on z, its first argument. {remedy}"
-        )
-    return clauses
+            counted = np.flatnonzero(part._may_change(features)[: features.visible])
+            if (most := int(part.radius)) < len(np.unique(features.owners[counted])):
+                yield Cardinality(counted, most, features.is_indicator[counted])
 
 
 def _unshare_variables(clauses: list[Clause], earlier: list[Clause], z: Node) -> list[Clause]:

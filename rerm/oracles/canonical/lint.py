@@ -105,7 +105,7 @@ def linting_labels(features: Features) -> Iterator[None]:
         if is_pandas == [True, False]:
             orders.extend(list(axis) for axis in getattr(frame.f_locals.get("self"), "axes", ()))
 
-    names = list(features.names or ())
+    names = list(features.columns.names or ())
     if not names or sys.getprofile() is not None:  # a profiler could not be put back afterwards
         yield
         return

@@ -1,4 +1,4 @@
-"""Checking points, and the rows themselves, against the user's constraints in floating point."""
+"""Checking points against the user's constraints in floating point."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -6,22 +6,17 @@ from typing import final
 
 import cvxpy as cp
 import numpy as np
-from scipy import sparse
 
-from rerm.data.storage import column_ranges
-from rerm.data.table import Table
-from rerm.errors import DeclarationError, OutsideSetError
+from rerm.errors import DeclarationError
 from rerm.numerics.arrays import Floats, Mask
 from rerm.numerics.rounding import EXTRA_ROUNDINGS, gamma
 from rerm.oracles.canonical import atoms
-from rerm.oracles.canonical.box import Box
 from rerm.oracles.canonical.declaration import Clause
 from rerm.oracles.canonical.evaluation import Values, evaluator
+from rerm.oracles.canonical.missing import cells_needed
 from rerm.oracles.canonical.recognition import Structure
 from rerm.oracles.canonical.trees import Node, is_fixed
 from rerm.proofs.duality import EQUALITY_TOLERANCE, whole_tolerance
-
-_REMEDY = "Widen the set, or check that X has the units that the threat was written for."
 
 
 @final
@@ -70,9 +65,13 @@ class Membership:
             passed &= test.passed(values, allowance, whole)
         return passed
 
-    def first_failure(self, values: Values, allowance: float) -> tuple[Clause, float]:
-        """Return the first clause that a single failing row breaks, and by how much."""
-        test = next(test for test in self._tests if not test.passed(values, allowance).all())
+    def failures(self, values: Values, allowance: float) -> Iterator[tuple[Clause, Mask]]:
+        """Yield the clause of each test, and the rows that fail it."""
+        return ((test.clause, ~test.passed(values, allowance)) for test in self._tests)
+
+    def excess(self, number: int, values: Values) -> tuple[Clause, float]:
+        """Return the clause of one test, and by how much a single row fails it."""
+        test = self._tests[number]
         with np.errstate(all="ignore"):
             violation: Floats = test.violation(values)
         return test.clause, float(np.max(np.abs(violation) if test.is_equality else violation))
@@ -134,6 +133,16 @@ class FeasibilityChecks:
         """Say which points pass `without_auxiliaries`, to within the rounding of their terms."""
         return self.without_auxiliaries.holds(self.values(X, Z), gamma(EXTRA_ROUNDINGS), whole=True)
 
+    @cached_property
+    def needed_cells(self) -> list[tuple[Clause, Mask]]:
+        """The clauses that need the values of some features that may be missing, and which."""
+        declaration = self.structure.declaration
+        z, features = declaration.z, declaration.features
+        if declaration.row is not None or not len(features.missing_indicators[0]):
+            return []  # one that was declared for its row has been checked already
+        each = ((clause, cells_needed(clause, z, features)) for clause in declaration.clauses)
+        return [(clause, is_needed) for clause, is_needed in each if is_needed.any()]
+
     def has_auxiliaries(self, clause: Clause) -> bool:
         z = self.structure.declaration.z
         return any(variable is not z for variable in clause.constraint.variables())
@@ -141,69 +150,3 @@ class FeasibilityChecks:
     def values(self, X: Floats, Z: Floats) -> Values:
         declaration = self.structure.declaration
         return {declaration.x.id: X, declaration.z.id: Z}
-
-
-def require_inside(checks: FeasibilityChecks, table: Table) -> None:
-    """Check each row against all of its set that needs no auxiliary values."""
-    _require_within_constraints(checks, table)
-    if (whole := checks.structure.declaration.whole).any():
-        _require_whole(whole, table)
-
-
-def _require_whole(whole: Mask, table: Table) -> None:
-    """Check the `whole` features. A zero is whole, so only stored values are read."""
-    for span in table.stored_blocks():
-        block = table.block(span)
-        values, among = (
-            (block.data, whole[block.indices]) if sparse.issparse(block) else (block, whole)
-        )
-        if not (fractions := (values != np.rint(values)) & among).any():
-            continue
-        if sparse.issparse(block):
-            row = int(np.searchsorted(block.indptr, fractions.argmax(), "right")) - 1
-        else:
-            row = int(fractions.any(axis=1).argmax())
-        x = table.dense(np.array([span.start + row]))[0]
-        feature = int(((x != np.rint(x)) & whole).argmax())
-        raise OutsideSetError(
-            f"{table.describe(span.start + row)} is outside its own perturbation set: "
-            f"{table.features.describe(feature)} is {float(x[feature])!r}, but it "
-            "must be whole. Pass X before any scaling, or declare the feature as real."
-        )
-
-
-def _require_within_constraints(checks: FeasibilityChecks, table: Table) -> None:
-    box, conditions, values = checks.structure.box, checks.conditions, checks.values
-    steps_allow_x = all(limit.max_move.is_never_negative() for limit in box.outer.varying)
-    range_decides = steps_allow_x and not checks.structure.conditions
-    # The storage knows its range, which often spares a pass over the rows.
-    if (
-        range_decides
-        and box.admits(np.outer(table.storage.extremes, box.outer.directions[1])).all()
-    ):
-        return
-    for span in _spans_outside_box(box, table) if range_decides else table.dense_blocks():
-        X = table.dense(span)
-        in_box: Mask = box.admits(X)
-        # A row that was scaled to meet a constraint, say to sum to 1, meets it only to rounding.
-        for row in np.flatnonzero(~(in_box & conditions.holds(values(X, X), EQUALITY_TOLERANCE))):
-            if not in_box[row]:
-                raise outside_set_error(table, span.start + int(row), box.explain(X[row]))
-            x = X[row : row + 1]
-            clause, excess = conditions.first_failure(values(x, x), EQUALITY_TOLERANCE)
-            failure = "is not defined" if np.isnan(excess) else f"fails by {excess:.3g}"
-            raise outside_set_error(table, span.start + int(row), f"{clause} {failure} at z = x")
-
-
-def _spans_outside_box(box: Box, table: Table) -> Iterator[slice]:
-    """Skip the blocks whose columns' ranges are within the box, which keeps sparse rows so."""
-    for stored in table.stored_blocks():
-        if not box.admits(column_ranges(table.block(stored))).all():
-            for span in table.dense_blocks(stored.stop - stored.start):
-                yield slice(stored.start + span.start, stored.start + span.stop)
-
-
-def outside_set_error(table: Table, row: int, cause: str) -> OutsideSetError:
-    return OutsideSetError(
-        f"{table.describe(row)} is outside its own perturbation set: {cause}. {_REMEDY}"
-    )

@@ -12,7 +12,9 @@ from typing import Any, NoReturn, final
 import cvxpy as cp
 import numpy as np
 
+from rerm.data.column_index import ColumnIndex
 from rerm.errors import DeclarationError
+from rerm.oracles.canonical.named_variable import NamedVariable
 from rerm.oracles.canonical.trees import Node
 
 
@@ -33,16 +35,29 @@ class _ValueGuard:
 
 
 class Placeholder(cp.Parameter):  # type: ignore[misc]
-    """x, or the expression `stands_for` where an array x would have given another array."""
+    """x, or the expression `stands_for` where an array x would have given another array.
+
+    `column_index` and `shown` are as for a `NamedVariable`.
+    """
 
     stands_for: Node
+    column_index: ColumnIndex | None = None
+    shown: Callable[[], str] | None = None
 
     def __init__(self, shape: Any, origin: "tuple[_ValueGuard, Node] | None" = None) -> None:
         self._guard, self.stands_for = origin or (_ValueGuard(), None)
         super().__init__(shape)
 
     def name(self) -> str:
+        if self.shown is not None:
+            return self.shown()
         return "x" if self.stands_for is None else str(self.stands_for)
+
+    def as_named(self, index: ColumnIndex | None, name: str) -> "Placeholder":
+        """Return the same values, as a function gets them for its parameter `name`."""
+        named = self._derive(self if self.stands_for is None else self.stands_for, index)
+        named.shown = lambda: name
+        return named
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
@@ -55,23 +70,38 @@ class Placeholder(cp.Parameter):  # type: ignore[misc]
         if self._guard.first_use:
             self._guard.refuse(self._guard.first_use)
 
-    def _derive(self, expression: Node) -> "Placeholder":
-        return Placeholder(expression.shape, (self._guard, expression))
+    def _derive(self, expression: Node, index: ColumnIndex | None = None) -> "Placeholder":
+        derived = Placeholder(expression.shape, (self._guard, expression))
+        derived.column_index = (
+            index if index and expression.shape == index.positions.shape else None
+        )
+        return derived
 
     def __len__(self) -> int:
         return int(self.shape[0])
 
     def __iter__(self) -> Iterator["Placeholder"]:
-        return (self[position] for position in range(len(self)))
+        keys = (
+            self.column_index.keys()
+            if self.column_index and self.column_index.is_encoded
+            else range(len(self))
+        )
+        return (self[key] for key in keys)
 
     def __getitem__(self, key: Any) -> "Placeholder":
-        return self._derive(super().__getitem__(key))
+        if self.column_index is None:
+            return self._derive(super().__getitem__(key))
+        entries, index = self.column_index.select(key)
+        selected = self._derive(super().__getitem__(entries), index)
+        if entries is not key or self.column_index.features.layout is not None:
+            selected.shown = lambda: f"{self.name()}[{key!r}]"
+        return selected
 
     def __neg__(self) -> "Placeholder":
-        return self._derive(super().__neg__())
+        return self._derive(super().__neg__(), self.column_index)
 
     def __abs__(self) -> "Placeholder":
-        return self._derive(cp.abs(self))
+        return self._derive(cp.abs(self), self.column_index)
 
     @property
     def T(self) -> "Placeholder":
@@ -103,7 +133,7 @@ def _is_array_like(operand: object) -> bool:
 def _unwrapped(operand: Any) -> Node:
     """Unwrap an operand, so that CVXPY can flatten a long sum."""
     if isinstance(operand, Placeholder) and operand.stands_for is not None:
-        return operand.stands_for
+        return operand if operand.shown else operand.stands_for
     if isinstance(operand, list | tuple):
         operand = np.array(operand)  # CVXPY would read a nested list by columns
     return operand if isinstance(operand, cp.Expression) else cp.Constant(operand)
@@ -114,14 +144,22 @@ def _arithmetic(name: str) -> Callable[[Placeholder, Any], Any]:
     operation = getattr(cp.Expression, name.replace("__r", "__"))
 
     def operate(self: Placeholder, other: Any) -> Any:
+        if isinstance(other, NamedVariable) and name in ("__add__", "__sub__"):
+            return NotImplemented  # so that the result keeps the names
         operands = [_unwrapped(self), _unwrapped(other)][:: -1 if is_reflected else 1]
         if not _is_array_like(other):
             return operation(*operands)
+        theirs = other.column_index if isinstance(other, Placeholder) else None
+        index = (
+            self.column_index or theirs
+            if None in (self.column_index, theirs) or theirs == self.column_index
+            else None
+        )
         if name not in ("__mul__", "__rmul__"):
-            return self._derive(operation(*operands))
+            return self._derive(operation(*operands), None if "matmul" in name else index)
         if isinstance(other, np.matrix) or hasattr(other, "tocsr"):
             self._guard.refuse("* with a matrix")
-        return self._derive(cp.multiply(*operands))  # in CVXPY, * is a matrix product
+        return self._derive(cp.multiply(*operands), index)  # in CVXPY, * is a matrix product
 
     return operate
 

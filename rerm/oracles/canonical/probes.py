@@ -37,6 +37,8 @@ _MOST_NODES = 20_000  # in all the declarations that are compared, so that long 
 class RowByRow(DeclaredSet):
     """All of space. In an intersection, it has the other parts declared afresh for each row."""
 
+    _takes_numbers = True
+
     def _constraints(self, z: Any, x: Any, features: Features) -> object:
         if isinstance(x, Placeholder):
             raise NeedsNumericRow("A probe found that it needs the numbers in x.")
@@ -67,13 +69,21 @@ def _probe_rows(rows: Table | None, most: int) -> list[Floats]:
     return [*rows.dense(chosen[:: len(chosen) // sampled]), *column_ranges(rows.block(chosen))]
 
 
+def _with_stand_ins(row: Floats, features: Features) -> Floats:
+    """Return a row with no missing number, since a placeholder has none to compare with."""
+    filled = row.copy()
+    filled[features.missing_indicators[1]] = 0.0
+    return filled
+
+
 def _require_agreement(threat: PerturbationSet, features: Features, rows: Table | None) -> None:
     """Raise `NeedsNumericRow` if the threat declares something else when x is an array."""
     with linting_labels(features):
         declaration = declare(threat, features)
     symbolic, made_up = Fingerprint(declaration), _made_up_rows(features)[:2]
     is_convex_somewhere = not declaration.assumes_signs
-    for row in (*made_up, *_probe_rows(rows, _rows_to_compare(threat, declaration))):
+    probes = _probe_rows(rows, _rows_to_compare(threat, declaration))
+    for row in (*made_up, *(_with_stand_ins(row, features) for row in probes)):
         try:
             numeric = Fingerprint(declare(threat, features, row))
         except InputError as error:
@@ -131,8 +141,9 @@ def _require_repeatable(threat: PerturbationSet, first: Fingerprint, row: Floats
             return
     raise DeclarationError(
         f"{threat!r} declares another set each time it is called, as with next(radii) or random "
-        "numbers. It is not called once a row, nor in order. Make the set depend on x alone: put "
-        "a value that differs by row in a frozen column of X."
+        "numbers. It is not called once a row, nor in order. Make the set depend on x alone: pass "
+        "a value that differs by row as row_data={'radius': values}, and take it as a parameter, "
+        "as in `def threat(z, x, radius)`."
     )
 
 

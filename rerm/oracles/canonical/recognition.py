@@ -10,15 +10,18 @@ from typing import TypeAlias, final
 
 import numpy as np
 
+from rerm.data.features import Features
 from rerm.numerics.arrays import Floats, Indices
 from rerm.oracles.canonical import atoms
 from rerm.oracles.canonical.affine import AffineForm, ColumnBlock
 from rerm.oracles.canonical.affine_parser import AffineParser, Unrecognised
 from rerm.oracles.canonical.ball import LpBall
-from rerm.oracles.canonical.box import Box, Limit
-from rerm.oracles.canonical.declaration import Clause, Declaration
+from rerm.oracles.canonical.box import Box, Limit, missing_cell_limits
+from rerm.oracles.canonical.declaration import Clause, Declaration, declare
 from rerm.oracles.canonical.inversion import at_most, square_root
 from rerm.oracles.canonical.trees import Node, is_fixed
+from rerm.sets.base import DeclaredSet, Intersection, PerturbationSet, parts_of
+from rerm.sets.encoding import Categories
 
 
 class _ConditionOnX:
@@ -40,6 +43,27 @@ class Structure:
     conditions: tuple[Clause, ...]  # besides the box, only these can fail at z = x
 
 
+def structure_of(
+    threat: PerturbationSet, features: Features, row: Floats | None = None
+) -> Structure:
+    """Declare a threat and recognise it, with one level for each categorical column.
+
+    A column in which the box lets no level be gained is frozen. It then needs no whole numbers and
+    has no part in a ball, so it keeps no set from the closed form or the conic route.
+    """
+    structure = recognise(declare(threat, features, row))
+    if not features.is_categorical.any():
+        return structure
+    may_be_gained = features.is_indicator & (structure.box.outer.steps[1] >= 1)
+    switching = np.unique(features.owners[: features.visible][may_be_gained[: features.visible]])
+    frozen = features.is_categorical & ~np.isin(np.arange(features.columns.count), switching)
+    parts = [
+        p._given_frozen(frozen, features) for p in parts_of(threat) if isinstance(p, DeclaredSet)
+    ]
+    whole = Intersection((*parts, Categories(tuple(switching.tolist()))))
+    return recognise(declare(whole, features, row))
+
+
 def recognise(declaration: Declaration) -> Structure:
     """Split each clause into limits and balls, or else leave the whole of it to a solver."""
     reader = _BoxAndBallReader(AffineParser(declaration))
@@ -57,6 +81,9 @@ def recognise(declaration: Declaration) -> Structure:
         balls += [part for part in parts if isinstance(part, LpBall)]
         rest += [clause] * any(isinstance(part, LpBall) for part in parts)
         conditions += [clause] * any(isinstance(part, _ConditionOnX) for part in parts)
+    if len(declaration.features.missing_indicators[0]):
+        encoding = declaration.clauses[-1]  # that of the `HiddenFeatures`
+        limits += [(limit, encoding) for limit in missing_cell_limits(declaration.features)]
     box, budgets = Box(declaration.features, limits), tuple(balls) if all_recognised else None
     return Structure(declaration, box, tuple(rest), budgets, tuple(conditions))
 

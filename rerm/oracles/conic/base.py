@@ -11,7 +11,7 @@ from rerm.numerics.arrays import Floats, Mask
 from rerm.numerics.cones import Nonnegative, Zero
 from rerm.numerics.norms import norm
 from rerm.numerics.rounding import add_up, values_at
-from rerm.oracles.canonical.membership import outside_set_error
+from rerm.oracles.canonical.row_checks import outside_set_error
 from rerm.oracles.conic.export import export_piece
 from rerm.oracles.conic.model import ConicModel
 from rerm.oracles.conic.programme import RowData, ScaledProgramme

@@ -7,8 +7,10 @@ from functools import lru_cache
 import numpy as np
 from scipy import sparse, special
 
+from rerm.data.named_array import named_row
 from rerm.data.table import Table
 from rerm.numerics.arrays import Floats, Indices, Sparse
+from rerm.oracles.finite.encoding import encoded_points
 from rerm.oracles.user_function import UserFunction
 from rerm.sets.finite import ImageTransforms, ListedSet, PointSet
 
@@ -20,20 +22,28 @@ def list_points(threat: ListedSet, table: Table) -> tuple[Table, Indices]:
         Z, owners = np.vstack(each), np.repeat(np.arange(len(table)), [*map(len, each)])
     else:
         assert isinstance(threat, ImageTransforms)
-        Z = _transform_images(threat, table.dense(slice(None)))
+        X = table.dense(slice(None))
+        X = np.where(table.features.missing_cells(X), np.nan, X)
+        Z = _transform_images(threat, X[:, : table.features.visible])
         owners = np.repeat(np.arange(len(table)), len(Z) // len(table))
+    if table.features.layout is not None:
+        Z = encoded_points(threat, table, owners, Z)
     numbers = None if table.numbers is None else table.numbers[owners]
     return replace(table.with_values(Z), numbers=numbers), owners
 
 
 def _call_point_set(threat: PointSet, table: Table, row: int) -> Floats:
     function = UserFunction(threat, threat.points, table, row)
-    x, listed = function.x, function.numbers(function(function.x))
+    named = named_row(function.row, table.features)
+    x, returned = np.asarray(named), function(named)
+    listed = function.numbers(returned, allows_nan=bool(np.isnan(x).any()))
     if listed.shape == (0,):
         return x[None]
     if listed.ndim != 2 or listed.shape[1] != len(x):
         raise function.error(
             f"returned shape {listed.shape}. Return one point a row, in shape (k, {len(x)})."
+            + " Like x, a point has an entry for each level."
+            * table.features.is_categorical.any().item()
         )
     return np.vstack([x, listed])
 

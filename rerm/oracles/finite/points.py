@@ -76,10 +76,11 @@ class PointSetOracle(_ListedOracle):
         return least_by_row(each, self._owners, len(self.table))
 
     def contains(self, z: Floats) -> bool:
-        return bool((self._points == z).all(axis=1).any())
+        return bool((self._points == z)[:, : self.table.features.visible].all(axis=1).any())
 
     def member_near(self, z: Floats, allowance: Floats) -> Floats | None:
-        near = self._points[(np.abs(self._points - z) <= allowance).all(axis=1)]
+        is_near = (np.abs(self._points - z) <= allowance)[:, : self.table.features.visible]
+        near = self._points[is_near.all(axis=1)]
         return z if self.contains(z) else next(iter(near), None)
 
     def pieces(self, proofs: Sequence[Proof]) -> list[ExportedPiece]:

@@ -16,25 +16,30 @@ from rerm.proofs.duality import ConicSystem
 
 def counted_columns(cardinalities: Sequence[Cardinality], columns: int) -> Mask:
     counted = np.zeros(columns, dtype=bool)
-    for features, _ in cardinalities:
+    for features, _, _ in cardinalities:
         counted[features] = True
     return counted
 
 
-def few_enough(cardinalities: Sequence[Cardinality], changed: Mask) -> Mask:
-    """Say which rows of `changed` keep to every limit."""
-    passed = np.ones(len(changed), dtype=bool)
-    for features, most in cardinalities:
-        passed &= changed[:, features].sum(axis=1) <= most
+def few_enough(cardinalities: Sequence[Cardinality], moves: Floats) -> Mask:
+    """Say which rows of `moves` keep to every limit."""
+    passed = np.ones(len(moves), dtype=bool)
+    for features, most, levels in cardinalities:
+        own = moves[:, features]
+        passed &= np.where(levels, own > 0, own != 0).sum(axis=1) <= most
     return passed
 
 
 def best_changes(cardinalities: Sequence[Cardinality], V: Floats, c: Floats) -> Floats:
     """Keep as many of each row's moves as are allowed: those with the least cⱼ vⱼ."""
     V, rows = V.copy(), np.arange(len(V))[:, None]
-    for features, most in cardinalities:
-        order = np.argpartition(V[:, features] * c[features], most, axis=1)
-        V[rows, features[order[:, most:]]] = 0.0
+    for features, most, levels in cardinalities:
+        own = V[:, features]
+        is_free = levels & (own < 0)
+        dropped = np.argpartition(np.where(is_free, np.inf, own * c[features]), most, axis=1)[
+            :, most:
+        ]
+        V[rows, features[dropped]] = np.where(is_free, own, 0.0)[rows, dropped]
     return V
 
 
@@ -47,6 +52,7 @@ class CountingMilp:
 
     where `lower` and `upper` are the ends of the box that it is solved over. An infinite end gives
     no constraint, so the bound holds for the set, but may then be short of its minimum.
+    The indicator of a level has no lower constraint, since only its rise is counted.
     """
 
     system: ConicSystem
@@ -71,13 +77,19 @@ class CountingMilp:
         if found.v is None:
             return found
         v, changes = np.split(found.v, [len(c)])
-        v[counted] *= changes  # the solver's tolerance lets the others move a little
+        # The solver's tolerance lets the others move a little.
+        v[counted] *= np.where(self._levels(len(c))[counted], 1.0, changes)
         return replace(found, v=v)
+
+    def _levels(self, columns: int) -> Mask:
+        levels = [each.features[each.levels] for each in self.cardinalities]
+        return np.isin(np.arange(columns), np.concatenate(levels))
 
     def _constraints(self, counted: Mask, box: Interval) -> tuple[Sparse, Floats]:
         """Return them as  rows @ (v, s) <= sides."""
         moves, links = sparse.eye_array(len(counted), format="csr")[counted], []
-        for sign, ends in ((1.0, box.upper[counted]), (-1.0, -box.lower[counted])):
+        falls = np.where(self._levels(len(counted)), np.inf, -box.lower)
+        for sign, ends in ((1.0, box.upper[counted]), (-1.0, falls[counted])):
             limits = sparse.diags_array(np.where(ends < np.inf, np.maximum(ends, 0.0), 0.0))
             links.append(sparse.hstack([sign * moves, -limits], "csr")[ends < np.inf])
         sums = [

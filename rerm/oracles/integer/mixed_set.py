@@ -106,7 +106,7 @@ class MixedIntegerSet:
         values = {**self.checks.values(X, Z), **self.form.auxiliary_values(V)}
         whole = is_whole(Z[:, self.whole]).all(axis=1) & is_whole(V[:, self.columns]).all(axis=1)
         passed = self.checks.with_auxiliaries.holds(values, allowance, whole=self.has_whole)
-        return np.asarray(whole & passed & few_enough(self.cardinalities, Z != X))
+        return np.asarray(whole & passed & few_enough(self.cardinalities, Z - X))
 
     def _place(self, X: Floats, V: Floats) -> tuple[Floats, Mask]:
         """Return the points that the moves lead to, and which of them keep to the box."""

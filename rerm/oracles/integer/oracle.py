@@ -70,7 +70,7 @@ class IntegerOracle(ConvexHullOracle):
 
     def contains(self, z: Floats) -> bool:
         X, mixed, checks = self.table.dense(slice(0, 1)), self._mixed, self._mixed.checks
-        if not (is_whole(z[mixed.whole]).all() and few_enough(mixed.cardinalities, z != X)[0]):
+        if not (is_whole(z[mixed.whole]).all() and few_enough(mixed.cardinalities, z - X)[0]):
             return False
         if not self._relaxed.contains(z):
             return False
@@ -88,8 +88,8 @@ class IntegerOracle(ConvexHullOracle):
         mixed, rounded = self._mixed, np.where(self._mixed.whole, np.rint(z), z)
         if (np.abs(rounded - z) > allowance).any() or mixed.whole.all():
             return None
-        changed = np.abs(z - self.table.dense(slice(0, 1))) > allowance
-        if not few_enough(mixed.cardinalities, changed)[0]:
+        move = z - self.table.dense(slice(0, 1))
+        if not few_enough(mixed.cardinalities, np.where(np.abs(move) > allowance, move, 0.0))[0]:
             return None
         if self._relaxed.member_near(rounded, allowance) is None:
             return None

@@ -9,7 +9,7 @@ import numpy as np
 
 from rerm.data.table import Table
 from rerm.numerics.arrays import Floats, Indices, Mask
-from rerm.oracles.canonical.membership import require_inside
+from rerm.oracles.canonical.row_checks import require_inside
 from rerm.oracles.hull import ConvexHullOracle
 from rerm.oracles.interface import BatchOracle, Cut, ExportedPiece
 from rerm.oracles.query import Query

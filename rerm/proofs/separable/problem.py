@@ -100,9 +100,9 @@ def load_row(
     for j in range(len(terms.whole)):
         low, high = shared[0, j], shared[1, j]
         is_bounded &= high - low < math.inf
-        if j < features:
-            low = max(low, -(rows.edges[0, j] + rows.X[row, j]) * _OUTWARDS)
-            high = min(high, (rows.edges[1, j] - rows.X[row, j]) * _OUTWARDS)
+        if j < features:  # the stand-in for a missing number may lie beyond an edge
+            low = max(low, -max(rows.edges[0, j] + rows.X[row, j], 0.0) * _OUTWARDS)
+            high = min(high, max(rows.edges[1, j] - rows.X[row, j], 0.0) * _OUTWARDS)
         domains[0, j], domains[1, j] = low, high
     if not (is_shared and is_bounded):
         tighten(terms, numbers, domains, problem.rounding, problem.minima)

@@ -24,6 +24,7 @@ from rerm.oracles.routing import route_of
 from rerm.runtime.clock import Clock
 from rerm.runtime.memory import physical_memory
 from rerm.sets.base import Threat
+from rerm.sets.by_class import Labels
 from rerm.solvers.separation.cutting_plane import CuttingPlanes
 from rerm.solvers.separation.ellipsoid import EllipsoidMethod, require_room_for_ellipsoid
 from rerm.solvers.separation.problem import Candidate, RoundOutcome, SeparationProblem
@@ -87,7 +88,7 @@ def find_separator(
         require_room_for_ellipsoid(table.features.count + bool(fit_intercept))
     classes, positions = two_classes(read_labels(y, table))
     with Clock(time_limit, progress, "Separating") as clock:
-        route = route_of(threat, table, solver, n_jobs)
+        route = route_of(threat, table, solver, n_jobs, labels=Labels(positions, classes))
         sample = Sample.by_class(table, positions, route, index_of(X))
         problem = SeparationProblem(sample, bool(fit_intercept), tol, clock.silent())
         chosen = kind(problem)

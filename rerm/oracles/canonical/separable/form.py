@@ -113,9 +113,10 @@ def _domain(variable: Node) -> list[Node]:
 
 def _counts(declaration: Declaration) -> list[Sums]:
     count, found = declaration.features.count, []
-    for features, most in declaration.cardinalities:
+    for features, most, levels in declaration.cardinalities:
         limit = AffineForm.of_numbers(np.array(-float(most)), count)
-        found.append(Sums(limit, TermList.of(np.zeros_like(features), features, NONZERO)))
+        terms = TermList.of(np.zeros_like(features), features)
+        found.append(Sums(limit, terms.as_kind(NONZERO, levels.astype(np.intp))))
     return found
 
 

@@ -1,0 +1,113 @@
+"""What a declared set may do on a table whose model is not affine in every column."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import final
+
+import numpy as np
+
+from rerm.data.features import Features
+from rerm.errors import DeclarationError
+from rerm.numerics.arrays import Floats, Mask
+from rerm.oracles.canonical.recognition import Structure
+from rerm.oracles.canonical.separable.form import separable_form
+from rerm.oracles.interface import BatchOracle, Cut, ExportedPiece, Route
+from rerm.oracles.query import Query
+from rerm.oracles.results import OracleResult
+from rerm.proofs.kinds import Proof
+
+
+def require_additive(threat: object, features: Features, may_move: Mask) -> None:
+    """Refuse a threat that may move a column which the model is not known to be additive in."""
+    steps = {} if features.layout is None else features.layout.not_additive
+    for column, step in steps.items():
+        if may_move[features.span(column)].any():
+            raise DeclarationError(
+                f"{threat!r} may move {features.columns.describe(column)}, but the model is not a "
+                f"sum of one-column functions there, because of {step}. If the adversary cannot "
+                f"change it, say so with {_frozen(features, sorted(steps))}. Otherwise refit the "
+                "model without that step."
+            )
+
+
+def moving_curve(features: Features, may_move: Mask) -> int | None:
+    """Return the first feature that may move and that the model is not affine in, if any."""
+    if features.layout is None or (feature_map := features.layout.feature_map) is None:
+        return None
+    return next(map(int, feature_map.sources[may_move[feature_map.sources]]), None)
+
+
+def not_separable_error(structure: Structure, source: int, solver: str | None) -> DeclarationError:
+    """Explain why no route can minimise over a moving curve."""
+    declaration = structure.declaration
+    features = declaration.features
+    start = f"The model is not affine in {features.describe(source)}, which the threat may move."
+    if solver is not None:
+        return DeclarationError(f"{start} No solver takes that, so leave out solver={solver!r}.")
+    alone = (
+        f"{clause} is not"
+        for clause in structure.other_clauses
+        if separable_form(replace(structure, other_clauses=(clause,))) is None
+    )
+    cause = next(alone, "its constraints that span several columns are too many")
+    return DeclarationError(
+        f"{start} That takes a threat made of sums of one-column terms, but {cause}. Use such "
+        "terms, as in a weighted ℓ1 or ℓ2 budget. Or leave that constraint out, which only "
+        "enlarges the set, so that a robust verdict still holds. Or list the points in a PointSet."
+    )
+
+
+def _frozen(features: Features, columns: list[int]) -> str:
+    names = features.columns.names
+    return f"`& Frozen({columns if names is None else [names[column] for column in columns]})`"
+
+
+def ignoring_images(route: Route, features: Features) -> Route:
+    """Return the route, with a point's membership left to the features that its images follow."""
+    if features.layout is None or features.layout.feature_map is None:
+        return route
+    return replace(route, oracle_for=lambda table: _MappedOracle(route.oracle_for(table)))
+
+
+@final
+class _MappedOracle(BatchOracle):
+    """A declaration's box freezes the images, so a point is tested with those of x."""
+
+    def __init__(self, inner: BatchOracle) -> None:
+        super().__init__(inner.table)
+        layout = self.table.features.layout
+        assert layout is not None and layout.feature_map is not None  # noqa: PT018
+        self._inner, self._map = inner, layout.feature_map
+
+    def contains(self, z: Floats) -> bool:
+        return self._inner.contains(self._with_images_of_x(z))
+
+    def member_near(self, z: Floats, allowance: Floats) -> Floats | None:
+        found = self._inner.member_near(given := self._with_images_of_x(z), allowance)
+        if found is None or found is given:
+            return None if found is None else z
+        X = self.table.dense(slice(0, 1))
+        return np.asarray(self._map.update(self._with_images_of_x(found)[None], X)[0])
+
+    def _with_images_of_x(self, z: Floats) -> Floats:
+        images, point = slice(self._map.first, self._map.stop), z.copy()
+        point[images] = self.table.dense(slice(0, 1))[0, images]
+        return point
+
+    def minimize(self, query: Query) -> OracleResult:
+        return self._inner.minimize(query)
+
+    def project(self, z: Floats) -> Floats:
+        return self._inner.project(z)
+
+    def separate(self, z: Floats) -> Cut | None:
+        return self._inner.separate(z)
+
+    def pieces(self, proofs: Sequence[Proof]) -> list[ExportedPiece]:
+        return self._inner.pieces(proofs)
+
+    def lower_bounds(self, C: Floats, direction_error: Floats) -> tuple[Floats, Floats] | None:
+        return self._inner.lower_bounds(C, direction_error)
+
+    def unlimited(self) -> Mask:
+        return self._inner.unlimited()
