@@ -54,8 +54,10 @@ class AdditiveForm:
         The columns that no step reads. They may hold anything.
     missing_markers
         For some columns, the text that an imputer takes as a missing cell.
+    original
+        The scikit-learn model that this one was read from.
     estimator
-        The scikit-learn model that this one was read from. It takes the same rows.
+        What that computes of these columns. Its scores are 0 where its threshold is.
     vectorizer
         For a model of documents, what turns them into the counts that are its columns.
     """
@@ -70,5 +72,6 @@ class AdditiveForm:
     ignored: frozenset[int] = frozenset()
     missing_markers: Mapping[int, str] | None = None
     opaque_steps: tuple[OpaqueStep, ...] = ()
+    original: Any = None
     estimator: Any = None
     vectorizer: Callable[[Any], Matrix] | None = None

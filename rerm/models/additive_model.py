@@ -1,6 +1,8 @@
 """`AdditiveModel`: the public face of an `AdditiveForm`."""
 
+import os
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any, final
 
 import numpy as np
@@ -9,7 +11,8 @@ from numpy.typing import NDArray
 from rerm.compatibility import public
 from rerm.models.additive import AdditiveForm
 from rerm.models.lifting import additive_scores, as_additive
-from rerm.models.linear import labels_for
+from rerm.models.linear import labels_for, write_fields
+from rerm.models.saving import additive_fields, from_plain_state, plain_state
 from rerm.numerics.arrays import Floats
 
 
@@ -34,9 +37,14 @@ class AdditiveModel:
     __slots__ = ("_form",)
 
     def __init__(self, estimator: Any) -> None:
-        from rerm.models.scikit_learn import read_estimator  # scikit-learn takes a second to import
+        self._form = _read(estimator)
 
-        self._form = as_additive(read_estimator(estimator, regressor=None))
+    def __getstate__(self) -> dict[str, Any]:
+        original = self._form.original
+        return plain_state(self._form) if original is None else {"original": original}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._form = _read(state["original"]) if "original" in state else from_plain_state(state)
 
     @property
     def classes(self) -> NDArray[Any] | None:
@@ -62,6 +70,19 @@ class AdditiveModel:
         """Return the labels, or a regressor's predictions."""
         scores = self.decision_function(X)
         return scores if self.classes is None else labels_for(scores, self.classes)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as JSON, whole or not at all. `load_model` reads it back exactly.
+
+        A model of documents is saved as one of their counts.
+        """
+        write_fields(path, additive_fields(self._form))
+
+
+def _read(estimator: Any) -> AdditiveForm:
+    from rerm.models.scikit_learn import read_estimator  # scikit-learn takes a second to import
+
+    return replace(as_additive(read_estimator(estimator, regressor=None)), original=estimator)
 
 
 def with_form(form: AdditiveForm) -> AdditiveModel:

@@ -65,7 +65,7 @@ def require_same_labels(model: LinearModel, rows: Floats, theirs: NDArray[Any], 
 
 def require_same_on_trial_rows(model: LinearModel, estimator: Any) -> None:
     """Refuse a model whose scikit-learn original gives other labels or scores on `trial_rows`."""
-    rows, owner, names = trial_rows(model), f"This {type(estimator).__name__}", model.feature_names
+    rows, owner, names = trial_rows(model), f"This {name_of(estimator)}", model.feature_names
 
     def output(method: str) -> NDArray[Any]:
         # Each call gets a copy, which a step with copy=False may overwrite.
@@ -96,7 +96,7 @@ def require_same_on_rows(model: LinearModel, scores: Scores, table: Table, X: An
         if found := _first_difference(scores, table.block(rows), theirs, shifted=shifted):
             raise InputError(
                 f"{table.describe(rows[found[0]])} gets the score {found[1]:.9g} from this "
-                f"{type(estimator).__name__}, where its weights give {found[2]:.9g}. It computes "
+                f"{name_of(estimator)}, where its weights give {found[2]:.9g}. It computes "
                 f"something else on a {type(X).__name__} of these types, as a RobustScaler does "
                 "not centre sparse rows. Give the model, and rerm, dense float64 rows."
             )
@@ -126,6 +126,11 @@ def require_same_as_pipeline(model: AdditiveForm, scores: Scores, table: Table, 
                 "NaN. Give the model, and rerm, dense rows with float64 numbers and NaN for "
                 "missing cells."
             )
+
+
+def name_of(estimator: Any) -> str:
+    """Return the name of its type, or of its original's if it stands for a moved threshold."""
+    return type(getattr(estimator, "original", estimator)).__name__
 
 
 def scoring_method(estimator: Any, folded: LinearModel) -> tuple[str, bool]:

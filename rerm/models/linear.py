@@ -131,10 +131,16 @@ class LinearModel:
 
     def __getstate__(self) -> dict[str, Any]:
         rounding = None if self._rounding is None else asdict(self._rounding)
+        if (original := getattr(self._estimator, "original", None)) is not None:
+            return {**vars(self), "_rounding": rounding, "_estimator": None, "_wrapper": original}
         return {**vars(self), "_rounding": rounding}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        if (wrapper := vars(self).pop("_wrapper", None)) is not None:
+            from rerm.models.thresholds import MovedThreshold  # it imports scikit-learn
+
+            vars(self).update(_estimator=MovedThreshold(wrapper))
         if (fields := state.get("_rounding")) is not None:
             bound = fields.get("intermediate") and IntermediateBound(**fields["intermediate"])
             vars(self).update(_rounding=Rounding(**{**fields, "intermediate": bound}))
@@ -152,31 +158,39 @@ class LinearModel:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, whole or not at all. `load_model` reads it back exactly."""
-        fields = {
-            "format": FORMAT,
-            "version": VERSION,
-            "classes": plain_labels("class", self.classes),
-            "feature_names": plain_labels("feature name", self.feature_names),
-            "precision": rounding_of(self).precision.name,
-            "intercept": np.asarray(self.intercept).tolist(),
-            "coef": self.coef.tolist(),
+        write_fields(path, file_fields(self))
+
+
+def file_fields(model: LinearModel) -> dict[str, Any]:
+    fields = {
+        "format": FORMAT,
+        "version": VERSION,
+        "classes": plain_labels("class", model.classes),
+        "feature_names": plain_labels("feature name", model.feature_names),
+        "precision": rounding_of(model).precision.name,
+        "intercept": np.asarray(model.intercept).tolist(),
+        "coef": model.coef.tolist(),
+    }
+    if (rounding := model._rounding) is not None:
+        fields["rounding"] = {
+            "roundings": rounding.roundings,
+            "follows_input": rounding.follows_input,
+            "intercept_size": rounding.intercept_size.tolist(),
+            "coef_size": rounding.coef_size.tolist(),
         }
-        if (rounding := self._rounding) is not None:
-            fields["rounding"] = {
-                "roundings": rounding.roundings,
-                "follows_input": rounding.follows_input,
-                "intercept_size": rounding.intercept_size.tolist(),
-                "coef_size": rounding.coef_size.tolist(),
-            }
-        # Python writes the shortest digits that read back as the same float.
-        lines = ",\n".join(f'  "{name}": {json.dumps(value)}' for name, value in fields.items())
-        if len(content := f"{{\n{lines}\n}}\n".encode()) > MOST_BYTES:
-            raise InputError(
-                f"The model would take {len(content) >> 20} MiB, and files over "
-                f"{MOST_BYTES >> 20} MiB cannot be loaded. Save its arrays with NumPy instead."
-            )
-        with atomic_write(path) as file:
-            file.write(content)
+    return fields
+
+
+def write_fields(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
+    # Python writes the shortest digits that read back as the same float.
+    lines = ",\n".join(f'  "{name}": {json.dumps(value)}' for name, value in fields.items())
+    if len(content := f"{{\n{lines}\n}}\n".encode()) > MOST_BYTES:
+        raise InputError(
+            f"The model would take {len(content) >> 20} MiB, and files over "
+            f"{MOST_BYTES >> 20} MiB cannot be loaded. Save its arrays with NumPy instead."
+        )
+    with atomic_write(path) as file:
+        file.write(content)
 
 
 def labels_for(scores: Floats, classes: NDArray[Any] | None) -> NDArray[Any]:

@@ -38,7 +38,7 @@ def read_estimator(model: Any, *, regressor: bool | None = False) -> LinearModel
             f"(coef, intercept), not {type(model).__name__}. Read a file with load_model."
         )
     try:
-        return _read(model, regressor)
+        found = _read(model, regressor)
     except InputError:
         raise
     except (AttributeError, LookupError, TypeError, ValueError) as error:
@@ -46,6 +46,7 @@ def read_estimator(model: Any, *, regressor: bool | None = False) -> LinearModel
             f"This {type(model).__name__} does not work as a fitted model should: {error!s:.300}. "
             "Fit it again, with this version of scikit-learn."
         ) from error
+    return replace(found, original=model) if isinstance(found, AdditiveForm) else found
 
 
 def _read(model: Any, regressor: bool | None) -> LinearModel | AdditiveForm:
@@ -76,6 +77,11 @@ def _parts(model: Any) -> tuple[list[Any], Any]:
     return steps, MovedThreshold(model) if wrappers else model
 
 
+def _classes(model: Any, regressor: bool) -> Any:
+    """Return the labels that it predicts. A calibration may have numbered those inside it."""
+    return None if regressor else all_steps(model)[-1].classes_
+
+
 def _moving(scorer: Any, scores: int) -> list[Affine]:
     return scorer.stages(scores) if isinstance(scorer, MovedThreshold) else []
 
@@ -84,7 +90,7 @@ def _linear(model: Any, names: Any, regressor: bool) -> LinearModel:
     steps, scorer = _parts(model)
     scores = _fold(steps, regressor)
     scores = chain([scores, *_moving(scorer, scores.outputs)])
-    folded = scores.as_model(None if regressor else steps[-1].classes_, names)
+    folded = scores.as_model(_classes(model, regressor), names)
     require_same_on_trial_rows(folded, scorer)
     vars(folded).update(_estimator=scorer)  # to be compared with it on the user's rows too
     return folded
@@ -94,7 +100,7 @@ def _additive(model: Any, width: int, names: Any, regressor: bool) -> AdditiveFo
     steps, scorer = _parts(model)
     scores = _trace(Traced.of_columns(width), steps, (), regressor)
     scores = scores.then(*_moving(scorer, scores.map.outputs))
-    return checked_model(scores, None if regressor else steps[-1].classes_, names, scorer)
+    return checked_model(scores, _classes(model, regressor), names, scorer)
 
 
 def _require_same_near_threshold(model: Any) -> None:

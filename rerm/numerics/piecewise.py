@@ -98,6 +98,10 @@ class Piecewise:
         is_undefined = [formula is UNDEFINED for formula in self.formulas]
         return np.append(self.lows[is_undefined], self._highs[is_undefined])
 
+    @property
+    def is_piecewise_constant(self) -> bool:
+        return all(map(_is_constant, self.formulas))
+
     @cached_property
     def _highs(self) -> Floats:
         return np.asarray(np.nextafter(np.append(self.lows[1:], np.inf), -np.inf))
@@ -125,9 +129,9 @@ class Piecewise:
 
     def then(self, outer: "Piecewise") -> "Piecewise | None":
         """Return outer ∘ self, or None if the floats at which it breaks cannot be found."""
-        if self.formulas == (SAME,):
+        if self is IDENTICAL:
             return outer
-        if outer.formulas == (SAME,):
+        if outer is IDENTICAL:
             return self
         lows, theirs = self.lows, np.zeros(len(self.lows), dtype=np.intp)
         if len(outer.lows) > 1:

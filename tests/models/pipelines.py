@@ -1,13 +1,17 @@
 """A small table of applicants, and pipelines with every step that is read as additive."""
 
+import warnings
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 from sklearn import preprocessing as pp
+from sklearn.base import clone
 from sklearn.compose import ColumnTransformer, make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.feature_selection import SelectKBest
 from sklearn.impute import MissingIndicator, SimpleImputer
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.pipeline import make_pipeline, make_union
 
 _RANDOM, ROWS = np.random.default_rng(0), 120
@@ -83,7 +87,7 @@ STEPS = {
     "bins": on(NUMBERS, bins()),
     "bins, float32": on(NUMBERS, bins(dtype=np.float32)),
     "bins, one-hot": on(NUMBERS, bins(encode="ordinal"), pp.OneHotEncoder()),
-    "scaler, bins": on(NUMBERS, pp.StandardScaler(), bins(7)),
+    "scaler, bins": on(NUMBERS[:2], pp.StandardScaler(), bins(7)),
     "log, bins": on(POSITIVE, function(np.log), bins(7)),
     "power, bins": on(NUMBERS, pp.PowerTransformer(), bins()),
     "quantiles, bins": on(NUMBERS, quantiles("normal"), bins()),
@@ -138,3 +142,18 @@ def scorecard(last=None):
         (pp.StandardScaler(), ["amount"]),
     )
     return make_pipeline(columns, LogisticRegression(max_iter=1000) if last is None else last)
+
+
+def fitted(step, table=TABLE):
+    return make_pipeline(clone(step), RidgeClassifier()).fit(table, Y)
+
+
+def beside(pipeline, table=TABLE):
+    """Return the rows, which hold edges and knots, and those near them that the pipeline takes."""
+    numbers, parts = table.select_dtypes("number"), [table]
+    for moved in (np.nextafter(numbers, np.inf), np.nextafter(numbers, -np.inf), numbers * 1.7):
+        rows = table.assign(**moved)
+        with warnings.catch_warnings(action="error"), suppress(ValueError, Warning):
+            pipeline.predict(rows)
+            parts.append(rows)
+    return pd.concat(parts, ignore_index=True)

@@ -25,24 +25,24 @@ _PICKLE_SIGNATURES = (
 def load_model(
     path: str | os.PathLike[str], *, allow_pickle: bool = False
 ) -> LinearModel | AdditiveModel:
-    """Read a linear model from a file of at most 512 MiB. Its content tells its format.
+    """Read a model from a file of at most 512 MiB. Its content tells its format.
 
     Parameters
     ----------
     path : str or path
-        JSON from `LinearModel.save`, an ONNX graph, a LIBLINEAR model, or a pickle or joblib file.
+        JSON from a model's `save`, an ONNX graph, or a LIBLINEAR, skops, pickle or joblib file.
     allow_pickle : bool
         Whether to load a pickle or joblib file. That runs any code in it, so it must be trusted.
 
     Returns
     -------
-    LinearModel
-        With any scalers folded in, and a record of the original's arithmetic for the certifier.
+    LinearModel or AdditiveModel
+        The first if all its steps are affine. Each records the original's arithmetic.
 
     Raises
     ------
     FormatError
-        If the file is damaged, too large, too new, or holds no model that is known to be linear.
+        If the file is damaged, too large, too new, or holds no model that can be certified.
     """
     model = read_model_file(path, allow_pickle)[0]
     return with_form(model) if isinstance(model, AdditiveForm) else model
@@ -73,6 +73,8 @@ def _read(content: bytes, suffix: str, allow_pickle: bool) -> tuple[_Model, bool
         return _read_pickle(content, allow_pickle), False
     if content.startswith(b"\x08"):  # protobuf's tag for an ONNX file's first field
         return _read_onnx(content), False
+    if content.startswith(b"PK\x03\x04"):  # a zip archive
+        return _from_object(_read_skops(content)), False
     encoding = detect_encoding(content) or "utf-8"
     start = content[:4096].decode(encoding, errors="ignore").lstrip("\ufeff").lstrip()
     try:
@@ -93,12 +95,12 @@ def _read(content: bytes, suffix: str, allow_pickle: bool) -> tuple[_Model, bool
     if suffix == ".onnx":
         return _read_onnx(content), False
     raise FormatError(
-        f"It starts with {start[:20]!r}, so it is not JSON from LinearModel.save, an ONNX graph, "
-        "a LIBLINEAR model or a pickle. Check that this is the model's file."
+        f"It starts with {start[:20]!r}, so it is not JSON from a model's save, an ONNX graph, a "
+        "LIBLINEAR model, a skops file or a pickle. Check that this is the model's file."
     )
 
 
-def _read_onnx(content: bytes) -> LinearModel:
+def _read_onnx(content: bytes) -> _Model:
     try:
         from rerm.formats.models.onnx.reader import read_onnx
     except ImportError as error:
@@ -116,8 +118,6 @@ def _read_pickle(content: bytes, allow_pickle: bool) -> _Model:
         )
     import joblib
 
-    from rerm.models.scikit_learn import read_estimator
-
     try:
         model = joblib.load(io.BytesIO(content))
     except MemoryError:
@@ -127,6 +127,22 @@ def _read_pickle(content: bytes, allow_pickle: bool) -> _Model:
             f"Unpickling it failed with {error!r:.200}. Check that it is whole, and that the "
             "packages that wrote it are installed."
         ) from error
+    return _from_object(model)
+
+
+def _read_skops(content: bytes) -> Any:
+    try:
+        from rerm.formats.models.skops_file import read_skops
+    except ImportError as error:
+        raise FormatError(
+            "It is a zip archive, as a skops file is. Reading one needs pip install 'rerm[skops]'."
+        ) from error
+    return read_skops(content)
+
+
+def _from_object(model: Any) -> _Model:
+    from rerm.models.scikit_learn import read_estimator
+
     if isinstance(model, tuple) and len(model) == 2:
         return LinearModel(*model)
     if isinstance(model, AdditiveModel):

@@ -8,13 +8,12 @@ from typing import Any, final
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.preprocessing import OneHotEncoder
 
 from rerm.models.tracing.calls import REFUSALS, call_step
 from rerm.models.tracing.terms import Cells, Transform, as_cells
 from rerm.models.tracing.transforms import Outputs
 from rerm.numerics.arrays import Floats, Mask, Sparse
-from rerm.numerics.piecewise import SAME, Formula, Piecewise, after, constant
+from rerm.numerics.piecewise import IDENTICAL, SAME, Formula, Piecewise, after, constant
 
 
 @final
@@ -107,7 +106,7 @@ def _encode(step: Any, column: int, cells: list[Any]) -> Sparse:
 
 def _output_counts(step: Any) -> list[int]:
     width = len(step.categories_)
-    if not isinstance(step, OneHotEncoder):
+    if not hasattr(step, "drop_idx_"):  # only a OneHotEncoder has it
         return [len(step.get_feature_names_out()) // width] * width
     rare = getattr(step, "infrequent_categories_", [None] * width)
     dropped = [None] * width if step.drop_idx_ is None else step.drop_idx_
@@ -131,8 +130,10 @@ def imputation(marker: Any, fill: Any) -> Transform:
     def cells(given: Cells) -> Cells:
         return np.where(_is_missing(marker, given), as_cells([fill]), given)
 
-    function = with_points(SAME, _points(marker, fill)) if isinstance(fill, Real) else None
-    return Transform(function, cells, marker=_text(marker), is_imputation=True)
+    function = None
+    if isinstance(fill, Real):
+        function = with_points(SAME, points) if (points := _points(marker, fill)) else IDENTICAL
+    return Transform(function, cells, marker=_text(marker), keeps_levels=True)
 
 
 def indicator(step: Any) -> Outputs:

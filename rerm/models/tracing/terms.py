@@ -33,15 +33,18 @@ class Transform:
         The levels that it knows, if it is an encoder.
     marker
         The text that it takes as a missing cell.
-    is_imputation
-        Whether it leaves all but missing cells as they are.
+    keeps_levels
+        Whether an encoder after it sees the column's own levels, as it does after an imputer.
+    is_strict
+        Whether the model must refuse a cell that this turns into NaN, whatever comes later.
     """
 
     function: Piecewise | None
     cells: Callable[[Cells], Any] | None = None
     levels: tuple[Hashable, ...] | None = None
     marker: str | None = None
-    is_imputation: bool = False
+    keeps_levels: bool = False
+    is_strict: bool = False
 
 
 @final
@@ -56,12 +59,12 @@ class Term:
     @property
     def is_raw(self) -> bool:
         """Whether it holds the column's own cells, with missing ones perhaps filled in."""
-        return all(transform.is_imputation for transform in self.transforms)
+        return all(transform.keeps_levels for transform in self.transforms)
 
     @property
     def levels(self) -> tuple[Hashable, ...] | None:
         """The column's own levels, if an encoder has taken them."""
-        first = next((each for each in self.transforms if not each.is_imputation), None)
+        first = next((each for each in self.transforms if not each.keeps_levels), None)
         return None if first is None else first.levels
 
     def then(self, transform: Transform) -> "Term | None":

@@ -14,7 +14,7 @@ from rerm.models.additive import OpaqueStep
 from rerm.models.affine import Affine, selection, side_by_side, widened
 from rerm.models.tracing.terms import Term, Transform
 from rerm.numerics.arrays import Indices
-from rerm.numerics.piecewise import Piecewise, line
+from rerm.numerics.piecewise import UNDEFINED, Piecewise, after, constant, line
 
 
 @final
@@ -121,6 +121,11 @@ def arithmetic(operation: np.ufunc, operand: Any) -> Piecewise:
     number = float(operand)
     if operation is np.add:
         formula = line(1.0, centre=-number, size=abs(number))  # the operand may be converted
+    elif operation is np.multiply and not number:
+        limit = float(np.finfo(operand.dtype).max)  # beyond it a value is inf, and 0 × inf is NaN
+        return Piecewise.of(
+            [(-np.inf, UNDEFINED), (-limit, constant(0)), (after(limit), UNDEFINED)]
+        )
     else:
         formula = line(number if operation is np.multiply else float(np.divide(1.0, number)))
     return Piecewise.of([(-np.inf, formula)], lambda values: operation(values, operand))

@@ -63,11 +63,8 @@ def clipped(low: float, high: float) -> Piecewise:
 
 
 def converted(kind: Any) -> Piecewise:
-    """Return the rounding of a number to a type of float."""
-    if np.dtype(kind).itemsize >= 8:
-        return Piecewise.of([(-np.inf, line(1.0))], lambda values: values.astype(float))
-    formula = line(1.0, size=float(np.finfo(kind).tiny))
-    return Piecewise.of([(-np.inf, formula)], lambda values: values.astype(kind))
+    """Return the rounding of a number to a type of float. Every later stage allows for one."""
+    return Piecewise.of([(-np.inf, SAME)], lambda values: values.astype(kind))
 
 
 def chained(first: Piecewise, *others: Piecewise) -> Transform | None:
@@ -101,12 +98,15 @@ def bins(step: Any) -> Outputs:
 
 def polynomial(step: Any) -> Outputs:
     for powers in step.powers_:
-        column = int(powers.argmax())
-        coefficients = (0.0,) * int(powers[column]) + (1.0,)
-        sizes = tuple(c * (1 + powers[column] // 4) for c in coefficients)
-        formula = {0: constant(1), 1: SAME}.get(powers[column], (Stage(0.0, coefficients, sizes),))
-        function = Piecewise.of([(-np.inf, formula)])
-        yield column, Transform(function) if np.count_nonzero(powers) <= 1 else None
+        is_additive = np.count_nonzero(powers) <= 1
+        yield int(powers.argmax()), Transform(monomial(int(powers.max()))) if is_additive else None
+
+
+def monomial(degree: int) -> Piecewise:
+    if degree == 1:
+        return IDENTICAL
+    zeros, size = (0.0,) * degree, float(bool(degree) + degree // 4)
+    return Piecewise.of([(-np.inf, (Stage(0.0, (*zeros, 1.0), (*zeros, size)),))])
 
 
 def power(step: Any) -> Outputs:

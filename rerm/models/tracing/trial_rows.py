@@ -4,15 +4,17 @@ A row tries one cell of each column, so there are only as many rows as one colum
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, final
 
 import numpy as np
 import pandas as pd
 
 from rerm.data.blocks import row_blocks
+from rerm.data.reading import coarsest
 from rerm.errors import InputError
 from rerm.models.additive import AdditiveForm, Special
+from rerm.models.linear import LinearModel, rounding_of, with_rounding
 from rerm.models.tracing.terms import as_cells
 from rerm.numerics.arrays import Floats, Indices
 
@@ -79,6 +81,27 @@ def trial_blocks(
         for column, cell in (pinned or {}).items():
             rows.numbers[:, column], rows.states[:, column] = _encoded(model, column, cell)
         yield rows
+
+
+def on_basis(
+    model: AdditiveForm, trials: TrialRows, outputs: list[Any], precision: Any
+) -> tuple[LinearModel, Floats]:
+    """Return the basis of some rows, followed by its curves' errors, and the model of all that."""
+    basis, errors = trials.basis(model)
+    linear, rounding = model.linear, rounding_of(model.linear)
+    curves = rounding.coef_size[:, basis.shape[1] - errors.shape[1] : basis.shape[1]]
+    rounding = replace(
+        rounding,
+        coef_size=np.hstack([rounding.coef_size, curves]),
+        precision=coarsest(rounding.precision, np.dtype(precision), *_float_types(outputs)),
+        intermediate=None,
+    )
+    longer = LinearModel(np.hstack([linear.coef, 0 * curves]), linear.intercept, linear.classes)
+    return with_rounding(longer, rounding), np.hstack([basis, *outputs, errors])
+
+
+def _float_types(arrays: list[Any]) -> list[np.dtype[Any]]:
+    return [array.dtype for array in arrays if array.dtype.kind == "f"]
 
 
 def _encoded(model: AdditiveForm, column: int, cell: Any) -> tuple[float, int]:

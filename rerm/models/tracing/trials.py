@@ -11,13 +11,12 @@ from rerm.data.containers import columns_of, names_of, take_rows, with_cells
 from rerm.data.reading import coarsest
 from rerm.errors import InputError
 from rerm.models.additive import AdditiveForm, Special
-from rerm.models.agreement import require_same_labels, require_same_scores, scoring_method
-from rerm.models.linear import LinearModel, rounding_of, with_rounding
-from rerm.models.tracing.assembly import State, assemble
+from rerm.models.agreement import name_of, require_same_labels, require_same_scores, scoring_method
+from rerm.models.tracing.assembly import assemble
 from rerm.models.tracing.calls import REFUSALS, as_frame, quietly
+from rerm.models.tracing.columns import State
 from rerm.models.tracing.traced import Traced
-from rerm.models.tracing.trial_rows import TrialRows, trial_blocks
-from rerm.numerics.arrays import Floats
+from rerm.models.tracing.trial_rows import TrialRows, on_basis, trial_blocks
 
 
 def checked_model(scores: Traced, classes: Any, names: Any, estimator: Any) -> AdditiveForm:
@@ -84,10 +83,6 @@ def require_same_at_breaks(model: AdditiveForm, X: Any) -> None:
         raise InputError(f"{owner} refuses a trial row: {error!s:.300}.{advice}") from error
 
 
-def name_of(estimator: Any) -> str:
-    return type(getattr(estimator, "original", estimator)).__name__
-
-
 def _container(columns: list[Any], names: Any) -> Any:
     return np.column_stack(columns) if names is None else as_frame(columns, names)
 
@@ -131,24 +126,3 @@ def _compare(
     require_same_scores(linear, basis, theirs, owner, shifted=shifted)
     if linear.classes is not None:
         require_same_labels(linear, basis, answer(model.estimator.predict), owner)
-
-
-def on_basis(
-    model: AdditiveForm, trials: TrialRows, outputs: list[Any], precision: Any
-) -> tuple[LinearModel, Floats]:
-    """Return the basis of some rows, followed by its curves' errors, and the model of all that."""
-    basis, errors = trials.basis(model)
-    linear, rounding = model.linear, rounding_of(model.linear)
-    curves = rounding.coef_size[:, basis.shape[1] - errors.shape[1] : basis.shape[1]]
-    rounding = replace(
-        rounding,
-        coef_size=np.hstack([rounding.coef_size, curves]),
-        precision=coarsest(rounding.precision, np.dtype(precision), *_float_types(outputs)),
-        intermediate=None,
-    )
-    longer = LinearModel(np.hstack([linear.coef, 0 * curves]), linear.intercept, linear.classes)
-    return with_rounding(longer, rounding), np.hstack([basis, *outputs, errors])
-
-
-def _float_types(arrays: list[Any]) -> list[np.dtype[Any]]:
-    return [array.dtype for array in arrays if array.dtype.kind == "f"]

@@ -88,7 +88,7 @@ def test_a_pipeline_keeps_its_rounding_through_pickle_and_json(path, kind):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2, "layers": []}, "version 2.*Upgrade"),
+        ({"version": 3, "layers": []}, "version 3.*Upgrade"),
         ({"version": True}, "version"),
         ({"format": "other"}, "rerm-model"),
         ({"clases": [0, 1]}, "unknown fields.*clases"),

@@ -203,7 +203,7 @@ def test_plain_graphs_that_are_not_linear(load, last, message):
     ("model", "classes", "message"),
     [
         (make_pipeline(pp.Normalizer(), LOGISTIC), 2, "Normalizer"),
-        (make_pipeline(pp.MinMaxScaler(clip=True), LOGISTIC), 2, "Clip"),
+        (make_pipeline(PCA(), pp.MinMaxScaler(clip=True), LOGISTIC), 2, "Clip"),
         (SVC(), 2, "kernel RBF"),
         (SVC(kernel="linear"), 3, "one against one"),
         (OneVsRestClassifier(LOGISTIC), 3, "raw_scores"),

@@ -1,14 +1,17 @@
 """Running an ONNX graph in ONNX Runtime on a few rows, to check what was read from it."""
 
 import math
-from typing import Any, TypeAlias
+from functools import cached_property
+from typing import Any, TypeAlias, final
 
 import numpy as np
 import onnx
 import onnxruntime
 
+from rerm.models.additive import AdditiveForm
 from rerm.models.agreement import require_same_labels, require_same_scores, trial_rows
 from rerm.models.linear import LinearModel
+from rerm.models.tracing.trial_rows import on_basis, trial_blocks
 from rerm.numerics.arrays import Floats
 
 Inputs: TypeAlias = dict[str, tuple[tuple[int, ...], np.dtype[Any]]]  # the shape of a row, and type
@@ -20,36 +23,64 @@ _IR_VERSION = 9
 _IN_FLOAT32 = ("LinearClassifier", "LinearRegressor", "SVMClassifier", "SVMRegressor", "Scaler")
 
 
-def require_agreement(
-    model: LinearModel, file: Any, inputs: Inputs, scores: str | None, labels: str | None
-) -> None:
-    """Compare the model with the tensors named `scores` and `labels`, where the graph has them."""
-    wanted = [name for name in (scores, labels) if name is not None]
-    if not wanted:
-        return
-    feeds = [_split(row, inputs) for row in trial_rows(model)]
-    rows = np.array([np.hstack([part.ravel() for part in feed.values()]) for feed in feeds], float)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4  # no threads, and no printing
-    graph = _runnable(_subgraph_for(file, wanted), wanted).SerializeToString()
-    session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
-    # One row at a time, since a graph may have its number of rows fixed.
-    results = [session.run(wanted, feed) for feed in feeds]
-    if scores is not None:
-        theirs = np.array([np.ravel(result[0]) for result in results], dtype=float)
-        require_same_scores(model, rows, theirs[:, -len(model.coef) :], "The graph")
-    if labels is not None:
-        predicted = np.concatenate([np.ravel(result[-1]) for result in results])
-        require_same_labels(model, rows, predicted, "The graph")
+@final
+class Session:
+    """A graph in ONNX Runtime, for the tensors named `scores` and `labels` where it has them."""
 
+    def __init__(self, file: Any, inputs: Inputs, scores: str | None, labels: str | None) -> None:
+        self._file, self._inputs, self._scores, self._labels = file, inputs, scores, labels
+        self._wanted = [name for name in (scores, labels) if name is not None]
 
-def _split(row: Floats, inputs: Inputs) -> dict[str, Any]:
-    feed, start = {}, 0
-    for name, (shape, kind) in inputs.items():
-        part = row[start : (start := start + math.prod(shape))]
-        most = 100 if kind.itemsize < 4 else 2**30 if kind.kind == "i" else np.inf
-        feed[name] = np.clip(part, -most, most).astype(kind).reshape(1, *shape)
-    return feed
+    @cached_property
+    def kinds(self) -> list[np.dtype[Any]]:
+        """The type of each column."""
+        return [kind for shape, kind in self._inputs.values() for _ in range(math.prod(shape))]
+
+    def require_same_on_trial_rows(self, model: LinearModel) -> None:
+        parts = self._split(trial_rows(model))
+        for part, (_, kind) in zip(parts, self._inputs.values(), strict=True):
+            most = 100 if kind.itemsize < 4 else 2**30 if kind.kind == "i" else np.inf
+            part[:] = np.clip(part, -most, most).astype(kind)
+        self._compare(model, np.hstack(parts), np.hstack(parts))
+
+    def require_same_at_breaks(self, model: AdditiveForm, cells: list[Any]) -> None:
+        """Compare at every break and every state. `cells` has one for each state."""
+        # Wider floats are rounded on their way in, which the model's breaks allow for.
+        kinds = {j: k for j, k in enumerate(self.kinds) if k.kind == "i" or k == np.float16}
+        for trials in trial_blocks(model, with_special=True, kinds=kinds):
+            linear, basis = on_basis(model, trials, [], np.float64)
+            self._compare(linear, basis, np.column_stack(trials.columns(cells)))
+
+    def _split(self, rows: Any) -> list[Any]:
+        widths = [math.prod(shape) for shape, _ in self._inputs.values()]
+        return list(np.hsplit(rows, np.cumsum(widths)[:-1]))
+
+    def _compare(self, model: LinearModel, basis: Floats, rows: Any) -> None:
+        if not self._wanted:
+            return
+        # One row at a time, since a graph may have its number of rows fixed.
+        results = [self._runtime.run(self._wanted, self._feed(row)) for row in rows]
+        if self._scores is not None:
+            theirs = np.array([np.ravel(result[0]) for result in results], dtype=float)
+            require_same_scores(model, basis, theirs[:, -len(model.coef) :], "The graph")
+        if self._labels is not None:
+            predicted = np.concatenate([np.ravel(result[-1]) for result in results])
+            require_same_labels(model, basis, predicted, "The graph")
+
+    def _feed(self, row: Any) -> dict[str, Any]:
+        return {
+            name: (part.astype(str) if kind.kind == "O" else part).astype(kind).reshape(1, *shape)
+            for part, (name, (shape, kind)) in zip(
+                self._split(row), self._inputs.items(), strict=True
+            )
+        }
+
+    @cached_property
+    def _runtime(self) -> Any:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 4  # no threads or printing
+        graph = _runnable(_subgraph_for(self._file, self._wanted), self._wanted).SerializeToString()
+        return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
 
 def _subgraph_for(file: Any, wanted: list[str]) -> Any:

@@ -26,7 +26,7 @@ def _classes(attributes: Attributes) -> NDArray[Any]:
 def _scaler(attributes: Attributes, rows: Any) -> AffineTensor:
     offset = per_column(_floats(attributes, "offset", 0), affine(rows))
     scale = per_column(_floats(attributes, "scale", 1), rows)
-    return affine(rows).then(shift(-offset), scaling(scale))
+    return affine(rows).then(shift(-offset), scaling(scale)).rounded_to(np.float32)
 
 
 def _weights(attributes: Attributes, rows: Any, outputs: int) -> NDArray[Any]:

@@ -20,7 +20,8 @@ from rerm.formats.models.onnx.tensors import (
     are_opposite,
     require_small,
 )
-from rerm.models.affine import product, scaling, shift, side_by_side
+from rerm.models.affine import product, scaling, shift
+from rerm.models.tracing.traced import joined
 
 Attributes: TypeAlias = dict[str, Any]
 
@@ -120,8 +121,8 @@ def _concatenate(attributes: Attributes, *parts: Any) -> AffineTensor:
     require_small(sum(affine(p).width for p in parts), sum(p.map.matrix_size.size for p in parts))
     if {part.activation for part in parts} not in ({None}, {"sigmoid"}):
         raise Unsupported("joins probabilities with other columns")
-    joined = side_by_side([part.map for part in parts])
-    return AffineTensor(joined, (joined.outputs,), parts[0].activation)
+    whole = joined([part.traced for part in parts])
+    return AffineTensor(whole, (whole.map.outputs,), parts[0].activation)
 
 
 def _slice(attributes: Attributes, rows: Any, *given: Any) -> AffineTensor:
@@ -175,7 +176,9 @@ def _cast(attributes: Attributes, value: Any) -> Any:
         return value.astype(kind)
     if kind == np.float64 or (value.activation and kind.itemsize >= value.map.precision.itemsize):
         return value
-    return value.then(scaling(np.ones(value.map.outputs, dtype=kind)))
+    scaled = value.then(scaling(np.ones(value.map.outputs, dtype=kind)))
+    same = replace(scaled.traced, term_at=value.traced.term_at)
+    return replace(scaled, traced=same).rounded_to(kind)
 
 
 def _argmax(attributes: Attributes, rows: Any) -> LabelTensor:
@@ -235,7 +238,6 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Sigmoid": lambda _, rows: affine(rows).activated("sigmoid"),
     "Slice": _slice,
     "Softmax": _softmax,
-    "Sqrt": lambda _, value: np.asarray(np.sqrt(constant(value))),
     "Squeeze": _squeeze,
     "Sub": _subtract,
     "Transpose": _transpose,

@@ -2,35 +2,38 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import onnx
 
 from rerm.errors import FormatError, InputError
-from rerm.formats.models.onnx import ml_operators, operators
-from rerm.formats.models.onnx.cross_check import Inputs, require_agreement
+from rerm.formats.models.onnx.cross_check import Inputs, Session
+from rerm.formats.models.onnx.nodes import run_node
 from rerm.formats.models.onnx.tensors import (
     AffineTensor,
     LabelTensor,
     Unsupported,
-    huber_step,
     require_small,
 )
+from rerm.models.additive import AdditiveForm, Special
 from rerm.models.affine import selection
 from rerm.models.linear import LinearModel
+from rerm.models.tracing.assembly import assemble
+from rerm.models.tracing.terms import Term
+from rerm.models.tracing.traced import Signals, Traced
 
 MOST_NODES = 10_000
 
-_OPERATORS = {"": operators.OPERATORS, "ai.onnx.ml": ml_operators.OPERATORS}
-_INPUT_TYPES = (np.float16, np.float32, np.float64, np.int32, np.int64)
+_INPUT_TYPES = (np.float16, np.float32, np.float64, np.int32, np.int64, object)
 _REMEDY = (
-    "Export a linear model with only affine steps before it, whose label comes from its raw "
-    "scores (in skl2onnx, options={'raw_scores': True})."
+    "Export a linear model whose label comes from its raw scores (in skl2onnx, with "
+    "options={'raw_scores': True}), or save a scikit-learn pipeline with rerm.AdditiveModel."
 )
 
 
-def read_onnx(content: bytes) -> LinearModel:
+def read_onnx(content: bytes) -> LinearModel | AdditiveForm:
     try:
         with np.errstate(all="ignore"):
             return _read(onnx.load_model_from_string(content))
@@ -43,14 +46,14 @@ def read_onnx(content: bytes) -> LinearModel:
         ) from error
 
 
-def _read(file: Any) -> LinearModel:
+def _read(file: Any) -> LinearModel | AdditiveForm:
     _require_readable(file)
     graph = file.graph
     values = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
     inputs = dict(_input_type(entry) for entry in graph.input if entry.name not in values)
     values |= _input_values(inputs)
     for node in graph.node:
-        values.update(zip(node.output, _run(node, values), strict=False))
+        values.update(zip(node.output, run_node(node, values), strict=False))
     name = _prediction_output(graph, values)
     output: AffineTensor | LabelTensor = values[name]
     scores = output.scores if isinstance(output, LabelTensor) else output
@@ -58,9 +61,27 @@ def _read(file: Any) -> LinearModel:
     # Without labels or probabilities, two opposite columns may be two outputs of a regressor.
     folded = scores.map if classes is None and not scores.activation else scores.scores()
     require_small(folded.outputs, folded.outputs * folded.inputs)
-    feature_names = inputs if len(inputs) == folded.inputs > 1 else None  # an input for each
-    model = replace(folded, follows_input=False).as_model(classes, feature_names)
-    require_agreement(model, file, inputs, scores.source, None if classes is None else name)
+    traced = replace(scores.traced, map=replace(folded, follows_input=False))
+    width = traced.signals.width
+    names = inputs if len(inputs) == width > 1 else None  # an input for each
+    session = Session(file, inputs, scores.source, None if classes is None else name)
+    if folded.inputs > width:
+        return _additive(traced, classes, names, session)
+    model = traced.map.as_model(classes, names)
+    session.require_same_on_trial_rows(model)
+    return model
+
+
+def _additive(scores: Traced, classes: Any, names: Any, session: Session) -> AdditiveForm:
+    model, cells = assemble(scores, classes, names)
+    # Only a float can be NaN. Text is missing only where the graph has a marker for that.
+    impossible = frozenset(
+        (column, state)
+        for (column, state), cell in cells.items()
+        if state is Special.MISSING and session.kinds[column].kind != "f" and cell != cell
+    )
+    model, cells = assemble(scores, classes, names, impossible)
+    session.require_same_at_breaks(model, list(cells.values()))
     return model
 
 
@@ -93,8 +114,8 @@ def _input_type(entry: Any) -> tuple[str, tuple[tuple[int, ...], np.dtype[Any]]]
     kind = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
     if kind not in _INPUT_TYPES or min(shape, default=0) < 1:
         raise FormatError(
-            f"Its input {entry.name!r:.60} is not numbers of shape (rows, features) with a fixed "
-            "number of features. Export it with such an input."
+            f"Its input {entry.name!r:.60} is not numbers or text of shape (rows, features) "
+            "with a fixed number of features. Export it with such an input."
         )
     return entry.name, (shape, kind)
 
@@ -103,52 +124,19 @@ def _input_values(inputs: Inputs) -> dict[str, AffineTensor]:
     """Lay the graph's inputs side by side, as the features of one row."""
     total = sum(math.prod(shape) for shape, _ in inputs.values())
     require_small(total, total)
-    values, start = {}, 0
+    values, start, signals = {}, 0, Signals(total)
     for name, (shape, kind) in inputs.items():
-        own = selection(np.arange(start, start := start + math.prod(shape)), total)
+        positions = range(start, start := start + math.prod(shape))
+        own = selection(np.arange(positions.start, positions.stop), total)
         own = replace(own, precision=kind) if kind.kind == "f" else own
-        values[name] = AffineTensor(own, shape, is_integer=kind.kind == "i")
+        traced = Traced(signals, own, partial(_column, positions))
+        tensor = AffineTensor(traced, shape, is_integer=kind.kind == "i", is_text=kind.kind == "O")
+        values[name] = tensor.rounded_to(kind) if kind.kind == "f" else tensor
     return values
 
 
-def _run(node: Any, values: dict[str, Any]) -> list[Any]:
-    """Return a node's outputs. What is not understood matters only if the prediction uses it."""
-    given = [values[name] if name else None for name in node.input]
-    if (step := huber_step(node, given)) is not None:
-        return [step]
-    if obstacles := [value for value in given if isinstance(value, Unsupported)]:
-        return obstacles[:1] * len(node.output)
-    attributes = {attribute.name: _value_of(attribute) for attribute in node.attribute}
-    operator = _OPERATORS.get(node.domain, {}).get(node.op_type)
-    on_integers = any(isinstance(value, AffineTensor) and value.is_integer for value in given)
-    try:
-        if on_integers and node.op_type in ("Add", "Sub", "Neg"):
-            raise Unsupported("computes in integers, which may wrap around")
-        if operator is None or "broadcast" in attributes:  # an early rule, which aligns other axes
-            raise Unsupported("is not known to be affine")
-        result = operator(attributes, *given)
-    except Unsupported as cause:
-        return [Unsupported(f"Its {node.op_type:.60} node {cause}")] * len(node.output)
-    outputs = list(result) if isinstance(result, tuple) else [result]
-    if on_integers and isinstance(result, AffineTensor):
-        outputs = [replace(result, is_integer=node.op_type != "Cast" and not result.map.depth)]
-    if node.op_type == "LinearClassifier" and outputs[0].scores.width > 1:
-        outputs[0] = replace(outputs[0], scores=_named(outputs[0].scores, node.output[1]))
-    return [_named(value, name) for value, name in zip(outputs, node.output, strict=False)]
-
-
-def _named(value: Any, name: str) -> Any:
-    """Record the name of a tensor of raw scores, by which the cross-check can ask for it."""
-    return (
-        replace(value, source=name)
-        if isinstance(value, AffineTensor) and not value.activation
-        else value
-    )
-
-
-def _value_of(attribute: Any) -> Any:
-    value = onnx.helper.get_attribute_value(attribute)
-    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
+def _column(positions: range, entry: int) -> Term:
+    return Term(positions[entry])
 
 
 def _prediction_output(graph: Any, outputs: dict[str, Any]) -> str:

@@ -1,6 +1,7 @@
 """The symbolic tensors: each is a known function of the graph's input. Constants are arrays."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, Literal, final
 
 import numpy as np
@@ -8,10 +9,14 @@ from numpy.typing import NDArray
 
 from rerm.errors import FormatError
 from rerm.models.affine import Affine, selection
+from rerm.models.tracing.terms import Transform
+from rerm.models.tracing.traced import Traced
+from rerm.models.tracing.transforms import converted
 from rerm.numerics.arrays import Indices
 
 MOST_FEATURES = 2**22
 MOST_CELLS = 2**26  # in the matrix of any tensor, once the steps before it are multiplied out
+MOST_TERMS = 2**14  # outputs of all the nodes that are not affine
 
 # A sigmoid or softmax rounds even a tiny score as much as a term of this size would. A score's
 # error is bounded in proportion to matrix_size·|z| + offset_size, so this is added to offset_size.
@@ -20,19 +25,24 @@ _HUBER_STEPS = (("Clip", [-1, 1]), ("Add", [1]), ("Div", [2]))  # each operator,
 
 
 class Unsupported(Exception):
-    """A node does something that is not known to keep the graph linear. The text says what."""
+    """A node does something that is not known to keep the graph additive. The text says what."""
 
 
 @final
 @dataclass(frozen=True)
 class AffineTensor:
-    """An affine function of each input row, or the sigmoid or softmax of one."""
+    """An affine function of each input row and of curves of it, or its sigmoid or softmax."""
 
-    map: Affine
+    traced: Traced
     shape: tuple[int, ...]  # after the first axis, which is the rows'
     activation: Literal["sigmoid", "softmax"] | None = None
     source: str | None = None  # the name of a tensor that holds the affine function itself
     is_integer: bool = False
+    is_text: bool = False
+
+    @property
+    def map(self) -> Affine:
+        return self.traced.map
 
     @property
     def width(self) -> int:
@@ -45,13 +55,19 @@ class AffineTensor:
         """Apply affine steps. The shape stays if the number of entries does."""
         if self.activation is not None:
             raise Unsupported(f"computes with the output of a {self.activation}")
-        result = self.map
+        result = self.traced
         for step in steps:
-            if isinstance(step.matrix, np.ndarray) or isinstance(result.matrix, np.ndarray):
-                require_small(step.outputs, step.outputs * result.inputs)
+            if isinstance(step.matrix, np.ndarray) or isinstance(result.map.matrix, np.ndarray):
+                require_small(step.outputs, step.outputs * result.map.inputs)
             result = result.then(step)
-        same = result.outputs == self.map.outputs
-        return AffineTensor(result, self.shape if same else (result.outputs,))
+        same = result.map.outputs == self.map.outputs
+        return AffineTensor(result, self.shape if same else (result.map.outputs,))
+
+    def rounded_to(self, kind: Any) -> "AffineTensor":
+        """Convert the entries to a type of float. The `map` must allow for that already."""
+        conversion, earlier = Transform(converted(kind), keeps_levels=True), self.traced.term_at
+        term_at = cache(lambda entry: (term := earlier(entry)) and term.then(conversion))
+        return replace(self, traced=replace(self.traced, term_at=term_at))
 
     def pick(self, columns: Indices) -> "AffineTensor":
         if self.activation == "softmax":
@@ -62,7 +78,7 @@ class AffineTensor:
     def activated(self, activation: Literal["sigmoid", "softmax"]) -> "AffineTensor":
         plain = self.then().map
         widened = replace(plain, offset_size=plain.offset_size + _ACTIVATION_SIZE)
-        return replace(self, map=widened, activation=activation)
+        return replace(self, traced=replace(self.traced, map=widened), activation=activation)
 
     def scores(self) -> Affine:
         """Return the scores whose highest wins; for two that are opposite, only the second."""
@@ -99,6 +115,11 @@ def require_small(width: int, cells: int) -> None:
         )
 
 
+def require_few_terms(count: int) -> None:
+    if count > MOST_TERMS:
+        raise Unsupported(f"brings the levels, bins and curves to over {MOST_TERMS:,}")
+
+
 def are_opposite(scores: Affine) -> bool:
     return not (np.ones(2) @ scores.matrix).any() and not scores.offset.sum()
 
@@ -123,6 +144,8 @@ def huber_step(node: Any, given: list[Any]) -> AffineTensor | Unsupported | None
     scores, done = (first.scores, first.done) if isinstance(first, _PartialHuber) else (first, 0)
     operator, operands = _HUBER_STEPS[done]
     if not isinstance(scores, AffineTensor) or scores.activation or len(scores.shape) != 1:
+        return None
+    if not done and node.op_type == operator and scores.traced.term_at(0):  # a clipped column
         return None
     constants = [
         v.item() if isinstance(v, np.ndarray) and v.size == 1 and v.ndim < 3 else None

@@ -1,0 +1,106 @@
+"""Running one node of a graph on symbolic tensors."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import onnx
+
+from rerm.formats.models.onnx import column_operators, encoders, ml_operators, operators
+from rerm.formats.models.onnx.operators import Attributes
+from rerm.formats.models.onnx.tensors import AffineTensor, Unsupported, huber_step
+
+# Those that only move entries about, and so may be given text.
+_REARRANGEMENTS = (
+    *("ArrayFeatureExtractor", "Concat", "Flatten", "Gather"),
+    *("Identity", "Reshape", "Slice", "Squeeze"),
+)
+
+
+def _argmax(attributes: Attributes, rows: Any) -> Any:
+    numbers = column_operators.bin_numbers(attributes, rows)
+    return numbers or operators.OPERATORS["ArgMax"](attributes, rows)
+
+
+def _cast(attributes: Attributes, value: Any) -> Any:
+    if isinstance(value, AffineTensor) and not value.activation:
+        if attributes["to"] == onnx.TensorProto.BOOL:
+            return column_operators.as_booleans(value)
+        if attributes["to"] == onnx.TensorProto.INT64 and value.traced.term_at(0):
+            return value if value.is_integer else encoders.Truncated(value)
+    return operators.OPERATORS["Cast"](attributes, value)
+
+
+def _along_last_axis(operator: Callable[..., Any]) -> Callable[..., Any]:
+    """Let an operator on matrices take shape (rows, 1, columns) too, as one-hot vectors have."""
+
+    def run(attributes: Attributes, *given: Any) -> Any:
+        shapes = {value.shape[:-1] for value in given if isinstance(value, AffineTensor)}
+        if shapes != {(1,)} or attributes.get("axis") not in (-1, 2):
+            return operator(attributes, *given)
+        flat = (replace(v, shape=v.shape[1:]) if isinstance(v, AffineTensor) else v for v in given)
+        result = operator({"axis": 1}, *flat)
+        return replace(result, shape=(1, *result.shape))
+
+    return run
+
+
+_OPERATORS = {
+    "": {
+        **operators.OPERATORS,
+        **column_operators.OPERATORS,
+        **encoders.OPERATORS,
+        **{name: _along_last_axis(operators.OPERATORS[name]) for name in ("Concat", "Gather")},
+        **{"ArgMax": _argmax, "Cast": _cast},
+    },
+    "ai.onnx.ml": ml_operators.OPERATORS | column_operators.ML_OPERATORS | encoders.ML_OPERATORS,
+}
+
+
+def run_node(node: Any, values: dict[str, Any]) -> list[Any]:
+    """Return a node's outputs. What is not understood matters only if the prediction uses it."""
+    given = [values[name] if name else None for name in node.input]
+    if (step := huber_step(node, given)) is not None:
+        return [step]
+    if obstacles := [value for value in given if isinstance(value, Unsupported)]:
+        return obstacles[:1] * len(node.output)
+    try:
+        outputs = _outputs(node, given)
+    except Unsupported as cause:
+        return [Unsupported(f"Its {node.op_type:.60} node {cause}")] * len(node.output)
+    if node.op_type == "LinearClassifier" and outputs[0].scores.width > 1:
+        outputs[0] = replace(outputs[0], scores=_named(outputs[0].scores, node.output[1]))
+    return [_named(value, name) for value, name in zip(outputs, node.output, strict=False)]
+
+
+def _outputs(node: Any, given: list[Any]) -> list[Any]:
+    attributes = {attribute.name: _value_of(attribute) for attribute in node.attribute}
+    name, operator = node.op_type, _OPERATORS.get(node.domain, {}).get(node.op_type)
+    tensors = [value for value in given if isinstance(value, AffineTensor)]
+    on_integers, on_text = any(t.is_integer for t in tensors), any(t.is_text for t in tensors)
+    takes_levels = name in encoders.OPERATORS or name in encoders.ML_OPERATORS
+    if on_integers and name in ("Add", "Sub", "Neg", "ReduceProd"):
+        raise Unsupported("computes in integers, which may wrap around")
+    if operator is None or "broadcast" in attributes:  # an early rule, which aligns other axes
+        raise Unsupported("is not known to be affine, or additive")
+    if not takes_levels and any(isinstance(value, encoders.Truncated) for value in given):
+        raise Unsupported("takes numbers that a Cast rounds to int64")
+    if on_text and not takes_levels and name not in _REARRANGEMENTS:
+        raise Unsupported("computes with text")
+    result = operator(attributes, *given)
+    if isinstance(result, AffineTensor) and name in _REARRANGEMENTS:
+        return [replace(result, is_integer=on_integers, is_text=on_text)]
+    if isinstance(result, AffineTensor) and name == "Cast":
+        return [replace(result, is_integer=attributes["to"] == onnx.TensorProto.INT64)]
+    return list(result) if isinstance(result, tuple) else [result]
+
+
+def _named(value: Any, name: str) -> Any:
+    """Record the name of a tensor of raw scores, by which the cross-check can ask for it."""
+    is_raw = isinstance(value, AffineTensor) and not value.activation
+    return replace(value, source=name) if is_raw else value
+
+
+def _value_of(attribute: Any) -> Any:
+    value = onnx.helper.get_attribute_value(attribute)
+    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
