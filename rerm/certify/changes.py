@@ -50,9 +50,9 @@ class UnhelpfulChanges:
         kept, together = Z.copy(), np.zeros(Z.shape, dtype=bool)
         together[:, columns] = unhelpful
         unhelpful[self._put_back(rows, X, kept, together[:, self._owners])] = False
-        if route.meets_clauses is None:
-            # A test may take a solve, and what raises the margin of a worst point is forced on it.
-            unhelpful &= gains >= -noise
+        # Where a test may take a solve, what raises a worst point's margin is taken to be forced.
+        slow = [k for k in np.unique(positions) if route.of_class(k).meets_clauses is None]
+        unhelpful &= (gains >= -noise) | ~np.isin(positions, slow)[:, None]
         order = np.argsort(np.where(unhelpful, np.abs(gains), np.inf), axis=1, kind="stable")
         for tried in order.T[: min(unhelpful.sum(axis=1).max(), _MOST_TRIES)]:
             is_due = unhelpful[np.arange(len(rows)), tried]

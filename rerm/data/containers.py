@@ -131,6 +131,8 @@ def _edited_in_pandas(column: Any, at: Indices, cells: NDArray[Any]) -> Any:
 
 
 def _edited_in_narwhals(column: Any, at: Indices, cells: NDArray[Any]) -> Any:
+    if column.dtype == nw.String and all(isinstance(cell, str) for cell in cells):
+        return column.scatter(at.tolist(), cells.tolist())  # Arrow has several types of text
     values = np.array(column.to_list(), dtype=object)
     values[at] = cells
     kind, present = column.dtype, values[~pd.isna(values)]

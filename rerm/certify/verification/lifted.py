@@ -14,7 +14,8 @@ from rerm.data.row_data import read_row_data
 from rerm.data.row_order import RowOrder
 from rerm.errors import InputError
 from rerm.models.job import Job
-from rerm.numerics.arrays import Floats, Matrix
+from rerm.numerics.arrays import Floats, Mask, Matrix
+from rerm.numerics.curves import Curves
 from rerm.numerics.feature_map import FeatureMap
 from rerm.proofs.certificate_file import CertificateData
 from rerm.proofs.layout_file import layout_fields
@@ -107,20 +108,22 @@ def _same_map(ours: FeatureMap | None, saved: FeatureMap | None) -> bool:
         return ours is saved
     given, theirs = ours.curves, saved.curves
     exact = [field.name for field in fields(given) if field.name not in ("coefficients", "sizes")]
-    return bool(
+    is_defined = _is_defined(given)
+    if not (
         ours.first == saved.first
         and np.array_equal(ours.sources, saved.sources)
         and all(np.array_equal(getattr(given, name), getattr(theirs, name)) for name in exact)
         and given.sizes.shape == theirs.sizes.shape
-        and np.allclose(given.sizes, theirs.sizes, 1e-3, 0, equal_nan=True)
-        and np.allclose(
-            given.coefficients,
-            theirs.coefficients,
-            0,
-            FOLDING_TOLERANCE * np.nan_to_num(given.sizes),
-            equal_nan=True,
-        )
-    )
+        and np.array_equal(is_defined, _is_defined(theirs))
+    ):
+        return False
+    sizes, errors = given.sizes[is_defined], (given.coefficients - theirs.coefficients)[is_defined]
+    is_near = np.abs(errors) <= FOLDING_TOLERANCE * sizes
+    return bool(is_near.all() and np.allclose(sizes, theirs.sizes[is_defined], 1e-3, 0))
+
+
+def _is_defined(curves: Curves) -> Mask:
+    return np.asarray(~np.isnan(curves.coefficients).any(axis=(1, 2)))
 
 
 def _allowances(layout: Layout | None, block: Matrix) -> Matrix:
