@@ -49,6 +49,7 @@ nav:
   - plots.md
   - Threats:
       - sets.md
+      - table-threats.md
       - cookbook.md
       - nonconvex-sets.md
       - black-box-sets.md

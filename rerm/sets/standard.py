@@ -15,6 +15,7 @@ from rerm.errors import InputError
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.numerics.options import require_exponent, require_number
 from rerm.sets.base import DeclaredSet
+from rerm.sets.distance import held_still, p_norm, within_distance
 from rerm.sets.values import PerFeature, Selection
 
 FeatureValues: TypeAlias = ArrayLike | Mapping[Any, float]
@@ -72,9 +73,9 @@ class Ball(_StandardSet):
 
     def _constraints(self, z: Any, x: Any, features: Features) -> object:
         if self.p == 0:
-            return _frozen(z, x, (features.owners >= 0) & ~self._may_change(features))
+            return held_still(z, x, (features.owners >= 0) & ~self._may_change(features))
         if self._scale is None and features.layout is None:
-            return [_norm(z - x, self.p) <= self.radius]
+            return [p_norm(z - x, self.p) <= self.radius]
         return within_distance(z, x, features, self.p, self._units(features), self.radius)
 
     def _units(self, features: Features) -> Floats:
@@ -91,42 +92,6 @@ class Ball(_StandardSet):
 
     def _given_frozen(self, columns: Mask, features: Features) -> "Ball":
         return Ball(self.radius, self.p, scale=np.where(columns, 0.0, self._units(features)))
-
-
-def within_distance(
-    z: Any, x: Any, features: Features, p: float, scale: Floats, radius: Any
-) -> list[Any]:
-    """Return the constraints for ‖(z − x) / scale‖_p <= radius, with a scale for each column.
-
-    A switch of level is a move of 1: the rise of the indicator of the level that is gained.
-    """
-    units = features.spread(scale, 0.0)
-    is_free = (units > 0) & (np.arange(features.count) < features.visible)
-    numbers = np.flatnonzero(is_free & ~features.is_indicator)
-    levels = np.flatnonzero(is_free & features.is_indicator)
-    frozen = _frozen(z, x, (features.owners >= 0) & (units == 0))
-
-    def move(chosen: Indices) -> Any:
-        return (z - x)[chosen] if (units[chosen] == 1).all() else (z - x)[chosen] / units[chosen]
-
-    if len(levels) and p < np.inf:
-        sizes = [cp.abs(move(numbers))] if len(numbers) else []
-        return [_norm(cp.hstack([*sizes, cp.pos(move(levels))]), p) <= radius, *frozen]
-    within = [_norm(move(numbers), p) <= radius] if len(numbers) else []
-    # A constant radius has given a scale of 0 to each column that it does not let switch.
-    if len(levels) and isinstance(radius, cp.Expression):
-        within.append(move(levels) <= radius)
-    return within + frozen
-
-
-def _norm(move: Any, p: float) -> Any:
-    # Whole and half exponents have short, exact second-order forms, which more solvers take.
-    return cp.pnorm(move, p, approx=p <= 16 and (2 * p).is_integer())
-
-
-def _frozen(z: Any, x: Any, is_frozen: Mask) -> list[Any]:
-    chosen = np.flatnonzero(is_frozen)
-    return [z[chosen] == x[chosen]] if len(chosen) else []
 
 
 @public
@@ -280,7 +245,7 @@ class Only(SelectionSet):
         return np.isin(np.arange(features.count), self._chosen(features))
 
     def _constraints(self, z: Any, x: Any, features: Features) -> object:
-        return _frozen(z, x, (features.owners >= 0) & ~self._free(features))
+        return held_still(z, x, (features.owners >= 0) & ~self._free(features))
 
 
 @public

@@ -263,3 +263,30 @@ def test_a_radius_counts_a_switch_as_one(p):
     np.testing.assert_allclose(found.lower, expected, rtol=1e-4)
     np.testing.assert_allclose(found.upper, expected, rtol=1e-4)
     assert isinstance(found.points, pd.DataFrame)
+
+
+def test_values_by_column_are_not_read_as_values_by_level():
+    """A column with no levels and one with two leave z as long as a row of X."""
+    rows, y = loans(150)
+    rows = rows.assign(name=[f"applicant {row}" for row in rows.index])[["name", "job", "age"]]
+    steps = make_column_transformer((OneHotEncoder(), ["job"]), ("passthrough", ["age"]))
+    model = make_pipeline(steps, LogisticRegression()).fit(rows, y)
+    with pytest.raises(rerm.DeclarationError, match="positions there are not X's columns"):
+        rerm.certify_model(model, rows, y, lambda z, x: [cp.abs(z - x) <= [0, 1, 2]])
+    found = rerm.certify_model(model, rows, y, lambda z, x: [cp.abs(z - x) <= 0.5])
+    fall = 0.5 * abs(model[-1].coef_[0, -1])
+    assert_exact(found, model.decision_function(rows) * (2 * y - 1) - fall)
+
+
+@pytest.mark.parametrize("as_number", [float, cp.abs], ids=["rebuild", "placeholder"])
+def test_a_constraint_on_a_missing_cell_alone_does_not_apply(as_number):
+    def threat(z, x):
+        return [cp.norm(x - z, "inf") <= as_number(x["age"]) / 4, z["debt"] <= 1.3 * x["debt"]]
+
+    found = rerm.certify_model(MODEL, X, Y, Only(NUMBERS) & Integer(NUMBERS) & threat)
+
+    def allows(row, z, move):
+        is_near = size(move, np.inf) <= X.age[row] / 4 and move["purpose"] == move["job"] == 0
+        return is_near and not z["debt"] > 1.3 * X.debt[row]
+
+    assert_exact(found, least_margins(MODEL, X, Y, allows))

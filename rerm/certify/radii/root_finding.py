@@ -23,7 +23,8 @@ from rerm.oracles.interface import Route
 from rerm.proofs.pairwise_margin import PairwiseMargin
 from rerm.runtime.clock import Clock
 from rerm.sets.base import DeclaredSet, PerturbationSet, parts_of
-from rerm.sets.standard import Frozen, Only, within_distance
+from rerm.sets.distance import within_distance
+from rerm.sets.standard import Frozen, Only
 
 _MOST_ROUNDS = 80
 _LARGEST_RADIUS = 1e300

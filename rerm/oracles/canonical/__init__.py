@@ -11,7 +11,10 @@ A threat passes through three stages, which are also the order to read them in.
    those constraints. It works on `affine` forms, which `affine_parser` makes from expressions.
 3. `conic_form` has CVXPY compile whatever is not part of the box to  b(x) − A v ∈ K.
 
-`membership` tests a point against the constraints as declared, and that each row lies in its own
-set. It uses `evaluation`, which computes an expression for many rows at once.
+`clauses` makes each call, with a `named_variable` for z if columns have names or levels, and
+`missing` says what a constraint means for a row with a missing number.
+
+`membership` tests a point against the constraints as declared, and `row_checks` that each row lies
+in its own set. They use `evaluation`, which computes an expression for many rows at once.
 `atoms` lists all that is assumed about CVXPY's atoms, and `trees` walks and rewrites expressions.
 """

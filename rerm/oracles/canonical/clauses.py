@@ -115,7 +115,7 @@ def _named(z: Node, x: Any, features: Features) -> tuple[Node, Any]:
 
 
 def _on_z_itself(clause: Clause, z: Node, features: Features) -> Clause:
-    if features.is_categorical.any() and has_ambiguous_position(clause.shown):
+    if features.is_categorical.any() and has_ambiguous_position(clause.shown, features):
         raise DeclarationError(f"{clause.sentence} {POSITIONAL_INDEX}")
     written = without_names(clause.shown, z, features.layout is not None)
     return replace(clause, constraint=written, written=written)

@@ -11,9 +11,10 @@ import cvxpy as cp
 import numpy as np
 
 from rerm.data.column_index import ColumnIndex
+from rerm.data.features import Features
 from rerm.data.named_array import MissingCell, NamedArray
 from rerm.oracles.canonical import atoms
-from rerm.oracles.canonical.trees import Node, rewrite, source_positions
+from rerm.oracles.canonical.trees import Node, is_number, rewrite, source_positions
 
 
 @final
@@ -103,8 +104,14 @@ def without_names(constraint: Node, z: Node, has_layout: bool) -> Node:
     return rewrite(constraint, rule)
 
 
-def has_ambiguous_position(constraint: Node) -> bool:
-    """Say whether a position was taken to mean an entry where it may have meant a column."""
+def has_ambiguous_position(constraint: Node, features: Features) -> bool:
+    """Say whether a position was taken to mean an entry where it may have meant a column.
+
+    Values for each column fit no whole vector, unless a column with no levels evens the counts.
+    """
+    owners = features.owners[: features.visible]
+    is_even = len(owners) == features.columns.count and (owners != np.arange(len(owners))).any()
+    width = len(owners) if is_even else None
     is_encoded: dict[int, bool] = {}
     found = False
 
@@ -122,10 +129,19 @@ def has_ambiguous_position(constraint: Node) -> bool:
                 )
             else:
                 encoded = [arg for arg in node.args if visit(arg)]
-                found |= bool(encoded) and type(node) in atoms.INDEXING
+                given = (arg for arg in node.args if arg.shape == (width,) and not visit(arg))
+                is_by_position = type(node) in atoms.INDEXING or any(map(_may_differ, given))
+                found |= bool(encoded) and is_by_position
                 own = node.size > 1 and any(arg.size <= node.size for arg in encoded)
             is_encoded[id(node)] = own
         return is_encoded[id(node)]
 
     visit(constraint)
     return found
+
+
+def _may_differ(vector: Node) -> bool:
+    """Say whether the entries of a vector may differ, as those of a repeated number do not."""
+    if is_number(vector):
+        return bool(np.ptp(vector.value) != 0)
+    return all(arg.size > 1 for arg in vector.args)
