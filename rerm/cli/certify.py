@@ -3,8 +3,14 @@
 import rerm
 from rerm.certify.certificate import Certificate
 from rerm.cli.commands import CertifyFlags
-from rerm.cli.files import open_model_and_data, require_outputs, write_rows
-from rerm.cli.flags import given
+from rerm.cli.files import (
+    classes_of,
+    job_options,
+    open_model_and_data,
+    require_outputs,
+    write_changes,
+    write_rows,
+)
 from rerm.cli.report import Report
 from rerm.cli.threats import open_threat, require_threat
 from rerm.data.messages import percent
@@ -17,25 +23,28 @@ def run(flags: CertifyFlags, report: Report) -> None:
             f"--min-robust-accuracy must be from 0 to 1, not {share:g}. For 90%, pass 0.9."
         )
     require_threat(flags.radius, flags.sets)
-    outputs = {"--output": flags.output, "--rows": flags.rows}
+    outputs = {"--output": flags.output, "--rows": flags.rows, "--changes": flags.changes}
     require_outputs(outputs, [flags.model, flags.data, flags.sets.threat])
     with (
         open_model_and_data(flags, report) as (model, data),
-        open_threat(flags.radius, flags, data.features) as threat,
+        open_threat(flags.radius, flags, data.features, classes_of(model, data)) as threat,
     ):
         found = rerm.certify_model(
-            model, data.X, data.y, threat, tight=flags.tight, **given(flags.job)
+            model, data.X, data.y, threat, tight=flags.tight, **job_options(data, flags.job)
         )
         if flags.output is not None:
             found.save(flags.output, progress=flags.job.progress)
         frame = found.to_frame()
         results = {name: frame[name] for name in ("verdict", "checked", "lower", "upper", "reason")}
         write_rows(flags, data, results, found.adversarial_at, found.attacked)
+        if flags.changes is not None:
+            write_changes(flags.changes, data, found.changes())
     report.add("threat", repr(threat))
     describe_verdicts(found, report)
     _apply_gate(found, flags, report)
     report.add("certificate_file", flags.output)
     report.add("rows_file", flags.rows)
+    report.add("changes_file", flags.changes)
 
 
 def _apply_gate(certificate: Certificate, flags: CertifyFlags, report: Report) -> None:

@@ -3,19 +3,28 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 import rerm
 from rerm.certify.claims import ClaimVerdicts
 from rerm.cli.commands import ClaimsFlags
-from rerm.cli.files import open_model_and_data, require_outputs, write_rows
+from rerm.cli.files import (
+    Model,
+    cells_of,
+    classes_of,
+    job_options,
+    open_model_and_data,
+    require_outputs,
+    write_rows,
+)
 from rerm.cli.flags import given
 from rerm.cli.report import Report
 from rerm.cli.threats import open_sets, open_threat, require_p, require_threat, scale_of
 from rerm.data.messages import abbreviate
 from rerm.errors import InputError
+from rerm.formats.data.categories import expected_by
 from rerm.formats.data.claims import ClaimsFile, read_claims
 from rerm.formats.data.dataset import Dataset, ReadOptions
-from rerm.models.linear import LinearModel
 
 _OUTCOMES = ("confirmed", "refuted", "unknown")
 
@@ -24,34 +33,35 @@ def run(flags: ClaimsFlags, report: Report) -> None:
     inputs = [flags.model, flags.data, flags.claims, flags.sets.threat]
     require_outputs({"--rows": flags.rows}, inputs)
     with open_model_and_data(flags, report) as (model, data):
-        claims = read_claims(flags.claims, data, ReadOptions(**given(flags.reading)))
+        expected = expected_by(model, data.features.count) if data.levels else []
+        claims = read_claims(flags.claims, data, ReadOptions(**given(flags.reading)), expected)
         check = _check_verdicts if claims.radii is None else _check_radii
         found = check(model, data, claims, flags, report)
     outcomes = np.select([getattr(found, name) for name in _OUTCOMES], _OUTCOMES, "")
     results = {"outcome": outcomes, "checked": found.checked, "reason": found.reason}
-    points = found.counterexamples
-    write_rows(flags, data, results, lambda rows: points[rows], ~np.isnan(points[:, 0]))
+    points = cells_of(found.counterexamples)
+    write_rows(flags, data, results, points.__getitem__, pd.notna(points).any(axis=1))
     _describe_outcomes(found, claims, report)
     _judge(found, flags, report)
     report.add("rows_file", flags.rows)
 
 
 def _check_verdicts(
-    model: LinearModel, data: Dataset, claims: ClaimsFile, flags: ClaimsFlags, report: Report
+    model: Model, data: Dataset, claims: ClaimsFile, flags: ClaimsFlags, report: Report
 ) -> ClaimVerdicts:
     require_threat(flags.radius, flags.sets)
-    points = claims.adversarial
-    if flags.float32 and points is not None:
-        points = points.astype(np.float32)
-    with open_threat(flags.radius, flags, data.features) as threat:
+    points = claims.attacks_on(data, np.float32 if flags.float32 else None)
+    with open_threat(flags.radius, flags, data.features, classes_of(model, data)) as threat:
         report.add("kind", "verdicts", "")
         report.add("threat", repr(threat))
         claimed: dict[str, Any] = {"robust": claims.robust, "adversarial": points}
-        return rerm.verify_claims(model, data.X, data.y, threat, **claimed, **given(flags.job))
+        return rerm.verify_claims(
+            model, data.X, data.y, threat, **claimed, **job_options(data, flags.job)
+        )
 
 
 def _check_radii(
-    model: LinearModel, data: Dataset, claims: ClaimsFile, flags: ClaimsFlags, report: Report
+    model: Model, data: Dataset, claims: ClaimsFile, flags: ClaimsFlags, report: Report
 ) -> ClaimVerdicts:
     if claims.robust is not None or claims.adversarial is not None:
         raise InputError(
@@ -61,12 +71,19 @@ def _check_radii(
     if flags.radius is not None:
         raise InputError(f"{flags.claims} gives each row its own radius. Leave out --radius.")
     p, scale = require_p(flags.norm, "A claimed radius"), scale_of(flags.norm, data.features)
-    with open_sets(flags.sets, data.features) as within:
+    with open_sets(flags.sets, data.features, classes_of(model, data)) as within:
         report.add("kind", "radii", "")
         report.add("p", p)
         report.add("within", None if within is None else repr(within))
         return rerm.verify_radii(
-            model, data.X, data.y, claims.radii, p, scale=scale, within=within, **given(flags.job)
+            model,
+            data.X,
+            data.y,
+            claims.radii,
+            p,
+            scale=scale,
+            within=within,
+            **job_options(data, flags.job),
         )
 
 

@@ -28,7 +28,7 @@ class CommonFlags:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelFlags(CommonFlags):
-    model: Annotated[str, Argument(metavar="MODEL", help="A JSON, ONNX or LIBLINEAR file.")]
+    model: Annotated[str, Argument(metavar="MODEL", help="A JSON, skops, ONNX or LIBLINEAR file.")]
     data: DataFile
     allow_pickle: AllowPickle = False
     rows: Annotated[
@@ -68,6 +68,9 @@ class CertifyFlags(ModelFlags):
 
     output: Annotated[
         str | None, Option("--output", "-o", metavar="FILE", help="Save the certificate here.")
+    ] = None
+    changes: Annotated[
+        str | None, Option(metavar="FILE", help="Write each cell that an attack changes as CSV.")
     ] = None
     min_robust_accuracy: Annotated[
         float | None,

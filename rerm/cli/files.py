@@ -8,12 +8,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import repeat
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 
 from rerm.cli.commands import ModelFlags
-from rerm.cli.flags import DataFlags, given
+from rerm.cli.flags import DataFlags, JobFlags, given
 from rerm.cli.report import Report
 from rerm.data.blocks import SMALL_CELLS, row_blocks
 from rerm.errors import InputError, RermError
@@ -22,15 +24,18 @@ from rerm.formats.data.libsvm import format_pairs
 from rerm.formats.data.loading import read_data
 from rerm.formats.data.writing import write_csv
 from rerm.formats.models.loading import read_model_file
+from rerm.models.additive import AdditiveForm
 from rerm.models.linear import LinearModel
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.runtime.files import descriptor_of
 
 MOST_ATTACK_CELLS = 200_000_000
 
+Model: TypeAlias = LinearModel | AdditiveForm
+
 
 @contextmanager
-def open_model_and_data(flags: ModelFlags, report: Report) -> Iterator[tuple[LinearModel, Dataset]]:
+def open_model_and_data(flags: ModelFlags, report: Report) -> Iterator[tuple[Model, Dataset]]:
     if flags.sparse_attacks and (flags.rows is None or flags.no_attacks):
         raise InputError(
             "--sparse-attacks says how --rows writes the attacks. Pass it with --rows, and without "
@@ -38,6 +43,11 @@ def open_model_and_data(flags: ModelFlags, report: Report) -> Iterator[tuple[Lin
         )
     model, is_liblinear = read_model_file(flags.model, flags.allow_pickle)
     with open_data(flags.data, flags.reading, report, model, is_liblinear) as data:
+        if flags.sparse_attacks and not data.is_numeric:
+            raise InputError(
+                f"{flags.data} has categories or missing cells, which --sparse-attacks cannot "
+                "write. Leave it out."
+            )
         # A column for each feature is too much for wide rows, and it is better to hear so at once.
         cells, has_columns = (
             len(data) * data.features.count,
@@ -58,7 +68,7 @@ def open_data(
     path: str,
     flags: DataFlags,
     report: Report,
-    model: LinearModel | None = None,
+    model: Model | None = None,
     is_liblinear: bool = False,
 ) -> Iterator[Dataset]:
     """Yield the rows. An error about one of them gets the line on which to find it."""
@@ -75,6 +85,23 @@ def open_data(
         for note in data.notes:
             error.add_note(note)
         raise
+
+
+def classes_of(model: Model | None, data: Dataset | None) -> list[Any]:
+    """Return the model's classes if it names them, and else those that the rows have."""
+    linear = model.linear if isinstance(model, AdditiveForm) else model
+    if linear is not None and linear.classes is not None:
+        return list(linear.classes.tolist())
+    return [] if data is None else list(dict.fromkeys(data.y.tolist()))
+
+
+def job_options(data: Dataset, flags: JobFlags) -> dict[str, Any]:
+    return {"row_data": data.row_data or None, **given(flags)}
+
+
+def cells_of(points: Any) -> NDArray[Any]:
+    """Return points as an array, which is of objects if they came in a frame with levels."""
+    return np.asarray(points.to_numpy(object) if isinstance(points, pd.DataFrame) else points)
 
 
 def require_outputs(outputs: Mapping[str, str | None], inputs: Iterable[str | None]) -> None:
@@ -118,7 +145,7 @@ def write_rows(
     flags: ModelFlags,
     data: Dataset,
     results: Mapping[str, Any],
-    points: Callable[[Indices], Floats],
+    points: Callable[[Indices], Any],
     has_point: Mask,
 ) -> None:
     """Write the file for --rows, if there is one. `points` is asked for a few rows at a time."""
@@ -128,7 +155,7 @@ def write_rows(
 
     def attacks() -> Iterator[Floats | None]:
         for span in row_blocks(len(data), width=width, cells=SMALL_CELLS):
-            found = iter(points(rows[span][has_point[span]]))
+            found = iter(cells_of(points(rows[span][has_point[span]])))
             yield from (next(found) if has else None for has in has_point[span])
 
     if flags.no_attacks:
@@ -143,10 +170,19 @@ def write_rows(
 
 
 def write_points(
-    path: str, data: Dataset, rows: Indices, results: Mapping[str, Any], points: Floats
+    path: str, data: Dataset, rows: Indices, results: Mapping[str, Any], points: Any
 ) -> None:
     """Write a line for each of `rows`, with a column for each value of its point."""
-    _write_lines(path, data, rows, results, data.attack_columns, (z.tolist() for z in points))
+    _write_lines(
+        path, data, rows, results, data.attack_columns, (z.tolist() for z in cells_of(points))
+    )
+
+
+def write_changes(path: str, data: Dataset, changes: pd.DataFrame) -> None:
+    """Write a line for each changed cell, given `Certificate.changes()`."""
+    rows = changes["row"].to_numpy(np.intp)
+    cells = changes[names := ["feature", "before", "after"]].to_numpy(object).tolist()
+    _write_lines(path, data, rows, {}, names, cells)
 
 
 def _write_lines(

@@ -27,6 +27,10 @@ class DataFlags:
     categorical: Annotated[
         list[str] | None, _columns(help="Categories, even where their levels look like numbers.")
     ] = None
+    row_data: Annotated[
+        list[str] | None,
+        _threat(metavar="NAME=COLUMNS", help="Columns for the threat function's parameter NAME."),
+    ] = None
     sheet: Annotated[str | None, _data(metavar="NAME", help="The workbook's sheet.")] = None
     header: Annotated[
         bool | None, _data("--header/--no-header", help="Whether the first line holds names.")
@@ -75,11 +79,15 @@ class SetFlags:
         list[str] | None,
         _features(help="These cannot change: names, or positions among the features from 0."),
     ] = None
+    only: Annotated[list[str] | None, _features(help="No others can change.")] = None
     increase_only: Annotated[list[str] | None, _features(help="These cannot fall.")] = None
     decrease_only: Annotated[list[str] | None, _features(help="These cannot rise.")] = None
     integer: Annotated[list[str] | None, _features(help="These stay whole.")] = None
     one_hot: Annotated[
         list[str] | None, _features(help="These keep exactly one 1. Repeat it for each group.")
+    ] = None
+    moving_classes: Annotated[
+        list[str] | None, _threat(metavar="LABELS", help="Rows of other classes do not move.")
     ] = None
 
 

@@ -25,7 +25,7 @@ from rerm.formats.data.cells import printable
 # Python's own code for a crash is 1, which would pass for a failed check.
 _PASSED, _FAILED, _BAD_INPUT, _BUG = range(4)
 _LESS_MEMORY = "Use a machine with more, or fewer rows, features or classes: all three take memory."
-_OUTPUT_FLAGS = ("output", "rows", "witness")
+_OUTPUT_FLAGS = ("output", "rows", "changes", "witness")
 _KEYWORDS = re.compile(
     r"\b(?:(allow_unchecked|exact|standardize)=True"
     r"|(max_iter|n_jobs|time_limit|max_norm|noise_rate|class_weight))\b(?!['_.]\w|')"

@@ -5,8 +5,14 @@ import numpy as np
 import rerm
 from rerm.certify.radii import Radii
 from rerm.cli.commands import RadiusFlags
-from rerm.cli.files import open_model_and_data, require_outputs, write_rows
-from rerm.cli.flags import given
+from rerm.cli.files import (
+    cells_of,
+    classes_of,
+    job_options,
+    open_model_and_data,
+    require_outputs,
+    write_rows,
+)
 from rerm.cli.report import Report
 from rerm.cli.threats import open_sets, require_p, scale_of
 
@@ -18,12 +24,12 @@ def run(flags: RadiusFlags, report: Report) -> None:
     require_outputs({"--rows": flags.rows}, [flags.model, flags.data, flags.sets.threat])
     with open_model_and_data(flags, report) as (model, data):
         scale = scale_of(flags.norm, data.features)
-        with open_sets(flags.sets, data.features) as within:
+        with open_sets(flags.sets, data.features, classes_of(model, data)) as within:
             radii = rerm.certified_radius(
-                model, data.X, data.y, p, scale=scale, within=within, **given(flags.job)
+                model, data.X, data.y, p, scale=scale, within=within, **job_options(data, flags.job)
             )
     results = {"checked": radii.checked, "lower": radii.lower, "upper": radii.upper}
-    write_rows(flags, data, results, lambda rows: radii.points[rows], np.isfinite(radii.upper))
+    write_rows(flags, data, results, cells_of(radii.points).__getitem__, np.isfinite(radii.upper))
     report.add("p", p)
     report.add("within", None if within is None else repr(within))
     _describe_radii(radii, report)

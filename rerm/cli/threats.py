@@ -15,14 +15,16 @@ import rerm
 from rerm.cli.commands import CommonFlags
 from rerm.cli.flags import NormFlags, SetFlags, given
 from rerm.data.features import Features
+from rerm.data.messages import abbreviate
 from rerm.errors import DeclarationError, InputError, RermError
+from rerm.formats.data.cells import level_finder
 
 _EXAMPLE = "`def threat(z, x): return [cp.norm(z - x, 2) <= 0.1]` or `threat = rerm.Ball(0.1, 2)`"
 
 
 @contextmanager
 def open_threat(
-    radius: float | None, flags: CommonFlags, features: Features | None
+    radius: float | None, flags: CommonFlags, features: Features | None, classes: Sequence[Any] = ()
 ) -> Iterator[Any]:
     """Yield the intersection of the ball and the other sets that were given, or else None."""
     if radius is None and given(flags.norm):
@@ -31,21 +33,29 @@ def open_threat(
     if radius is not None:
         p = 2 if radius == 0 and flags.norm.p is None else require_p(flags.norm, "--radius")
         ball = rerm.Ball(radius, p, scale=scale_of(flags.norm, features))
-    with open_sets(flags.sets, features, ball) as threat:
+    with open_sets(flags.sets, features, classes, ball) as threat:
         yield threat
 
 
 @contextmanager
-def open_sets(sets: SetFlags, features: Features | None, ball: Any = None) -> Iterator[Any]:
+def open_sets(
+    sets: SetFlags, features: Features | None, classes: Sequence[Any], ball: Any = None
+) -> Iterator[Any]:
     """Yield the intersection of the threat file's set, `ball` and the flags' sets, or None."""
     parts = [ball, *_sets_of(sets, () if features is None else features.names or ())]
     with nullcontext() if sets.threat is None else _open_threat_file(sets.threat) as declared:
         chosen = [part for part in (declared, *parts) if part is not None]
-        yield functools.reduce(operator.and_, chosen) if chosen else None
+        threat = functools.reduce(operator.and_, chosen) if chosen else None
+        if sets.moving_classes:
+            moving = _classes(sets.moving_classes, classes)
+            threat = rerm.ByClass(
+                dict.fromkeys(moving, rerm.Bounds() if threat is None else threat)
+            )
+        yield threat
 
 
 def require_threat(radius: float | None, sets: SetFlags) -> None:
-    if radius is None and not given(sets):
+    if radius is None and not given(sets).keys() - {"moving_classes"}:
         raise InputError(
             "Say what the adversary may do, as in --radius 0.1 --p inf or --threat threat.py. "
             "For no adversary, pass --radius 0."
@@ -82,6 +92,8 @@ def _sets_of(sets: SetFlags, names: Sequence[Hashable]) -> Iterator[Any]:
         yield rerm.Relative(sets.relative)
     if sets.frozen:
         yield rerm.Frozen(_features(sets.frozen, names))
+    if sets.only:
+        yield rerm.Only(_features(sets.only, names))
     if sets.increase_only:
         yield rerm.IncreaseOnly(_features(sets.increase_only, names))
     if sets.decrease_only:
@@ -90,6 +102,22 @@ def _sets_of(sets: SetFlags, names: Sequence[Hashable]) -> Iterator[Any]:
         yield rerm.Integer(_features(sets.integer, names))
     for group in sets.one_hot or ():
         yield rerm.OneHot(_features([group], names))
+
+
+def _classes(lists: list[str], classes: Sequence[Any]) -> list[Any]:
+    """Return the classes in lists such as "bad,doubtful". A label may itself hold a comma."""
+    if not classes:
+        raise InputError("--moving-classes needs to know the classes. Add --model or --data.")
+    find, found = level_finder(classes, loosely=True), []
+    for label in (
+        key for text in lists for key in (text.split(",") if find(text) is None else [text])
+    ):
+        if (class_ := find(label)) is None:
+            raise InputError(
+                f"--moving-classes names {label!r}, but the classes are {abbreviate(classes)}."
+            )
+        found.append(class_)
+    return found
 
 
 def _features(lists: list[str], names: Sequence[Hashable]) -> list[str | int]:

@@ -11,13 +11,16 @@ from scipy import sparse
 import rerm
 from rerm.cli.certify import describe_verdicts
 from rerm.cli.commands import TrainFlags
-from rerm.cli.files import open_data, require_outputs, write_points
+from rerm.cli.files import Model, classes_of, open_data, require_outputs, write_points
 from rerm.cli.flags import Learner, given
 from rerm.cli.report import Report
 from rerm.cli.threats import open_threat, require_threat
 from rerm.errors import InputError
-from rerm.formats.data.cells import quote
+from rerm.estimators.encoded import EncodedTable
+from rerm.formats.data.cells import is_number, quote
 from rerm.formats.data.dataset import Dataset
+from rerm.models.additive import AdditiveForm
+from rerm.models.additive_model import with_form
 from rerm.models.linear import LinearModel
 
 _FREE_FEATURES = 2**22  # that a model may have, however few values its rows hold
@@ -31,17 +34,22 @@ def run(flags: TrainFlags, report: Report) -> None:
     require_outputs(outputs, [flags.data, flags.sets.threat])
     if flags.witness is not None and flags.learner is not Learner.SEPARATOR:
         raise InputError("--witness needs --learner separator. Add that, or leave it out.")
+    if flags.reading.row_data:
+        raise InputError(
+            "Training cannot use --row-data. Keep the column as a feature, make it --frozen, and "
+            "read it in the threat as x[name]."
+        )
     with open_data(flags.data, flags.reading, report) as data:
         report.add("rows", len(data))
         report.add("features", data.features.count)
         _describe_classes(data, report)
         _require_used_features(data)
-        with open_threat(flags.radius, flags, data.features) as threat:
+        with open_threat(flags.radius, flags, data.features, classes_of(None, data)) as threat:
             report.add("threat", repr(threat))
             report.add("learner", flags.learner.value)
             model = _LEARNERS[flags.learner](data, threat, flags, report)
     if model is not None:
-        model.save(flags.output)
+        (with_form(model) if isinstance(model, AdditiveForm) else model).save(flags.output)
     report.passed = model is not None
     report.add("model_file", flags.output if report.passed else None)
 
@@ -90,7 +98,25 @@ def _options_for(learner: Callable[..., Any], flags: TrainFlags, **more: Any) ->
     return options
 
 
-def _minimise_risk(data: Dataset, threat: Any, flags: TrainFlags, report: Report) -> LinearModel:
+def _encoded(data: Dataset) -> EncodedTable | None:
+    """Encode a table's categories and missing cells, if it has any."""
+    if data.is_numeric:
+        return None
+    # In Python, a column of codes may well arrive as numbers, which must not pass for new levels.
+    words = frozenset(
+        j for j, own in data.levels.items() if not all(is_number(str(v)) for v in own)
+    )
+    return EncodedTable.of(data.X, data.names, data.levels, words)
+
+
+def _model_of(fitted: Any, data: Dataset, encoded: EncodedTable | None) -> Model:
+    weights = fitted.coef_, fitted.intercept_, fitted.classes_
+    if encoded is None:
+        return LinearModel(*weights, feature_names=data.names)
+    return encoded.model(LinearModel(*weights))
+
+
+def _minimise_risk(data: Dataset, threat: Any, flags: TrainFlags, report: Report) -> Model:
     options = _options_for(rerm.RobustClassifier, flags, **given(flags.job))
     if (count := len(set(data.y.tolist()))) > _MOST_CLASSES:
         raise InputError(
@@ -98,15 +124,22 @@ def _minimise_risk(data: Dataset, threat: Any, flags: TrainFlags, report: Report
             "a round of training attacks each class on behalf of every other, which makes "
             f"{count * (count - 1):,} pairs. Check that --label names the classes, or merge some."
         )
-    fitted = rerm.RobustClassifier(threat, **options).fit(data.X, data.y)
+    encoded = _encoded(data)
+    X: Any = data.X if encoded is None else encoded.table
+    fitted = rerm.RobustClassifier(threat, **options).fit(X, data.y)
     report.add("iterations", int(fitted.n_iter_))
     report.add("objective", float(fitted.objective_))
     report.add("gap", float(fitted.gap_))
     report.add("converged", bool(fitted.gap_ <= fitted.tol * fitted.objective_))
-    return _certified(fitted, data, threat, flags, report)
+    return _certified(_model_of(fitted, data, encoded), data, threat, flags, report)
 
 
-def _tolerate_noise(data: Dataset, ball: Any, flags: TrainFlags, report: Report) -> LinearModel:
+def _tolerate_noise(data: Dataset, ball: Any, flags: TrainFlags, report: Report) -> Model:
+    if not data.is_numeric:
+        raise InputError(
+            f"--learner noise-tolerant needs a number in every cell, and {data.origin.path} has "
+            "categories or missing cells. Use --learner erm, or --ignore those columns."
+        )
     if given(flags.sets) or flags.norm.scale:
         raise InputError(
             "--learner noise-tolerant defends a plain ball. Give only --radius and --p, "
@@ -118,22 +151,23 @@ def _tolerate_noise(data: Dataset, ball: Any, flags: TrainFlags, report: Report)
     fitted = rerm.NoiseTolerantClassifier(ball.radius, ball.p, **options).fit(data.X, data.y)
     report.add("iterations", int(fitted.n_iter_))
     report.add("noise_rate", float(fitted.noise_rate_))
-    return _certified(fitted, data, ball, flags, report)
+    return _certified(_model_of(fitted, data, None), data, ball, flags, report)
 
 
 def _certified(
-    fitted: Any, data: Dataset, threat: Any, flags: TrainFlags, report: Report
-) -> LinearModel:
+    model: Model, data: Dataset, threat: Any, flags: TrainFlags, report: Report
+) -> Model:
     """Return the fitted model, after reporting its verdicts on the training rows."""
-    model = LinearModel(fitted.coef_, fitted.intercept_, fitted.classes_, feature_names=data.names)
     certificate = rerm.certify_model(model, data.X, data.y, threat, tight=False, **given(flags.job))
     describe_verdicts(certificate, report)
     return model
 
 
-def _separate(data: Dataset, threat: Any, flags: TrainFlags, report: Report) -> LinearModel | None:
+def _separate(data: Dataset, threat: Any, flags: TrainFlags, report: Report) -> Model | None:
     options = _options_for(rerm.find_separator, flags, **given(flags.job))
-    solution = rerm.find_separator(data.X, data.y, threat, **options)
+    encoded = _encoded(data)
+    X = data.X if encoded is None else encoded.table
+    solution = rerm.find_separator(X, data.y, threat, **options)
     witness = solution.witness
     report.add("status", solution.status)
     report.add("iterations", len(solution.history))
@@ -142,11 +176,20 @@ def _separate(data: Dataset, threat: Any, flags: TrainFlags, report: Report) -> 
     report.add("witness_points", None if witness is None else len(witness.rows))
     report.add("witness_file", None if witness is None else flags.witness)
     if witness is not None and flags.witness is not None:
-        write_points(flags.witness, data, witness.rows, {"weight": witness.weights}, witness.points)
-    if solution.certificate is not None:
-        describe_verdicts(solution.certificate, report)
-    if solution.status == "separated":
-        return solution.model
+        rows, points = witness.rows, witness.points
+        points = points if encoded is None else encoded.decoded(data.X, rows, points)
+        write_points(flags.witness, data, rows, {"weight": witness.weights}, points)
+    model: Model | None = solution.model
+    certificate = solution.certificate
+    if encoded is not None and solution.model is not None:
+        # Folding the medians into the weights rounds them, so the saved model is judged afresh.
+        model = encoded.model(solution.model)
+        job = given(flags.job)
+        certificate = rerm.certify_model(model, data.X, data.y, threat, tight=False, **job)
+    if certificate is not None:
+        describe_verdicts(certificate, report)
+        if solution.status == "separated" and certificate.robust.all():
+            return model
     report.notes.append(
         f"{flags.output} was not written. For classes that overlap, use --learner erm."
     )

@@ -13,27 +13,33 @@ from rerm.errors import InputError
 def run(flags: VerifyFlags, report: Report) -> None:
     if flags.data is None and given(flags.reading):
         raise InputError("Flags such as --label describe a data file. Name it with --data.")
-    model = X = y = features = None
+    model = data = X = y = features = row_data = None
     is_liblinear = False
     # The readers are imported late, since a bare check does without them and pandas.
     if flags.model is not None:
+        from rerm.formats.data.categories import columns_of
         from rerm.formats.models.loading import read_model_file
-        from rerm.models.linear import features_of
 
         model, is_liblinear = read_model_file(flags.model, flags.allow_pickle)
-        features = features_of(model)
+        features = columns_of(model)
     if flags.data is not None:
         from rerm.cli.files import open_data
 
         with open_data(flags.data, flags.reading, report, model, is_liblinear) as data:
-            X, y, features = data.X, data.y, data.features
-    with open_threat(flags.radius, flags, features) as threat:
+            X, y, features, row_data = data.X, data.y, data.features, data.row_data or None
+    classes = []
+    if flags.sets.moving_classes:
+        from rerm.cli.files import classes_of
+
+        classes = classes_of(model, data)
+    with open_threat(flags.radius, flags, features, classes) as threat:
         result = rerm.verify_certificate(
             flags.certificate,
             model=model,
             X=X,
             y=y,
             threat=threat,
+            row_data=row_data,
             exact=flags.exact,
             allow_unchecked=flags.allow_unchecked,
         )

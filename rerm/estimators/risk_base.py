@@ -84,6 +84,8 @@ class RiskMinimiser(LinearEstimator):
     ) -> tuple[Table | RemoteRows, NDArray[Any], Floats]:
         if hasattr(self, "coef_"):
             del self.coef_  # a failed fit must not leave the last one's model behind
+        if isinstance(X, Table):  # of an `EncodedTable`
+            return X, np.asarray(y), _read_weights(sample_weight, len(X))
         read = self._validate_blocks if is_dask(X) else self._validate_training_data
         rows, targets = read(X, y, y_numeric=y_numeric)
         sample_weight = rows.order.fetch("sample_weight", sample_weight)

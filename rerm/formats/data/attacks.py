@@ -5,8 +5,7 @@ from collections.abc import Collection, Hashable
 import numpy as np
 
 from rerm.errors import FormatError
-from rerm.formats.data.categories import level_finder
-from rerm.formats.data.cells import fold, is_missing, quote, tidy
+from rerm.formats.data.cells import fold, is_missing, level_finder, quote, tidy
 from rerm.formats.data.columns import FileColumns
 from rerm.formats.data.dataset import Dataset, Origin
 from rerm.formats.data.libsvm import read_pairs

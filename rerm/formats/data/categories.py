@@ -1,8 +1,8 @@
 """Columns of categories: what a model expects of each column, and the level that a cell names."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections import Counter
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, final
 
@@ -11,10 +11,19 @@ import numpy as np
 from rerm.data.features import Features
 from rerm.data.messages import abbreviate
 from rerm.errors import FormatError
-from rerm.formats.data.cells import exact_value, fold, is_missing, is_number, quote, tidy
+from rerm.formats.data.cells import (
+    fold,
+    is_missing,
+    is_number,
+    level_finder,
+    loose_key,
+    quote,
+    tidy,
+)
 from rerm.formats.data.columns import FileColumns
 from rerm.formats.data.dataset import Origin
 from rerm.models.additive import AdditiveForm, Special
+from rerm.models.lifting import dropped_columns
 from rerm.models.linear import LinearModel
 from rerm.numerics.arrays import Floats
 
@@ -45,8 +54,12 @@ def columns_of(model: LinearModel | AdditiveForm) -> Features:
 
 
 def expected_by(model: LinearModel | AdditiveForm | None, width: int) -> list[Expected]:
-    if not isinstance(model, AdditiveForm):
-        return [Expected((), True, True, True) if model is None else Expected()] * width
+    anything = Expected(takes_missing=True, takes_other=True, is_free=True)
+    if model is None:
+        return [anything] * width
+    if isinstance(model, LinearModel):
+        dropped = dropped_columns(model)
+        return [anything if j in dropped else Expected() for j in range(width)]
     states, markers = set(model.states), model.missing_markers or {}
     free = model.ignored.union(*(step.columns for step in model.opaque_steps))
     return [
@@ -133,7 +146,7 @@ class TextColumn:
         return FormatError(f"{place}, {column}: {quote(cell)} {problem}")
 
     def _key(self, cell: str) -> str:
-        return tidy(cell) if self.match_case else _loose_key(cell)
+        return tidy(cell) if self.match_case else loose_key(cell)
 
     def _note_respelt(self, level_of: dict[str, str | None] | dict[str, Hashable | None]) -> None:
         respelt = [
@@ -157,32 +170,3 @@ def encode(
     code = {level: float(position) for position, level in enumerate(levels)}
     code_of = {cell: code.get(level, np.nan) for cell, level in level_of.items()}
     return levels, np.fromiter(map(code_of.__getitem__, cells), float, len(cells))
-
-
-def _loose_key(cell: str) -> str:
-    return fold(cell).removesuffix(".") or fold(cell)
-
-
-def level_finder(levels: Sequence[Hashable], *, loosely: bool) -> Callable[[str], Hashable | None]:
-    """Return a function that finds the one level which a cell spells, by the strictest way.
-
-    A spreadsheet rewrites 007 as 7, so `loosely` that is a spelling too, and so is another case.
-    """
-    spelling: list[tuple[Callable[[str], Hashable], Sequence[Hashable]]]
-    spelling = [(str, levels), (tidy, levels)]
-    numeric = [level for level in levels if loosely or not isinstance(level, str)]
-    # NA is no misspelling of Na.
-    words = [level for level in levels if loosely and not is_missing(str(level))]
-    spelling += [(_loose_key, words), (exact_value, numeric)]
-    indexes = []
-    for key, candidates in spelling:
-        index = defaultdict(list)
-        for level in candidates:
-            index[key(str(level))].append(level)
-        indexes.append((key, {name: found for name, found in index.items() if name is not None}))
-
-    def find(cell: str) -> Hashable | None:
-        found = next(filter(None, (index.get(key(cell)) for key, index in indexes)), [])
-        return found[0] if len(found) == 1 else None
-
-    return find

@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
 from decimal import Decimal, InvalidOperation
 
 DECIMAL_MARKS = (".", ",")
@@ -95,3 +97,33 @@ def is_ambiguous(cell: str) -> bool:
     """Say whether a cell, such as 1,234, is a different number under each decimal mark."""
     readings = {number_literal(cell, mark) for mark in DECIMAL_MARKS}
     return len(readings) == 2 and None not in readings
+
+
+def loose_key(cell: str) -> str:
+    """Return a key that spellings of one label or level share: `fold`, without a final period."""
+    return fold(cell).removesuffix(".") or fold(cell)
+
+
+def level_finder(levels: Sequence[Hashable], *, loosely: bool) -> Callable[[str], Hashable | None]:
+    """Return a function that finds the one level which a cell spells, by the strictest way.
+
+    A spreadsheet rewrites 007 as 7, so `loosely` that is a spelling too, and so is another case.
+    """
+    spelling: list[tuple[Callable[[str], Hashable], Sequence[Hashable]]]
+    spelling = [(str, levels), (tidy, levels)]
+    numeric = [level for level in levels if loosely or not isinstance(level, str)]
+    # NA is no misspelling of Na.
+    words = [level for level in levels if loosely and not is_missing(str(level))]
+    spelling += [(loose_key, words), (exact_value, numeric)]
+    indexes = []
+    for key, candidates in spelling:
+        index = defaultdict(list)
+        for level in candidates:
+            index[key(str(level))].append(level)
+        indexes.append((key, {name: found for name, found in index.items() if name is not None}))
+
+    def find(cell: str) -> Hashable | None:
+        found = next(filter(None, (index.get(key(cell)) for key, index in indexes)), [])
+        return found[0] if len(found) == 1 else None
+
+    return find

@@ -46,11 +46,12 @@ class ClaimsFile:
     unread: list[str]  # columns or arrays, any of which may be a claim under another name
     levels: Mapping[int, tuple[Hashable, ...]] = field(default_factory=dict)  # as in a `Dataset`
 
-    def attacks_on(self, data: Dataset) -> Any:
+    def attacks_on(self, data: Dataset, precision: Any = None) -> Any:
         """Return the attacks in the form that the rows of `data` have, or None."""
-        if self.adversarial is None or not (data.levels or data.coded):
-            return self.adversarial
-        return replace(data, values=self.adversarial, levels=self.levels).X
+        if self.adversarial is None:
+            return None
+        values = np.asarray(self.adversarial, precision)
+        return replace(data, values=values, levels=self.levels).X if data.levels else values
 
 
 def read_claims(
@@ -122,8 +123,8 @@ def _from_table(
             "is no claim."
         )
     if counter:
-        expected = np.arange(len(data)) + (numbers[0, -1] == 1)  # it may count from 0 or from 1
-        for row in np.flatnonzero(numbers[:, -1] != expected)[:1]:
+        in_order = np.arange(len(data)) + (numbers[0, -1] == 1)  # it may count from 0 or from 1
+        for row in np.flatnonzero(numbers[:, -1] != in_order)[:1]:
             raise FormatError(
                 f"{origin.describe(row)}, column 'row': {numbers[row, -1]:g} is out of order. "
                 "Sort the claims as the data are sorted."

@@ -12,7 +12,7 @@ import numpy as np
 from rerm.data.messages import abbreviate
 from rerm.errors import FormatError, InputError
 from rerm.formats.data.categories import columns_of
-from rerm.formats.data.cells import exact_value, fold, is_missing, quote, tidy
+from rerm.formats.data.cells import exact_value, fold, is_missing, loose_key, quote, tidy
 from rerm.formats.data.dataset import Dataset, ReadOptions
 from rerm.formats.data.features import read_table
 from rerm.formats.data.libsvm import is_libsvm, read_libsvm
@@ -123,7 +123,7 @@ def _class_key(label: str, match_case: bool) -> Hashable:
     """Return what all spellings of one label have in common."""
     if (number := exact_value(label)) is not None:
         return number
-    return tidy(label) if match_case else fold(label).removesuffix(".")
+    return tidy(label) if match_case else loose_key(label)
 
 
 def _bad_label(data: Dataset, label: str, problem: str = "") -> FormatError:

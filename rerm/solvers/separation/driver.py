@@ -14,6 +14,7 @@ from rerm.certify.verdicts import certify_sample
 from rerm.data.labels import read_labels, two_classes
 from rerm.data.reading import read_table
 from rerm.data.row_order import index_of
+from rerm.data.table import Table
 from rerm.errors import InputError
 from rerm.models.linear import LinearModel
 from rerm.models.scores import Scores
@@ -83,7 +84,7 @@ def find_separator(
     rounds = None if max_iter is None else require_count("max_iter", max_iter)
     if callback is not None and not callable(callback):
         raise InputError(f"callback must be a function of one Round, not {callback!r:.60}.")
-    table = read_table(X)
+    table = X if isinstance(X, Table) else read_table(X)  # the first is an `EncodedTable`'s
     if kind is EllipsoidMethod:
         require_room_for_ellipsoid(table.features.count + bool(fit_intercept))
     classes, positions = two_classes(read_labels(y, table))
