@@ -112,7 +112,7 @@ def is_number(cell: object) -> bool:
 
 def read_cells(given: Any, first: int = 0, name: str = "X") -> Cells:
     """Read a frame, an Arrow table, an array of any type or a sparse matrix."""
-    X, names, factors = as_container(name, given), names_of(given), {}
+    X, factors = as_container(name, given), {}
     require_matrix(X.shape)
     if sparse.issparse(X):
         numbers, types = as_csr(X).astype(float), [X.dtype] * X.shape[1]
@@ -127,4 +127,4 @@ def read_cells(given: Any, first: int = 0, name: str = "X") -> Cells:
             numbers[:, position] = factor.numbers()
             if is_category or factor.has_text:
                 factors[position] = factor
-    return Cells(X, Features(X.shape[1], names), numbers, factors, tuple(types), first, name)
+    return Cells(X, Features(X.shape[1], names_of(X)), numbers, factors, tuple(types), first, name)

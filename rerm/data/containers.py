@@ -29,6 +29,8 @@ def names_of(X: Any) -> tuple[Hashable, ...] | None:
 
 def as_container(name: str, given: Any) -> Any:
     """Return a frame or a sparse matrix as it is, and anything else as an array."""
+    if hasattr(given, "collect") and not hasattr(given, "shape"):
+        raise InputError(f"{name} is a lazy {type(given).__name__}. Pass {name}.collect().")
     if names_of(given) is not None or sparse.issparse(given):
         return given
     if np.ma.is_masked(given):

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from rerm.data.containers import columns_of
 from rerm.data.features import Features
 from rerm.data.row_order import RowOrder, index_of
 from rerm.data.storage import Storage
@@ -102,6 +103,8 @@ def _as_array(name: str, given: Any, labels: tuple[Hashable, ...] | None) -> NDA
     if isinstance(given, np.ma.MaskedArray):
         kind = np.result_type(given.dtype, np.float16) if np.ma.is_masked(given) else None
         given = given.data if kind is None else np.ma.filled(given.astype(kind), np.nan)
+    if hasattr(given, "column_names") and any(column.null_count for column in given.columns):
+        given = np.column_stack([column for column, _ in columns_of(given)])  # keeps Arrow's nulls
     kinds = set(given.dtypes) if hasattr(given, "columns") and hasattr(given, "iloc") else set()
     if len(kinds) > 1 and all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in kinds):
         given = given.to_numpy(np.result_type(*kinds))  # else booleans would make it all objects
