@@ -25,6 +25,7 @@ from rerm.numerics.arrays import Floats, Indices, Mask
 
 IDENTITY, BOX_COX, PROBIT = range(3)
 STAGE_ROUNDINGS = 16
+MOST_DEGREE = 32
 
 
 @final

@@ -34,6 +34,11 @@ class FeatureMap:
         """Where the features that it computes end."""
         return self.first + len(self.curves) + len(self.rounded_sources)
 
+    def moving_sources(self, steps: Floats) -> Indices:
+        """Return the sources that may move, given limits on moves with the features last."""
+        sources = np.unique(self.sources)
+        return sources[(steps[..., sources] > 0).reshape(-1, len(sources)).any(axis=0)]
+
     def curves_of(self, features: Indices) -> tuple[Indices, Indices]:
         """Return all the curves of some features, each with its feature's position among them."""
         first, stop = (np.searchsorted(self.sources, features, side) for side in ("left", "right"))
@@ -57,10 +62,18 @@ class FeatureMap:
         return np.append(cells, rounded), positions, np.append(found, worst[rounded])
 
     def update(self, Z: Floats, X: Floats | None = None) -> Floats:
-        """Fill in the images in Z, and return it. Where Z equals X, it has X's images already."""
-        sources = np.unique(self.sources)
-        is_due = np.ones(Z.shape, dtype=bool) if X is None else Z != X
-        rows, at = np.nonzero(is_due[:, sources])
+        """Fill in the images in Z, and return it. X has rows like Z's, whose images are known."""
+        known, sources = self._origin if X is None else X, np.unique(self.sources)
+        Z[:, self.first : self.stop] = known[:, self.first : self.stop]
+        rows, at = np.nonzero(Z[:, sources] != known[:, sources])
         cells, features, values = self.images(sources[at], Z[rows, sources[at]])
         Z[rows[cells], features] = values
         return Z
+
+    @cached_property
+    def _origin(self) -> Floats:
+        """A row of zeros with its images, which spares sparse rows most of the work."""
+        row, sources = np.zeros((1, self.stop)), np.unique(self.sources)
+        _, features, values = self.images(sources, np.zeros(len(sources)))
+        row[0, features] = values
+        return row
