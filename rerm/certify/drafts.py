@@ -46,9 +46,12 @@ class DraftChecker:
     def sparse_points(self, groups: Indices, clock: Clock) -> SparseRows:
         """Round each point to a multiple of its group's template, where that serves as well."""
         builder = SparseRowsBuilder()
+        # Only a box or a ball is tested strictly enough to refuse a point that rounding moved out.
+        is_strict = all(p.constraints is None and p.separable is None for p in self.document.pieces)
+        is_strict &= self.document.weights.feature_map is None
         for block in blocks_of(self.document):
             placement = _Placement(block, self._exports, self._enclosures)
-            match = builder.match(placement.points, groups[block.span], scaled=True)
+            match = builder.match(placement.points, groups[block.span], scaled=is_strict)
             if (match.scales != 1).any():
                 rounded = match.rounded(placement.points)
                 rows = np.flatnonzero((rounded != placement.points).any(axis=1))

@@ -146,8 +146,10 @@ class StoredResults:
 
     def _draft(self, certificate: Certificate) -> CertificateData:
         scores, sample, names = self.scores, self.sample, self.sample.table.features.names
+        weights = Weights(**{f.name: getattr(scores, f.name) for f in fields(Weights)})
+        layout = sample.table.features.layout
         return CertificateData(
-            weights=Weights(**{f.name: getattr(scores, f.name) for f in fields(Weights)}),
+            weights=replace(weights, feature_map=layout and layout.feature_map),
             classes=None if scores.classes is None else list(scores.classes),
             feature_names=None if names is None else list(names),
             threat=sample.route.threat,
@@ -155,7 +157,7 @@ class StoredResults:
             X=ComputedRows(self.shape, sample.table.dense),
             y=sample.positions,
             pieces=(),
-            layout=sample.table.features.layout,
+            layout=layout,
             points=ComputedRows(self.shape, self._points),  # the user may write to `adversarial`
             **{name: getattr(certificate, name) for name in CLAIMS},
         )

@@ -133,8 +133,6 @@ class Router:
             route = separable_route(checks, self._fallback(threat, checks, jobs), jobs)
         if route is None and curve is not None:
             raise not_separable_error(structure, curve, self.solver.name if self.solver else None)
-        if curve is not None:
-            raise NotImplementedError("The separable route does not minimise over curves yet.")
         return ignoring_images(
             _with_checks(route or self._by_solver(checks), checks), self.features
         )

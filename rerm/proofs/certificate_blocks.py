@@ -53,5 +53,13 @@ def _with_rows(
     document: CertificateData, rows: Indices | slice, pieces: list[ConvexPiece]
 ) -> CertificateData:
     X, points = dense_rows(document.X, rows), dense_rows(document.points, rows)
+    if (feature_map := document.weights.feature_map) is not None:
+        # The images are worked out afresh, so that nothing rests on those in the file.
+        X = feature_map.update(X.copy())
+        points = feature_map.update(points.copy(), X)
+        pieces = [
+            p if p.centres is None else replace(p, centres=feature_map.update(p.centres.copy()))
+            for p in pieces
+        ]
     per_row = {name: getattr(document, name)[rows] for name in ("y", *CLAIMS)}
     return replace(document, X=X, points=points, pieces=tuple(pieces), **per_row)

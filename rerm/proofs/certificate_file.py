@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, final
 
 import numpy as np
@@ -13,6 +13,7 @@ from rerm.errors import FormatError
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.proofs.archive_reader import ArchiveReader
 from rerm.proofs.convex_pieces import ConvexPiece
+from rerm.proofs.feature_map_file import feature_map_arrays, read_feature_map
 from rerm.proofs.layout_file import layout_fields, read_layout
 from rerm.proofs.pairwise_margin import Weights
 from rerm.proofs.piece_file import piece_arrays, read_piece
@@ -74,6 +75,8 @@ def file_contents(document: CertificateData) -> dict[str, Any]:
     arrays |= {name: getattr(weights, name) for name in _WEIGHTS}
     arrays |= {name: getattr(document, name) for name in ("y", *CLAIMS)}
     arrays |= _row_arrays("X", document.X) | _row_arrays("points", document.points)
+    if weights.feature_map is not None:
+        arrays |= {f"curves/{n}": a for n, a in feature_map_arrays(weights.feature_map).items()}
     for number, piece in enumerate(document.pieces):
         arrays |= {f"{number}/{name}": array for name, array in piece_arrays(piece).items()}
     return arrays
@@ -155,11 +158,14 @@ def _read_arrays(file: ArchiveReader, header: dict[str, Any]) -> CertificateData
     for piece in pieces:
         covered[piece.owners] = True
     file.require(covered.all(), "pieces", f"leave row {covered.argmin()} without a set")
+    weights = Weights(
+        coef, intercept, coef_size, intercept_size, header["roundings"], precision, weight_rows
+    )
+    if file.version >= 2 and "curves/sources" in file:
+        weights = replace(weights, feature_map=read_feature_map(file.under("curves/"), X.shape[1]))
     return CertificateData(
         version=file.version,
-        weights=Weights(
-            coef, intercept, coef_size, intercept_size, header["roundings"], precision, weight_rows
-        ),
+        weights=weights,
         **{name: header[name] for name in _DESCRIPTIONS},
         robust=file.flags("robust", y.shape),
         attacked=file.flags("attacked", y.shape),
@@ -170,7 +176,7 @@ def _read_arrays(file: ArchiveReader, header: dict[str, Any]) -> CertificateData
         y=y,
         pieces=pieces,
         points=points,
-        layout=read_layout(file, header.get("layout"), X.shape[1], None),
+        layout=read_layout(file, header.get("layout"), X.shape[1], weights.feature_map),
     )
 
 

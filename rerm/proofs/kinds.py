@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias, final
 from numpy.typing import NDArray
 
 from rerm.numerics.arrays import Floats, Indices, Mask
-from rerm.proofs.separable.form import Trees
+from rerm.proofs.separable.form import NO_KNOTS, Knots, Trees
 
 
 class BoxBallProof(NamedTuple):
@@ -54,6 +54,8 @@ class SeparableProof(NamedTuple):
         Those of them whose checked bound it raised, or whose worst point it found.
     points : (improved, features)
         Its points on those rows, if a MILP found them. Its proof has no auxiliary values then.
+    knots
+        Where the model's curves were cut, if the set moves along any.
     """
 
     trees: Trees
@@ -62,6 +64,7 @@ class SeparableProof(NamedTuple):
     improved: Indices
     fallback: "Proof"
     points: Floats | None = None
+    knots: Knots = NO_KNOTS
 
 
 @final

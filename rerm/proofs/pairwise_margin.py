@@ -7,6 +7,7 @@ from typing import Any, final
 import numpy as np
 
 from rerm.numerics.arrays import Floats, Indices, Matrix
+from rerm.numerics.feature_map import FeatureMap
 from rerm.numerics.rounding import (
     EXTRA_ROUNDINGS,
     TINY,
@@ -45,6 +46,8 @@ class Weights:
         The arithmetic that the model is evaluated in.
     guard
         Present if the model has several steps, and some compute in a narrow type.
+    feature_map
+        Present in a certificate if some features are curves of others.
     """
 
     coef: Floats
@@ -55,6 +58,7 @@ class Weights:
     precision: np.dtype[Any]
     weight_rows: int
     guard: OverflowGuard | None = field(default=None, kw_only=True)
+    feature_map: FeatureMap | None = field(default=None, kw_only=True)
 
 
 @final

@@ -68,11 +68,13 @@ class PieceChecker:
 
     def _own_bound(self, rival: int, c: Floats, direction_error: Floats) -> tuple[Floats, Floats]:
         piece, centres = self.piece, self._centres
-        if piece.is_opaque:
+        feature_map = self._weights.feature_map
+        moves_curves = feature_map is not None and len(feature_map.moving_sources(piece.steps))
+        if piece.is_opaque or (moves_curves and piece.separable is None):
             return np.full(len(centres), -np.inf), np.zeros(len(centres))
         support = BoxBallSupport(c, direction_error, piece.ball)
         if piece.separable is not None:
-            decrease, move_error = self._separable.decrease(rival, c, direction_error)
+            decrease, move_error = self._separable.decrease(rival, c, direction_error, feature_map)
         elif piece.constraints is None:
             decrease, move_error = self._closed_form(support, rival)
         else:
@@ -88,7 +90,7 @@ class PieceChecker:
 
         A caller that has the answer of `may_contain` can pass it, or a part of it, as `among`.
         """
-        piece = self.piece
+        piece, Z = self.piece, self._with_own_images(Z)
         inside = (self.may_contain(Z) if among is None else among) & (not piece.is_opaque)
         if (conic := piece.constraints) is not None and len(at := np.flatnonzero(inside)):
             u = conic.auxiliaries if auxiliaries is None else auxiliaries
@@ -115,7 +117,7 @@ class PieceChecker:
     @np.errstate(all="ignore")
     def may_contain(self, Z: Floats) -> Mask:
         """Say the same of the box, the ball and the whole numbers, which need no solver."""
-        piece, centres = self.piece, self._centres
+        piece, centres, Z = self.piece, self._centres, self._with_own_images(Z)
         holds, ((down, up), (negated_least, greatest)) = np.isfinite(Z), (piece.steps, piece.edges)
         if (down < np.inf).any():
             holds &= add_towards(centres, -down) <= Z
@@ -131,6 +133,14 @@ class PieceChecker:
             length = norm(ball.weights * (Z - centres), ball.p)
             inside &= length <= ball.radii * (1 + gamma(Z.shape[1] + EXTRA_ROUNDINGS))
         return np.asarray(inside | piece.is_opaque)
+
+    def _with_own_images(self, Z: Floats) -> Floats:
+        """Give the points their centres' images, which the piece describes as frozen."""
+        if (feature_map := self._weights.feature_map) is None:
+            return Z
+        images, Z = slice(feature_map.first, feature_map.stop), Z.copy()
+        Z[:, images] = self._centres[:, images]
+        return Z
 
     def _closed_form(self, support: BoxBallSupport, rival: int) -> tuple[Floats, Floats]:
         ball, (down, up) = self.piece.ball, self._limits

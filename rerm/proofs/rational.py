@@ -37,6 +37,9 @@ def _recheck(document: CertificateData, margins: dict[int, list[Vector]]) -> tup
     holds, is_false = document.robust.copy(), np.zeros(len(document.y), dtype=bool)
     inside = (document.points == document.X).all(axis=1)
     for piece in document.pieces:
+        if (curves := document.weights.feature_map) and len(curves.moving_sources(piece.steps)):
+            holds[piece.owners] = False  # a curve has no rational bound
+            continue
         centres, rivals = piece.centres_in(document.X), margins[document.y[piece.owners[0]]]
         sets = piece.separable and ExactSets(piece.separable, piece.steps)
         for at, row in enumerate(piece.owners):

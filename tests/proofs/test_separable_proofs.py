@@ -163,3 +163,12 @@ def test_a_tree_that_does_not_cover_the_set_is_no_proof(exact, path):
     assert not is_valid(0.5, [0, -1, -1], [-0.5])
     for variables in ([0, -1], [-1, 0, -1], [-1, -1, 0], []):
         assert not is_valid(1.5, variables, [-0.5] * variables.count(0))
+
+
+def test_saving_sparse_rows_moves_no_attack_out_of_its_set(path):
+    random = np.random.default_rng(0)
+    X, c = sparse.csr_array(1e4 + random.random((30, 6))), random.normal(size=6)
+    threat = rerm.Ball(1, 1) & rerm.Ball(0.7, 2)
+    found = rerm.certify_model((c, 0.01 - (X @ c).min()), X, np.ones(30), threat)
+    assert found.attacked.sum() > 5
+    assert not len(assert_verifies(found, path, threat).not_exact)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import final
 
@@ -19,6 +19,7 @@ from rerm.oracles.canonical.declaration import Clause
 from rerm.proofs.box_ball import move_limits
 from rerm.proofs.convex_pieces import ConvexPiece, Steps
 from rerm.proofs.sparse_rows import BLOCK_CELLS, SparseRowsBuilder
+from rerm.sets.standard import Relative
 
 
 @final
@@ -29,6 +30,7 @@ class Limit:
     features: Indices
     upward: bool
     max_move: AffineForm
+    is_one_product: bool = False  # whether each entry is known to be an exact number times |xⱼ|
 
     @property
     def sign(self) -> float:
@@ -65,7 +67,8 @@ class RoundedLimits:
                 features = limit.features[chosen]
                 merged[features] = np.minimum(merged[features], value[chosen])
             if len(others := np.flatnonzero(~is_step & ~is_edge)):
-                self.varying.append(Limit(limit.features[others], limit.upward, form.take(others)))
+                own = {"features": limit.features[others], "max_move": form.take(others)}
+                self.varying.append(replace(limit, **own))
         # Only then may a row have a stand-in for a missing number, which may lie beyond an edge.
         self._has_varied = bool(self.varying)
 
@@ -104,7 +107,9 @@ class RoundedLimits:
         """Return how far one of the `varying` limits lets its features move."""
         with np.errstate(all="ignore"):
             value, error = limit.max_move.at(X)
-            if limit.max_move.matrix.nnz:
+            if limit.is_one_product:  # a model may jump within a few floats of the limit
+                error = np.where(np.abs(X[:, limit.features]) > 0, np.spacing(value), 0.0)
+            elif limit.max_move.matrix.nnz:
                 # The coefficient of x is what is left after taking δ = z − x out of it.
                 error = error + gamma(EXTRA_ROUNDINGS) * np.abs(X[:, limit.features])
             return value + self._rounding * error
@@ -135,7 +140,11 @@ class Box:
 
     def __init__(self, features: Features, limits: Sequence[tuple[Limit, Clause]]) -> None:
         self._features, self._limits = features, limits
-        plain = [limit for limit, _ in limits]
+        has_curves = features.layout is not None and features.layout.feature_map is not None
+        plain = [
+            replace(limit, is_one_product=isinstance(clause.source, Relative) and has_curves)
+            for limit, clause in limits
+        ]
         self.outer = RoundedLimits(features.count, plain, 1.0)
         exact = not self.outer.varying and not any(limit.max_move.error.any() for limit in plain)
         self.inner = self.outer if exact else RoundedLimits(features.count, plain, -1.0)

@@ -11,13 +11,23 @@ from rerm.oracles.separable.points import Incumbents, offer_to_all
 from rerm.oracles.separable.relaxation import Relaxation
 from rerm.oracles.separable.search import Goals, Methods, Record, search_rows
 from rerm.oracles.separable.simplex import Basis
-from rerm.proofs.separable.form import LEAF, Numbers, Terms, Trees
+from rerm.proofs.separable.form import LEAF, NONZERO, Numbers, Terms, Trees
 from rerm.proofs.separable.membership import places
+from rerm.proofs.separable.minorants import Minorants
 from rerm.proofs.separable.problem import set_up
 from rerm.runtime.clock import Clock
 
 # The clock is looked at between calls.
 _ROWS_A_CALL, _CONVEX_ROWS_A_CALL = 256, 1024
+
+
+@final
+class Objective(NamedTuple):
+    """⟨c, z⟩, with the error of c, and bounds on the part of it that curves make."""
+
+    c: Floats
+    direction_error: Floats
+    minorants: Minorants | None = None
 
 
 @final
@@ -42,17 +52,15 @@ class Block(NamedTuple):
     inner_box: tuple[Floats, Floats]
     X: Floats
 
-    def search(self, c: Floats, direction_error: Floats, goals: Goals, clock: Clock) -> Searched:
+    def search(self, objective: Objective, goals: Goals, clock: Clock) -> Searched:
         terms, count = self.terms, len(self.X)
-        rows, problem, pieces = set_up(
-            terms, self.numbers, self.outer_box, self.X, c, direction_error
-        )
-        node, best = Relaxation.empty(terms), Incumbents.at_x(terms, rows.X, self.inner_box)
-        options = Options.empty(terms, node)
+        rows, problem, pieces = set_up(terms, self.numbers, self.outer_box, self.X, *objective)
+        node, options = Relaxation.empty(terms, problem.minorants), Options.empty(terms, pieces)
+        best = Incumbents.at_x(terms, rows.X, self.inner_box)
         is_convex = bool(node.is_convex.all() and not terms.whole.any())
-        is_smooth = is_convex and bool(node.is_curved.any())
+        is_curved = bool(node.is_curved.any())
         basis, newton = Basis.empty(options), Newton.empty(terms, pieces)
-        methods = Methods(options, basis, newton, is_smooth)
+        methods = Methods(options, basis, newton, is_convex and is_curved, is_curved)
         goals = goals._replace(most_nodes=1) if is_convex else goals
         at_once = _CONVEX_ROWS_A_CALL if is_convex else _ROWS_A_CALL
         record, parts, row = _empty_record(count, terms.coupling, goals.most_nodes), [], 0
@@ -65,6 +73,16 @@ class Block(NamedTuple):
         trees = Trees.joined([*parts, Trees.missing(count - row, terms.coupling)])
         least, move_error, noise = record.by_row
         return Searched(least, move_error, noise, trees, best, row)
+
+    def drawn_in(self) -> "Block":
+        """Return a slightly smaller set, which has no point that rounding leaves in doubt."""
+        terms, (shared, varying, by_row) = self.terms, self.numbers
+        is_count = np.bincount(terms.sums, terms.kinds != NONZERO, len(terms.is_equality)) == 0
+        shares = np.append(np.zeros(3 * len(terms.sums)), 1e-9 * ~(terms.is_equality | is_count))
+        shared, by_row = shared.copy(), by_row.copy()
+        for values, share in ((shared[0], shares), (by_row[:, 0], shares[varying])):
+            values *= 1 - np.sign(values) * share
+        return self._replace(numbers=Numbers(shared, varying, by_row), outer_box=self.inner_box)
 
     def moved_by(self, v: Floats, c: Floats) -> Incumbents:
         """Return each row's checked point for one move, or x where it has none that is better."""

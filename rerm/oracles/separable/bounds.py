@@ -13,10 +13,13 @@ from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.numerics.rounding import add_down, add_up, around_products, values_at
 from rerm.oracles.query import Query
 from rerm.oracles.results import OUT_OF_TIME, Minimizers, OracleResult, concatenate, no_reasons
+from rerm.oracles.separable.block import Objective
 from rerm.oracles.separable.declared_set import SeparableSet
+from rerm.oracles.separable.points import Incumbents
 from rerm.oracles.separable.search import RELATIVE_GAP, Goals
 from rerm.proofs.duality import EQUALITY_TOLERANCE
 from rerm.proofs.separable.form import Trees
+from rerm.proofs.separable.minorants import Minorants
 from rerm.runtime.compiler import compiled
 from rerm.runtime.parallel import in_threads
 from rerm.runtime.spool import Spool
@@ -37,13 +40,15 @@ class Bounded(NamedTuple):
     is_settled: Mask
 
 
-def bound_each(declared: SeparableSet, table: Table, query: Query, jobs: int) -> Bounded:
+def bound_each(
+    declared: SeparableSet, table: Table, query: Query, minorants: Minorants | None, jobs: int
+) -> Bounded:
     """Search every row. The points of a large table wait in a temporary file."""
     width, spool = table.features.count, None if table.is_small else Spool()
     spans = list(row_blocks(len(table), _BLOCK_ROWS, width=width, cells=_BLOCK_CELLS))
 
     def bound(span: slice) -> Bounded:
-        found, Z = _bound_block(declared, table.dense(span), query)
+        found, Z = _bound_block(declared, table.dense(span), query, minorants)
         stored = sparse.csr_array(Z) if table.storage.is_sparse else Z
         fetch: Callable[[], Any] = (lambda: stored) if spool is None else spool.keep(stored)
 
@@ -65,36 +70,46 @@ def bound_each(declared: SeparableSet, table: Table, query: Query, jobs: int) ->
 
 
 @np.errstate(all="ignore")
-def _bound_block(declared: SeparableSet, X: Floats, query: Query) -> tuple[Bounded, Floats]:
+def _bound_block(
+    declared: SeparableSet, X: Floats, query: Query, minorants: Minorants | None
+) -> tuple[Bounded, Floats]:
     """Search for the minimum. A row that runs out of nodes is searched for its verdict alone."""
-    c, error = query.c, _direction_error(query)
+    c, error, _ = objective = Objective(query.c, direction_error_of(query), minorants)
     value_at_x, at_x, error_at_x, _ = _measured(X, X, c, error)
     rule = query.stopping_rule(at_x, error_at_x, error_at_x)
     goals = Goals(
         rule.below, rule.above, rule.stops_below, rule.stops_above, float(rule.accuracy), MOST_NODES
     )
     least, move_error, noise, trees, best, reached = declared.block(X).search(
-        c, error, goals, query.clock
+        objective, goals, query.clock
     )
 
     is_large = trees.sizes > MOST_NODES
     again = np.flatnonzero(is_large & ~rule.is_clear(least - move_error, best.values + move_error))
     if len(again) and not rule.stops_below:
         verdict_only = Goals(rule.below[again], rule.above[again], True, True, 0.0, MOST_NODES)
-        second = declared.block(X[again]).search(c, error, verdict_only, query.clock)
+        second = declared.block(X[again]).search(objective, verdict_only, query.clock)
         sources, is_higher = np.arange(len(X)), second.least > least[again]
         sources[again[is_higher]] = len(X) + np.flatnonzero(is_higher)
         trees = Trees.joined([trees, second.trees]).take(sources)
         least = np.append(least, second.least)[sources]
-        is_lower = second.best.values < best.values[again]
-        for ours, theirs in zip(best[:4], second.best[:4], strict=True):
-            ours[again[is_lower]] = theirs[is_lower]
+        _keep_better(best, again, second.best)
     if is_large.any():  # a large tree is kept only where a verdict rests on it
         is_idle = is_large & ~(least - move_error > rule.above)
         kept = Trees.joined([trees, Trees.missing(1, trees.multipliers.shape[1])])
         trees = kept.take(np.where(is_idle, len(X), np.arange(len(X))))
 
     declared.confirm(X, best)
+    if (feature_map := declared.feature_map) is not None:
+        # The best point may have lain just outside, and no solver will look for the next best.
+        has_gap = ~(best.values - least <= noise + _TIGHT * np.abs(least)) & (least > -np.inf)
+        is_open = ~rule.stops_early(least - move_error, best.values + move_error)
+        if len(again := np.flatnonzero(has_gap & is_open & ~is_large)):
+            own = goals._replace(below=rule.below[again], above=rule.above[again])
+            inner = declared.block(X[again]).drawn_in().search(objective, own, query.clock).best
+            declared.confirm(X[again], inner)
+            _keep_better(best, again, inner)
+        feature_map.update(best.Z, X)
     value, (_, upper), error_at_point, moved = _measured(best.Z, X, c, error)
     if not declared.form.is_exact:
         upper = add_up(upper, EQUALITY_TOLERANCE * moved)
@@ -107,6 +122,12 @@ def _bound_block(declared: SeparableSet, X: Floats, query: Query) -> tuple[Bound
     noise = noise + _TIGHT * moved + 4 * (at_x[1] - at_x[0])
     is_settled = _is_settled(query, result, error_at_point, noise, value)
     return Bounded(result, trees, best.auxiliaries, is_settled), best.Z
+
+
+def _keep_better(best: Incumbents, rows: Indices, others: Incumbents) -> None:
+    is_lower = others.values < best.values[rows]
+    for ours, theirs in zip(best[:4], others[:4], strict=True):
+        ours[rows[is_lower]] = theirs[is_lower]
 
 
 def _measured(
@@ -139,10 +160,10 @@ def bound_all_at_once(
 
     x + δ is rounded, so each point is checked when it is built. `rescue` finds those that fail.
     """
-    c, error, origin = query.c, _direction_error(query), np.zeros((1, table.features.count))
+    c, error, origin = query.c, direction_error_of(query), np.zeros((1, table.features.count))
     goals = Goals(np.full(1, np.inf), np.full(1, -np.inf), False, False, 0.0, MOST_NODES)
     least, move_error, noise, trees, best, _ = declared.block(origin).search(
-        c, error, goals, query.clock
+        Objective(c, error), goals, query.clock
     )
     move, v = best.Z[0], np.append(best.Z, best.auxiliaries)
     moved, gain = float(np.abs(move) @ np.abs(c)), values_at(best.Z, c)[1]
@@ -205,5 +226,5 @@ def _is_settled(
     return is_settled
 
 
-def _direction_error(query: Query) -> Floats:
+def direction_error_of(query: Query) -> Floats:
     return np.zeros_like(query.c) if query.direction_error is None else query.direction_error

@@ -12,7 +12,7 @@ from rerm.oracles.canonical.separable.form import SeparableForm
 from rerm.oracles.separable.block import Block
 from rerm.oracles.separable.points import Incumbents
 from rerm.proofs.duality import EQUALITY_TOLERANCE
-from rerm.proofs.separable.membership import ON_THE_EDGE
+from rerm.proofs.separable.membership import INSIDE, ON_THE_EDGE
 
 
 @final
@@ -21,6 +21,10 @@ class SeparableSet:
 
     def __init__(self, checks: FeasibilityChecks, form: SeparableForm) -> None:
         self.checks, self.form, self.box = checks, form, checks.structure.box
+        layout, steps = checks.structure.declaration.features.layout, self.box.outer.steps
+        curves = layout and layout.feature_map
+        # The model's feature map, if the set moves any of its sources.
+        self.feature_map = curves if curves and len(curves.moving_sources(steps)) else None
 
     def block(self, X: Floats) -> Block:
         def box(limits: RoundedLimits) -> tuple[Floats, Floats]:
@@ -35,9 +39,10 @@ class SeparableSet:
 
         Those that fail go back to x. Say which rows keep their point.
         """
-        edge, is_kept = np.flatnonzero(best.places == ON_THE_EDGE), np.ones(len(X), dtype=bool)
-        if len(edge):
-            is_kept[edge] = self._holds(X[edge], best.Z[edge])
+        # A clause with auxiliary variables cannot be put to the test, so it must hold already.
+        is_kept = (best.places >= ON_THE_EDGE) | (not self.form.has_auxiliaries)
+        if len(edge := np.flatnonzero(best.places <= ON_THE_EDGE)):
+            is_kept[edge] &= self._holds(X[edge], best.Z[edge])
         if self._stepped and len(rows := np.flatnonzero(is_kept & (best.values < 0))):
             best.Z[rows], is_kept[rows] = self._on_steps(
                 X[rows], best.Z[rows], best.auxiliaries[rows]
@@ -81,7 +86,14 @@ class SeparableSet:
         values = self.checks.values(X, Z)
         return self._as_written.holds(values, whole=bool(self.form.terms.whole.any()))
 
+    def admits(self, X: Floats, Z: Floats) -> Mask:
+        """Say which points meet the constraints besides the box, with no auxiliary values."""
+        places = self.block(X).places(Z - X)
+        is_on_edge = (places == ON_THE_EDGE) & (not self.form.has_auxiliaries)
+        return np.asarray((places == INSIDE) | (is_on_edge & self._holds(X, Z)))
+
     @cached_property
     def _as_written(self) -> Membership:
         clauses = self.checks.structure.declaration.clauses
+        clauses = tuple(c for c in clauses if all(c.constraint is not h for h in self.form.halves))
         return Membership([c for c in clauses if not self.checks.has_auxiliaries(c)])

@@ -11,7 +11,7 @@ from rerm.oracles.interface import BatchOracle, ExportedPiece
 from rerm.oracles.separable.declared_set import SeparableSet
 from rerm.proofs.convex_pieces import ConvexPiece, of_centres
 from rerm.proofs.kinds import Proof, SeparableProof
-from rerm.proofs.separable.form import SeparableConstraints, Trees
+from rerm.proofs.separable.form import NO_KNOTS, SeparableConstraints, Trees
 
 
 def export_piece(
@@ -28,6 +28,8 @@ def export_piece(
     known = {rival: p for rival, p in enumerate(proofs) if isinstance(p, SeparableProof)}
     none = Trees.missing(1, terms.coupling)
     trees = tuple(known[rival].trees if rival in known else none for rival in range(len(proofs)))
+    knots = tuple(known[k].knots if k in known else NO_KNOTS for k in range(len(proofs)))
+    knots = () if declared.feature_map is None else knots
     auxiliaries = np.zeros((1, len(terms.whole) - table.features.count))
 
     def restatements(rival: int, proof: SeparableProof) -> Iterator[ConvexPiece]:
@@ -43,7 +45,7 @@ def export_piece(
     piece = replace(
         declared.box.piece(table),
         whole=declared.checks.structure.declaration.whole,
-        separable=SeparableConstraints(terms, numbers, auxiliaries, trees),
+        separable=SeparableConstraints(terms, numbers, auxiliaries, trees, knots),
         restatements=tuple(p for rival, proof in known.items() for p in restatements(rival, proof)),
     )
     return ExportedPiece(piece, [proof.auxiliaries for proof in known.values()], restate=restate)

@@ -13,8 +13,8 @@ from rerm.numerics.arrays import Floats, Indices
 from rerm.oracles.separable.relaxation import Relaxation, interval, piece_minimizer, within_horizon
 from rerm.proofs.separable.atoms import LARGEST, divergence
 from rerm.proofs.separable.bound import add_up_lagrangian
-from rerm.proofs.separable.form import KL, NONZERO, Terms
-from rerm.proofs.separable.pieces import Pieces, most_pieces
+from rerm.proofs.separable.form import KL, Terms
+from rerm.proofs.separable.pieces import Pieces
 from rerm.proofs.separable.problem import Problem
 from rerm.runtime.compiler import span, subroutine, unsigned
 
@@ -35,21 +35,33 @@ class Options(NamedTuple):
     listed_for: Floats  # (2, variables): the domains that they were listed for, or NaN
 
     @classmethod
-    def empty(cls, terms: Terms, node: Relaxation) -> "Options":
-        pieces, count = most_pieces(terms), len(terms.whole)
-        has_gaps = terms.whole | (terms.kinds == NONZERO).any()
-        room = np.where(has_gaps, 2 * pieces, pieces + 1) + (_GENERATED + 1) * node.is_curved
-        starts, total = np.append(0, np.cumsum(room)), int(room.sum())
+    def empty(cls, terms: Terms, pieces: Pieces) -> "Options":
+        count = len(terms.whole)
+        total = 2 * pieces.ends.shape[1] + (_GENERATED + 2) * count
         return cls(
-            starts,
+            np.zeros(count + 1, dtype=np.intp),
             np.zeros(count, dtype=np.intp),
             np.zeros(count, dtype=np.intp),
-            np.repeat(np.arange(count), room),
+            np.zeros(total, dtype=np.intp),
             np.zeros(total, dtype=np.intp),
             np.zeros(total),
             np.zeros((terms.coupling + 1, total)),
             np.full((2, count), np.nan),
         )
+
+
+@subroutine
+def make_room(terms: Terms, pieces: Pieces, node: Relaxation, options: Options) -> None:
+    """Share out the arrays among the variables, for pieces that have changed."""
+    options.listed_for.fill(math.nan)
+    for j in range(len(terms.whole)):
+        room, has_gaps = 0, terms.whole[j] or not node.is_convex[j]
+        for piece in span(pieces.starts[j], pieces.starts[j + 1]):
+            room += 1 + (has_gaps and pieces.ends[0, piece] < pieces.ends[1, piece])
+        room += (not has_gaps) + (not node.is_convex[j]) + (_GENERATED + 1) * node.is_curved[j]
+        options.starts[j + 1] = options.starts[j] + max(room, 1)
+        for option in span(options.starts[j], options.starts[j + 1]):
+            options.owners[option] = j
 
 
 @subroutine
@@ -64,15 +76,15 @@ def list_options(
             continue
         listed[0, j], listed[1, j] = least, most
         first = stop = options.starts[j]
-        last = -math.inf
+        last, has_centre = -math.inf, node.is_curved[j] or not node.is_convex[j]
         for piece in span(pieces.starts[j], pieces.starts[j + 1]):
             low, high = interval(pieces, node, j, piece, terms.whole[j])
             if not low <= high:
                 continue
-            if last < low:
+            if last < low or not node.is_convex[j]:  # a curve may jump between equal ends
                 stop, last = _put_option(pieces, options, stop, piece, low), low
-            if node.is_curved[j] and last < 0 < high:
-                stop, last = _put_option(pieces, options, stop, piece, 0.0), 0.0
+            if has_centre and last < 0 < high:
+                stop, last, has_centre = _put_option(pieces, options, stop, piece, 0.0), 0.0, False
             if last < high:
                 stop, last = _put_option(pieces, options, stop, piece, high), high
         options.stops[j] = options.generated[j] = stop

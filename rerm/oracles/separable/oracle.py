@@ -15,12 +15,13 @@ from rerm.oracles.interface import BatchOracle, Cut, ExportedPiece
 from rerm.oracles.query import Query
 from rerm.oracles.results import OUT_OF_TIME, OracleResult
 from rerm.oracles.separable.bounds import bound_all_at_once, bound_each
+from rerm.oracles.separable.curves import CurvedSearch
 from rerm.oracles.separable.declared_set import SeparableSet
 from rerm.oracles.separable.export import export_piece
 from rerm.oracles.separable.merging import merged
 from rerm.oracles.separable.route import Fallback
 from rerm.proofs.kinds import Proof, SeparableProof
-from rerm.proofs.separable.membership import INSIDE, OUTSIDE
+from rerm.proofs.separable.membership import OUTSIDE
 from rerm.runtime.clock import Clock
 
 
@@ -46,9 +47,11 @@ class SeparableOracle(ConvexHullOracle):
         def rescue(rows: Indices) -> Floats:
             return self._solve(rows, replace(query, clock=Clock())).points(np.arange(len(rows)))
 
+        if declared.feature_map is not None:
+            return self._curves.minimize(query, self._jobs)
         if declared.form.is_shift:
             found = bound_all_at_once(declared, table, query, rescue)
-        found = found or bound_each(declared, table, query, self._jobs)
+        found = found or bound_each(declared, table, query, None, self._jobs)
         result, rows = found.result, np.flatnonzero(~found.is_settled)
         proof = SeparableProof(found.trees, found.auxiliaries, rows[:0], rows[:0], None)
         if query.clock.is_spent():
@@ -61,12 +64,12 @@ class SeparableOracle(ConvexHullOracle):
         return replace(result, proof=proof)
 
     def contains(self, z: Floats) -> bool:
-        # A point with room to spare needs no solver, and none allows for an equality in two halves.
+        # A solver's route does not allow for an equality in two halves.
         x = self.table.dense(slice(0, 1))
         extent = self._declared.box.extent(x[0])
         is_whole = (z == np.rint(z))[self._declared.checks.structure.declaration.whole].all()
         is_in_box = is_whole and ((extent.lower <= z) & (z <= extent.upper)).all()
-        is_inside = is_in_box and self._declared.block(x).places(z - x)[0] == INSIDE
+        is_inside = is_in_box and self._declared.admits(x, z[None])[0]
         return bool(is_inside) or self._solver.contains(z)
 
     def member_near(self, z: Floats, allowance: Floats) -> Floats | None:
@@ -88,6 +91,10 @@ class SeparableOracle(ConvexHullOracle):
 
     def pieces(self, proofs: Sequence[Proof]) -> list[ExportedPiece]:
         return [export_piece(self._declared, self.table, proofs, self._solver_for)]
+
+    @cached_property
+    def _curves(self) -> CurvedSearch:
+        return CurvedSearch(self._declared, self.table)
 
     @cached_property
     def _solver(self) -> BatchOracle:

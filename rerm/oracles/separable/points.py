@@ -6,9 +6,10 @@ from typing import NamedTuple, final
 import numpy as np
 
 from rerm.numerics.arrays import Floats, Indices
+from rerm.oracles.separable.curved_points import best_interval_near, change_in_curves
 from rerm.proofs.separable.form import LINEAR, Terms
-from rerm.proofs.separable.membership import INSIDE, ON_THE_EDGE, OUTSIDE, TOTALS, locate
-from rerm.proofs.separable.problem import Problem, Rows
+from rerm.proofs.separable.membership import INSIDE, NEARBY, ON_THE_EDGE, OUTSIDE, TOTALS, locate
+from rerm.proofs.separable.problem import Problem, Rows, has_curves
 from rerm.runtime.compiler import compiled_as_written, subroutine_as_written
 
 # The shares of the way towards x that are tried, for a solution that misses a constraint narrowly.
@@ -26,7 +27,7 @@ class Incumbents(NamedTuple):
     Z: Floats  # (rows, features)
     auxiliaries: Floats  # (rows, auxiliaries)
     values: Floats  # (rows,): the objective there, less its value at x
-    places: Indices  # (rows,): INSIDE or ON_THE_EDGE
+    places: Indices  # (rows,): as `locate` gave them
     steps: Floats  # as those of `Rows`, but rounded inwards
     edges: Floats
     trial: Floats  # (2, variables): a point, and the move to it
@@ -50,10 +51,20 @@ class Incumbents(NamedTuple):
 
 @subroutine_as_written
 def offer(
-    terms: Terms, rows: Rows, problem: Problem, v: Floats, best: Incumbents, row: int, attempts: int
+    terms: Terms,
+    rows: Rows,
+    problem: Problem,
+    v: Floats,
+    domains: Floats,
+    best: Incumbents,
+    row: int,
+    attempts: int,
 ) -> bool:
-    """Make the point near v the row's incumbent if it is better. Say whether one was in the set."""
-    x, z, move = rows.X[row], best.trial[0], best.trial[1]
+    """Make the point near v the row's incumbent if it is better. Say whether one was in the set.
+
+    v was found within `domains`, which tell the side of a jump that it is on.
+    """
+    x, z, move, minorants = rows.X[row], best.trial[0], best.trial[1], problem.minorants
     own = row if best.steps.shape[1] > 1 else 0
     for attempt in range(attempts):
         kept, limit = 1 - _STEPS_TO_INTERIOR[attempt], INSIDE
@@ -80,6 +91,11 @@ def offer(
                 is_top = (above * _NEARLY <= step) & (above < up * _NEARLY) & (step > 0)
                 is_bottom = (below * _NEARLY <= -step) & (below < down * _NEARLY) & (step < 0)
                 z[j] = high if is_top else (low if is_bottom else reached)
+                if minorants.starts[j] < minorants.starts[j + 1] and v[j]:
+                    first, last = best_interval_near(minorants, j, x[j], v[j], domains)
+                    if not first <= z[j] <= last and first <= high and low <= last:
+                        z[j] = min(max(z[j], first), last)
+                        limit = min(limit, INSIDE if -down < z[j] - x[j] < up else ON_THE_EDGE)
             move[j] = z[j] - x[j]
         for j in range(len(x), len(v)):
             move[j] = np.rint(v[j]) if terms.whole[j] else kept * v[j]
@@ -92,8 +108,12 @@ def offer(
             place = min(limit, locate(terms, problem, x, move, best.totals))
             if place >= ON_THE_EDGE:
                 break
-        value = best.totals[0, 0]
-        if place >= ON_THE_EDGE and math.isfinite(value):
+        value, needed = best.totals[0, 0], ON_THE_EDGE
+        if has_curves(problem):
+            # No solver will try again, so the user's own constraints get to judge a narrow miss.
+            value += change_in_curves(problem, x, z)
+            needed = NEARBY if attempt == ATTEMPTS - 1 else ON_THE_EDGE
+        if place >= needed and math.isfinite(value):
             if value < best.values[row]:
                 best.values[row], best.places[row] = value, place
                 for j in range(len(x)):
@@ -138,7 +158,7 @@ def _cut_digits(v: Floats, features: int) -> None:
 @compiled_as_written
 def offer_to_all(terms: Terms, rows: Rows, problem: Problem, v: Floats, best: Incumbents) -> None:
     for row in range(len(rows.X)):
-        offer(terms, rows, problem, v, best, row, ATTEMPTS)
+        offer(terms, rows, problem, v, problem.domains, best, row, ATTEMPTS)
 
 
 @subroutine_as_written

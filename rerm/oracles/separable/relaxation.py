@@ -10,11 +10,13 @@ from rerm.proofs.separable.atoms import divergence_minimizer, is_divergence
 from rerm.proofs.separable.bound import quadratic_minimizer
 from rerm.proofs.separable.form import ABS, CURVED, LINEAR, NONZERO, Terms
 from rerm.proofs.separable.membership import SPARE_ROOM
+from rerm.proofs.separable.minorants import Minorants
 from rerm.proofs.separable.pieces import Pieces
 from rerm.proofs.separable.problem import Problem
 from rerm.runtime.compiler import span, subroutine, unsigned
 
 _MARGIN = 4e-12  # of a sum's size
+_CURVE_HORIZON = 2.0**30  # no solver looks further along a curve, so the search itself goes far
 
 
 @final
@@ -37,15 +39,16 @@ class Relaxation(NamedTuple):
     is_convex: Mask  # (variables,): whether all its functions are
 
     @classmethod
-    def empty(cls, terms: Terms) -> "Relaxation":
+    def empty(cls, terms: Terms, minorants: Minorants) -> "Relaxation":
         count, is_used = len(terms.whole), terms.sums <= terms.coupling
         owners = terms.variables()
-        curved = np.isin(terms.kinds, CURVED)
-        nonconvex = (terms.kinds == NONZERO) | ((terms.sums == 0) & (terms.kinds != LINEAR))
         is_curved, is_nonconvex = (
             np.bincount(owners[chosen & is_used], minlength=count) > 0
-            for chosen in (curved, nonconvex)
+            for chosen in (np.isin(terms.kinds, CURVED), terms.kinds == NONZERO)
         )
+        intervals = np.diff(minorants.starts)
+        is_curved[np.repeat(np.arange(count), intervals)[minorants.polynomials[3] > 0]] = True
+        is_nonconvex |= intervals > 0
         limits, margins, sizes, noise, y = np.zeros((5, terms.coupling + 1))
         domains, (horizons, v), y[0] = np.empty((2, count)), np.zeros((2, count)), 1.0
         return cls(domains, horizons, limits, margins, sizes, noise, y, v, is_curved, ~is_nonconvex)
@@ -64,8 +67,11 @@ def start_row(terms: Terms, problem: Problem, x: Floats, node: Relaxation) -> No
         extent = max(-low if low > -math.inf else 0.0, high if high < math.inf else 0.0)
         if high - low == math.inf:
             extent = np.ceil(extent + max(origin, 1.0))
-        node.horizons[j] = extent
+        has_curve = problem.minorants.starts[j] < problem.minorants.starts[j + 1]
+        node.horizons[j] = extent * (_CURVE_HORIZON if has_curve else 1.0)
         sizes[0] += abs(problem.c[j]) * extent
+        for image in range(problem.minorants.images[0, j], problem.minorants.images[1, j]):
+            sizes[0] += abs(problem.c[image]) * max(abs(x[image]), 1.0)
         for t in span(terms.starts[j], terms.starts[j + 1]):
             k = unsigned(terms.sums[t])
             if k > terms.coupling:
@@ -74,8 +80,6 @@ def start_row(terms: Terms, problem: Problem, x: Floats, node: Relaxation) -> No
             if kind == LINEAR:
                 sizes[k] += w * extent
                 noise[k] += w * SPARE_ROOM * origin + numbers[1, t] * extent
-            elif k == 0:
-                sizes[0] += w * (1.0 if kind == NONZERO else extent + m)
             elif is_divergence(kind):
                 noise[k] += w * 4 * SPARE_ROOM * numbers[0, 2 * count + t]
             elif m:

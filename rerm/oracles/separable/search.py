@@ -3,24 +3,29 @@
 import math
 from typing import NamedTuple, final
 
-import numpy as np
-
 from rerm.numerics.arrays import Floats, Indices
+from rerm.oracles.separable.branching import WHOLE_TOLERANCE, choose_branch
 from rerm.oracles.separable.newton import Newton, converge
-from rerm.oracles.separable.options import Options, generate_options, list_options
+from rerm.oracles.separable.options import Options, generate_options, list_options, make_room
 from rerm.oracles.separable.points import ATTEMPTS, Incumbents, offer
 from rerm.oracles.separable.relaxation import Relaxation, start_row
 from rerm.oracles.separable.simplex import CUT_OFF, OPTIMAL, STALLED, Basis, solve
 from rerm.proofs.separable.bound import lagrangian_bound
 from rerm.proofs.separable.form import LEAF, Terms, Trees
 from rerm.proofs.separable.pieces import Pieces
-from rerm.proofs.separable.problem import Problem, Rows, load_row, move_error, terms_vary
+from rerm.proofs.separable.problem import (
+    Problem,
+    Rows,
+    has_curves,
+    load_row,
+    move_error,
+    terms_vary,
+)
 from rerm.proofs.separable.trees import to_first_child, to_next_branch
 from rerm.runtime.compiler import compiled_without_arrays, inlined, subroutine, unsigned
 
 RELATIVE_GAP = 1e-9  # of what the best point gains; a node that is nearer to it than this is closed
 _MOST_ROUNDS = 200  # of column generation at one node
-_WHOLE_TOLERANCE = 1e-6
 
 
 @final
@@ -43,6 +48,7 @@ class Methods(NamedTuple):
     basis: Basis
     newton: Newton
     tries_newton: bool
+    generates_options: bool
 
 
 @final
@@ -76,11 +82,12 @@ def search_rows(
     for row in range(first, stop):
         if record.counts[0] + 2 * goals.most_nodes + 1 > len(record.trees.variables):
             return row
-        if not is_loaded or terms_vary(terms, rows):
-            methods.options.listed_for.fill(math.nan)
+        has_new_pieces = not is_loaded or terms_vary(terms, rows) or has_curves(problem)
         is_loaded = load_row(terms, rows, problem, pieces, row, not is_loaded)
         if not is_loaded:
             continue
+        if has_new_pieces:
+            make_room(terms, pieces, node, methods.options)
         start_row(terms, problem, rows.X[row], node)
         by_row[1, row], start = move_error(problem), record.counts[0]
         by_row[0, row] = _search(
@@ -115,18 +122,24 @@ def _search(
     while True:
         visited += 1
         is_over = visited > goals.most_nodes or (goals.stops_below and best.values[row] <= below)
-        status, value, j, split, is_upper, fraction = STALLED, -math.inf, LEAF, 0.0, False, 1.0
+        status, value, j, split, fraction = STALLED, -math.inf, LEAF, 0.0, 1.0
         level = _level(goals, best.values[row], above, node.sizes[0])
         if not is_over:
             status, value = _solve_node(terms, problem, pieces, node, methods, level)
         if status == OPTIMAL:
-            j, split, is_upper, fraction = _choose_branch(terms, node, methods, value)
-            if fraction < _WHOLE_TOLERANCE or depth == 0:
-                attempts = ATTEMPTS if fraction < _WHOLE_TOLERANCE else 1
-                offer(terms, rows, problem, node.v, best, row, attempts)
+            fraction, is_whole = 0.0, True
+            if not math.isnan(value):
+                gap = RELATIVE_GAP / 8 * abs(value) + 1e-14 * node.sizes[0]
+                j, split, fraction, is_whole = choose_branch(
+                    terms, pieces, node, methods.options, methods.basis, gap
+                )
+            is_settled = fraction < WHOLE_TOLERANCE or (is_whole and has_curves(problem))
+            if is_settled or depth == 0:
+                attempts = ATTEMPTS if is_settled else 1
+                offer(terms, rows, problem, node.v, node.domains, best, row, attempts)
                 level = _level(goals, best.values[row], above, node.sizes[0])
         is_leaf, bound = j == LEAF or value >= level, -math.inf
-        if is_leaf or fraction < _WHOLE_TOLERANCE:
+        if is_leaf or fraction < WHOLE_TOLERANCE:
             bound = lagrangian_bound(terms, problem, pieces, node.domains, y)
             is_leaf |= bound >= level
         for k in range(len(y)):
@@ -144,7 +157,7 @@ def _search(
                 y[k] = record.multipliers[depth - 1, k]
         else:
             branch = counts[0] - counts[1]
-            trees.splits[branch], trees.is_upper_first[branch] = split, is_upper
+            trees.splits[branch], trees.is_upper_first[branch] = split, split < 0
             to_first_child(terms, trees, node.domains, path, record.saved, depth, j, branch)
             counts[0], depth = counts[0] + 1, depth + 1
 
@@ -165,7 +178,6 @@ def _solve_node(
 ) -> tuple[int, float]:
     """Return the status and the bound, which is NaN if Newton's method has filled in `node.v`."""
     options, basis, status, value = methods.options, methods.basis, STALLED, -math.inf
-    has_curves = methods.newton.is_curved.any()
     for round_ in range(_MOST_ROUNDS):
         is_due = methods.tries_newton and round_ & (round_ - 1) == 0
         if is_due and converge(terms, problem, pieces, node, methods.newton):
@@ -175,7 +187,7 @@ def _solve_node(
         status, value = solve(terms.is_equality, node, options, basis, level)
         if status == OPTIMAL:
             _mix(node, options, basis)
-        if status == STALLED or not has_curves or round_ == _MOST_ROUNDS - 1:
+        if status == STALLED or not methods.generates_options or round_ == _MOST_ROUNDS - 1:
             break
         gain = generate_options(terms, problem, pieces, node, options, basis.values)
         if gain == 0 or (status == CUT_OFF and value - gain >= level):
@@ -198,39 +210,3 @@ def _mix(node: Relaxation, options: Options, basis: Basis) -> None:
                 options.points[option] - options.points[basis.keys[j]]
             )
             node.v[j] = min(max(v, node.domains[0, j]), node.domains[1, j])
-
-
-@subroutine
-def _choose_branch(
-    terms: Terms, node: Relaxation, methods: Methods, value: float
-) -> tuple[int, float, bool, float]:
-    """Return the variable, the split, which child to try first, and how far from settled it is.
-
-    That is the most fractional whole variable, or the evenest mix of two pieces of a nonconvex one.
-    """
-    options, basis = methods.options, methods.basis
-    chosen, split, is_upper, most = LEAF, 0.0, False, 0.0
-    for i in range(1, 1 if math.isnan(value) else len(basis.columns)):
-        option = basis.columns[i]
-        if option < 0:
-            continue
-        j, share = options.owners[option], basis.shares[i]
-        v, key = node.v[j], basis.keys[j]
-        fraction, at = (abs(v - np.rint(v)), np.floor(v)) if terms.whole[j] else (0.0, v)
-        if not node.is_convex[j] and options.pieces[option] != options.pieces[key]:
-            fraction = max(fraction, min(share, 1 - share))
-            at = _end_between(methods.options, option, key)
-        if fraction > most and node.domains[0, j] <= at < node.domains[1, j]:
-            chosen, split, is_upper, most = j, at, at < 0, fraction
-    return chosen, split, is_upper, most
-
-
-@subroutine
-def _end_between(options: Options, one: int, other: int) -> float:
-    """Return the last point of the lower of two options' pieces."""
-    lower = one if options.pieces[one] < options.pieces[other] else other
-    j, end = options.owners[lower], float(options.points[lower])
-    for option in range(options.starts[j], options.generated[j]):
-        if options.pieces[option] == options.pieces[lower]:
-            end = max(end, options.points[option])
-    return end

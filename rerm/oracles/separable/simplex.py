@@ -97,13 +97,14 @@ def _next_missed_equality(is_equality: Mask, basis: Basis, after: int) -> int:
 
 
 @subroutine
-def _combine(factors: Floats, columns: Floats, total: Floats) -> None:
-    for option in range(len(total)):
+def _combine(factors: Floats, options: Options, total: Floats) -> None:
+    columns, count = options.columns, options.starts[-1]
+    for option in range(count):
         total[option] = factors[0] * columns[0, option]
     for k in range(1, len(factors)):
         factor = factors[k]
         if factor:
-            for option in range(len(total)):
+            for option in range(count):
                 total[option] += factor * columns[k, option]
 
 
@@ -111,7 +112,7 @@ def _combine(factors: Floats, columns: Floats, total: Floats) -> None:
 def _restart(is_equality: Mask, node: Relaxation, options: Options, basis: Basis) -> float:
     """Choose the keys and a basis for `node.y`, and return the bound there."""
     y, values, keys, value, count = node.y, basis.values, basis.keys, 0.0, 0
-    _combine(y, options.columns, values)
+    _combine(y, options, values)
     for j in range(len(keys)):
         start, stop = options.starts[j], options.stops[j]
         key = unsigned(start)
@@ -192,7 +193,7 @@ def _pivot(
     for k in range(1, sums):
         if not is_equality[k] and -d[k] * node.sizes[k] > noise and y[k] < -d[k] * longest:
             entering, longest = -1 - k, y[k] / -d[k]
-    _combine(d, options.columns, rates)
+    _combine(d, options, rates)
 
     count, steps, next_keys = 0, basis.steps, basis.next_keys
     for j in basis.movable:
@@ -243,7 +244,7 @@ def _pivot(
     for k in range(1, sums):
         y[k] += taken * d[k]
         y[k] = y[k] if is_equality[k] else (0.0 if entering == -1 - k else max(y[k], 0.0))
-    for option in range(len(values)):
+    for option in range(options.starts[-1]):
         values[option] += taken * rates[option]
     if entering != _ARTIFICIAL:
         _enter(options, basis, leaving, entering)

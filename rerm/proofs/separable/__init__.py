@@ -11,6 +11,7 @@ A proof is a tree. Each branch splits one Dⱼ in two, and each leaf holds a λ.
 
 Start with `form`, which holds the numbers. `enclosure` works out each Dⱼ, `pieces` writes the
 functions as polynomials, and `bound` evaluates the inequality. `trees` applies it to every leaf,
-and `membership` tests a point. None of them searches for anything. `rational` does the same again
-in exact arithmetic. It, `form` and `piece_file` load without Numba.
+and `membership` tests a point. Where fⱼ is a curve, `minorants` bounds it by quadratics, which
+`curved_pieces` adds to the pieces. None of them searches for anything. `rational` does the same
+again in exact arithmetic. It, `form` and `piece_file` load without Numba.
 """

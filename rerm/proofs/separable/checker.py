@@ -5,11 +5,13 @@ from typing import final
 import numpy as np
 
 from rerm.numerics.arrays import Floats, Mask
+from rerm.numerics.feature_map import FeatureMap
 from rerm.proofs.duality import EQUALITY_TOLERANCE
 from rerm.proofs.feasibility import MOST_SCALES, natural_moves
 from rerm.proofs.pairwise_margin import Weights
-from rerm.proofs.separable.form import LINEAR, SeparableConstraints
+from rerm.proofs.separable.form import LINEAR, NO_KNOTS, SeparableConstraints
 from rerm.proofs.separable.membership import ON_THE_EDGE, OUTSIDE, places
+from rerm.proofs.separable.minorants import CurvedObjective, stays_whole
 from rerm.proofs.separable.problem import set_up
 from rerm.proofs.separable.trees import tree_bounds
 
@@ -21,17 +23,23 @@ class SeparableChecker:
     def __init__(self, part: SeparableConstraints, box: tuple[Floats, Floats], X: Floats) -> None:
         self._part, self._box, self._X = part, box, X
 
-    def decrease(self, rival: int, c: Floats, direction_error: Floats) -> tuple[Floats, Floats]:
+    def decrease(
+        self, rival: int, c: Floats, direction_error: Floats, feature_map: FeatureMap | None
+    ) -> tuple[Floats, Floats]:
         """Bound how far ⟨c, δ⟩ can fall, and ⟨direction_error, |δ|⟩, for each centre or for all."""
         part, X, (steps, edges) = self._part, self._X, self._box
-        trees = part.trees[rival]
+        trees, minorants = part.trees[rival], None
+        if feature_map is not None and len(moving := feature_map.moving_sources(steps)):
+            whole = stays_whole(part.terms, X)
+            objective = CurvedObjective(feature_map, moving, whole, c, direction_error)
+            minorants = objective.minorants(part.knots[rival] if part.knots else NO_KNOTS)
         is_shared = steps.shape[1] == len(trees.sizes) == len(part.numbers.by_row) == 1
-        if is_shared and (edges == np.inf).all():
+        if is_shared and minorants is None and (edges == np.inf).all():
             X = X[:1]
         elif len(trees.sizes) == 1:
             trees = trees.take(np.zeros(len(X), dtype=np.intp))
         found = np.empty((2, len(X)))
-        problem = set_up(part.terms, part.numbers, self._box, X, c, direction_error)
+        problem = set_up(part.terms, part.numbers, self._box, X, c, direction_error, minorants)
         tree_bounds(part.terms, *problem, trees, found)
         # x itself is always allowed, so no decrease is negative, even that of an empty set.
         return np.maximum(-found[0], 0.0), found[1]

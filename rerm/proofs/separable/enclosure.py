@@ -14,7 +14,7 @@ import numpy as np
 
 from rerm.numerics.arrays import Floats
 from rerm.proofs.separable.atoms import atom, is_divergence, sublevel_set
-from rerm.proofs.separable.form import LINEAR, Terms
+from rerm.proofs.separable.form import ABS, LINEAR, SQUARE, Terms
 from rerm.runtime.compiler import span, subroutine_as_written, unsigned
 
 _MOST_PASSES = 6
@@ -78,10 +78,15 @@ def tighten(
                         continue
                     b, b_error = sign * numbers[0, 3 * count + k], numbers[1, 3 * count + k]
                     room = b + b_error - (totals[way, 0, k] - (least[way, t] if is_finite else 0.0))
-                    room += rounding * (abs(b) + b_error + totals[way, 1, k])
+                    slack = b_error + totals[way, 1, k]
                     down, up = _extent(
-                        terms.kinds[t], terms.sides[t], sign, room, numbers, count, t
-                    )
+                        terms.kinds[t], terms.sides[t], sign, room + rounding * (abs(b) + slack),
+                        numbers, count, t,
+                    )  # fmt: skip
+                    if slack == 0 and b > 0:
+                        radius = _exact_radius(terms.kinds[t], b, numbers, count, t)
+                        down = min(down, radius) if terms.sides[t] <= 0 else down
+                        up = min(up, radius) if terms.sides[t] >= 0 else up
                     low, high = -down if -down > low else low, up if up < high else high
             if terms.whole[j]:
                 low, high = np.ceil(low), np.floor(high)
@@ -111,6 +116,19 @@ def _least_atom(kind: int, side: int, low: float, high: float, error: float, p: 
     """Bound an atom from below on low <= s <= high, where both ends are known within `error`."""
     s = max(-_above(-low, error), 0.0) if low > 0 else min(_above(high, error), 0.0)
     return 0.0 if s == 0 or is_divergence(kind) or math.isnan(s) else atom(kind, side, s, p)[0]
+
+
+@subroutine_as_written
+def _exact_radius(kind: int, b: float, numbers: Floats, count: int, t: int) -> float:
+    """Return how far a plain |v| <= b or v² <= b lets v go, if that needs no rounding; else ∞.
+
+    A model may jump at the very next float, as bins do under a ball with a whole radius.
+    """
+    root = np.float64(np.float32(math.sqrt(b)))  # short enough for its square to be exact
+    is_plain = numbers[0, t] == 1 and not (numbers[1, t] or numbers[0, count + t])
+    if not is_plain or numbers[1, count + t]:
+        return math.inf
+    return b if kind == ABS else (float(root) if kind == SQUARE and root * root == b else math.inf)
 
 
 @subroutine_as_written

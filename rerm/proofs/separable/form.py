@@ -10,8 +10,7 @@ for the term's parameter:
 
 A term with `side` 1 or −1 is 0 unless s has that sign, so `pos` is ABS with side 1. In a
 constraint, all but the linear terms have nonnegative weights, and an equality has none of them. The
-objective may weigh them either way, which makes piecewise quadratic functions, steps included. It
-is 0 at x.
+objective has no terms. It is ⟨c, δ⟩, plus the change in any curves of the model (`minorants`).
 """
 
 from collections.abc import Sequence
@@ -109,6 +108,17 @@ def _members(counts: Indices, runs: Indices) -> Indices:
 
 
 @final
+class Knots(NamedTuple):
+    """The values at which a proof cuts the curves of some features, for `minorants`."""
+
+    features: Indices
+    values: Floats
+
+
+NO_KNOTS = Knots(np.empty(0, dtype=np.intp), np.empty(0))
+
+
+@final
 @dataclass(frozen=True)
 class SeparableConstraints:
     """The separable part of a certificate's piece."""
@@ -117,6 +127,7 @@ class SeparableConstraints:
     numbers: Numbers
     auxiliaries: Floats  # (centres or 1, auxiliaries): the values that go with the worst point
     trees: tuple[Trees, ...]  # for each rival
+    knots: tuple[Knots, ...] = ()  # for each rival, if the model has curves that move
 
     @property
     def is_convex(self) -> bool:

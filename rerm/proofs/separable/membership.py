@@ -13,8 +13,7 @@ import numpy as np
 from rerm.numerics.arrays import Floats, Indices
 from rerm.proofs.separable.atoms import atom, is_divergence
 from rerm.proofs.separable.form import LINEAR, Numbers, Terms
-from rerm.proofs.separable.pieces import Pieces
-from rerm.proofs.separable.problem import Problem, Rows, load_row, set_up
+from rerm.proofs.separable.problem import Problem, Rows, load_set, set_up
 from rerm.runtime.compiler import compiled_as_written, span, subroutine_as_written, unsigned
 
 OUTSIDE, NEARBY, ON_THE_EDGE, INSIDE = range(4)
@@ -30,7 +29,8 @@ def places(
 ) -> Indices:
     """Say where each row's move lies, the box aside."""
     zero, found = np.zeros(X.shape[1]), np.empty(len(V), dtype=np.intp)
-    _locate_rows(terms, *set_up(terms, numbers, box, X, zero, zero), np.ascontiguousarray(V), found)
+    rows, problem, _ = set_up(terms, numbers, box, X, zero, zero)
+    _locate_rows(terms, rows, problem, np.ascontiguousarray(V), found)
     return found
 
 
@@ -86,14 +86,12 @@ def locate(terms: Terms, problem: Problem, x: Floats, v: Floats, totals: Floats)
 
 
 @compiled_as_written
-def _locate_rows(
-    terms: Terms, rows: Rows, problem: Problem, pieces: Pieces, V: Floats, found: Indices
-) -> None:
+def _locate_rows(terms: Terms, rows: Rows, problem: Problem, V: Floats, found: Indices) -> None:
     """Huge auxiliary values would widen the tolerances, so each must be near its natural scale."""
     totals, is_loaded = np.empty((TOTALS, len(terms.is_equality))), False
     for row in range(len(V)):
         x, v = rows.X[row], V[row]
-        is_loaded = load_row(terms, rows, problem, pieces, row, not is_loaded)
+        is_loaded = load_set(terms, rows, problem, row, not is_loaded)
         found[row], scale = locate(terms, problem, x, v, totals) if is_loaded else OUTSIDE, 1.0
         for j in range(len(x)):
             scale = max(scale, abs(x[j]) + abs(v[j]))

@@ -15,6 +15,7 @@ from rerm.proofs.separable.form import (
     LINEAR,
     MOST_COUPLING,
     NONZERO,
+    Knots,
     Numbers,
     SeparableConstraints,
     Terms,
@@ -27,7 +28,12 @@ _MOST_TERMS_ON_ONE = 2**12  # variable; its table takes time in proportion to th
 def separable_arrays(part: SeparableConstraints) -> dict[str, Any]:
     """Name the arrays. Those in a folder are proofs or error bounds; the rest are the set."""
     terms, numbers, trees = part.terms, part.numbers, Trees.joined(part.trees)
-    return {
+    knots = {
+        f"proof/knots/{rival}/{name}": values
+        for rival, own in enumerate(part.knots)
+        for name, values in (("features", _narrow(own.features)), ("values", own.values))
+    }
+    return knots | {
         "variables": _narrow(terms.variables()),
         "sums": _narrow(terms.sums),
         "kinds": _narrow(terms.kinds),
@@ -61,7 +67,14 @@ def read_separable(
     terms, proof = _read_terms(file, features), file.under("proof/")
     auxiliaries = proof.numbers("auxiliaries", (each, len(terms.whole) - features))
     numbers, trees = _read_numbers(file, terms, each), _read_trees(proof, terms, each, rivals)
-    return SeparableConstraints(terms, numbers, auxiliaries, trees)
+    folders = [proof.under(f"knots/{rival}/") for rival in range(rivals)]
+    knots = tuple(_read_knots(own, features) for own in folders) if "values" in folders[0] else ()
+    return SeparableConstraints(terms, numbers, auxiliaries, trees, knots)
+
+
+def _read_knots(file: ArchiveReader, features: int) -> Knots:
+    values = file.numbers("values", (None,))
+    return Knots(file.positions("features", values.shape, 0, features), values)
 
 
 def _read_terms(file: ArchiveReader, features: int) -> Terms:

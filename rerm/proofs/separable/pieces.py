@@ -33,9 +33,9 @@ class Pieces(NamedTuple):
     rounding: float  # γ for the arithmetic on one piece
 
     @classmethod
-    def empty(cls, terms: Terms) -> "Pieces":
+    def empty(cls, terms: Terms, intervals: Indices | int = 0) -> "Pieces":
         variables, sums = len(terms.whole), terms.coupling + 1
-        most = int(most_pieces(terms).sum())
+        most = int(most_pieces(terms, intervals).sum())
         roundings = np.diff(terms.starts).max(initial=0) + sums + EXTRA_ROUNDINGS + 12
         return cls(
             np.zeros(variables + 1, dtype=np.intp),
@@ -47,12 +47,12 @@ class Pieces(NamedTuple):
         )
 
 
-def most_pieces(terms: Terms) -> Indices:
-    """Return how many pieces each variable can have."""
+def most_pieces(terms: Terms, intervals: Indices | int = 0) -> Indices:
+    """Return how many pieces each variable can have, if its minorant has so many `intervals`."""
     kinds, is_sided = terms.kinds, terms.sides != 0
     knots = (is_sided | (kinds == ABS)) + 2 * (kinds == HUBER) + 2 * (kinds == NONZERO)
     totals = np.append(0, np.cumsum(knots * (terms.sums <= terms.coupling)))
-    return np.asarray(1 + np.diff(totals[terms.starts]))
+    return np.asarray((1 + np.diff(totals[terms.starts])) * np.maximum(intervals, 1))
 
 
 @subroutine_as_written
@@ -66,7 +66,7 @@ def tabulate(terms: Terms, numbers: Floats, c: Floats, pieces: Pieces) -> bool:
         ends[0, first], ends[1, first] = -math.inf, math.inf
         for t in span(terms.starts[j], terms.starts[j + 1]):
             kind, m, p = terms.kinds[t], numbers[0, count + t], numbers[0, 2 * count + t]
-            if not _is_usable(kind, terms.sums[t], numbers, count, t):
+            if not _is_usable(kind, numbers, count, t):
                 return False
             if terms.sums[t] <= terms.coupling and kind != LINEAR:
                 stop = _cut_at_knots(ends, first, stop, kind, terms.sides[t], m, p)
@@ -107,7 +107,7 @@ def _cut_at_knots(
 
 
 @subroutine_as_written
-def _is_usable(kind: int, sum_: int, numbers: Floats, count: int, t: int) -> bool:
+def _is_usable(kind: int, numbers: Floats, count: int, t: int) -> bool:
     """Say whether a term's numbers are as `form` and the error analysis need them. NaN is not."""
     w, m, p = numbers[0, t], numbers[0, count + t], numbers[0, 2 * count + t]
     w_error, m_error, p_error = numbers[1, t], numbers[1, count + t], numbers[1, 2 * count + t]
@@ -116,7 +116,7 @@ def _is_usable(kind: int, sum_: int, numbers: Floats, count: int, t: int) -> boo
         and (w == 0 or abs(w) >= 1 / LARGEST)
         and (p == 0 or p >= 1 / LARGEST)
         and p_error <= p / 2**20
-        and (w >= 0 or kind == LINEAR or (sum_ == 0 and not is_divergence(kind)))
+        and (w >= 0 or kind == LINEAR)
         and (m_error == 0 or kind != NONZERO)
     )
 

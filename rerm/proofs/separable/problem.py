@@ -7,8 +7,10 @@ import numpy as np
 
 from rerm.numerics.arrays import Floats, Indices
 from rerm.numerics.rounding import EXTRA_ROUNDINGS, gamma
+from rerm.proofs.separable.curved_pieces import add_minorants
 from rerm.proofs.separable.enclosure import Minima, tighten
 from rerm.proofs.separable.form import Numbers, Terms
+from rerm.proofs.separable.minorants import Minorants
 from rerm.proofs.separable.pieces import Pieces, tabulate
 from rerm.runtime.compiler import subroutine_as_written
 
@@ -37,6 +39,8 @@ class Problem(NamedTuple):
     direction_error: Floats
     rounding: float  # γ for a sum over the terms or the variables
     minima: Minima
+    minorants: Minorants
+    plain: Pieces  # those of the terms alone, which without minorants are the row's own
 
 
 def set_up(
@@ -46,6 +50,7 @@ def set_up(
     X: Floats,
     c: Floats,
     direction_error: Floats,
+    minorants: Minorants | None = None,
 ) -> tuple[Rows, Problem, Pieces]:
     """Return the arrays for some rows, whose `box` is their steps and edges."""
     variables = len(terms.whole)
@@ -55,10 +60,16 @@ def set_up(
     longest = max(variables, int(np.bincount(terms.sums).max(initial=0)), terms.coupling)
     domains, shared = np.empty((2, 2, variables))
     rounding = gamma(longest + terms.coupling + EXTRA_ROUNDINGS)
-    problem = Problem(
-        numbers.shared.copy(), domains, shared, c, error, rounding, Minima.empty(terms)
-    )
-    return Rows(X, steps, edges, numbers.varying, by_row), problem, Pieces.empty(terms)
+    plain = Pieces.empty(terms)
+    pieces = plain if minorants is None else Pieces.empty(terms, np.diff(minorants.starts))
+    room = Minima.empty(terms), minorants or Minorants.none(variables), plain
+    problem = Problem(numbers.shared.copy(), domains, shared, c, error, rounding, *room)
+    return Rows(X, steps, edges, numbers.varying, by_row), problem, pieces
+
+
+@subroutine_as_written
+def has_curves(problem: Problem) -> bool:
+    return bool(problem.minorants.starts[-1] > 0)
 
 
 @subroutine_as_written
@@ -79,14 +90,24 @@ def terms_vary(terms: Terms, rows: Rows) -> bool:
 def load_row(
     terms: Terms, rows: Rows, problem: Problem, pieces: Pieces, row: int, is_fresh: bool
 ) -> bool:
-    """Load a row, and say whether its numbers are usable.
+    """Load a row's set, as `load_set` does, and the pieces of its objective."""
+    is_usable = load_set(terms, rows, problem, row, is_fresh)
+    if is_usable and has_curves(problem):
+        x, c = rows.X[row], problem.c
+        add_minorants(problem.plain, problem.minorants, x, rows.edges, c, problem.domains, pieces)
+    return is_usable
+
+
+@subroutine_as_written
+def load_set(terms: Terms, rows: Rows, problem: Problem, row: int, is_fresh: bool) -> bool:
+    """Load a row's numbers and domains, and say whether they are usable.
 
     Unless `is_fresh`, a usable row was loaded last, and what the rows share is kept from it.
     """
     numbers, domains, shared = problem.numbers, problem.domains, problem.shared_domains
-    features, steps = rows.X.shape[1], rows.steps
+    features, steps, plain = rows.X.shape[1], rows.steps, problem.plain
     load_numbers(rows, numbers, row)
-    if (is_fresh or terms_vary(terms, rows)) and not tabulate(terms, numbers, problem.c, pieces):
+    if (is_fresh or terms_vary(terms, rows)) and not tabulate(terms, numbers, problem.c, plain):
         return False
     is_shared = len(rows.varying) == 0 and steps.shape[1] == 1
     own = row if steps.shape[1] > 1 else 0

@@ -157,8 +157,8 @@ def test_past_the_node_limit_a_milp_decides_and_is_not_called_checked(
 def test_rows_that_the_search_leaves_open_get_conic_proofs(monkeypatch, tmp_path):
     search = bounds._bound_block
 
-    def failing_on_every_other_row(declared, X, query):
-        found, Z = search(declared, X, query)
+    def failing_on_every_other_row(declared, X, query, minorants):
+        found, Z = search(declared, X, query, minorants)
         found.result.lower[::2], found.is_settled[::2] = -np.inf, False
         found.result.upper[::2], Z[::2] = X[::2] @ query.c + 1e-9, X[::2]
         found.trees.multipliers[::2] = 0
@@ -273,4 +273,21 @@ def test_training_needs_no_solver_for_the_threat(rows_for_a_solver):
         assert np.all(plain_minimum(balanced, sign * w, X[y == sign]) + sign * b > 0)
     fitted = rerm.RobustClassifier(balanced, alpha=1e-6).fit(X, y)
     assert rerm.certify_model(fitted, X, y, balanced).robust.all()
+    assert not rows_for_a_solver
+
+
+def test_two_inequalities_beside_a_count_that_is_at_its_limit(rows_for_a_solver):
+    weights = np.linspace(0.7, 1.3, 6)
+
+    def halves(z, x):
+        return [weights @ z <= weights @ x, weights @ z >= weights @ x]
+
+    threat = rerm.Ball(2, 0) & rerm.Ball(0.1, 2) & halves
+    pairs = itertools.combinations(range(6), 2)
+    rates = [
+        abs(C[i] * weights[j] - C[j] * weights[i]) / np.hypot(*weights[[i, j]]) for i, j in pairs
+    ]
+    found = assert_settled(C, SHARES, threat, SHARES @ C - 0.1 * max(rates))
+    oracle = rerm.compile_oracle(threat, 6)
+    assert all(map(oracle.contains, SHARES, found.adversarial))
     assert not rows_for_a_solver

@@ -136,6 +136,7 @@ def _add(a: _Pair, b: _Pair) -> _Pair:
 def _multiply(a: _Pair, b: _Pair) -> _Pair:
     product, inherited = a[0] * b[0], a[1] * (np.abs(b[0]) + b[1]) + np.abs(a[0]) * b[1]
     is_exact = _is_power_of_two(a[0]) | _is_power_of_two(b[0])
+    is_exact |= (a[0].astype(np.float32) == a[0]) & (b[0].astype(np.float32) == b[0])
     return product, _with_rounding(product, inherited, is_exact, (a[0] != 0) & (b[0] != 0))
 
 
