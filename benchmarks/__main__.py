@@ -15,6 +15,7 @@ from benchmarks import (
     noise,
     saving,
     scale,
+    scorecard,
     separable,
     separating,
     solves,
@@ -22,7 +23,18 @@ from benchmarks import (
 )
 from benchmarks.harness import Measure, Result, measure
 
-_MODULES = (certifying, separable, conic, separating, training, noise, scale, saving, solves)
+_MODULES = (
+    certifying,
+    separable,
+    scorecard,
+    conic,
+    separating,
+    training,
+    noise,
+    scale,
+    saving,
+    solves,
+)
 # The words in a baseline's name, and the packages whose versions they call for.
 _PACKAGES = {
     "CVXPY": "cvxpy",
