@@ -82,7 +82,7 @@ def scale_of(norm: NormFlags, features: Features | None) -> Any:
         except ValueError:
             raise InputError(f"--scale takes FEATURE=UNIT, as in age=10, not {entry!r}.") from None
         keys.append(_feature(name, features.names or ()))
-    return features.align("--scale", keys, units, default=1)  # type: ignore[arg-type]
+    return features.align("--scale", keys, units, default=1.0)  # type: ignore[arg-type]
 
 
 def _sets_of(sets: SetFlags, names: Sequence[Hashable]) -> Iterator[Any]:

@@ -187,3 +187,9 @@ def test_progress_stays_off_standard_output(shell):
     assert "Certifying" not in shell.run(BALL).output
     assert "Certifying" in shell.run(f"{BALL} --progress").stderr
     assert shell.json(f"{BALL} --progress")["robust"] == 2
+
+
+@pytest.mark.parametrize("unit", [0.5, 2.75])
+def test_a_unit_need_not_be_whole(unit, shell):
+    shell.run(f"certify model.json data.csv --radius 0.1 --p inf --scale a={unit} --rows rows.csv")
+    assert float(shell.columns("rows.csv")["lower"][0]) == pytest.approx(7 - 0.1 * (3 * unit + 4))
