@@ -30,6 +30,10 @@ _KEYWORDS = re.compile(
     r"\b(?:(allow_unchecked|exact|standardize)=True"
     r"|(max_iter|n_jobs|time_limit|max_norm|noise_rate|class_weight))\b(?!['_.]\w|')"
 )
+_PHRASES = {
+    "To compare X, pass the model": "To compare --data, pass --model",
+    "pass X as well": "pass --data as well",
+}
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -141,6 +145,8 @@ def _exit(code: int, *lines: str) -> NoReturn:
 
 def _in_flags(message: str) -> str:
     """Rewrite the library's keywords in a message as the flags that the user would type."""
+    for keywords, flags in _PHRASES.items():
+        message = message.replace(keywords, flags)
     return _KEYWORDS.sub(lambda match: "--" + (match[1] or match[2]).replace("_", "-"), message)
 
 

@@ -102,6 +102,9 @@ def test_a_certificate_is_not_about_rows_with_another_level(shell):
     shell.run(f"certify {CERTIFY} {ONE_STEP} -o proof.npz")
     LOANS.assign(plan=LOANS.plan.replace("007", "NA")).to_csv("other.csv", index=False)
     shell.run("verify proof.npz --model pipeline.pkl --allow-pickle --data other.csv", 1)
+    assert "pass --data" in shell.error("verify proof.npz --model pipeline.pkl --allow-pickle")
+    data_alone = "verify proof.npz --data loans.csv --label status --categorical plan"
+    assert "pass --model" in shell.error(data_alone)
 
 
 def test_row_data_comes_from_a_column_that_is_no_feature(shell):
@@ -235,6 +238,7 @@ def test_a_separator_or_its_witness_is_in_the_tables_own_terms(shell):
         ("train loans.csv --label status -o m.json --radius 0 --row-data years", "--frozen"),
         (f"certify {CERTIFY} {ONE_STEP} --rows rows.csv --sparse-attacks", "has categories"),
         (f"certify {CERTIFY} {ONE_STEP} --moving-classes good", "the classes are ['bad', 'ok']"),
+        (f"certify {CERTIFY} {ONE_STEP} --row-data 1x=years", "a parameter's name"),
         (f"certify {CERTIFY} --moving-classes bad", "Say what the adversary may do"),
         (f"certify {CERTIFY} {ONE_STEP} --only plna", "Did you mean 'plan'"),
         (f"certify {CERTIFY} {ONE_STEP} --changes loans.csv", "would overwrite an input"),
