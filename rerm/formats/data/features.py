@@ -9,9 +9,10 @@ from rerm.data.messages import abbreviate
 from rerm.errors import FormatError, InputError
 from rerm.formats.data.categories import Expected, TextColumn, columns_of, encode, expected_by
 from rerm.formats.data.cells import fold, is_number, quote
-from rerm.formats.data.columns import FileColumns, choose_features, choose_label, require_no_id
+from rerm.formats.data.columns import FileColumns
 from rerm.formats.data.dataset import Dataset, Origin, ReadOptions
 from rerm.formats.data.layout import header_or_row
+from rerm.formats.data.selection import choose_features, choose_label, require_no_id
 from rerm.formats.data.source import TableSource
 from rerm.models.additive import AdditiveForm
 from rerm.models.linear import LinearModel

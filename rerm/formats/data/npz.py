@@ -9,8 +9,9 @@ from rerm.data.features import Features
 from rerm.data.messages import abbreviate
 from rerm.errors import FormatError
 from rerm.formats.data.cells import quote, tidy
-from rerm.formats.data.columns import FileColumns, choose_features, require_count, require_no_id
+from rerm.formats.data.columns import FileColumns
 from rerm.formats.data.dataset import Dataset, Origin, ReadOptions
+from rerm.formats.data.selection import choose_features, require_count, require_no_id
 from rerm.formats.data.text import open_bytes
 from rerm.formats.data.workbook import is_workbook
 from rerm.numerics.arrays import Floats
