@@ -65,10 +65,9 @@ def _read(model: Any, regressor: bool | None) -> LinearModel | AdditiveForm:
         )
         return replace(of_counts, feature_names=tuple(words), vectorizer=counter.transform)
     names = getattr(first, "feature_names_in_", getattr(model, "feature_names_in_", None))
-    try:
+    with suppress(NotAffine):
         return _linear(model, names, regressor)
-    except NotAffine:
-        return _additive(model, _width(first), names, regressor)
+    return _additive(model, _width(first), names, regressor)
 
 
 def _parts(model: Any) -> tuple[list[Any], Any]:

@@ -98,6 +98,15 @@ class Piecewise:
         is_undefined = [formula is UNDEFINED for formula in self.formulas]
         return np.append(self.lows[is_undefined], self._highs[is_undefined])
 
+    @cached_property
+    def as_line(self) -> Stage | None:
+        """Its one stage, with two coefficients, if it is affine."""
+        curve = self.curve
+        if curve.coefficients.shape != (1, 1, 2) or curve.links.any() or len(self.undefined_at):
+            return None
+        coefficients, sizes = curve.coefficients.ravel().tolist(), curve.sizes.ravel().tolist()
+        return Stage(curve.centres.item(), tuple(coefficients), tuple(sizes))
+
     @property
     def is_piecewise_constant(self) -> bool:
         return all(map(_is_constant, self.formulas))

@@ -83,6 +83,8 @@ STEPS = {
         ["region"], SimpleImputer(missing_values="?", strategy="most_frequent"), one_hot()
     ),
     "scaler, imputer": on(["debt"], pp.StandardScaler(), SimpleImputer(strategy="median")),
+    "log1p, imputer": on(["debt"], function(np.log1p), SimpleImputer()),
+    "splines, missing": on(["debt"], pp.SplineTransformer(handle_missing="zeros")),
     "indicator": on(["debt", "age"], MissingIndicator()),
     "bins": on(NUMBERS, bins()),
     "bins, float32": on(NUMBERS, bins(dtype=np.float32)),

@@ -117,8 +117,19 @@ def test_polars_marks_missing_text_with_none():
     assert_same(pipeline.set_output(transform="polars").fit(frame, Y), frame)
 
 
+def test_an_imputer_of_none():
+    table = TABLE.assign(job=TABLE.job.astype(object).where(TABLE.job.notna(), None))
+    imputer = SimpleImputer(missing_values=None, strategy="constant")
+    assert_same(fitted(on(["job"], imputer, one_hot()), table), table)
+
+
 def test_an_affine_pipeline_stays_linear():
     assert isinstance(read_estimator(fitted(on(NUMBERS, pp.StandardScaler()))), LinearModel)
+
+
+@pytest.mark.parametrize("name", ["imputer", "scaler, imputer", "indicator"])
+def test_a_column_that_is_affine_where_it_is_present_has_no_curve(name):
+    assert not len(read_estimator(fitted(STEPS[name])).curves)
 
 
 class Shifted(TransformerMixin, BaseEstimator):
@@ -180,6 +191,18 @@ def test_jumps_in_float32_are_proved_or_refused():
     rounded = make_pipeline(pp.Binarizer(threshold=0.1), RidgeClassifier()).fit(rows, Y)
     with pytest.raises(InputError, match=r"float32.*float64"):
         certify_model(rounded, rows, Y, threat)
+
+
+def test_one_column_of_large_terms_hides_no_jump_in_another():
+    rows = np.random.default_rng(0).normal(size=(60, 2)).astype(np.float32)
+    columns = make_column_transformer(
+        (pp.Binarizer(threshold=0.1), [0]),
+        (pp.Binarizer(threshold=2.0**60), [1]),
+        ("passthrough", [1]),
+    )
+    pipeline = make_pipeline(columns, RidgeClassifier()).fit(rows, rows.sum(axis=1) > 0)
+    with pytest.raises(InputError, match="float32"):
+        certify_model(pipeline, rows, pipeline.predict(rows), Ball(0, 2))
 
 
 def test_a_step_that_treats_sparse_rows_otherwise_is_refused_on_them():

@@ -11,10 +11,10 @@ from rerm.data.features import Features
 from rerm.models.additive import AdditiveForm, OpaqueStep
 from rerm.models.affine import Affine, widened
 from rerm.models.linear import rounding_of, with_rounding
-from rerm.models.tracing.columns import ColumnTerms, Entry, State
+from rerm.models.tracing.columns import ONE, ColumnTerms, Entry, State
 from rerm.models.tracing.terms import Term
 from rerm.models.tracing.traced import OpaqueOutput, Traced
-from rerm.numerics.curves import Curves
+from rerm.numerics.curves import STAGE_ROUNDINGS, Curves
 
 
 def assemble(
@@ -78,11 +78,12 @@ def _opaque_steps(scores: Traced, used: set[int]) -> tuple[tuple[OpaqueStep, ...
 
 
 def _expansion(entries: list[Entry], keys: list[tuple[Any, ...]], signals: int) -> Affine:
-    """Return the map from the basis to the signals. At most one entry of a signal is not 0."""
-    positions = {key: position for position, key in enumerate(keys)}
+    """Return the map from the basis to the signals."""
+    positions = {key: position for position, key in enumerate([*keys, ONE])}
     at = [entry.signal for entry in entries], [positions[entry.key] for entry in entries]
     values, sizes = (
-        sparse.csr_array((np.array(numbers, dtype=float), at), shape=(signals, len(keys)))
+        sparse.csr_array((np.array(numbers, dtype=float), at), shape=(signals, len(positions)))
         for numbers in ([entry.value for entry in entries], [entry.size for entry in entries])
     )
-    return Affine(values, np.zeros(signals), sizes, np.zeros(signals), depth=1)
+    offset, offset_size = (part[:, [-1]].toarray().ravel() for part in (values, sizes))
+    return Affine(values[:, :-1], offset, sizes[:, :-1], offset_size, STAGE_ROUNDINGS)

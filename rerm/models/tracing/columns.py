@@ -10,9 +10,10 @@ from rerm.errors import InputError
 from rerm.models.additive import Special
 from rerm.models.tracing.encoders import unknown_level
 from rerm.models.tracing.terms import Term, as_cells
-from rerm.numerics.piecewise import SAME, Piecewise
+from rerm.numerics.piecewise import Piecewise
 
 State: TypeAlias = tuple[int, Hashable]  # a column, and a level or a `Special`
+ONE = ("one",)  # the key of the constant 1
 
 
 @final
@@ -69,8 +70,9 @@ class ColumnTerms:
     def _candidates(self, levels: list[Hashable], known: Any) -> dict[Hashable, Any]:
         """Return the states that the model may take, each with a cell."""
         # An encoder tells None from NaN, and was fitted on the kind that the data has.
-        missing = None if None in known and not any(v != v for v in known) else np.nan
-        special: dict[Hashable, Any] = {Special.MISSING: missing}
+        is_none = None in known and not any(level != level for level in known)
+        is_none |= any(each.fills_none for term in self._terms for each in term.transforms)
+        special: dict[Hashable, Any] = {Special.MISSING: None if is_none else np.nan}
         if self.marker is not None:
             special[Special.MISSING] = self.marker
         if self._is_text:
@@ -81,7 +83,7 @@ class ColumnTerms:
 
     def _curves(self) -> list[Piecewise]:
         functions = (term.function for term in self._used.values())
-        curves = list(dict.fromkeys(f for f in functions if f and f.formulas != (SAME,)))
+        curves = list(dict.fromkeys(f for f in functions if f and f.as_line is None))
         # A curve with no weight still tells where the pipeline is not defined.
         for term in reversed(self._terms):
             if (own := term.function) and len(own.undefined_at) and own not in curves:
@@ -91,15 +93,21 @@ class ColumnTerms:
 
     def entries(self) -> Iterator[Entry]:
         for signal, term in self._used.items():
-            if (function := term.function) is not None and not self._is_text:
-                is_number, column = function.formulas == (SAME,), self._column
-                yield Entry(
-                    signal, ("number", column) if is_number else ("curve", column, function)
-                )
-        for signal, (values, sizes) in self._values.items():
-            for k in np.flatnonzero(sizes).tolist():
+            function, offset, offset_size = None if self._is_text else term.function, 0.0, 0.0
+            if function and (line := function.as_line) is None:
+                yield Entry(signal, ("curve", self._column, function))
+            elif function and line:  # it needs no curve, so that every route can take the column
+                (value, slope), (size, slope_size) = line.coefficients, line.sizes
+                slope_size = max(slope_size, abs(slope))
+                offset = value - slope * line.centre
+                offset_size = max(size, abs(value)) + slope_size * abs(line.centre)
+                yield Entry(signal, ("number", self._column), slope, slope_size)
+                yield Entry(signal, ONE, offset, offset_size)
+            values, sizes = self._values.get(signal, np.zeros((2, 0)))
+            for k in np.flatnonzero(sizes + offset_size).tolist():
                 if (state := self._states[k]) in self.cells:
-                    yield Entry(signal, ("state", self._column, state), values[k], sizes[k])
+                    key = ("state", self._column, state)
+                    yield Entry(signal, key, values[k] - offset, sizes[k] + offset_size)
 
 
 def _known_levels(terms: Iterable[Term]) -> dict[Hashable, None] | None:

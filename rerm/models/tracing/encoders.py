@@ -133,7 +133,9 @@ def imputation(marker: Any, fill: Any) -> Transform:
     function = None
     if isinstance(fill, Real):
         function = with_points(SAME, points) if (points := _points(marker, fill)) else IDENTICAL
-    return Transform(function, cells, marker=_text(marker), keeps_levels=True)
+    return Transform(
+        function, cells, marker=_text(marker), fills_none=marker is None, keeps_levels=True
+    )
 
 
 def indicator(step: Any) -> Outputs:

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,6 +24,7 @@ from rerm.models.tracing.splines import splines
 from rerm.models.tracing.traced import OpaqueOutput, Signal, Traced, joined
 from rerm.models.transformers import NotAffine, positions_of, stages_of
 from rerm.models.wrappers import overridden_method, require_fitted, steps_of
+from rerm.numerics.piecewise import Piecewise
 
 Calls: TypeAlias = tuple[Callable[[Any], Any], ...]  # what makes the real rows out of X
 
@@ -104,7 +105,9 @@ def _with(step: Any, **settings: Any) -> Any:
 def _transformed(rows: Traced, outputs: list[Any], step: Any, calls: Calls) -> Traced:
     """Apply each output's transform to its input. Where that gives no curve, call the step."""
     inputs = (rows.term_at(entry) if transform else None for entry, transform in outputs)
-    terms = [term and term.then(own) for term, (_, own) in zip(inputs, outputs, strict=True)]
+    compose = cache(Piecewise.then)  # thousands of words may go through the same two functions
+    pairs = zip(inputs, outputs, strict=True)
+    terms = [term and term.then(own, compose) for term, (_, own) in pairs]
     rows.signals.read.update(term.column for term in terms if term)
     signals: list[Signal] = [term for term in terms if term]
     if unknown := [position for position, term in enumerate(terms) if term is None]:

@@ -33,6 +33,8 @@ class Transform:
         The levels that it knows, if it is an encoder.
     marker
         The text that it takes as a missing cell.
+    fills_none
+        Whether it takes None, and not NaN, as a missing cell.
     keeps_levels
         Whether an encoder after it sees the column's own levels, as it does after an imputer.
     is_strict
@@ -43,6 +45,7 @@ class Transform:
     cells: Callable[[Cells], Any] | None = None
     levels: tuple[Hashable, ...] | None = None
     marker: str | None = None
+    fills_none: bool = False
     keeps_levels: bool = False
     is_strict: bool = False
 
@@ -67,14 +70,14 @@ class Term:
         first = next((each for each in self.transforms if not each.keeps_levels), None)
         return None if first is None else first.levels
 
-    def then(self, transform: Transform) -> "Term | None":
+    def then(self, transform: Transform, compose: Any = Piecewise.then) -> "Term | None":
         """Apply a transform, or return None if the result cannot be written as a curve."""
         longer = replace(self, function=None, transforms=(*self.transforms, transform))
         if self.function is None:
             return longer
         if transform.function is None:
             return longer if self.is_raw else None
-        function = self.function.then(transform.function)
+        function = compose(self.function, transform.function)
         return None if function is None else replace(longer, function=function)
 
     def at(self, cells: Cells) -> tuple[Floats, Floats]:

@@ -1,6 +1,7 @@
 """Rows that try an additive model at every level, and on both sides of every break.
 
-A row tries one cell of each column, so there are only as many rows as one column has cells to try.
+A row tries a cell of one column, with the others at their mildest, so that their rounding hides
+nothing. Only in a very wide model does a row try several columns.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,7 +11,7 @@ from typing import Any, final
 import numpy as np
 import pandas as pd
 
-from rerm.data.blocks import row_blocks
+from rerm.data.blocks import SMALL_CELLS, row_blocks
 from rerm.data.reading import coarsest
 from rerm.errors import InputError
 from rerm.models.additive import AdditiveForm, Special
@@ -19,8 +20,9 @@ from rerm.models.tracing.terms import as_cells
 from rerm.numerics.arrays import Floats, Indices
 
 _PLAIN = np.array([1.0, 0.0, 2.0, -1.5, 0.375, 100.0])
-# A larger value would hide the other columns' terms in its own rounding error.
+# Beyond this, a step in float32 may overflow.
 _LARGEST = 1e30
+_MOST_CELLS = 2**23  # in the basis of all the rows, before columns share rows
 
 
 @final
@@ -30,6 +32,7 @@ class TrialRows:
 
     numbers: Floats
     states: Indices
+    text: frozenset[int]  # the columns of text
 
     def columns(self, cells: Sequence[Any]) -> list[Any]:
         """Return each column, given a cell for each state. One with only numbers is of floats."""
@@ -37,7 +40,7 @@ class TrialRows:
         for j in np.flatnonzero((self.states >= 0).any(axis=0)).tolist():
             has_state = self.states[:, j] >= 0
             own = known[self.states[has_state, j]]
-            if not all(isinstance(cell, float) for cell in own) or has_state.all():
+            if not all(isinstance(cell, float) for cell in own) or j in self.text:
                 columns[j] = columns[j].astype(object)
             columns[j][has_state] = own
         return columns
@@ -63,24 +66,42 @@ def trial_blocks(
     pinned: Mapping[int, Any] | None = None,
 ) -> Iterator[TrialRows]:
     """Yield the rows. Some columns may be of narrow `kinds`, and some be `pinned` to one cell."""
-    owners, numbers = _numbers(model, kinds or {})
+    owners, numbers, sizes = _numbers(model, kinds or {})
     tried = [
         k for k, (_, s) in enumerate(model.states) if with_special or not isinstance(s, Special)
     ]
     owners = np.append(owners, [model.states[k][0] for k in tried]).astype(np.intp)
     states = np.append(np.full(len(numbers), -1), tried).astype(np.intp)
-    order, counts = np.argsort(owners, kind="stable"), np.bincount(owners, minlength=model.width)
+    counts = np.bincount(owners, minlength=model.width)
     if not counts.all():
         raise InputError(f"The pipeline takes no value at all in its column {counts.argmin()}.")
+    of_states = [np.inf if isinstance(model.states[k][1], Special) else 0.0 for k in tried]
+    order = np.lexsort((np.append(sizes, of_states), owners))
     numbers, states = np.append(numbers, np.zeros(len(tried)))[order], states[order]
-    # Columns start at different cells, or else their mistakes might cancel.
-    starts, turns = np.cumsum(counts) - counts, np.arange(model.width) * with_special
-    for span in row_blocks(int(counts.max()), width=2 * model.linear.coef.shape[-1]):
-        at = starts + (np.arange(counts.max())[span, None] + turns) % counts
-        rows = TrialRows(numbers[at], states[at])
+    text = _text_columns(model)
+    for at in _schedule(counts, 2 * model.linear.coef.shape[-1]):
+        rows = TrialRows(numbers[at], states[at], text)
         for column, cell in (pinned or {}).items():
             rows.numbers[:, column], rows.states[:, column] = _encoded(model, column, cell)
         yield rows
+
+
+def _text_columns(model: AdditiveForm) -> frozenset[int]:
+    return frozenset(column for column, state in model.states if isinstance(state, str))
+
+
+def _schedule(counts: Indices, width: int) -> Iterator[Indices]:
+    """Yield blocks of rows, as positions among all columns' cells. Each one's first is mildest."""
+    starts, groups = np.cumsum(counts) - counts, max(_MOST_CELLS // (counts.max() * width), 1)
+    own_group = np.arange(len(counts)) % groups
+    lengths = np.zeros(own_group.max() + 1, dtype=np.intp)
+    np.maximum.at(lengths, own_group, counts)
+    group, turn = (
+        np.repeat(np.arange(len(lengths)), lengths),
+        np.concatenate([*map(np.arange, lengths)]),
+    )
+    for span in row_blocks(len(group), width=width, cells=4 * SMALL_CELLS):
+        yield starts + np.where(group[span, None] == own_group, turn[span, None] % counts, 0)
 
 
 def on_basis(
@@ -114,15 +135,17 @@ def _encoded(model: AdditiveForm, column: int, cell: Any) -> tuple[float, int]:
     return 0.0, own.get(cell if isinstance(cell, str) else None, own.get(Special.OTHER, -1))
 
 
-def _numbers(model: AdditiveForm, kinds: Mapping[int, np.dtype[Any]]) -> tuple[Indices, Floats]:
-    """Return the numbers to try, each with its column. Every curve is defined at them."""
+def _numbers(
+    model: AdditiveForm, kinds: Mapping[int, np.dtype[Any]]
+) -> tuple[Indices, Floats, Floats]:
+    """Return the numbers to try, each with its column and its `_sizes`."""
     curves = model.curves
     inner = np.flatnonzero(np.abs(curves.lows) < _LARGEST)
     lows, following = curves.lows[inner], np.append(curves.lows, -np.inf)[inner + 1]
     with np.errstate(all="ignore"):
         within = np.where(following > lows, lows + (following - lows) * 0.375, lows + abs(lows))
     beside = [lows, np.nextafter(lows, -np.inf), within, lows - abs(lows) / 2]
-    text = {j for j, state in model.states if isinstance(state, str)}
+    text = _text_columns(model)
     numeric = np.array([j for j in range(model.width) if j not in text], dtype=np.intp)
     owners = np.append(
         np.repeat(numeric, len(_PLAIN)), np.tile(model.sources[curves.owners[inner]], 4)
@@ -136,8 +159,8 @@ def _numbers(model: AdditiveForm, kinds: Mapping[int, np.dtype[Any]]) -> tuple[I
     owners, numbers = owners[order], numbers[order]
     is_new = (np.diff(owners, prepend=-1) != 0) | (np.diff(numbers, prepend=np.nan) != 0)
     owners, numbers = (part[is_new & (np.abs(numbers) < _LARGEST)] for part in (owners, numbers))
-    is_defined = _are_defined(model, owners, numbers)
-    return owners[is_defined], numbers[is_defined]
+    is_defined = np.isfinite(sizes := _sizes(model, owners, numbers))
+    return owners[is_defined], numbers[is_defined], sizes[is_defined]
 
 
 @np.errstate(over="ignore")
@@ -152,10 +175,13 @@ def _neighbours(numbers: Floats, kind: np.dtype[Any]) -> list[Floats]:
     return [np.where(near > numbers, below, near), np.where(near < numbers, above, near)]
 
 
-def _are_defined(model: AdditiveForm, owners: Indices, numbers: Floats) -> Any:
+def _sizes(model: AdditiveForm, owners: Indices, numbers: Floats) -> Floats:
+    """Return the largest term that each number leads to, or NaN if a curve is not defined there."""
     first, stop = (np.searchsorted(model.sources, owners, side) for side in ("left", "right"))
-    is_defined = np.ones(len(owners), dtype=bool)
+    sizes = np.abs(numbers)
     for offset in range(int((stop - first).max(initial=0))):
         due = np.flatnonzero(first + offset < stop)
-        is_defined[due] &= np.abs(model.curves.at(first[due] + offset, numbers[due])[0]) < _LARGEST
-    return is_defined
+        values, errors = model.curves.at(first[due] + offset, numbers[due])
+        own = np.where(np.abs(values) < _LARGEST, np.abs(values) + errors, np.nan)
+        sizes[due] = np.maximum(sizes[due], own)
+    return sizes

@@ -29,10 +29,16 @@ def checked_model(scores: Traced, classes: Any, names: Any, estimator: Any) -> A
         return replace(model, estimator=estimator)
 
     def as_rows(trials: TrialRows) -> Any:
-        columns = trials.columns([cells[state] for state in model.states])
-        is_plain = names is None and (trials.states < 0).all()
-        return trials.numbers.copy() if is_plain else _container(columns, names)
+        if names is None and not boxed and (trials.states < 0).all():
+            return trials.numbers.copy()
+        columns = enumerate(trials.columns([cells[state] for state in model.states]))
+        return as_frame([v.astype(object) if j in boxed else v for j, v in columns], names)
 
+    boxed: set[int] = set()
+    try:
+        quietly(estimator.predict, as_rows(next(trial_blocks(model))))
+    except TypeError:  # an encoder that was fitted on numbers as objects takes no floats
+        boxed.update(model.levels)
     if refused := _refused(model, lambda trials: quietly(estimator.predict, as_rows(trials))):
         model, cells = assemble(scores, classes, names, frozenset(refused))
     model = replace(model, estimator=estimator)
@@ -67,7 +73,7 @@ def require_same_at_breaks(model: AdditiveForm, X: Any) -> None:
         edits = {j: (every, v) for j, v in columns if j not in pinned and j not in model.ignored}
         rows = with_cells(first, 0 * every, edits)
         is_named = names_of(rows) is not None or model.feature_names is None or model.vectorizer
-        return rows if is_named else _container(list(rows.T), model.feature_names).infer_objects()
+        return rows if is_named else as_frame(list(rows.T), model.feature_names).infer_objects()
 
     floats = (kind for kind in narrow.values() if kind.kind == "f")
     types = ", ".join(sorted({kind.name for kind in narrow.values()} | {type(X).__name__}))
@@ -83,14 +89,10 @@ def require_same_at_breaks(model: AdditiveForm, X: Any) -> None:
         raise InputError(f"{owner} refuses a trial row: {error!s:.300}.{advice}") from error
 
 
-def _container(columns: list[Any], names: Any) -> Any:
-    return np.column_stack(columns) if names is None else as_frame(columns, names)
-
-
 def _refused(model: AdditiveForm, predict: Callable[[TrialRows], Any]) -> list[State]:
     """Return the unknown levels and missing cells at which `predict` raises an error."""
     plain = next(trial_blocks(model))
-    predict(plain := TrialRows(plain.numbers[:1], plain.states[:1]))
+    predict(plain := replace(plain, numbers=plain.numbers[:1], states=plain.states[:1]))
     waiting = [
         [k for k, (_, state) in enumerate(model.states) if state is kind] for kind in Special
     ]
