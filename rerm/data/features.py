@@ -148,7 +148,7 @@ class Features:
         if default is None and uses.min() == 0:
             missing = self.describe(int(uses.argmin()))
             raise InputError(f"{owner} has no value for {missing}. Give one for every feature.")
-        aligned = np.full(self.count, np.nan if default is None else default)
+        aligned = np.full(self.count, np.nan if default is None else default, dtype=float)
         aligned[positions] = values
         return aligned
 

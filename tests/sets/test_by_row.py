@@ -11,6 +11,7 @@ import pytest
 
 import rerm
 from rerm import Ball, Bounds, ByClass, Only
+from rerm.data.features import Features
 from tests.sets.loans import assert_exact
 
 RANDOM = np.random.default_rng(0)
@@ -192,3 +193,8 @@ def test_by_class_is_refused_where_there_are_no_classes():
         rerm.compile_oracle(threat, 3)
     with pytest.raises(rerm.DeclarationError, match="needs each row's class"):
         rerm.RobustRegressor(threat).fit(X, MARGINS)
+
+
+def test_a_whole_default_does_not_truncate_aligned_values():
+    aligned = Features(2, ("a", "b")).align("scale", ["a"], np.array([0.5]), default=1)
+    assert aligned.tolist() == [0.5, 1.0]

@@ -290,3 +290,18 @@ def test_a_constraint_on_a_missing_cell_alone_does_not_apply(as_number):
         return is_near and not z["debt"] > 1.3 * X.debt[row]
 
     assert_exact(found, least_margins(MODEL, X, Y, allows))
+
+
+@pytest.mark.parametrize("within", [WHOLE, rerm.ByClass({0: WHOLE})], ids=["all", "by class"])
+def test_a_radius_follows_the_jumps_of_a_curve(within):
+    model = fitted(KBinsDiscretizer(3, strategy="uniform"))
+    found = rerm.certified_radius(model, X, Y, 1, within=within)
+    expected, may_move = np.full(len(X), np.inf), (Y == 0) | (within is WHOLE)
+    for most in range(6, -1, -1):
+        margins = least_margins(
+            model, X, Y, lambda r, z, m, k=most: may_move[r] and size(m, 1) <= k
+        )
+        expected[margins <= 0] = most
+    assert len(np.unique(expected)) > 2
+    np.testing.assert_allclose(found.lower, expected, rtol=1e-4)
+    np.testing.assert_allclose(found.upper, expected, rtol=1e-4)
