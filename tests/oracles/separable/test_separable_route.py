@@ -291,3 +291,25 @@ def test_two_inequalities_beside_a_count_that_is_at_its_limit(rows_for_a_solver)
     oracle = rerm.compile_oracle(threat, 6)
     assert all(map(oracle.contains, SHARES, found.adversarial))
     assert not rows_for_a_solver
+
+
+def test_a_switch_whose_range_leaves_out_x_allows_nothing_in_between():
+    def lands_in_range(z, x):
+        k = cp.Variable(2, boolean=True)
+        links = [z - x <= cp.multiply(1 - x, k), z - x >= cp.multiply(-1 - x, k)]
+        return [*links, cp.sum(k) <= 1, cp.norm1(z - x) <= 1.5]
+
+    X = np.array([[5.0, 5], [2, 5], [0.75, 5]])
+    found = rerm.certify_model(([1, 1], -5), X, [1, 1, 1], lands_in_range)
+    assert_allclose([found.lower, found.upper], [[5, 0.5, -0.75]] * 2, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "costs", [lambda move: cp.abs(move) ** 3, lambda move: cp.abs(cp.cumsum(move))]
+)
+def test_prices_on_costs_that_are_not_separable_go_to_a_solver(costs):
+    def threat(z, x):
+        return [np.arange(1.0, 7) @ costs(z - x) <= 0.1]
+
+    found = assert_settled(C, SHARES[:4], threat, plain_minimum(threat, C, SHARES[:4]), atol=1e-5)
+    assert found.route == "shift"

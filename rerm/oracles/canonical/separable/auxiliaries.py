@@ -111,6 +111,14 @@ def without_epigraphs(constraints: Constraints, whole: Mask, features: int) -> C
     substituted = _substituted(use, link, terms[partner[link.entries]], np.array(sides), whole)
     # With its boolean at 1, a link is a limit on the feature; or at 0, if that allows more.
     most = (abs(at_one.weights) + -at_one.weights) * Coefficients.exactly(np.full(len(at_one), 0.5))
+    # A negative limit on one side leaves a hole between the other side and 0, which no term says.
+    one_sided = at_one[terms.kinds[partner[at_one.entries]] == LINEAR]
+    guards = np.full(len(terms), len(one_sided))
+    guards[partner[one_sided.entries]] = np.arange(len(one_sided))
+    factors = Coefficients.joined(
+        [(-one_sided.weights).one_if_nonnegative(), Coefficients.exactly(1)]
+    )
+    terms = terms.times(factors[guards])
     sources = np.arange(len(is_equality))
     sources[at_one.entries] = len(sources) + np.arange(len(at_one))
     limits = Coefficients.joined([limits, most])[sources]

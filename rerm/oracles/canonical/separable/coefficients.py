@@ -100,6 +100,12 @@ class Coefficients:
     def __abs__(self) -> "Coefficients":
         return self._with(self, lambda a, _: (np.abs(a[0]), a[1]))
 
+    def one_if_nonnegative(self) -> "Coefficients":
+        """Return 1 for each nonnegative entry. The others are not defined, which refuses a row."""
+        return self._with(
+            self, lambda a, _: (np.where(a[0] >= 0, 1.0, np.nan), np.zeros_like(a[1]))
+        )
+
     def __add__(self, other: "Coefficients") -> "Coefficients":
         return self._with(other, _add)
 

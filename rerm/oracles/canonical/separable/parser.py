@@ -91,7 +91,7 @@ class SumParser:
         if sign > 0 and _is_euclidean(node):
             squared = (numbers * abs(numbers)).as_form((), self._features)
             yield even_atom(SQUARE, self.parse(node.args[0])).total(()) + Sums.of_fixed(-squared)
-        elif product and product[2].is_nonneg() and not numbers.is_exactly(0)[0]:
+        elif product and _is_scaling(*product) and not numbers.is_exactly(0)[0]:
             inner, operation, factor = product
             apply = operator.truediv if operation is np.multiply else operator.mul
             moved = apply(numbers, Coefficients.of_form(self.fixed(factor)))
@@ -219,6 +219,11 @@ class SumParser:
 
 def _is_euclidean(node: Node) -> bool:
     return type(node) in atoms.P_NORMS and node.p == 2 and node.size == 1
+
+
+def _is_scaling(inner: Node, _: np.ufunc, factor: Node) -> bool:
+    """Say whether a product is one number times a nonnegative one, and not an inner product."""
+    return bool(inner.size == factor.size == 1 and factor.is_nonneg())
 
 
 def _fixed_factor(node: Node) -> tuple[Node, np.ufunc, Node] | None:
