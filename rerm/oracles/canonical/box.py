@@ -67,8 +67,8 @@ class RoundedLimits:
                 features = limit.features[chosen]
                 merged[features] = np.minimum(merged[features], value[chosen])
             if len(others := np.flatnonzero(~is_step & ~is_edge)):
-                own = {"features": limit.features[others], "max_move": form.take(others)}
-                self.varying.append(replace(limit, **own))
+                own, max_move = limit.features[others], form.take(others)
+                self.varying.append(replace(limit, features=own, max_move=max_move))
         # Only then may a row have a stand-in for a missing number, which may lie beyond an edge.
         self._has_varied = bool(self.varying)
 
