@@ -56,6 +56,7 @@ nav:
   - Certifying:
       - verdicts.md
       - models.md
+      - tables.md
       - claims.md
       - certificates.md
   - Training:
