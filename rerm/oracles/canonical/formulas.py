@@ -14,6 +14,7 @@ from typing import Any, final
 
 import cvxpy as cp
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 # None of these catches an error, compares identities, or stores anything but a local name.
@@ -23,15 +24,30 @@ _INSTRUCTIONS = {
     "BINARY_SUBSCR", "BINARY_SLICE", "UNARY_NEGATIVE", "COMPARE_OP", "TO_BOOL", "NOT_TAKEN",
     "PUSH_NULL", "PRECALL", "KW_NAMES", "CALL", "CALL_KW", "GET_ITER", "FOR_ITER", "END_FOR",
     "POP_ITER", "RERAISE", "COPY_FREE_VARS", "MAKE_CELL", "LOAD_CLOSURE", "MAKE_FUNCTION",
-    "SET_FUNCTION_ATTRIBUTE",
+    "SET_FUNCTION_ATTRIBUTE", "BUILD_MAP", "BUILD_CONST_KEY_MAP", "MAP_ADD", "RETURN_GENERATOR",
+    "YIELD_VALUE", "RETURN_CONST",
 }  # fmt: skip
 _INSTRUCTION_FAMILIES = "LOAD_FAST", "STORE_FAST", "JUMP_", "POP_JUMP_"
 _OPERATORS = {"+", "-", "*", "/", "@", "**", "[]"}  # and none in place, which could change an array
-_ATTRIBUTES = {"T", "shape", "size"}
+_INTRINSICS = {"INTRINSIC_STOPITERATION_ERROR", "INTRINSIC_LIST_TO_TUPLE"}
+# Each of them only reads an array, a dict or a pandas object.
+_ATTRIBUTES = {
+    "T",
+    "shape",
+    "size",
+    "items",
+    "keys",
+    "values",
+    "columns",
+    "loc",
+    "iloc",
+    "to_numpy",
+}
 _NUMPY_NAMES = {"inf", "pi", "ones", "zeros", "eye", "arange"}
+_BUILTINS = len, abs, sum, range, zip, enumerate, list, tuple
 _OPERATIONS = {
     id(operation): operation
-    for operation in (len, abs, sum, range, zip, enumerate, cp.Variable, *vars(cp.atoms).values())
+    for operation in (*_BUILTINS, cp.Variable, *vars(cp.atoms).values())
     if callable(operation)
 }
 _SCALARS = {bool, int, float, str, range, type(None), np.float64, np.float32, np.int64}
@@ -57,6 +73,10 @@ class _Inspection:
             return True
         if kind in _ARRAYS:
             return value.dtype.kind in "biuf"
+        if kind in (pd.DataFrame, pd.Series):
+            return self.allows([value.to_numpy(), *(axis.tolist() for axis in value.axes)])
+        if kind is dict:
+            return self.allows(list(value.items()))
         if kind is slice:
             return self.allows([value.start, value.stop, value.step])
         if kind is FunctionType:
@@ -95,6 +115,8 @@ class _Inspection:
             return step.argval in (_NUMPY_NAMES if owner is np else _ATTRIBUTES)
         if step.opname == "STORE_DEREF":
             return step.argval not in function.__code__.co_freevars
+        if step.opname == "CALL_INTRINSIC_1":
+            return step.argrepr in _INTRINSICS
         if step.opname == "BINARY_OP":
             return step.argrepr in _OPERATORS
         return step.opname in _INSTRUCTIONS or step.opname.startswith(_INSTRUCTION_FAMILIES)

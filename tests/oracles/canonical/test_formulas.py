@@ -1,10 +1,12 @@
 """Only a function that can neither ask for the type of x nor keep state is spared the probes."""
 
+import collections
 import functools
 from unittest import mock
 
 import cvxpy as cp
 import numpy as np
+import pandas as pd
 import pytest
 from numpy import isscalar
 from numpy.testing import assert_allclose
@@ -16,6 +18,8 @@ from rerm.oracles.canonical.formulas import is_formula
 X = np.random.default_rng(0).uniform(1, 2, (40, 3))
 LOW, GROUPS, FLOAT = np.zeros(3), [[0, 1], [2]], np.float64
 RADII, SEEN, CALLS = iter(range(9)), [], 0
+LIMITS = pd.DataFrame([[0, 0, 0], [3, 4, 5]], index=["least", "most"])
+PRICES, WAITING = {0: 1.0, 2: 0.5}, (radius for radius in range(9))
 
 
 def budget(move, radius=0.5):
@@ -31,7 +35,18 @@ def within(high):
     return lambda z, x: [budget(z - x), cp.sum(z) == cp.sum(x), z >= LOW, z <= high]
 
 
+def yielding(z, x):
+    for group in GROUPS:
+        yield budget((z - x)[group])
+
+
 FORMULAS = {
+    "generator": yielding,
+    "dict": lambda z, x: [
+        sum(p * cp.abs(z[j] - x[j]) for j, p in PRICES.items()) <= 1,
+        z[1] == x[1],
+    ],
+    "frame": lambda z, x: [budget(z - x), z[list(LIMITS)] <= LIMITS.loc["most"].to_numpy()],
     "enclosed array": within(X.max(axis=0)),
     "locals": with_locals,
     "comprehension": lambda z, x: [budget((z - x)[group]) for group in GROUPS],
@@ -118,6 +133,13 @@ OTHERS = {
     "in a comprehension": lambda z, x: [budget(z - x, np.isscalar(entry)) for entry in x],
     "in a default": lambda z, x, ask=asks: [budget(z - x, ask(x))],
     "in a list": scaled_by([asks]),
+    "in a dict": scaled_by({"ask": asks}),
+    "in a series": scaled_by(pd.Series([asks])),
+    "in a frame's labels": scaled_by(pd.DataFrame([[1.0]], columns=[asks])),
+    "in a generator": lambda z, x: [budget(z - x, sum(asks(x) for _ in GROUPS))],
+    "generator that outlives the call": lambda z, x: [budget(z - x, sum(WAITING))],
+    "dict that fills itself": scaled_by(collections.defaultdict(RADII.__next__)),
+    "method of a frame": lambda z, x: [z <= LIMITS.sample().to_numpy()[0]],
     "subclass": scaled_by(Radius(1)),
     "array of objects": scaled_by(np.array([Radius(1)], dtype=object)),
     "callback": scaled_by(cp.CallbackParam(lambda: 1.0)),
@@ -156,6 +178,16 @@ def test_a_type_that_matters_on_one_row_is_noticed_through_a_helper():
 
     found = rerm.certify_model(([1, 0, 0], 0), X, np.ones(len(X)), threat)
     assert_allclose(found.lower, X[:, 0] - np.where(X[:, 0] == special, 1, 0.5))
+
+
+@pytest.mark.parametrize("radii", [{1.0: 0.25, 2.0: 0.5}, pd.Series({1.0: 0.25, 2.0: 0.5})])
+def test_a_formula_that_looks_up_x_is_read_row_by_row(radii):
+    def threat(z, x):
+        return [budget(z - x, radii[x[0]])]
+
+    assert is_formula(threat)
+    found = rerm.certify_model(([1, 0, 0], 0), rows := X.round(), np.ones(len(X)), threat)
+    assert_allclose(found.lower, 0.75 * rows[:, 0])
 
 
 def test_a_formula_that_branches_on_x_is_read_row_by_row():
