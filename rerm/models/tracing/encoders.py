@@ -12,7 +12,7 @@ from scipy import sparse
 from rerm.models.tracing.calls import REFUSALS, call_step
 from rerm.models.tracing.terms import Cells, Transform, as_cells
 from rerm.models.tracing.transforms import Outputs
-from rerm.numerics.arrays import Floats, Mask, Sparse
+from rerm.numerics.arrays import Floats, Indices, Mask, Sparse
 from rerm.numerics.piecewise import IDENTICAL, SAME, Formula, Piecewise, after, constant
 
 
@@ -42,7 +42,10 @@ class Encoding:
         return self._column(output)[self._looked_up[key]]
 
     def _column(self, output: int) -> Floats:
-        return np.asarray(self._table[:, [output]].toarray().ravel())
+        table, column = self._table, np.zeros(self._table.shape[0])
+        stored = slice(*table.indptr[output : output + 2])  # SciPy's indexing is far slower
+        column[table.indices[stored]] = table.data[stored]
+        return column
 
     def _function(self, output: int) -> Piecewise:
         *values, other = self._column(output).tolist()
@@ -70,19 +73,34 @@ def _key(cell: Any) -> Hashable:
 
 def encoder(step: Any) -> Outputs:
     stops = np.cumsum([0, *_output_counts(step)])
-    for column, known in enumerate(step.categories_):
-        levels, own = known.tolist(), slice(*stops[column : column + 2])
-        if known.dtype.kind not in "biufOU" or not all(map(_is_level, levels)):
-            yield from [(column, None)] * (own.stop - own.start)
-            continue
-        is_text = any(isinstance(level, str) for level in levels)
-        other = unknown_level(levels) if is_text else _unknown_number(levels)
-        try:
-            table = _encode(step, column, [*levels, other])[:, own]
-        except REFUSALS:
-            refused = np.full((1, own.stop - own.start), np.nan)
-            table = sparse.vstack([_encode(step, column, levels)[:, own], refused])
-        yield from ((column, transform) for transform in Encoding(levels, table).transforms())
+    levels = {
+        column: known.tolist()
+        for column, known in enumerate(step.categories_)
+        if known.dtype.kind in "biufOU" and all(map(_is_level, known.tolist()))
+    }
+    tables = _tables(step, levels, stops) if levels else {}
+    for column, count in enumerate(np.diff(stops)):
+        if column in tables:
+            yield from ((column, t) for t in Encoding(levels[column], tables[column]).transforms())
+        else:
+            yield from [(column, None)] * count
+
+
+def _tables(step: Any, levels: dict[int, list[Any]], stops: Indices) -> dict[int, Sparse]:
+    """Return each column's outputs at its levels and at an unknown one, in one call if it can."""
+    cells = {column: [*own, _unknown(own)] for column, own in levels.items()}
+    try:
+        found = _encode(step, cells)
+    except REFUSALS:
+        if len(levels) > 1:
+            return {j: _tables(step, {j: own}, stops)[j] for j, own in levels.items()}
+        found = sparse.vstack([_encode(step, levels), np.full((1, stops[-1]), np.nan)], "csc")
+    return {j: found[: len(own), stops[j] : stops[j + 1]] for j, own in cells.items()}
+
+
+def _unknown(levels: list[Any]) -> str | float:
+    is_text = any(isinstance(level, str) for level in levels)
+    return unknown_level(levels) if is_text else _unknown_number(levels)
 
 
 def _is_level(level: Any) -> bool:
@@ -95,10 +113,12 @@ def _unknown_number(levels: list[Any]) -> float:
     return float(next(number for number in range(len(levels) + 1) if number not in levels))
 
 
-def _encode(step: Any, column: int, cells: list[Any]) -> Sparse:
-    columns = []
+def _encode(step: Any, cells: dict[int, list[Any]]) -> Sparse:
+    """Call the step on some cells of some columns. Each is filled up with its first level."""
+    columns, count = [], max(map(len, cells.values()))
     for position, known in enumerate(step.categories_):
-        own = cells if position == column else known[:1].tolist() * len(cells)
+        own = cells.get(position, [])
+        own = own + known[:1].tolist() * (count - len(own))
         kind = {"O": object, "U": object, "m": known.dtype, "M": known.dtype}
         columns.append(as_cells(own).astype(kind.get(known.dtype.kind, float)))
     return call_step(step, columns)

@@ -1,6 +1,7 @@
 """Comparing an additive model with its original, on rows of `trial_rows`."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -34,17 +35,22 @@ def checked_model(scores: Traced, classes: Any, names: Any, estimator: Any) -> A
         columns = enumerate(trials.columns([cells[state] for state in model.states]))
         return as_frame([v.astype(object) if j in boxed else v for j, v in columns], names)
 
+    def compared() -> AdditiveForm:
+        own = replace(model, estimator=estimator)
+        for trials in trial_blocks(own, with_special=True):
+            _compare(own, trials, as_rows, f"This {name_of(estimator)}")
+        return own
+
     boxed: set[int] = set()
+    with suppress(*REFUSALS):  # most pipelines take every trial row, which spares four calls
+        return compared()
     try:
         quietly(estimator.predict, as_rows(next(trial_blocks(model))))
     except TypeError:  # an encoder that was fitted on numbers as objects takes no floats
         boxed.update(model.levels)
     if refused := _refused(model, lambda trials: quietly(estimator.predict, as_rows(trials))):
         model, cells = assemble(scores, classes, names, frozenset(refused))
-    model = replace(model, estimator=estimator)
-    for trials in trial_blocks(model, with_special=True):
-        _compare(model, trials, as_rows, f"This {name_of(estimator)}")
-    return model
+    return compared()
 
 
 def require_same_at_breaks(model: AdditiveForm, X: Any) -> None:
