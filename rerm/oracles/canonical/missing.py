@@ -50,6 +50,18 @@ class _Dependence(NamedTuple):
         """Whether it is 0 when the cell is missing, as zⱼ − xⱼ is."""
         return np.asarray((self.slopes == 0) & ~self.has_others & ~self.has_offset[:, None])
 
+    def take(self, positions: Indices) -> "_Dependence":
+        at = positions.ravel()
+        return _Dependence(self.slopes[at], self.has_others[at], self.has_offset[at])
+
+    def mapped(self, linear: Sparse) -> "_Dependence":
+        """Apply a linear map to the entries. A coefficient of 0 passes nothing on, not even NaN."""
+        linear = sparse.csr_array(linear, copy=True)
+        linear.eliminate_zeros()
+        used = linear.astype(bool).astype(float)
+        others, offset = used @ self.has_others > 0, used @ self.has_offset > 0
+        return _Dependence(linear @ self.slopes, others, offset)
+
 
 @final
 class _Analysis:
@@ -85,19 +97,22 @@ class _Analysis:
     def _atom(self, node: Node) -> _Dependence:
         kind, args = type(node), node.args
         if kind in atoms.REARRANGING:
-            return self._mapped(args, _selection(source_positions(node), args))
+            return self._joined(args).take(source_positions(node))
         if kind in (cp.AddExpression, atoms.Negation):
-            return self._mapped(args, (-1 if kind is atoms.Negation else 1) * _aligned(node, args))
+            terms = zip(*(self._aligned(node, arg) for arg in args), strict=True)
+            slopes, others, offsets = (np.sum(each, axis=0) for each in terms)
+            return _Dependence(
+                -slopes if kind is atoms.Negation else slopes, others > 0, offsets > 0
+            )
         if kind is cp.Sum and node.size == 1:
-            return self._mapped(args, sparse.csr_array(np.ones((1, args[0].size))))
+            return self.of(args[0]).mapped(sparse.csr_array(np.ones((1, args[0].size))))
         if not any(map(_holds_nan, args)):
             if scaling := constant_factor(node):
                 factors = scaling.operation(np.ones(node.shape), scaling.factors).ravel()
-                linear = sparse.diags_array(factors) @ _aligned(node, [scaling.inner])
-                return self._mapped([scaling.inner], linear)
+                return self._aligned(node, scaling.inner).mapped(sparse.diags_array(factors))
             if product := constant_product(node):
                 vector, matrix = product
-                return self._mapped([vector], sparse.csr_array(matrix.T.reshape((-1, vector.size))))
+                return self.of(vector).mapped(sparse.csr_array(matrix.T.reshape((-1, vector.size))))
         if kind is cp.MulExpression and args[0].ndim == args[1].ndim == 1:
             return self._total(self._nonlinear(cp.multiply(*args), args[0].size))
         return self._nonlinear(node, node.size)
@@ -105,14 +120,8 @@ class _Analysis:
     def _nonlinear(self, node: Node, size: int) -> _Dependence:
         kind, args = type(node), node.args
         if kind not in atoms.ELEMENTWISE:
-            whole = self._total(
-                _Dependence(*map(np.concatenate, zip(*map(self.of, args), strict=True)))
-            )
-            every = np.zeros(size, dtype=np.intp)
-            return _Dependence(
-                whole.slopes[every], whole.has_others[every], whole.has_offset[every]
-            )
-        each = [self._mapped([arg], _aligned(node, [arg])) for arg in args]
+            return self._total(self._joined(args)).take(np.zeros(size, dtype=np.intp))
+        each = [self._aligned(node, arg) for arg in args]
         factors = each[: {cp.multiply: 2, atoms.Division: 1}.get(kind, 0)]
         depends = np.any([part.slopes != 0 for part in each], axis=0)
         for factor in factors:
@@ -129,25 +138,15 @@ class _Analysis:
         depends, has_others = np.any([parts.slopes != 0, parts.has_others], axis=1, keepdims=True)
         return _Dependence(np.where(depends, np.nan, 0.0), has_others, np.ones(1, dtype=bool))
 
-    def _mapped(self, args: list[Node], linear: Sparse) -> _Dependence:
-        """Apply a linear map to the entries of some expressions, laid end to end."""
-        slopes, has_others, has_offset = map(np.concatenate, zip(*map(self.of, args), strict=True))
-        used = sparse.csr_array(linear != 0, dtype=float)
-        mapped = sparse.csr_array(used.multiply(linear))
-        mapped.eliminate_zeros()
-        return _Dependence(mapped @ slopes, used @ has_others > 0, used @ has_offset > 0)
+    def _joined(self, args: list[Node]) -> _Dependence:
+        """Lay the entries of some expressions end to end."""
+        return _Dependence(*map(np.concatenate, zip(*map(self.of, args), strict=True)))
 
-
-def _selection(positions: Indices, args: list[Node]) -> Sparse:
-    parts = np.ones(positions.size), positions.ravel(), np.arange(positions.size + 1)
-    return sparse.csr_array(parts, shape=(positions.size, sum(arg.size for arg in args)))
-
-
-def _aligned(node: Node, args: list[Node]) -> Sparse:
-    """Return the map that adds up some arguments, each broadcast to the node's shape."""
-    each = ((np.arange(arg.size).reshape(arg.shape), arg) for arg in args)
-    maps = [_selection(np.broadcast_to(at, node.shape), [arg]) for at, arg in each]
-    return sparse.hstack(maps, format="csr")
+    def _aligned(self, node: Node, arg: Node) -> _Dependence:
+        """Broadcast an argument to the node's shape."""
+        return self.of(arg).take(
+            np.broadcast_to(np.arange(arg.size).reshape(arg.shape), node.shape)
+        )
 
 
 def _holds_nan(node: Node) -> bool:
