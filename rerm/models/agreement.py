@@ -20,7 +20,7 @@ from rerm.models.additive import AdditiveForm
 from rerm.models.linear import LinearModel
 from rerm.models.pipeline import Pipeline
 from rerm.models.scores import Scores
-from rerm.numerics.arrays import Floats, Mask, Matrix
+from rerm.numerics.arrays import Floats, Indices, Mask, Matrix
 from rerm.numerics.rounding import EXTRA_ROUNDINGS, gamma
 
 _SAMPLE_ROWS = 1000  # of the user's rows, besides those with a feature's extremes
@@ -85,7 +85,7 @@ def require_same_on_rows(model: LinearModel, scores: Scores, table: Table, X: An
     (method, shifted), probes = scoring_method(estimator, model), table.probe_rows(_SAMPLE_ROWS)
     width = max(table.storage.width, len(scores.coef))
     for span in row_blocks(len(probes), width=width, cells=SMALL_CELLS):
-        rows = probes[span][_cannot_overflow(scores, table.block(probes[span]))]
+        rows, block = _comparable(scores, table, probes[span])
         given = take_rows(X, rows)
         try:
             theirs = _call(estimator, method, given)
@@ -93,7 +93,7 @@ def require_same_on_rows(model: LinearModel, scores: Scores, table: Table, X: An
             # It gives no answer for this container, as when it needs column names, so it gives no
             # wrong one. The verdicts are then about the same values in a container that it takes.
             continue
-        if found := _first_difference(scores, table.block(rows), theirs, shifted=shifted):
+        if found := _first_difference(scores, block, theirs, shifted=shifted):
             raise InputError(
                 f"{table.describe(rows[found[0]])} gets the score {found[1]:.9g} from this "
                 f"{name_of(estimator)}, where its weights give {found[2]:.9g}. It computes "
@@ -113,12 +113,11 @@ def require_same_as_pipeline(model: AdditiveForm, scores: Scores, table: Table, 
     width = max(table.storage.width, len(scores.coef))
     first = 0 if table.numbers is None else int(table.numbers[0])
     for span in row_blocks(len(table), width=width, cells=4 * SMALL_CELLS):
-        if not len(
-            rows := span.start + np.flatnonzero(_cannot_overflow(scores, table.block(span)))
-        ):
+        rows, block = _comparable(scores, table, np.arange(*span.indices(len(table))))
+        if not len(rows):
             continue
         theirs = Pipeline(model).call(getattr(estimator, method), X, rows, first)
-        if found := _first_difference(scores, table.block(rows), theirs, shifted=shifted):
+        if found := _first_difference(scores, block, theirs, shifted=shifted):
             raise InputError(
                 f"{table.describe(rows[found[0]])} gets the score {found[1]:.9g} from the model, "
                 f"where its parameters give {found[2]:.9g}. It computes something else on a "
@@ -171,8 +170,17 @@ def _scores_and_errors(scores: Scores, rows: Matrix) -> tuple[Floats, Floats]:
         return rows @ scores.coef.T + scores.intercept, np.where(sizes > 0, relative * sizes, 0.0)
 
 
+def _comparable(scores: Scores, table: Table, rows: Indices) -> tuple[Indices, Matrix]:
+    """Return the rows to compare. One that overflows is never robust, and may spoil the call."""
+    block = table.block(rows)
+    largest = np.full((1, block.shape[1]), np.abs(table.storage.extremes).max())
+    if _cannot_overflow(scores, largest).all():
+        return rows, block
+    fits = _cannot_overflow(scores, block)
+    return rows[fits], block[fits]
+
+
 def _cannot_overflow(scores: Scores, rows: Matrix) -> Mask:
-    """Say which rows to compare. One that overflows is never robust, and may spoil the call."""
     with np.errstate(all="ignore"):
         sizes = abs(rows) @ scores.coef_size.max(axis=0) + scores.intercept_size.max()
         fits = sizes < np.finfo(scores.precision).max / 2

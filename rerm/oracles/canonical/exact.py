@@ -19,8 +19,9 @@ from rerm.oracles.canonical.trees import Node, constant_factor, dense, is_fixed,
 
 def require_supported(node: Node) -> None:
     """Refuse a node that cannot be compiled faithfully."""
-    for kind, (name, cause) in atoms.REFUSED.items():
-        if isinstance(node, kind):
+    for kind in type(node).__mro__:  # `isinstance` is slow on CVXPY's abstract classes
+        if kind in atoms.REFUSED:
+            name, cause = atoms.REFUSED[kind]
             raise DeclarationError(f"uses {name}, which is not supported. {cause}")
     if isinstance(node, cp.von_neumann_entr) and node.quad_approx:
         name = type(node).__name__

@@ -35,7 +35,7 @@ class _ConstraintTest:
             violation = self.violation(values)
             if self.is_equality:
                 violation, allowance = np.abs(violation), EQUALITY_TOLERANCE
-            if allowance:
+            if allowance and not (violation <= 0).all():
                 magnitude = self.magnitude(values)
                 magnitude = np.where(np.isfinite(magnitude), magnitude, 0.0)
                 cap = whole_tolerance(gamma(EXTRA_ROUNDINGS) * magnitude) if whole else np.inf

@@ -119,15 +119,15 @@ def _broken_constraints(checks: FeasibilityChecks, table: Table) -> Iterator[_Br
     steps_allow_x = all(limit.max_move.is_never_negative() for limit in box.outer.varying)
     range_decides = steps_allow_x and not checks.structure.conditions
     # The storage knows its range, which often spares a pass over the rows.
-    if (
-        range_decides
-        and box.admits(np.outer(table.storage.extremes, box.outer.directions[1])).all()
-    ):
+    every = box.outer.directions[1]
+    is_in_box = steps_allow_x and box.admits(np.outer(table.storage.extremes, every)).all()
+    if range_decides and is_in_box:
         return
     for span in _spans_outside_box(box, table) if range_decides else table.dense_blocks():
         X = table.dense(span)
         # A row that was scaled to meet a constraint, say to sum to 1, meets it only to rounding.
-        if not (box.admits(X) & conditions.holds(values(X, X), EQUALITY_TOLERANCE)).all():
+        holds = conditions.holds(values(X, X), EQUALITY_TOLERANCE).all()
+        if not (holds and (is_in_box or box.admits(X).all())):
             yield from _breaches(checks, table, span)
 
 
