@@ -30,8 +30,8 @@ class Enclosures:
 
     def __init__(self, *, are_shared: bool = False) -> None:
         self.are_shared = are_shared
-        # Each box is kept with its constraints, so that the ids in its key stay theirs.
-        self._known: dict[object, tuple[Interval, ConicConstraints]] = {}
+        # Each box is kept with the objects whose ids are in its key, so that those stay theirs.
+        self._known: dict[object, tuple[Interval, object, object]] = {}
 
     def around(
         self,
@@ -52,7 +52,7 @@ class Enclosures:
                 self._known.clear()
             if c is not None:
                 system, b = with_objective_cutoff(system, b, c, features, level)
-            self._known[key] = proven_box(system, b, box, certificate), conic
+            self._known[key] = proven_box(system, b, box, certificate), conic.system, certificate
         return self._known[key][0]
 
 

@@ -38,7 +38,8 @@ class PieceChecker:
     @cached_property
     def _conic(self) -> ConicChecker:
         assert self.piece.constraints is not None
-        return ConicChecker(self.piece.constraints, self._centres, self._limits, self._enclosures)
+        limits = self.piece.move_limits(self._centres)  # not `_limits`, which would be kept
+        return ConicChecker(self.piece.constraints, self._centres, limits, self._enclosures)
 
     @cached_property
     def _separable(self) -> "SeparableChecker":
