@@ -1,5 +1,6 @@
 """Saving a certificate, against writing the same bytes and against the size of X."""
 
+import hashlib
 import os
 import tempfile
 from functools import cache
@@ -50,6 +51,12 @@ def saving(name, make_rows, threat, folder, memory_goal):
         return {f"writing its {len(content) / 1e6:.0f} MB": write}
 
     def agree(*_):
+        with path.open("rb") as file:
+            return verifies(hashlib.file_digest(file, "sha256").digest())
+
+    @cache
+    def verifies(digest):
+        """Both jobs write the file, and the same bytes are verified only once."""
         X, found = certified()
         result = rerm.verify_certificate(path, X=X)
         return result.valid and result.robust_accuracy == found.robust_accuracy
@@ -65,8 +72,8 @@ def saving(name, make_rows, threat, folder, memory_goal):
 def jobs():
     box = rerm.Bounds(0, 1)
     cases = {
-        "200,000 × 100, clipped ℓ∞": (
-            lambda: uniform_rows(200_000, 100),
+        "100,000 × 100, clipped ℓ∞": (
+            lambda: uniform_rows(100_000, 100),
             rerm.Ball(0.01, np.inf) & box,
             0.25,
         ),
@@ -75,8 +82,8 @@ def jobs():
             ellipsoid_in_a_box(30),
             1,
         ),
-        "2,000 × 12,230 sparse, clipped ℓ2": (
-            lambda: documents(2000, 12_230)[0],
+        "1,000 × 12,230 sparse, clipped ℓ2": (
+            lambda: documents(1000, 12_230)[0],
             rerm.Ball(0.01, 2) & box,
             0.25,
         ),
