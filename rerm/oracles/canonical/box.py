@@ -77,12 +77,12 @@ class RoundedLimits:
         step = np.atleast_2d(np.where(upward, self.steps[1], self.steps[0]))
         for limit in self.varying:
             if (chosen := upward[limit.features] == limit.upward).any():
-                values = self.evaluate(limit, X)
-                if not np.array_equal(limit.features, np.arange(len(upward))):
-                    values, given = np.full(X.shape, np.inf), values
-                    values[:, limit.features] = given
-                    chosen = upward == limit.upward
-                step = np.minimum(step, np.where(chosen, values, np.inf))
+                values, own = np.where(chosen, self.evaluate(limit, X), np.inf), limit.features
+                if np.array_equal(own, np.arange(len(upward))):
+                    step = np.minimum(step, values)
+                else:
+                    step = step if len(step) == len(X) else np.repeat(step, len(X), axis=0)
+                    step[:, own] = np.minimum(step[:, own], values)
         return np.asarray(step)
 
     def both_steps(self, X: Floats) -> Floats:
