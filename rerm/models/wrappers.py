@@ -75,15 +75,15 @@ def overridden_method(step: Any) -> str | None:
     """Name a method that a subclass or an instance replaces, so that it could compute anything."""
     kinds = type(step).__mro__[:-1]
     library_classes = [kind for kind in kinds if f"{kind.__module__}.".startswith(_LIBRARIES)]
-    methods = {
-        name
-        for kind in library_classes
-        for name in vars(kind)
-        if callable(getattr(kind, name, None)) and not name.startswith(_OVERRIDABLE)
-    }
+
+    def is_method(name: str) -> bool:
+        return not name.startswith(_OVERRIDABLE) and any(
+            name in vars(kind) and callable(getattr(kind, name, None)) for kind in library_classes
+        )
+
     for owner in (step, *(kind for kind in kinds if kind not in library_classes)):
         for name, member in getattr(owner, "__dict__", {}).items():
-            if name in methods and _is_in_effect(step, name, member):
+            if is_method(name) and _is_in_effect(step, name, member):
                 return str(name)
     return None
 
