@@ -53,6 +53,13 @@ def compiled_without_arrays(function: _Function) -> _Function:
     return _cached(function, fastmath=False, _nrt=False)
 
 
+def is_compiled(kernel: Any) -> bool:
+    """Say whether a kernel's machine code is at hand, in this process or in the cache on disk."""
+    if not is_jitted(kernel) or kernel.signatures:
+        return True
+    return any(Path(kernel.stats.cache_path).glob(f"*.{kernel.py_func.__qualname__}-*.nbi"))
+
+
 def source_of(value: object) -> Callable[..., Any] | None:
     """Return the Python function behind a kernel or a subroutine, or None for anything else."""
     if is_jitted(value):

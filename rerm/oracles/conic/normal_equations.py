@@ -54,11 +54,6 @@ class NormalEquations:
         substitute(factors, v)
 
 
-def is_compiled() -> bool:
-    """Say whether this process has the machine code, which can take a few seconds to make."""
-    return bool(getattr(substitute, "signatures", True))
-
-
 @compiled_as_written
 def _set_shared_parts(H: Floats, places: Indices, values: Floats, d: Floats) -> None:
     for i in range(len(H)):

@@ -164,9 +164,10 @@ class ConicSearch:
         """Step 4. Return the rows that are still open."""
         if len(at) < _LEAST_ROWS_TOGETHER or not programme.enclosure.bounded().all():
             return at
-        from rerm.oracles.conic.normal_equations import is_compiled  # it imports Numba
+        from rerm.oracles.conic.normal_equations import substitute  # both import Numba
+        from rerm.runtime.compiler import is_compiled
 
-        if self._clock.remaining() <= (0 if is_compiled() else _COMPILING_SECONDS):
+        if self._clock.remaining() <= (0 if is_compiled(substitute) else _COMPILING_SECONDS):
             return at
         solve, waiting = programme.start_together(best.c, RELATIVE_GAP / 4), at
         size = max(_FACTOR_CELLS // len(best.c) ** 2, 2 * _LEAST_ROWS_TOGETHER)

@@ -40,6 +40,16 @@ class Bounded(NamedTuple):
     is_settled: Mask
 
 
+def unsearched(declared: SeparableSet, table: Table) -> Bounded:
+    count, terms = len(table), declared.form.terms
+    auxiliaries = np.zeros((1, len(terms.whole) - table.features.count))
+    result, trees = (
+        OracleResult.out_of_time(table, slice(0, count)),
+        Trees.missing(1, terms.coupling),
+    )
+    return Bounded(result, trees, auxiliaries, np.zeros(count, dtype=bool))
+
+
 def bound_each(
     declared: SeparableSet, table: Table, query: Query, minorants: Minorants | None, jobs: int
 ) -> Bounded:

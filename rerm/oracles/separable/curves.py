@@ -43,6 +43,8 @@ class CurvedSearch:
 
     def minimize(self, query: Query, jobs: int) -> OracleResult:
         declared, c = self._declared, query.c
+        if query.clock.is_spent():
+            return OracleResult.out_of_time(self._table, slice(0, len(self._table)))
         moving = self._map.moving_sources(declared.box.outer.steps)
         objective = CurvedObjective(self._map, moving, self._whole, c, direction_error_of(query))
         knots = choose_knots(objective, self._reach, self._scales, float(self._typical @ np.abs(c)))

@@ -14,15 +14,19 @@ from rerm.oracles.hull import ConvexHullOracle
 from rerm.oracles.interface import BatchOracle, Cut, ExportedPiece
 from rerm.oracles.query import Query
 from rerm.oracles.results import OUT_OF_TIME, OracleResult
-from rerm.oracles.separable.bounds import bound_all_at_once, bound_each
+from rerm.oracles.separable.bounds import Bounded, bound_all_at_once, bound_each, unsearched
 from rerm.oracles.separable.curves import CurvedSearch
 from rerm.oracles.separable.declared_set import SeparableSet
 from rerm.oracles.separable.export import export_piece
 from rerm.oracles.separable.merging import merged
 from rerm.oracles.separable.route import Fallback
+from rerm.oracles.separable.search import search_rows
 from rerm.proofs.kinds import Proof, SeparableProof
 from rerm.proofs.separable.membership import OUTSIDE
 from rerm.runtime.clock import Clock
+from rerm.runtime.compiler import is_compiled
+
+_COMPILING_SECONDS = 120.0  # with less time left, the search must have been compiled already
 
 
 @final
@@ -39,19 +43,11 @@ class SeparableOracle(ConvexHullOracle):
             self._require_auxiliaries(Clock())
 
     def minimize(self, query: Query) -> OracleResult:
-        self._require_auxiliaries(query.clock)
-        declared, table, found = self._declared, self.table, None
-        if query.clock.is_spent():
-            return OracleResult.out_of_time(table, slice(0, len(table)))
-
-        def rescue(rows: Indices) -> Floats:
-            return self._solve(rows, replace(query, clock=Clock())).points(np.arange(len(rows)))
-
+        declared = self._declared
         if declared.feature_map is not None:
+            self._require_auxiliaries(query.clock)
             return self._curves.minimize(query, self._jobs)
-        if declared.form.is_shift:
-            found = bound_all_at_once(declared, table, query, rescue)
-        found = found or bound_each(declared, table, query, None, self._jobs)
+        found = self._search(query)
         result, rows = found.result, np.flatnonzero(~found.is_settled)
         proof = SeparableProof(found.trees, found.auxiliaries, rows[:0], rows[:0], None)
         if query.clock.is_spent():
@@ -62,6 +58,20 @@ class SeparableOracle(ConvexHullOracle):
             if len(improved) and declared.form.has_auxiliaries and not self._is_convex:
                 proof = proof._replace(points=added.points(np.searchsorted(rows, improved)))
         return replace(result, proof=proof)
+
+    def _search(self, query: Query) -> Bounded:
+        """Search the rows, unless there is no time to, or to compile the search first."""
+        declared, table, found = self._declared, self.table, None
+        if query.clock.remaining() <= (0 if is_compiled(search_rows) else _COMPILING_SECONDS):
+            return unsearched(declared, table)
+        self._require_auxiliaries(query.clock)
+
+        def rescue(rows: Indices) -> Floats:
+            return self._solve(rows, replace(query, clock=Clock())).points(np.arange(len(rows)))
+
+        if declared.form.is_shift and not query.clock.is_spent():
+            found = bound_all_at_once(declared, table, query, rescue)
+        return found or bound_each(declared, table, query, None, self._jobs)
 
     def contains(self, z: Floats) -> bool:
         # A solver's route does not allow for an equality in two halves.

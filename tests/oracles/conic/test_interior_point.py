@@ -92,7 +92,7 @@ def test_a_solver_that_is_named_does_the_work():
 @pytest.mark.parametrize(("seconds", "calls"), [(50, 0), (500, 1)])
 def test_a_short_time_limit_is_not_spent_on_compiling(seconds, calls, monkeypatch):
     monkeypatch.setattr(search, "_COMPILING_SECONDS", 100)
-    monkeypatch.setattr("rerm.oracles.conic.normal_equations.is_compiled", lambda: False)
+    monkeypatch.setattr("rerm.runtime.compiler.is_compiled", lambda _: False)
     with spy_on(BatchedInteriorPoint) as solve:
         assert not certify(ellipsoid, time_limit=seconds).unknown.any()
     assert solve.call_count == calls

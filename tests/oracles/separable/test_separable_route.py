@@ -313,3 +313,16 @@ def test_prices_on_costs_that_are_not_separable_go_to_a_solver(costs):
 
     found = assert_settled(C, SHARES[:4], threat, plain_minimum(threat, C, SHARES[:4]), atol=1e-5)
     assert found.route == "shift"
+
+
+def test_with_no_time_to_compile_the_search_a_solver_takes_the_rows(
+    rows_for_a_solver, monkeypatch, tmp_path
+):
+    monkeypatch.setattr("rerm.oracles.separable.oracle.is_compiled", lambda _: False)
+    X = SHARES[:6]
+    found = assert_settled(C, X, balanced, plain_minimum(balanced, C, X), time_limit=100)
+    assert rows_for_a_solver
+    found.save(tmp_path / "proof.npz")
+    verified = rerm.verify_certificate(tmp_path / "proof.npz", threat=balanced)
+    assert verified.valid
+    assert verified.robust_accuracy == 0.5
