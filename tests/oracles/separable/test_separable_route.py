@@ -293,6 +293,15 @@ def test_two_inequalities_beside_a_count_that_is_at_its_limit(rows_for_a_solver)
     assert not rows_for_a_solver
 
 
+def test_a_least_step_that_depends_on_x_is_kept():
+    def stepped(z, x):
+        k = cp.Variable(2, boolean=True)
+        return [z - x <= 2 * k, z - x >= cp.multiply(cp.abs(x) / 4, k), cp.sum(z - x) <= 1]
+
+    found = rerm.certify_model(([-2, -1], 20), [[8.0, 2], [2, 8]], [1, 1], stepped)
+    assert_allclose([found.lower, found.upper], [[1, 6]] * 2, atol=1e-5)
+
+
 def test_a_switch_whose_range_leaves_out_x_allows_nothing_in_between():
     def lands_in_range(z, x):
         k = cp.Variable(2, boolean=True)
