@@ -172,3 +172,29 @@ def test_saving_sparse_rows_moves_no_attack_out_of_its_set(path):
     found = rerm.certify_model((c, 0.01 - (X @ c).min()), X, np.ones(30), threat)
     assert found.attacked.sum() > 5
     assert not len(assert_verifies(found, path, threat).not_exact)
+
+
+def test_auxiliary_values_at_a_loose_cap_buy_no_tolerance(path):
+    def threat(z, x):
+        u = cp.Variable(2)
+        limits = [cp.abs(z - x) <= 1, cp.abs(u) <= 1e9]
+        return [x[0] - z[0] + u[0] - u[1] <= 0.1, u[0] == u[1], *limits]
+
+    found = rerm.certify_model(([1.0, 0, 0], -0.5), np.ones((1, 3)), [1], threat)
+    assert found.robust.all()
+    found.save(path)
+    with np.load(path) as file:
+        forged = {
+            **file,
+            "0/separable/proof/auxiliaries": [[1e9 - 1, 1e9]],
+            "points": [[0.0, 1, 1]],
+        }
+    claims = {"robust": [False], "attacked": [True], "lower": [-np.inf], "upper": [-0.49]}
+    np.savez(path, **forged | claims)
+    assert rerm.verify_certificate(path).failures == ("Row 0 has a point outside its set.",)
+
+
+def test_a_radius_whose_square_overflows_still_limits_the_attack():
+    threat = rerm.Ball(1e155, 2) & rerm.Ball(1e155, np.inf) & rerm.Ball(3e155, 1)
+    found = rerm.certify_model(([1.0, 1], 1.7e155), np.zeros((1, 2)), [1], threat)
+    assert not found.attacked.any()

@@ -186,6 +186,15 @@ def test_a_move_without_limit_follows_a_logarithm_all_the_way():
     assert found.to_frame().verdict.tolist() == ["attacked", "robust"]
 
 
+def test_a_column_with_no_limit_is_attacked_beside_a_curve_that_moves():
+    steps = make_column_transformer((bins(), ["a"]), (pp.StandardScaler(), ["b"]))
+    model, X = fitted(steps, PAIRS, PAIRS.a + PAIRS.b / 20 > 5), PAIRS[:20]
+    for threat in (lambda z, x: [cp.abs(z["a"] - x["a"]) <= 0.01], rerm.Ball(1, 0)):
+        found = rerm.certify_model(model, X, y := model.predict(X), threat)
+        assert found.attacked.all()
+        assert (model.predict(pd.DataFrame(found.adversarial, columns=X.columns)) != y).all()
+
+
 @pytest.fixture
 def saved(tmp_path):
     model, X = fitted(on(["a", "b"], pp.SplineTransformer(6)), PAIRS, SIGNS), PAIRS[:12]

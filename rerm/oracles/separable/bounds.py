@@ -13,13 +13,14 @@ from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.numerics.rounding import add_down, add_up, around_products, values_at
 from rerm.oracles.query import Query
 from rerm.oracles.results import OUT_OF_TIME, Minimizers, OracleResult, concatenate, no_reasons
-from rerm.oracles.separable.block import Objective
+from rerm.oracles.separable.block import Objective, Searched
 from rerm.oracles.separable.declared_set import SeparableSet
 from rerm.oracles.separable.points import Incumbents
 from rerm.oracles.separable.search import RELATIVE_GAP, Goals
 from rerm.proofs.duality import EQUALITY_TOLERANCE
 from rerm.proofs.separable.form import Trees
 from rerm.proofs.separable.minorants import Minorants
+from rerm.runtime.clock import Clock
 from rerm.runtime.compiler import compiled
 from rerm.runtime.parallel import in_threads
 from rerm.runtime.spool import Spool
@@ -27,6 +28,7 @@ from rerm.runtime.spool import Spool
 MOST_NODES = 20_000  # of one row's search; then a MILP solver takes over
 _BLOCK_ROWS, _BLOCK_CELLS = 2048, 2**17  # each row of a block starts from the last one's solution
 _TIGHT = 10 * RELATIVE_GAP + 2 * EQUALITY_TOLERANCE
+_HORIZONS = 2.0**3, 2.0**7, 2.0**14, 2.0**28
 _LARGEST_WHOLE = 2.0**52
 
 
@@ -90,9 +92,8 @@ def _bound_block(
     goals = Goals(
         rule.below, rule.above, rule.stops_below, rule.stops_above, float(rule.accuracy), MOST_NODES
     )
-    least, move_error, noise, trees, best, reached = declared.block(X).search(
-        objective, goals, query.clock
-    )
+    found = declared.block(X).search(objective, goals, query.clock)
+    least, move_error, noise, trees, best, reached = found
 
     is_large = trees.sizes > MOST_NODES
     again = np.flatnonzero(is_large & ~rule.is_clear(least - move_error, best.values + move_error))
@@ -111,14 +112,7 @@ def _bound_block(
 
     declared.confirm(X, best)
     if (feature_map := declared.feature_map) is not None:
-        # The best point may have lain just outside, and no solver will look for the next best.
-        has_gap = ~(best.values - least <= noise + _TIGHT * np.abs(least)) & (least > -np.inf)
-        is_open = ~rule.stops_early(least - move_error, best.values + move_error)
-        if len(again := np.flatnonzero(has_gap & is_open & ~is_large)):
-            own = goals._replace(below=rule.below[again], above=rule.above[again])
-            inner = declared.block(X[again]).drawn_in().search(objective, own, query.clock).best
-            declared.confirm(X[again], inner)
-            _keep_better(best, again, inner)
+        _look_again(declared, X, objective, goals, found, query.clock)
         feature_map.update(best.Z, X)
     value, (_, upper), error_at_point, moved = _measured(best.Z, X, c, error)
     if not declared.form.is_exact:
@@ -132,6 +126,34 @@ def _bound_block(
     noise = noise + _TIGHT * moved + 4 * (at_x[1] - at_x[0])
     is_settled = _is_settled(query, result, error_at_point, noise, value)
     return Bounded(result, trees, best.auxiliaries, is_settled), best.Z
+
+
+def _look_again(
+    declared: SeparableSet,
+    X: Floats,
+    objective: Objective,
+    goals: Goals,
+    found: Searched,
+    clock: Clock,
+) -> None:
+    """Look for better points where a solver would, if it could take the model's curves.
+
+    A row's best point may have lain just outside its set, or its attack beyond the horizon.
+    """
+    least, best = found.least, found.best
+
+    def search(chosen: Mask, horizon: float) -> None:
+        if len(rows := np.flatnonzero(chosen & (found.trees.sizes <= MOST_NODES))):
+            own = goals._replace(below=goals.below[rows], above=goals.above[rows], horizon=horizon)
+            others = declared.block(X[rows]).drawn_in().search(objective, own, clock).best
+            declared.confirm(X[rows], others)
+            _keep_better(best, rows, others)
+
+    is_clear = goals.stops_above & (least - found.move_error > goals.above)
+    is_clear |= goals.stops_below & (best.values + found.move_error <= goals.below)
+    search(~is_clear & (best.values - least > found.noise + _TIGHT * np.abs(best.values)), 1.0)
+    for horizon in _HORIZONS:
+        search((least == -np.inf) & (best.values + found.move_error > goals.below), horizon)
 
 
 def _keep_better(best: Incumbents, rows: Indices, others: Incumbents) -> None:

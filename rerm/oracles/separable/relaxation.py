@@ -55,7 +55,7 @@ class Relaxation(NamedTuple):
 
 
 @subroutine
-def start_row(terms: Terms, problem: Problem, x: Floats, node: Relaxation) -> None:
+def start_row(terms: Terms, problem: Problem, x: Floats, horizon: float, node: Relaxation) -> None:
     """Make the node the root of the row that is loaded."""
     numbers, count, sizes, noise = problem.numbers, len(terms.sums), node.sizes, node.noise
     for k in range(len(sizes)):
@@ -66,7 +66,7 @@ def start_row(terms: Terms, problem: Problem, x: Floats, node: Relaxation) -> No
         origin = abs(x[j]) if j < len(x) and low < high else 0.0
         extent = max(-low if low > -math.inf else 0.0, high if high < math.inf else 0.0)
         if high - low == math.inf:
-            extent = np.ceil(extent + max(origin, 1.0))
+            extent = np.ceil(extent + horizon * max(origin, 1.0))
         has_curve = problem.minorants.starts[j] < problem.minorants.starts[j + 1]
         node.horizons[j] = extent * (_CURVE_HORIZON if has_curve else 1.0)
         sizes[0] += abs(problem.c[j]) * extent

@@ -38,6 +38,7 @@ class Goals(NamedTuple):
     stops_above: bool
     accuracy: float
     most_nodes: int
+    horizon: float = 1.0  # how many times its own size a variable with no limit may move
 
 
 @final
@@ -88,7 +89,7 @@ def search_rows(
             continue
         if has_new_pieces:
             make_room(terms, pieces, node, methods.options)
-        start_row(terms, problem, rows.X[row], node)
+        start_row(terms, problem, rows.X[row], goals.horizon, node)
         by_row[1, row], start = move_error(problem), record.counts[0]
         by_row[0, row] = _search(
             terms, rows, problem, pieces, goals, node, methods, best, record, row

@@ -21,7 +21,9 @@ SPARE_ROOM = 2.0**-50  # as a share of a term that the user's own check computes
 TOTALS = 5  # that `locate` keeps for each sum
 _OWN_TOLERANCE, _SOLVER_TOLERANCE = 1e-11, 2e-9
 _LARGEST_WHOLE_MISS = 1e-3  # of a weight, where large whole numbers would hide a whole step
-_MOST_SCALES = 2.0**10
+# An auxiliary value counts towards an equality's tolerance up to so many times the row's own size.
+# Beyond that, as at a loose cap, a share of it counts that leaves room for rounding alone.
+_MOST_SCALES, _LEAST_COUNTED = 2.0**10, 2.0**-15
 
 
 def places(
@@ -41,7 +43,9 @@ def locate(terms: Terms, problem: Problem, x: Floats, v: Floats, totals: Floats)
     `totals` gets each sum's value, size, error, size in x and least weight on a whole variable.
     The value of sum 0 is the objective's.
     """
-    numbers, count, place = problem.numbers, len(terms.sums), INSIDE
+    numbers, count, place, scale = problem.numbers, len(terms.sums), INSIDE, 1.0
+    for j in range(len(x) if len(v) > len(x) else 0):
+        scale = max(scale, abs(x[j]) + abs(v[j]))
     for k in range(totals.shape[1]):
         totals[0, k] = totals[1, k] = totals[2, k] = totals[3, k] = 0.0
         totals[4, k] = np.inf
@@ -49,7 +53,9 @@ def locate(terms: Terms, problem: Problem, x: Floats, v: Floats, totals: Floats)
         if terms.whole[j] and v[j] != np.floor(v[j]):
             return OUTSIDE
         totals[0, 0] += problem.c[j] * v[j]
-        origin = abs(x[j]) if j < len(x) else 0.0
+        origin, counted = abs(x[j]) if j < len(x) else 0.0, 1.0
+        if j >= len(x) and abs(v[j]) > _MOST_SCALES * scale:
+            counted = max(_MOST_SCALES * scale / abs(v[j]), _LEAST_COUNTED)
         for t in span(terms.starts[j], terms.starts[j + 1]):
             k, kind, w = unsigned(terms.sums[t]), terms.kinds[t], numbers[0, t]
             if kind == LINEAR:
@@ -62,7 +68,7 @@ def locate(terms: Terms, problem: Problem, x: Floats, v: Floats, totals: Floats)
                 error = slope * (numbers[1, count + t] + numbers[1, 2 * count + t])
                 error += SPARE_ROOM * (s + p) if is_divergence(kind) else 0.0
             totals[0, k] += w * value
-            totals[1, k] += abs(w * value)
+            totals[1, k] += abs(w * value) * (counted if terms.is_equality[k] else 1.0)
             totals[2, k] += abs(w) * error + numbers[1, t] * abs(value)
             totals[3, k] += abs(w) * slope * origin
     for k in range(1, totals.shape[1]):

@@ -89,7 +89,10 @@ class SumParser:
         if node.size != 1 or len(limit) != 1:
             raise Unrecognised
         if sign > 0 and _is_euclidean(node):
-            squared = (numbers * abs(numbers)).as_form((), self._features)
+            square = numbers * abs(numbers)
+            if np.isinf(square.value[0]) and np.isfinite(numbers.value[0]):
+                raise Unrecognised
+            squared = square.as_form((), self._features)
             yield even_atom(SQUARE, self.parse(node.args[0])).total(()) + Sums.of_fixed(-squared)
         elif product and _is_scaling(*product) and not numbers.is_exactly(0)[0]:
             inner, operation, factor = product
