@@ -32,7 +32,12 @@ def read_row_data(given: Any, rows: int, order: RowOrder) -> dict[str, Floats]:
 
 
 def _read_entry(name: str, given: Any, rows: int, order: RowOrder) -> Floats:
-    values, _ = read_numbers(name, order.fetch(name, given))
+    if order.is_reordered(column := order.fetch(name, given)):
+        raise InputError(
+            f"{name} has X's index in another order, and rows pair up by position. Put it in X's "
+            "order with .loc[X.index], or pass .to_numpy() if its order is right."
+        )
+    values, _ = read_numbers(name, column)
     if values.ndim not in (1, 2) or len(values) != rows or not values.size:
         raise InputError(
             f"{name} must have shape ({rows},) or ({rows}, length), a value or a vector for each "

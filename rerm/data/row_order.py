@@ -52,7 +52,7 @@ class RowOrder:
         if is_same or ours is None or theirs is None or len(ours) != len(theirs):
             return column
         remedy = f"Take both from one Dask frame, or pass {name} as an array if its order is right."
-        if ours.isin(theirs).all() and theirs.isin(ours).all():
+        if self.is_reordered(column):
             raise InputError(
                 f"{name} has X's index in another order, as happens when from_pandas sorts X. "
                 + remedy
@@ -66,6 +66,15 @@ class RowOrder:
                 f"to each apart, so it belongs to other rows. {remedy}"
             )
         return column
+
+    def is_reordered(self, column: Any) -> bool:
+        """Say whether some values are labelled as X's rows are, but in another order."""
+        ours, theirs = self.index, index_of(column)
+        if ours is None or theirs is None or len(ours) != len(theirs):
+            return False
+        if ours.nlevels != theirs.nlevels or ours.equals(theirs):
+            return False
+        return bool(ours.isin(theirs).all() and theirs.isin(ours).all())
 
 
 def _counting_runs(index: Any) -> int:
