@@ -7,6 +7,7 @@ from typing import Any, final
 
 import numpy as np
 
+from rerm.data.comparisons import Category
 from rerm.data.features import Features
 from rerm.errors import InputError
 from rerm.numerics.arrays import Indices
@@ -63,6 +64,18 @@ class ColumnIndex:
                 "list or a slice of columns, or by a column and a level."
             )
         return self._several(places.tolist())
+
+    def category(self, key: Any) -> Category | None:
+        """Return the categorical column that a key selects, if it selects just that, as a whole."""
+        if not self.is_encoded or (layout := self.features.layout) is None:
+            return None
+        keys = key if isinstance(key, list) else [key]
+        owners = np.unique(self.features.owners[self.positions[self.select(key)[0]]])
+        if len(owners) != 1 or any(map(self.features.is_level_key, keys)):
+            return None
+        column = int(owners[0])
+        name = column if layout.names is None else layout.names[column]
+        return Category(name, levels) if (levels := layout.columns[column].levels) else None
 
     @property
     def _columns(self) -> range | tuple[int, ...]:

@@ -6,6 +6,7 @@ from typing import Any, final
 import numpy as np
 
 from rerm.data.column_index import ColumnIndex
+from rerm.data.comparisons import COMPARISONS, Category, require_comparable
 from rerm.data.features import Features
 from rerm.errors import InputError
 from rerm.numerics.arrays import Floats
@@ -20,6 +21,11 @@ _KEEPING_COLUMNS = {
     np.copy, np.clip, np.round, np.where, np.nan_to_num, np.zeros_like, np.ones_like, np.full_like,
     np.tile, np.repeat, np.vstack, np.broadcast_to, np.atleast_2d,
 }  # fmt: skip
+_UFUNCS = np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal
+_OPERATORS = dict(zip(_UFUNCS, COMPARISONS, strict=True))
+# They compare their first two arguments. Other functions take text as an option.
+_BY_ENTRY = {np.array_equal, np.array_equiv, np.isclose, np.allclose}
+_COMPARING = {*_BY_ENTRY, np.isin, np.searchsorted, np.intersect1d, np.setdiff1d, np.setxor1d}
 
 
 @final
@@ -38,12 +44,15 @@ class NamedArray(np.ndarray[Any, Any]):
     is_encoded
         Whether it comes from a vector with categorical columns. With no `column_index`, it then
         has no positions that are sure to mean what the user thinks.
+    category
+        The categorical column that it was selected as, if any.
     source
         The features of x that it holds, if it is a part of a row with missing cells, unchanged.
     """
 
     column_index: ColumnIndex | None = None
     is_encoded = False
+    category: Category | None = None
     source: Any = None
 
     def __array_finalize__(self, parent: Any) -> None:
@@ -51,6 +60,8 @@ class NamedArray(np.ndarray[Any, Any]):
 
     def __array_wrap__(self, result: Any, context: Any = None, return_scalar: bool = False) -> Any:
         plain = np.asarray(result)
+        if context is not None and context[0] in _OPERATORS:
+            _require_comparable(context[1][:2], _OPERATORS[context[0]])
         if not plain.ndim:
             return plain[()]
         is_elementwise = context is not None and context[0].signature is None
@@ -59,19 +70,25 @@ class NamedArray(np.ndarray[Any, Any]):
     def __array_function__(
         self, function: Callable[..., Any], _: Any, args: Any, options: Any
     ) -> Any:
+        if function in _COMPARING:
+            operation = "__eq__" if function in _BY_ENTRY else "__contains__"
+            _require_comparable([*args, *options.values()][:2], operation)
         result = function(*_plain(args), **{name: _plain(v) for name, v in options.items()})
         if type(result) is not np.ndarray or not result.ndim:
             return result
         return self._like(result, args if function in _KEEPING_COLUMNS else None)
 
     def copy(self, order: Any = "C") -> "NamedArray":
-        return _named(np.asarray(self).copy(order), self.column_index, self.is_encoded)
+        copied = _named(np.asarray(self).copy(order), self.column_index, self.is_encoded)
+        copied.category = self.category
+        return copied
 
     def __getitem__(self, key: Any) -> Any:
         plain_key, index = self._translate(key)
         found = np.asarray(self)[plain_key]
-        if isinstance(found, np.ndarray) and (index is not None or self.source is not None):
+        if isinstance(found, np.ndarray) and (self.is_encoded or index or self.source is not None):
             found = _named(found, index, index is not None and index.is_encoded)
+            found.category = self._category(key)
         elif self.source is not None and np.isnan(found):
             found = MissingCell("nan")
         else:
@@ -118,6 +135,13 @@ class NamedArray(np.ndarray[Any, Any]):
         )
         return (rows, entries), index
 
+    def _category(self, key: Any) -> Category | None:
+        if self.ndim == 2:
+            key = key[1] if isinstance(key, tuple) and len(key) == 2 else None
+        if self.column_index is None or self.ndim > 2 or key is None or isinstance(key, np.ndarray):
+            return None
+        return self.column_index.category(key)
+
     def _like(self, result: Any, operands: Any) -> "NamedArray":
         """Wrap a result. It keeps this index if it was computed entry by entry from `operands`."""
         is_kept = operands is not None and result.shape[-1:] == self.shape[-1:]
@@ -130,6 +154,24 @@ class NamedArray(np.ndarray[Any, Any]):
             other == self.column_index for other in others if isinstance(other, ColumnIndex)
         )
         return _named(result, self.column_index if is_kept and agrees else None, self.is_encoded)
+
+
+def _require_comparable(pair: Any, operation: str) -> None:
+    for one, other in (pair, pair[::-1]):
+        if isinstance(one, NamedArray):
+            require_comparable(one, other, operation)
+
+
+def _comparison(name: str) -> Callable[[NamedArray, Any], Any]:
+    def compare(self: NamedArray, other: Any) -> Any:
+        require_comparable(self, other, name)
+        return getattr(np.ndarray, name)(self, other)
+
+    return compare
+
+
+for _name in (*COMPARISONS, "__contains__"):
+    setattr(NamedArray, _name, _comparison(_name))
 
 
 def named_row(row: Floats, features: Features) -> Floats:

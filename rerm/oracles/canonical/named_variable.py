@@ -11,6 +11,7 @@ import cvxpy as cp
 import numpy as np
 
 from rerm.data.column_index import ColumnIndex
+from rerm.data.comparisons import COMPARISONS, Category, require_comparable
 from rerm.data.features import Features
 from rerm.data.named_array import MissingCell, NamedArray
 from rerm.oracles.canonical import atoms
@@ -27,7 +28,11 @@ class NamedVariable(cp.Variable):  # type: ignore[misc]
         Gives the user's own spelling, if this is a selection of columns or z itself.
     x
         All of x as an expression. It takes the place of the missing cells in `z - x`.
+    category
+        The categorical column that it was selected as, if any.
     """
+
+    category: Category | None = None
 
     def __init__(
         self, stands_for: Node, index: ColumnIndex | None, x: Node, shown: Callable[[], str] | None
@@ -45,7 +50,10 @@ class NamedVariable(cp.Variable):  # type: ignore[misc]
         selected = super().__getitem__(entries)
         if entries is key and self.column_index.features.layout is None:
             return selected
-        return NamedVariable(selected, index, self.x, lambda: f"{self.name()}[{key!r}]")
+        part = NamedVariable(selected, index, self.x, lambda: f"{self.name()}[{key!r}]")
+        # In a sum such as z − x, the entries are plainly moves of the indicators.
+        part.category = self.column_index.category(key) if self.shown else None
+        return part
 
     def __iter__(self) -> Iterator[Node]:
         keys = (
@@ -86,6 +94,18 @@ def _arithmetic(name: str) -> Callable[[NamedVariable, Any], Node]:
 
 for _name in "add radd sub rsub mul rmul truediv".split():  # noqa: SIM905
     setattr(NamedVariable, f"__{_name}__", _arithmetic(f"__{_name}__"))
+
+
+def _comparison(name: str) -> Callable[[NamedVariable, Any], Any]:
+    def compare(self: NamedVariable, other: Any) -> Any:
+        require_comparable(self, other, name)
+        return getattr(cp.Variable, name)(self, other)
+
+    return compare
+
+
+for _name in COMPARISONS:
+    setattr(NamedVariable, _name, _comparison(_name))
 
 
 def without_names(constraint: Node, z: Node, has_layout: bool) -> Node:

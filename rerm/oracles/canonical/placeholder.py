@@ -13,6 +13,7 @@ import cvxpy as cp
 import numpy as np
 
 from rerm.data.column_index import ColumnIndex
+from rerm.data.comparisons import Category, require_comparable
 from rerm.errors import DeclarationError
 from rerm.oracles.canonical.named_variable import NamedVariable
 from rerm.oracles.canonical.trees import Node
@@ -37,11 +38,12 @@ class _ValueGuard:
 class Placeholder(cp.Parameter):  # type: ignore[misc]
     """x, or the expression `stands_for` where an array x would have given another array.
 
-    `column_index` and `shown` are as for a `NamedVariable`.
+    `column_index`, `category` and `shown` are as for a `NamedVariable`.
     """
 
     stands_for: Node
     column_index: ColumnIndex | None = None
+    category: Category | None = None
     shown: Callable[[], str] | None = None
 
     def __init__(self, shape: Any, origin: "tuple[_ValueGuard, Node] | None" = None) -> None:
@@ -95,6 +97,7 @@ class Placeholder(cp.Parameter):  # type: ignore[misc]
         selected = self._derive(super().__getitem__(entries), index)
         if entries is not key or self.column_index.features.layout is not None:
             selected.shown = lambda: f"{self.name()}[{key!r}]"
+            selected.category = self.column_index.category(key)
         return selected
 
     def __neg__(self) -> "Placeholder":
@@ -175,6 +178,8 @@ def _in_place(name: str) -> Callable[[Placeholder, Any], Any]:
 
 def _comparison(name: str) -> Callable[[Placeholder, Any], Any]:
     def compare(self: Placeholder, other: Any) -> Any:
+        if self.category is not None:
+            require_comparable(self, other, name)
         if self._guard.is_on and _is_array_like(other):
             self._guard.refuse("a comparison")
         return getattr(cp.Parameter, name)(self, other)
