@@ -28,6 +28,8 @@ from rerm.proofs.sparse_rows import (
 )
 from rerm.runtime.clock import Clock
 
+NO_RIVAL = -1  # stands for the rival of a worst point that is x itself
+
 
 def margin_query(margin: PairwiseMargin, tight: bool, clock: Clock, workspace: Workspace) -> Query:
     """Return the query whose result bounds this margin."""
@@ -44,6 +46,12 @@ class ClassResults:
     by_rival: Mapping[int, OracleResult]
     worst_rival: Indices  # whose result holds each row's worst point; with no result, that is x
     is_pruned: Mask  # the rivals that a quick bound ruled out
+
+    def attacked_by_x(self, rows: Indices) -> "ClassResults":
+        """Return the same, with each of some rows of the table as its own worst point."""
+        worst_rival = self.worst_rival.copy()
+        worst_rival[np.isin(self.group.rows, rows)] = NO_RIVAL
+        return replace(self, worst_rival=worst_rival)
 
     def pieces(self, scores: Scores) -> Iterator[ExportedPiece]:
         """Describe the sets. A file holds a proof for every rival, so the pruned get theirs now."""

@@ -7,8 +7,9 @@ import numpy as np
 from rerm.certify.certificate import Certificate
 from rerm.certify.export import StoredResults
 from rerm.certify.sample import Sample
-from rerm.certify.verdicts import certify_sample
+from rerm.certify.verdicts import RivalMargins, certify_sample
 from rerm.models.job import UNCONFIRMED, Job
+from rerm.numerics.arrays import Floats, Indices
 from rerm.proofs.sparse_rows import ComputedRows
 from rerm.runtime.clock import Clock
 
@@ -22,6 +23,25 @@ def certify_job(job: Job, sample: Sample, *, tight: bool, clock: Clock) -> Certi
     assert isinstance(results, StoredResults)
     points = ComputedRows((len(rows), results.shape[1]), lambda at: found.adversarial_at(rows[at]))
     doubted = rows[~job.confirms(rows, points, sample.positions[rows], clock)]
-    attacked, reason = found.attacked.copy(), found.reason.copy()
-    attacked[doubted], reason[doubted] = False, UNCONFIRMED
-    return replace(found, attacked=attacked, reason=reason, _evidence=replace(results, job=job))
+    own = {name: getattr(found, name).copy() for name in ("attacked", "reason", "upper", "checked")}
+    wrong, margins = _misclassified(job, doubted, sample.positions[doubted], clock)
+    own["upper"][wrong], own["checked"][wrong] = margins, True
+    doubted = np.setdiff1d(doubted, wrong)
+    own["attacked"][doubted], own["reason"][doubted] = False, UNCONFIRMED
+    by_class = [each.attacked_by_x(wrong) for each in results.by_class]
+    return replace(found, **own, _evidence=replace(results, by_class=by_class, job=job))
+
+
+def _misclassified(
+    job: Job, rows: Indices, positions: Indices, clock: Clock
+) -> tuple[Indices, Floats]:
+    """Return those of some rows that are attacks themselves, and bounds on their margins."""
+    margins = np.empty(len(rows))
+    for own in np.unique(positions).tolist():
+        rivals, members = RivalMargins(job.scores, own), np.flatnonzero(positions == own)
+        for at in (members[span] for span in job.table.dense_blocks(len(members))):
+            margins[at] = np.fmin.reduce(rivals.upper_at(job.table.dense(rows[at])), axis=1)
+    at = np.flatnonzero(margins <= 0)
+    X = ComputedRows((len(at), job.table.features.count), lambda i: job.table.dense(rows[at[i]]))
+    at = at[job.confirms(rows[at], X, positions[at], clock)]
+    return rows[at], margins[at]

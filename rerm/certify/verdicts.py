@@ -20,7 +20,7 @@ from typing import final
 import numpy as np
 
 from rerm.certify.certificate import Certificate
-from rerm.certify.export import ClassResults, StoredResults, margin_query
+from rerm.certify.export import NO_RIVAL, ClassResults, StoredResults, margin_query
 from rerm.certify.sample import ClassRows, Sample
 from rerm.data.blocks import SMALL_CELLS, row_blocks
 from rerm.models.scores import Scores
@@ -34,7 +34,6 @@ from rerm.runtime.clock import Clock
 _BLOCK_ROWS = 2**13  # the bounds of this many rows fit in the cache together
 _LEAST_RIVALS_TO_PRUNE = 16  # with fewer, nearly every rival is the nearest to some row
 _MOST_PRUNING_BOUNDS = 2**22  # with more, there are so many rows that a query a rival costs little
-_NO_RIVAL = -1  # stands for the rival of a worst point that is x itself
 
 
 def certify_sample(scores: Scores, sample: Sample, *, tight: bool, clock: Clock) -> Certificate:
@@ -109,7 +108,7 @@ class _MarginBounds:
         self.lower, self.upper = np.full(count, np.inf), np.full(count, np.inf)
         self.is_safe, self.is_correct = np.ones((2, count), dtype=bool)
         self.reason = no_reasons(count)
-        self._worst_rival = np.full(count, _NO_RIVAL, np.min_scalar_type(-len(scores.coef)))
+        self._worst_rival = np.full(count, NO_RIVAL, np.min_scalar_type(-len(scores.coef)))
         # Whether both bounds, `is_safe` and the worst point were checked here, not taken on trust.
         self._bounds_checked, self._safe_checked, self._point_checked = np.ones((3, count), bool)
 
@@ -194,7 +193,7 @@ class _MarginBounds:
             rows = doubtful[some]
             upper[rows] = pairwise.upper_at(self._table.block(span.start + rows))
         self.is_correct[span] &= upper > 0
-        self._offer_upper(span, upper, _NO_RIVAL, True)
+        self._offer_upper(span, upper, NO_RIVAL, True)
 
     def _update_at_x_for_all(self, rivals: Indices) -> None:
         """Bound m_j(x) for all the rivals that had no query."""
@@ -203,7 +202,7 @@ class _MarginBounds:
         for span in row_blocks(len(table), most, width=len(rivals), cells=SMALL_CELLS):
             upper = margins.upper_at(table.block(span), self.is_correct[span]).min(axis=1)
             self.is_correct[span] &= upper > 0
-            self._offer_upper(span, upper, _NO_RIVAL, True)
+            self._offer_upper(span, upper, NO_RIVAL, True)
 
     def _update_on_set(
         self, pairwise: PairwiseMargin, rival: int, result: OracleResult, span: slice

@@ -12,6 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 from scipy import sparse
+from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -147,6 +148,27 @@ def test_an_attack_that_predict_does_not_confirm_is_unknown(tmp_path, monkeypatc
     assert np.isinf(rerm.certified_radius(model, X, y, 1).upper).tolist() == found.unknown.tolist()
     claims = rerm.verify_claims(model, X, y, threat, adversarial=found.adversarial)
     assert_array_equal([claims.unknown, claims.confirmed], [found.unknown, found.attacked])
+
+
+def test_a_misclassified_row_is_its_own_attack_if_predict_refuses_the_worst(tmp_path, monkeypatch):
+    X, y = pd.DataFrame({"purpose": ["car", "tv"] * 3, "debt": 1.0}), np.array([1, 0] * 3)
+    steps = make_column_transformer((OneHotEncoder(), ["purpose"]), remainder="passthrough")
+    pipeline = make_pipeline(steps, LogisticRegression()).fit(X.assign(debt=y + 0.5), y)
+    model, honest, y[:2] = rerm.AdditiveModel(pipeline), pipeline.predict, [0, 1]
+
+    def predict(rows):
+        if (rows.debt != 1).any():
+            raise ValueError("It takes no such row.")
+        return honest(rows)
+
+    monkeypatch.setattr(pipeline, "predict", predict, raising=False)
+    found = rerm.certify_model(model, X, y, rerm.Ball(1, np.inf))
+    assert found.to_frame().verdict.tolist() == ["attacked"] * 2 + ["unknown"] * 4
+    assert found.adversarial[:2].equals(X[:2])
+    assert_allclose(found.upper[:2], (pipeline.decision_function(X) * (2 * y - 1))[:2])
+    found.save(tmp_path / "proof.npz")
+    assert_array_equal(np.load(tmp_path / "proof.npz")["attacked"], found.attacked)
+    assert rerm.verify_certificate(tmp_path / "proof.npz", model=model, X=X).valid
 
 
 @pytest.mark.parametrize("container", [pd.DataFrame, sparse.csr_array, "dask"])
