@@ -27,7 +27,8 @@ class Survey:
     categories, gaps
         The columns that have a category type, and those that have a missing cell.
     examples
-        A number from each column, or NaN if it has none.
+        A number from each column, or NaN if it has none. In a column with gaps it is whole if any
+        is, so that it suits a class whose threat keeps the column whole.
     has_text
         Whether any cell is text.
     """
@@ -53,7 +54,8 @@ class Survey:
         examples[:] = (first if isinstance(first, np.ndarray) else first.toarray())[0]
         for position in irregular:
             column = cells.column(position)
-            examples[position] = next(iter(column[np.isfinite(column)]), np.nan)
+            examples[position] = column[_fitness(column).argmax()]
+        examples[~np.isfinite(examples)] = np.nan
         categories = frozenset(j for j, factor in cells.factors.items() if factor.is_category)
         any_text = any(factor.has_text for factor in cells.factors.values())
         return cls(cells.features, values, categories, frozenset(gaps), examples, any_text)
@@ -64,12 +66,13 @@ class Survey:
             j: _kept(model, j, (*self.values.get(j, ()), *other.values.get(j, ())))
             for j in self.values.keys() | other.values.keys()
         }
+        is_fitter = _fitness(other.examples) > _fitness(self.examples)
         return Survey(
             self.features,
             values,
             self.categories | other.categories,
             self.gaps | other.gaps,
-            np.where(np.isnan(self.examples), other.examples, self.examples),
+            np.where(is_fitter, other.examples, self.examples),
             self.has_text or other.has_text,
         )
 
@@ -110,6 +113,11 @@ def factor_of(model: AdditiveForm, cells: Cells, position: int) -> Factor:
     kept = np.array([value != marker for value in factor.values], dtype=bool)
     codes = np.where(kept, np.cumsum(kept) - 1, MISSING)[factor.codes]
     return factor._replace(codes=codes, values=[v for v in factor.values if v != marker])
+
+
+def _fitness(values: Floats) -> Floats:
+    """Rank numbers as examples: whole, then finite, then neither."""
+    return np.where(np.isfinite(values), 1.0 + (values == np.rint(values)), 0.0)
 
 
 def _kept(model: AdditiveForm, position: int, values: tuple[Hashable, ...]) -> tuple[Hashable, ...]:

@@ -8,6 +8,9 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
 
 import rerm
 from rerm import Ball, Bounds, ByClass, Only
@@ -198,3 +201,19 @@ def test_by_class_is_refused_where_there_are_no_classes():
 def test_a_whole_default_does_not_truncate_aligned_values():
     aligned = Features(2, ("a", "b")).align("scale", ["a"], np.array([0.5]), default=1)
     assert aligned.tolist() == [0.5, 1.0]
+
+
+@pytest.mark.parametrize(
+    "threat",
+    [
+        rerm.Integer("debt") & Ball(1, np.inf),
+        Ball(1, np.inf) & (lambda z, x: [cp.square(z["debt"]) - 4 * z["debt"] <= 0]),
+    ],
+)
+def test_a_missing_number_is_not_held_to_another_classs_value(threat):
+    rows = pd.DataFrame({"debt": [9.5, 8.0, 1, np.nan, 3], "age": [1.0, 2, 5, 6, 4]})
+    y = np.array([0, 0, 1, 1, 1])
+    model = make_pipeline(SimpleImputer(), LogisticRegression()).fit(rows, y)
+    found = rerm.certify_model(model, rows, y, ByClass({1: threat}))
+    worst = rows + np.outer(y, [1, -1])
+    assert_exact(found, model.decision_function(worst) * (2 * y - 1))

@@ -23,6 +23,7 @@ from rerm.oracles.canonical.declaration import Declaration, NotConvex, declare
 from rerm.oracles.canonical.formulas import is_formula
 from rerm.oracles.canonical.lint import lint, linting_labels
 from rerm.oracles.canonical.placeholder import NeedsNumericRow, Placeholder
+from rerm.oracles.canonical.row_checks import stand_in_breaks_set
 from rerm.oracles.canonical.signature import Fingerprint
 from rerm.oracles.canonical.trees import cvxpy_guard
 from rerm.sets.base import ConstraintSet, DeclaredSet, PerturbationSet, parts_of
@@ -99,6 +100,8 @@ def _require_agreement(threat: PerturbationSet, features: Features, rows: Table 
             raise NeedsNumericRow("It means something else when x is an array.")
     if not is_convex_somewhere:
         raise NeedsNumericRow("No row that was tried gives its weights the signs that it needs.")
+    if rows is not None and stand_in_breaks_set(declaration, rows):
+        raise NeedsNumericRow("A constraint does not apply to a row with a missing number.")
     lint(declaration, made_up[0])
 
 

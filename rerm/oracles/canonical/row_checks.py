@@ -12,8 +12,10 @@ from rerm.data.table import Table
 from rerm.errors import InputError, OutsideSetError
 from rerm.numerics.arrays import Indices, Mask
 from rerm.oracles.canonical.box import Box
+from rerm.oracles.canonical.declaration import Declaration
 from rerm.oracles.canonical.membership import FeasibilityChecks
 from rerm.oracles.canonical.missing import needs_missing_value
+from rerm.oracles.canonical.recognition import recognise
 from rerm.proofs.duality import EQUALITY_TOLERANCE
 
 _REMEDY = "Widen the set, or check that X has the units that the threat was written for."
@@ -76,6 +78,20 @@ def _summary(breaches: list[_Breach], table: Table, is_complete: bool) -> str:
         more = f", and {count(own) - len(listed):,} more" if count(own) > len(listed) else ""
         lines.append(f"  {constraint}: {', '.join(listed)}{more}.")
     return "\n".join(lines)
+
+
+def stand_in_breaks_set(declaration: Declaration, table: Table) -> bool:
+    """Say whether a row with a missing number fails a condition that may be on that cell alone.
+
+    Under `ByClass`, its stand-in may come from a row that has another set.
+    """
+    if not len(table.features.missing_indicators[0]):
+        return False
+    X = table.dense(table.probe_rows(1))  # the extremes hold a row for each missing indicator
+    if not len(X := X[table.features.missing_cells(X).any(axis=1)]):
+        return False
+    checks = FeasibilityChecks(recognise(declaration))
+    return not checks.conditions.holds(checks.values(X, X), EQUALITY_TOLERANCE).all()
 
 
 def _require_needed_cells(checks: FeasibilityChecks, table: Table) -> None:
