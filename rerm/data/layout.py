@@ -60,6 +60,9 @@ class Layout:
         X's own.
     not_additive
         For each column that a threat must freeze, the step of the model that makes it so.
+    numeric_levels
+        For each column of numbers that an encoder reads, the levels that it knows. They serve only
+        to warn, so no file holds them.
     """
 
     columns: tuple[Column, ...]
@@ -67,6 +70,7 @@ class Layout:
     row_data: Mapping[str, RowDatum] = field(default_factory=dict)
     feature_map: FeatureMap | None = None
     not_additive: Mapping[int, str] = field(default_factory=dict)
+    numeric_levels: Mapping[int, tuple[Hashable, ...]] = field(default_factory=dict)
 
     @property
     def visible(self) -> int:

@@ -52,7 +52,8 @@ class Encoding:
         feature_map = feature_map_of(model, columns, stop + folded_width(model))
         not_additive = {j: step.name for step in model.opaque_steps[::-1] for j in step.columns}
         names = model.feature_names if survey.features.names is None else survey.features.names
-        layout = Layout(columns, names, data, feature_map, not_additive)
+        numeric_levels = {j: levels for j, levels in model.levels.items() if numeric[j]}
+        layout = Layout(columns, names, data, feature_map, not_additive, numeric_levels)
         gaps = [position for position in sorted(survey.gaps) if numeric[position]]
         return cls(model, survey, layout, stand_ins_of(model, gaps, survey.examples), stop)
 

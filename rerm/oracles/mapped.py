@@ -1,5 +1,6 @@
 """What a declared set may do on a table whose model is not affine in every column."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import final
@@ -7,7 +8,8 @@ from typing import final
 import numpy as np
 
 from rerm.data.features import Features
-from rerm.errors import DeclarationError
+from rerm.data.messages import abbreviate
+from rerm.errors import DeclarationError, DeclarationWarning
 from rerm.numerics.arrays import Floats, Mask
 from rerm.oracles.canonical.recognition import Structure
 from rerm.oracles.canonical.separable.form import separable_form
@@ -28,6 +30,27 @@ def require_additive(threat: object, features: Features, may_move: Mask) -> None
                 f"change it, say so with {_frozen(features, sorted(steps))}. Otherwise refit the "
                 "model without that step."
             )
+
+
+def warn_of_moves_between_levels(structure: Structure) -> None:
+    """Warn if a column of codes, which an encoder reads, may move like any real number."""
+    features, whole = structure.declaration.features, structure.declaration.whole
+    known = {} if features.layout is None else features.layout.numeric_levels
+    is_real = structure.box.may_move & ~whole
+    if not (columns := [j for j in sorted(known) if is_real[features.span(j)].any()]):
+        return
+    names = features.columns.names
+    keys = columns if names is None else [names[column] for column in columns]
+    are_whole = all(float(level).is_integer() for j in columns for level in known[j])  # type: ignore[arg-type]
+    warnings.warn(
+        f"The model's encoder reads {abbreviate(keys)} as levels, but the threat may move such a "
+        "column to any real number nearby, which is no level. To allow a switch to any level, "
+        'pass the column with astype("category"), or with --categorical on the command line.'
+        + f" To move it in whole steps, add `& Integer({keys})`."
+        * are_whole,
+        DeclarationWarning,
+        stacklevel=2,
+    )
 
 
 def moving_curve(features: Features, may_move: Mask) -> int | None:

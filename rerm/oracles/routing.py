@@ -36,7 +36,13 @@ from rerm.oracles.finite.points import points_route
 from rerm.oracles.finite.union import union_route
 from rerm.oracles.integer.oracle import integer_route
 from rerm.oracles.interface import Route
-from rerm.oracles.mapped import ignoring_images, moving_curve, not_separable_error, require_additive
+from rerm.oracles.mapped import (
+    ignoring_images,
+    moving_curve,
+    not_separable_error,
+    require_additive,
+    warn_of_moves_between_levels,
+)
 from rerm.oracles.rebuild import rebuild_route
 from rerm.oracles.separable.route import Fallback, separable_route
 from rerm.oracles.sharding import in_shards
@@ -133,6 +139,7 @@ class Router:
             route = separable_route(checks, self._fallback(threat, checks, jobs), jobs)
         if route is None and curve is not None:
             raise not_separable_error(structure, curve, self.solver.name if self.solver else None)
+        warn_of_moves_between_levels(structure)
         return ignoring_images(
             _with_checks(route or self._by_solver(checks), checks), self.features
         )

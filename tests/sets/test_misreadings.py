@@ -1,9 +1,12 @@
-"""Spellings on tables that would silently mean something else are refused."""
+"""Spellings on tables that would silently mean something else are refused, or give a warning."""
+
+import warnings
 
 import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -104,3 +107,16 @@ def test_row_data_with_the_index_in_another_order_is_refused(container):
         attacked(backwards)
     assert np.flatnonzero(attacked(backwards.loc[X.index])).tolist() == [0, 1, 2]
     assert np.flatnonzero(attacked(backwards.to_numpy())).tolist() == [9, 10, 11]
+
+
+@pytest.mark.parametrize("codes", [[10, 20, 30] * 4, [True, False] * 6])
+def test_codes_that_move_as_real_numbers_give_a_warning(codes):
+    rows = X.assign(region=codes)
+    model = make_pipeline(clone(STEPS), LogisticRegression()).fit(rows, Y)
+    threat = rerm.Ball(1, np.inf)
+    with pytest.warns(rerm.DeclarationWarning, match=r"category.*Integer\(\['region'\]\)"):
+        rerm.certify_model(model, rows, Y, threat)
+    with warnings.catch_warnings(action="error"):
+        rerm.certify_model(model, rows, Y, threat & rerm.Integer("region"))
+        rerm.certify_model(model, rows, Y, threat & rerm.Frozen("region"))
+        rerm.certify_model(model, rows.astype({"region": "category"}), Y, threat)
