@@ -220,3 +220,20 @@ def test_the_checker_believes_none_of_the_images_in_a_file(saved, tmp_path):
     points = saved["points"].copy()
     points[row, :first] = saved["X"][row, :first]
     assert not is_valid({**saved, "points": points}, tmp_path)
+
+
+@pytest.mark.parametrize(("extrapolation", "unit"), [("constant", 1e6), ("continue", 1e-6)])
+def test_radii_along_splines_need_no_bounds(extrapolation, unit):
+    model = fitted(pp.SplineTransformer(6, extrapolation=extrapolation), PAIRS, SIGNS)
+    y = model.predict(X := PAIRS[:4])
+    radii = rerm.certified_radius(model, X, y, np.inf, scale=unit)
+    assert_allclose(radii.lower, radii.upper, rtol=1e-5)
+    steps = np.linspace(-1, 1, 101)
+    square = np.array([*itertools.product(steps, steps)])
+    for row, radius in enumerate(radii.lower * unit):
+        inside, outside = (
+            pd.DataFrame(X.iloc[row].to_numpy() + share * radius * square, columns=X.columns)
+            for share in (1, 1.01)
+        )
+        assert (model.predict(inside) == y[row]).all()
+        assert (model.predict(outside) != y[row]).any()

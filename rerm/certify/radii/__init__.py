@@ -1,8 +1,8 @@
 """How far each row is from the nearest point that the model gets wrong.
 
 `search` chooses a method for each kind of set, and keeps its findings in the `bounds`. For a
-declared set, `root_finding` certifies the rows at one radius after another, or `counting` does
-for p = 0.
+declared set, `root_finding` certifies the rows at one radius after another, or `bracketing`
+does along curves, or `counting` does for p = 0.
 """
 
 from collections.abc import Mapping

@@ -26,8 +26,8 @@ from rerm.sets.base import DeclaredSet, PerturbationSet, parts_of
 from rerm.sets.distance import within_distance
 from rerm.sets.standard import Frozen, Only
 
-_MOST_ROUNDS = 80
-_LARGEST_RADIUS = 1e300
+MOST_ROUNDS = 80
+LARGEST_RADIUS = 1e300
 # For a closed form, and for a solver: the relative error of the bounds on the margin, and the
 # relative precision to which a jump in the margin is located.
 _EXACT_TOLERANCES, _SOLVER_TOLERANCES = (0.0, 1e-13), (1e-7, 1e-5)
@@ -71,11 +71,10 @@ class _WithinRadius(DeclaredSet):
 
 
 @final
-class SecantSearch:
-    """A safeguarded secant method for g(r) = 0, on some rows of the second class of `pair`.
+class RadiusTrials:
+    """Certifies some rows of the second class of `pair` at trial radii, and keeps what that proves.
 
-    Over a convex set g is convex, so secants through radii below the root stay below it, and
-    converge fast. Bisection takes over where they fail. `route` is compiled from `within_radius`.
+    `route` is compiled from `within_radius`.
     """
 
     def __init__(
@@ -87,42 +86,77 @@ class SecantSearch:
         rows: Indices,
         clock: Clock,
     ) -> None:
-        self._route, self._features, self._pair, self._bounds = route, features, pair, bounds
-        self._rows, self._clock, self._table = rows, clock, bounds.table.take(rows)
-        pairwise, X = PairwiseMargin(pair, 1, 0), self._table.dense(slice(None))
+        self.route, self._features, self.pair, self.bounds = route, features, pair, bounds
+        self.rows, self.clock, self.table = rows, clock, bounds.table.take(rows)
+        self.robust_radius = np.zeros(len(rows))
+
+    @property
+    def nearest(self) -> Floats:
+        """The distance to each row's nearest attack so far, by any rival."""
+        return self.bounds.upper[self.rows]
+
+    def certify(self, at: Indices, radii: Floats, *, tight: bool) -> Certificate:
+        """Certify each of some rows within its own radius."""
+        table = self.table.take(at)
+        table = table.with_values(np.column_stack([table.dense(slice(None)), radii]))
+        table = replace(table, features=self._features)
+        sample = Sample.by_class(table, np.ones(len(at), dtype=np.intp), self.route)
+        found = certify_sample(self.pair, sample, tight=tight, clock=self.clock.silent())
+        self.bounds.offer_attacks(self.rows[at], found)
+        proven = np.where(found.robust, radii, 0.0)
+        self.robust_radius[at] = np.maximum(self.robust_radius[at], proven)
+        return found
+
+    def try_known_radii(self) -> None:
+        if len(at := np.flatnonzero(self.nearest < LARGEST_RADIUS)):
+            self.certify(at, self.nearest[at], tight=True)
+
+    def finish(self) -> None:
+        self.bounds.cap_lower(self.rows, self.robust_radius)
+
+
+@final
+class SecantSearch:
+    """A safeguarded secant method for g(r) = 0.
+
+    Over a convex set g is convex, so secants through radii below the root stay below it, and
+    converge fast. Bisection takes over where they fail.
+    """
+
+    def __init__(self, trials: RadiusTrials) -> None:
+        self._trials, rows = trials, trials.rows
+        pairwise, X = PairwiseMargin(trials.pair, 1, 0), trials.table.dense(slice(None))
         X = np.pad(X, ((0, 0), (0, 1)))
         margin_error, self._resolution = (
-            _EXACT_TOLERANCES if route.is_tight_to_rounding else _SOLVER_TOLERANCES
+            _EXACT_TOLERANCES if trials.route.is_tight_to_rounding else _SOLVER_TOLERANCES
         )
         # The last radius that is known to be below the root, with g and −g' there.
         self._left, self._margin = np.zeros(len(rows)), pairwise.upper_at(X)
-        self._slope = np.full(len(rows), bounds.metric.dual_norm(pairwise.c[:-1]))
+        self._slope = np.full(len(rows), trials.bounds.metric.dual_norm(pairwise.c[:-1]))
         # A first guess at the margin that a verdict needs. The move is taken to add as much as x.
         rounding = 2 * (np.abs(X) @ pairwise.direction_error + pairwise.threshold_error)
         self._noise = rounding + margin_error * np.abs(self._margin)
-        self._robust_radius = np.zeros(len(rows))
 
     def run(self, *, expects_farther: bool) -> None:
         """Tighten the bounds. If `expects_farther`, first try to rule this rival out in one go."""
-        known = self._bounds.upper[self._rows]
-        if expects_farther and len(at := np.flatnonzero(known < _LARGEST_RADIUS)):
-            self._certify(at, known[at])
-            self._left = self._robust_radius.copy()
+        if expects_farther:
+            self._trials.try_known_radii()
+            self._left = self._trials.robust_radius.copy()
         self._approach(1)
         self._approach(-1)
-        self._bounds.cap_lower(self._rows, self._robust_radius)
+        self._trials.finish()
 
     def _approach(self, side: int) -> None:
         """Aim for a margin that is just clear of the noise: above it for side 1, else below."""
-        right = self._bounds.upper[self._rows]
+        right = self._trials.nearest
         at = np.flatnonzero((side < 0) | (self._margin > 3 * self._noise))
-        for round_ in range(_MOST_ROUNDS):
-            right = np.minimum(right, self._bounds.upper[self._rows])
-            end = np.minimum(right[at] * (1 - self._resolution), _LARGEST_RADIUS)
-            if not len(at := at[self._left[at] < end]) or self._clock.is_spent():
+        for round_ in range(MOST_ROUNDS):
+            right = np.minimum(right, self._trials.nearest)
+            end = np.minimum(right[at] * (1 - self._resolution), LARGEST_RADIUS)
+            if not len(at := at[self._left[at] < end]) or self._trials.clock.is_spent():
                 return
             radii = self._propose(at, right[at], side, tries_jump=round_ % 2 == 1)
-            found = self._certify(at, radii)
+            found = self._trials.certify(at, radii, tight=True)
             is_decided = found.robust if side > 0 else found.attacked
             margin, below = (found.lower, is_decided) if side > 0 else (found.upper, ~is_decided)
             self._move_left_end(at[below], radii[below], margin[below])
@@ -136,23 +170,11 @@ class SecantSearch:
         left, margin, slope = self._left[at], self._margin[at], self._slope[at]
         secant = left + (margin - 2 * side * self._noise[at]) / slope
         # With whole numbers the margin jumps, most likely at the nearest attack so far.
-        at_jump = tries_jump & (right == self._bounds.upper[self._rows[at]])
+        at_jump = tries_jump & (right == self._trials.nearest[at])
         inside = np.where(at_jump, right * (1 - self._resolution / 2), (left + right) / 2)
         fallback = np.where(np.isfinite(right), inside, np.where(left > 0, 4 * left, 1.0))
         radii = np.where((left < secant) & (secant < right), secant, fallback)
-        return np.minimum(radii, _LARGEST_RADIUS)
-
-    def _certify(self, at: Indices, radii: Floats) -> Certificate:
-        """Certify each of some rows within its own radius, and record what that proves."""
-        table = self._table.take(at)
-        table = table.with_values(np.column_stack([table.dense(slice(None)), radii]))
-        table = replace(table, features=self._features)
-        sample = Sample.by_class(table, np.ones(len(at), dtype=np.intp), self._route)
-        found = certify_sample(self._pair, sample, tight=True, clock=self._clock.silent())
-        self._bounds.offer_attacks(self._rows[at], found)
-        proven = np.where(found.robust, radii, 0.0)
-        self._robust_radius[at] = np.maximum(self._robust_radius[at], proven)
-        return found
+        return np.minimum(radii, LARGEST_RADIUS)
 
     def _move_left_end(self, at: Indices, radii: Floats, margin: Floats) -> None:
         fall, step = self._margin[at] - margin, radii - self._left[at]

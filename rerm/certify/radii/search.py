@@ -8,8 +8,9 @@ import numpy as np
 
 from rerm.certify.certificate import Certificate
 from rerm.certify.radii.bounds import Metric, RadiusBounds
+from rerm.certify.radii.bracketing import search_brackets
 from rerm.certify.radii.counting import bisect_changes
-from rerm.certify.radii.root_finding import SecantSearch, with_radius, within_radius
+from rerm.certify.radii.root_finding import RadiusTrials, SecantSearch, with_radius, within_radius
 from rerm.certify.sample import Sample
 from rerm.certify.verdicts import RivalMargins, certify_sample
 from rerm.data.blocks import CACHE_CELLS, row_blocks
@@ -139,8 +140,8 @@ class RadiusSearch:
                             self._bounds.cap_lower(chosen, 0.0)
                             continue
                         pair = self.scores.between(own, rival, extra_features=1)
-                        search = SecantSearch(route, features, pair, self._bounds, chosen, clock)
-                        search.run(expects_farther=not is_first)
+                        trials = RadiusTrials(route, features, pair, self._bounds, chosen, clock)
+                        _find_roots(trials, expects_farther=not is_first)
                     clock.advance(len(block) * (1 if is_first else classes - 2))
 
     def _other_rivals(self, own: int, rows: Indices) -> Iterator[tuple[int, Indices]]:
@@ -211,6 +212,15 @@ class RadiusSearch:
 
     def _is_misclassified(self, row: Indices, Z: Floats) -> bool:
         return bool((RivalMargins(self.scores, self.positions[row[0]]).upper_at(Z) <= 0).any())
+
+
+def _find_roots(trials: RadiusTrials, *, expects_farther: bool) -> None:
+    """Search by secants, unless the set may move along curves, which no closed form does."""
+    layout = trials.table.features.layout
+    if layout is None or layout.feature_map is None or trials.route.name != "separable":
+        SecantSearch(trials).run(expects_farther=expects_farther)
+    else:
+        search_brackets(trials, expects_farther=expects_farther)
 
 
 def _by_class(positions: Indices, rows: Indices) -> Iterator[tuple[int, Indices]]:
