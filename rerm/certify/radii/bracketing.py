@@ -48,7 +48,7 @@ class Brackets:
         wide = np.where(left > 0, grown, np.minimum(self._start[at], right / growth))
         radii = np.where(right <= _GROWTH * left, narrow, wide)
         self._widths[:, at] = np.vstack([self._widths[1:, at], right - left])
-        return np.clip(radii, 1 / LARGEST_RADIUS, LARGEST_RADIUS)
+        return np.asarray(np.clip(radii, 1 / LARGEST_RADIUS, LARGEST_RADIUS))
 
     def record(self, at: Indices, radii: Floats, is_short: Mask, margins: Floats) -> None:
         sides = np.where(is_short, 0, 1)

@@ -93,7 +93,7 @@ class RadiusTrials:
     @property
     def nearest(self) -> Floats:
         """The distance to each row's nearest attack so far, by any rival."""
-        return self.bounds.upper[self.rows]
+        return np.asarray(self.bounds.upper[self.rows])
 
     def certify(self, at: Indices, radii: Floats, *, tight: bool) -> Certificate:
         """Certify each of some rows within its own radius."""
