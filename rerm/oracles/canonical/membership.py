@@ -18,15 +18,20 @@ from rerm.oracles.canonical.recognition import Structure
 from rerm.oracles.canonical.trees import Node, is_fixed
 from rerm.proofs.duality import EQUALITY_TOLERANCE, whole_tolerance
 
+_MOST_SCALES = 2.0**10  # of z's greatest entry, up to which an auxiliary value counts in full
+_ROUNDING_SHARE = 2.0**-20  # of any value. With the tolerance, it allows for a few roundings
+
 
 @final
 class _ConstraintTest:
     """The test  violation <= allowance · magnitude,  where `magnitude` adds up the terms' sizes.
 
-    For an equality it is  |violation| <= EQUALITY_TOLERANCE · magnitude.
+    For an equality it is  |violation| <= EQUALITY_TOLERANCE · magnitude,  with the values of
+    auxiliary variables `_counted` only as far as z calls for.
     """
 
-    def __init__(self, constraint: Node, clause: Clause) -> None:
+    def __init__(self, constraint: Node, clause: Clause, z: Node | None) -> None:
+        self._z = z
         self.clause, (violation, self.is_equality) = clause, _violation(constraint, clause)
         self.violation, self.magnitude = evaluator(violation), evaluator(violation, magnitudes=True)
 
@@ -36,20 +41,35 @@ class _ConstraintTest:
             if self.is_equality:
                 violation, allowance = np.abs(violation), EQUALITY_TOLERANCE
             if allowance and not (violation <= 0).all():
-                magnitude = self.magnitude(values)
+                is_capped = self.is_equality and self._z is not None
+                magnitude = self.magnitude(self._counted(values) if is_capped else values)
                 magnitude = np.where(np.isfinite(magnitude), magnitude, 0.0)
                 cap = whole_tolerance(gamma(EXTRA_ROUNDINGS) * magnitude) if whole else np.inf
                 violation = violation - np.minimum(allowance * magnitude, cap)
         return np.asarray((violation <= 0).reshape(len(violation), -1).all(axis=1))
 
+    def _counted(self, values: Values) -> Values:
+        """Cap the auxiliary variables, which a solver may leave anywhere under a loose limit."""
+        assert self._z is not None
+        usual = _MOST_SCALES * np.abs(values[self._z.id]).max(axis=1, initial=1.0)
+        counted = dict(values)
+        for key in {variable.id for variable in self.clause.constraint.variables()} - {self._z.id}:
+            sizes = np.abs(values[key])
+            capped = np.minimum(sizes, usual.reshape(-1, *[1] * (sizes.ndim - 1)))
+            counted[key] = np.maximum(capped, _ROUNDING_SHARE * sizes)
+        return counted
+
 
 @final
 class Membership:
-    """Tests points against some clauses, and the domains of their atoms and variables."""
+    """Tests points against some clauses, and the domains of their atoms and variables.
 
-    def __init__(self, clauses: Sequence[Clause]) -> None:
+    `z` tells that variable from the auxiliary ones, if there are any.
+    """
+
+    def __init__(self, clauses: Sequence[Clause], z: Node | None = None) -> None:
         self._tests = [
-            _ConstraintTest(constraint, clause)
+            _ConstraintTest(constraint, clause, z)
             for clause in clauses
             for constraint in _with_domain(clause.constraint)
         ]
@@ -117,7 +137,7 @@ class FeasibilityChecks:
     @cached_property
     def with_auxiliaries(self) -> Membership:
         """The test of all those clauses. It needs values for the user's auxiliary variables."""
-        return Membership(self.structure.other_clauses)
+        return Membership(self.structure.other_clauses, self.structure.declaration.z)
 
     @cached_property
     def without_auxiliaries(self) -> Membership:
