@@ -8,7 +8,7 @@ from rerm.certify.certificate import Certificate
 from rerm.certify.export import StoredResults
 from rerm.certify.sample import Sample
 from rerm.certify.verdicts import RivalMargins, certify_sample
-from rerm.models.job import UNCONFIRMED, Job
+from rerm.models.job import Job
 from rerm.numerics.arrays import Floats, Indices
 from rerm.proofs.sparse_rows import ComputedRows
 from rerm.runtime.clock import Clock
@@ -22,12 +22,13 @@ def certify_job(job: Job, sample: Sample, *, tight: bool, clock: Clock) -> Certi
     rows, results = np.flatnonzero(found.attacked), found._evidence
     assert isinstance(results, StoredResults)
     points = ComputedRows((len(rows), results.shape[1]), lambda at: found.adversarial_at(rows[at]))
-    doubted = rows[~job.confirms(rows, points, sample.positions[rows], clock)]
+    doubts = job.doubts(rows, points, sample.positions[rows], clock)
+    doubted = rows[doubts != ""]
     own = {name: getattr(found, name).copy() for name in ("attacked", "reason", "upper", "checked")}
     wrong, margins = _misclassified(job, doubted, sample.positions[doubted], clock)
     own["upper"][wrong], own["checked"][wrong] = margins, True
     doubted = np.setdiff1d(doubted, wrong)
-    own["attacked"][doubted], own["reason"][doubted] = False, UNCONFIRMED
+    own["attacked"][doubted], own["reason"][doubted] = False, doubts[np.searchsorted(rows, doubted)]
     by_class = [each.attacked_by_x(wrong) for each in results.by_class]
     return replace(found, **own, _evidence=replace(results, by_class=by_class, job=job))
 

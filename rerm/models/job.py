@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, final
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rerm.data.blocks import SMALL_CELLS, row_blocks
 from rerm.data.containers import with_missing_rows
@@ -13,8 +14,6 @@ from rerm.models.pipeline import Pipeline
 from rerm.models.scores import Scores
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.runtime.clock import Clock
-
-UNCONFIRMED = "the model's own predict does not confirm the attack"
 
 
 @final
@@ -46,15 +45,23 @@ class Job:
         return with_missing_rows(points, is_none) if is_none.any() else points
 
     def confirms(self, rows: Indices, Z: Any, positions: Indices, clock: Clock) -> Mask:
-        """Say which points of some rows the model's original gets wrong; all, if there is none.
+        """Say which points of some rows the model's original gets wrong; all, if there is none."""
+        if self.pipeline is None:
+            return np.ones(len(rows), dtype=bool)
+        return np.asarray(self.doubts(rows, Z, positions, clock) == "")
+
+    def doubts(
+        self, rows: Indices, Z: Any, positions: Indices, clock: Clock
+    ) -> NDArray[np.object_]:
+        """Say why the model's original does not confirm each point, or "" if it does.
 
         `positions` are those of the rows' classes. Z is only ever sliced.
         """
-        is_confirmed = np.ones(len(rows), dtype=bool)
+        doubts = np.full(len(rows), "", dtype=object)
         if self.pipeline is None or self.decoder is None:
-            return is_confirmed
+            return doubts
         for span in row_blocks(len(rows), width=self.table.features.count, cells=4 * SMALL_CELLS):
             at = rows[span]
             points = self.decoder.in_container(at, self.table.dense(at), Z[span])
-            is_confirmed[span] = self.pipeline.gets_wrong(points, positions[span], clock)
-        return is_confirmed
+            doubts[span] = self.pipeline.doubts(points, positions[span], clock)
+        return doubts

@@ -7,15 +7,17 @@ from typing import Any, final
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy import sparse
 
 from rerm.data.containers import take_rows
 from rerm.errors import InputError
 from rerm.models.additive import AdditiveForm
-from rerm.numerics.arrays import Indices, Mask
+from rerm.numerics.arrays import Indices
 from rerm.runtime.clock import Clock
 
 REFUSALS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+_UNCONFIRMED = "the model's own predict does not confirm the attack"
 
 
 @final
@@ -43,20 +45,23 @@ class Pipeline:
             "Pass rows that its own predict takes."
         ) from cause
 
-    def gets_wrong(self, points: Any, positions: Indices, clock: Clock) -> Mask:
-        """Say for which points `predict` gives another class than the one at their position."""
-        classes, is_wrong = self.model.linear.classes, np.zeros(len(positions), dtype=bool)
+    def doubts(self, points: Any, positions: Indices, clock: Clock) -> NDArray[np.object_]:
+        """Say why each point is no attack, or "" if `predict` misses the class at its position."""
+        classes, doubts = self.model.linear.classes, np.full(len(positions), "", dtype=object)
         assert classes is not None
         waiting = [np.arange(len(positions))]
         while waiting:
             rows = waiting.pop()
             try:
                 labels = self._call(self.model.estimator.predict, points, rows)
-                is_wrong[rows] = np.asarray(labels) != classes[positions[rows]]
-            except REFUSALS:
+                is_wrong = np.asarray(labels) != classes[positions[rows]]
+                doubts[rows] = np.where(is_wrong, "", _UNCONFIRMED)
+            except REFUSALS as error:
+                cause = f"{type(error).__name__}: {' '.join(str(error).split()):.200}"
+                doubts[rows] = f"{_UNCONFIRMED}, but raises {cause}"
                 if len(rows) > 1 and not clock.is_overdue():
                     waiting += np.array_split(rows, 2)
-        return is_wrong
+        return doubts
 
     def _call(self, method: Callable[[Any], Any], X: Any, rows: Indices) -> Any:
         given, names = take_rows(X, rows), self.model.feature_names

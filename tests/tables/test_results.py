@@ -141,7 +141,8 @@ def test_an_attack_that_predict_does_not_confirm_is_unknown(tmp_path, monkeypatc
     monkeypatch.setattr(pipeline, "predict", predict, raising=False)
     found = rerm.certify_model(model, X, y, threat)
     assert found.unknown.tolist() == [True, True, False, False, False, False]
-    assert "predict does not confirm" in found.reason[0]
+    assert found.reason[0].endswith("predict does not confirm the attack")
+    assert found.reason[1].endswith("raises ValueError: It takes no such row.")
     assert found.changes().row.tolist() == list("cdef")
     found.save(tmp_path / "proof.npz")
     assert_array_equal(np.load(tmp_path / "proof.npz")["attacked"], found.attacked)

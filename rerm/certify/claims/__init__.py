@@ -21,7 +21,7 @@ from rerm.data.labels import read_positions
 from rerm.data.reading import as_column, read_numbers
 from rerm.data.table import Table
 from rerm.errors import InputError
-from rerm.models.job import UNCONFIRMED, Job
+from rerm.models.job import Job
 from rerm.models.reading import read_job
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.oracles.results import OUT_OF_TIME, Reasons, no_reasons
@@ -145,9 +145,10 @@ def _withdraw_unconfirmed(
     found: ClaimVerdicts, job: Job, rows: Indices, positions: Indices, clock: Clock
 ) -> None:
     """Make the attacks on some rows unknown, unless the model's original gets them wrong."""
-    doubted = rows[~job.confirms(rows, found.counterexamples[rows], positions[rows], clock)]
+    doubts = job.doubts(rows, found.counterexamples[rows], positions[rows], clock)
+    doubted = rows[doubts != ""]
     found.confirmed[doubted], found.unknown[doubted] = False, True
-    found.reason[doubted], found.counterexamples[doubted] = UNCONFIRMED, np.nan
+    found.reason[doubted], found.counterexamples[doubted] = doubts[doubts != ""], np.nan
 
 
 def _check_robust_claims(
