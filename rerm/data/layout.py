@@ -60,9 +60,9 @@ class Layout:
         X's own.
     not_additive
         For each column that a threat must freeze, the step of the model that makes it so.
-    numeric_levels
-        For each column of numbers that an encoder reads, the levels that it knows. They serve only
-        to warn, so no file holds them.
+    numeric_levels, booleans
+        For each column of numbers that an encoder reads, the levels that it knows; and the other
+        columns of booleans that the model reads. They serve only to warn, so no file holds them.
     """
 
     columns: tuple[Column, ...]
@@ -71,6 +71,7 @@ class Layout:
     feature_map: FeatureMap | None = None
     not_additive: Mapping[int, str] = field(default_factory=dict)
     numeric_levels: Mapping[int, tuple[Hashable, ...]] = field(default_factory=dict)
+    booleans: frozenset[int] = frozenset()
 
     @property
     def visible(self) -> int:

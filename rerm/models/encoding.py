@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
 from itertools import count
 from typing import final
@@ -20,6 +21,7 @@ from rerm.models.survey import Survey, factor_of, has_text, is_unread
 from rerm.numerics.arrays import Floats, Mask, Matrix
 
 _NOT_FINITE = ". Fill in or drop the values that are not finite."
+_DECIMAL = ", which a float may not hold exactly. Convert the column to float64."
 _NOT_A_NUMBER = ", which is not a real number. Encode it as one, or leave it out."
 
 
@@ -53,7 +55,8 @@ class Encoding:
         not_additive = {j: step.name for step in model.opaque_steps[::-1] for j in step.columns}
         names = model.feature_names if survey.features.names is None else survey.features.names
         numeric_levels = {j: levels for j, levels in model.levels.items() if numeric[j]}
-        layout = Layout(columns, names, data, feature_map, not_additive, numeric_levels)
+        booleans = survey.booleans - model.ignored - set(model.levels)
+        layout = Layout(columns, names, data, feature_map, not_additive, numeric_levels, booleans)
         gaps = [position for position in sorted(survey.gaps) if numeric[position]]
         return cls(model, survey, layout, stand_ins_of(model, gaps, survey.examples), stop)
 
@@ -108,8 +111,9 @@ class Encoding:
     def _missing_numbers(self, cells: Cells, position: int) -> Mask:
         values = cells.column(position)
         if position in cells.factors:
-            codes = factor_of(self.model, cells, position).codes
-            cells.require((codes == MISSING) | ~np.isnan(values), position, _NOT_A_NUMBER)
+            codes, distinct, _ = factor_of(self.model, cells, position)
+            cause = _DECIMAL if any(isinstance(v, Decimal) for v in distinct) else _NOT_A_NUMBER
+            cells.require((codes == MISSING) | ~np.isnan(values), position, cause)
         if not is_unread(self.model, position):
             is_imputed = (position, Special.MISSING) in self.states
             cells.require(

@@ -31,6 +31,8 @@ class Survey:
         is, so that it suits a class whose threat keeps the column whole.
     has_text
         Whether any cell is text.
+    booleans
+        The columns of that type.
     """
 
     features: Features
@@ -39,6 +41,7 @@ class Survey:
     gaps: frozenset[int]
     examples: Floats
     has_text: bool
+    booleans: frozenset[int] = frozenset()
 
     @classmethod
     def of(cls, model: AdditiveForm, cells: Cells) -> "Survey":
@@ -58,7 +61,10 @@ class Survey:
         examples[~np.isfinite(examples)] = np.nan
         categories = frozenset(j for j, factor in cells.factors.items() if factor.is_category)
         any_text = any(factor.has_text for factor in cells.factors.values())
-        return cls(cells.features, values, categories, frozenset(gaps), examples, any_text)
+        booleans = frozenset(j for j, kind in enumerate(cells.types) if kind.kind == "b")
+        return cls(
+            cells.features, values, categories, frozenset(gaps), examples, any_text, booleans
+        )
 
     def merged(self, other: "Survey", model: AdditiveForm) -> "Survey":
         """Return the survey of these rows followed by some others."""
@@ -74,6 +80,7 @@ class Survey:
             self.gaps | other.gaps,
             np.where(is_fitter, other.examples, self.examples),
             self.has_text or other.has_text,
+            self.booleans | other.booleans,
         )
 
     def levels_of(self, model: AdditiveForm, position: int) -> tuple[Hashable, ...] | None:

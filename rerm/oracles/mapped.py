@@ -1,12 +1,13 @@
 """What a declared set may do on a table whose model is not affine in every column."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import final
 
 import numpy as np
 
+from rerm.data.cells import is_number
 from rerm.data.features import Features
 from rerm.data.messages import abbreviate
 from rerm.errors import DeclarationError, DeclarationWarning
@@ -24,6 +25,7 @@ def require_additive(threat: object, features: Features, may_move: Mask) -> None
     steps = {} if features.layout is None else features.layout.not_additive
     for column, step in steps.items():
         if may_move[features.span(column)].any():
+            _require_plain_levels(threat, features, column)
             raise DeclarationError(
                 f"{threat!r} may move {features.columns.describe(column)}, but the model is not a "
                 f"sum of one-column functions there, because of {step}. If the adversary cannot "
@@ -32,25 +34,49 @@ def require_additive(threat: object, features: Features, may_move: Mask) -> None
             )
 
 
+def _require_plain_levels(threat: object, features: Features, column: int) -> None:
+    """Explain that an encoder is opaque only because its levels are objects, as `pd.cut` gives."""
+    assert features.layout is not None
+    for level in features.layout.columns[column].levels or ():
+        if not (isinstance(level, str) or is_number(level)):
+            raise DeclarationError(
+                f"{threat!r} may move {features.columns.describe(column)}, which holds "
+                f"{level!r:.60}. Only text and numbers can be levels. Convert the column with "
+                f"astype(str) and refit the model, or add {_frozen(features, [column])}."
+            )
+
+
 def warn_of_moves_between_levels(structure: Structure) -> None:
-    """Warn if a column of codes, which an encoder reads, may move like any real number."""
+    """Warn if booleans, or codes that an encoder reads, may move like any real number."""
     features, whole = structure.declaration.features, structure.declaration.whole
-    known = {} if features.layout is None else features.layout.numeric_levels
-    is_real = structure.box.may_move & ~whole
-    if not (columns := [j for j in sorted(known) if is_real[features.span(j)].any()]):
+    if (layout := features.layout) is None:
         return
-    names = features.columns.names
-    keys = columns if names is None else [names[column] for column in columns]
-    are_whole = all(float(level).is_integer() for j in columns for level in known[j])  # type: ignore[arg-type]
-    warnings.warn(
-        f"The model's encoder reads {abbreviate(keys)} as levels, but the threat may move such a "
-        "column to any real number nearby, which is no level. To allow a switch to any level, "
-        'pass the column with astype("category"), or with --categorical on the command line.'
-        + f" To move it in whole steps, add `& Integer({keys})`."
-        * are_whole,
-        DeclarationWarning,
-        stacklevel=2,
-    )
+    is_real, known = structure.box.may_move & ~whole, layout.numeric_levels
+
+    def moving(columns: Iterable[int]) -> dict[Hashable, int]:
+        chosen = (j for j in sorted(columns) if is_real[features.span(j)].any())
+        return {j if layout.names is None else layout.names[j]: j for j in chosen}
+
+    if codes := moving(known):
+        levels = np.array([level for j in codes.values() for level in known[j]], dtype=float)
+        are_whole = bool((levels == np.rint(levels)).all())
+        warnings.warn(
+            f"The model's encoder reads {abbreviate([*codes])} as levels, but the threat may move "
+            "such a column to any real number nearby, which is no level. To allow a switch to any "
+            'level, pass it with astype("category"), or with --categorical on the command line.'
+            + f" To move it in whole steps, add `& Integer({[*codes]})`."
+            * are_whole,
+            DeclarationWarning,
+            stacklevel=2,
+        )
+    if flags := [*moving(layout.booleans)]:
+        warnings.warn(
+            f"X holds booleans in {abbreviate(flags)}, but the threat may move them like any real "
+            f"number. To keep them true or false, add `& Integer({flags}) & "
+            f"Bounds({dict.fromkeys(flags, 0)}, {dict.fromkeys(flags, 1)})`.",
+            DeclarationWarning,
+            stacklevel=2,
+        )
 
 
 def moving_curve(features: Features, may_move: Mask) -> int | None:

@@ -1,6 +1,7 @@
 """Spellings on tables that would silently mean something else are refused, or give a warning."""
 
 import warnings
+from decimal import Decimal
 
 import cvxpy as cp
 import numpy as np
@@ -120,3 +121,28 @@ def test_codes_that_move_as_real_numbers_give_a_warning(codes):
         rerm.certify_model(model, rows, Y, threat & rerm.Integer("region"))
         rerm.certify_model(model, rows, Y, threat & rerm.Frozen("region"))
         rerm.certify_model(model, rows.astype({"region": "category"}), Y, threat)
+
+
+def test_booleans_that_move_as_real_numbers_give_a_warning_whose_advice_keeps_them_so():
+    rows = X.assign(phone=X.debt > 4)
+    model = make_pipeline(clone(STEPS), LogisticRegression()).fit(rows, Y)
+    with pytest.warns(rerm.DeclarationWarning, match="booleans in .*phone") as caught:
+        rerm.certify_model(model, rows, Y, threat := rerm.Only(["phone"]))
+    advice = eval(
+        str(caught[0].message).split("`")[1].removeprefix("& "),
+        {"Integer": rerm.Integer, "Bounds": rerm.Bounds},
+    )
+    found = rerm.certify_model(model, rows, Y, threat & advice)
+    assert found.adversarial.phone.tolist() == (~Y).tolist()
+
+
+def test_intervals_are_refused_with_the_remedy():
+    rows = X.assign(plan=pd.cut(X.debt, 3))
+    model = make_pipeline(clone(STEPS), LogisticRegression()).fit(rows, Y)
+    with pytest.raises(rerm.DeclarationError, match=r"holds Interval.*astype\(str\)"):
+        rerm.certify_model(model, rows, Y, rerm.Only(["plan"]))
+
+
+def test_decimals_are_refused_with_the_remedy():
+    with pytest.raises(rerm.InputError, match="Convert the column to float64"):
+        rerm.certify_model(MODEL, X.assign(debt=X.debt.map(Decimal)), Y, rerm.Only(["plan"]))
