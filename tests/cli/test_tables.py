@@ -111,7 +111,7 @@ def test_row_data_comes_from_a_column_that_is_no_feature(shell):
     LOANS.assign(Effort=np.arange(40) % 3).to_csv("loans.csv", index=False)
     shell.write(
         "threat.py",
-        "import cvxpy\ndef threat(z, x, e):\n    return [cvxpy.abs(z - x)[-1] <= e]\n",
+        "import cvxpy\ndef threat(z, x, e):\n    return [cvxpy.abs((z - x)[-1]) <= e]\n",
     )
     flags = "--threat threat.py --only years --row-data e=Effort"
     shell.run(f"certify {CERTIFY} {flags} --rows rows.csv -o proof.npz")

@@ -168,14 +168,14 @@ def test_shards_that_were_put_away_give_the_same_certificate(entry, monkeypatch,
     rows = np.tile(WHOLE_ROWS, (2, 1)) if entry in EVERY_ADVERSARY else some_rows(count=6)
     model, y = (np.array([1, -2, 0.5, 1, 1.5, -1]), 0.3), np.array([1, 1, 1, 1, 1, -1])
     whole = certify_model(model, rows, y, entry.threat)
+    whole.save(tmp_path / "whole.npz")  # saving cuts the same shards again, so before they change
     monkeypatch.setattr(sharding, "_rows_per_shard", lambda *_: 2)
     monkeypatch.setattr(sharding, "_MOST_KEPT_SHARDS", 0)
     monkeypatch.setattr(spool, "_IN_MEMORY", 1)
     found = certify_model(model, rows, y, entry.threat)
     assert_array_equal([found.robust, found.attacked], [whole.robust, whole.attacked])
     assert_allclose(y * (found.adversarial @ model[0] + 0.3), whole.upper, atol=1e-2)
-    for certificate, name in ((found, "shards.npz"), (whole, "whole.npz")):
-        certificate.save(tmp_path / name)
+    found.save(tmp_path / "shards.npz")
     assert rerm.verify_certificate(tmp_path / "shards.npz", allow_unchecked=True).valid
     assert_array_equal(*(np.load(tmp_path / n)["checked"] for n in ("shards.npz", "whole.npz")))
 
