@@ -4,12 +4,12 @@ The data is Hans Hofmann's German credit, from the UCI repository, as `scorecard
 """
 
 from functools import cache, partial
+from importlib.metadata import distribution
 
 import cvxpy as cp
 import highspy
 import numpy as np
 import pandas as pd
-import scorecardpy
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
@@ -46,7 +46,9 @@ _SWITCHES = ["purpose", "savings", "guarantor"]  # each takes one unit of effort
 @cache
 def scorecard():
     """Return the model and the applicants. Amounts are in hundreds, and one in twenty is blank."""
-    X = scorecardpy.germancredit().rename(columns=_NAMES)
+    # Importing the package would need pkg_resources, which newer Pythons do not have.
+    path = distribution("scorecardpy").locate_file("scorecardpy/data/germancredit.csv")
+    X = pd.read_csv(path).rename(columns=_NAMES)
     y, is_blank = X.pop("creditability"), np.random.default_rng(0).random(len(X)) < 0.05
     X["amount"] = (X["amount"] / 100).round().mask(is_blank)
     log = make_pipeline(

@@ -1,6 +1,7 @@
 """Margins of pipelines under threats that move along their curves, against the pipelines' own."""
 
 import itertools
+from pathlib import Path
 
 import cvxpy as cp
 import numpy as np
@@ -237,3 +238,11 @@ def test_radii_along_splines_need_no_bounds(extrapolation, unit):
         )
         assert (model.predict(inside) == y[row]).all()
         assert (model.predict(outside) != y[row]).any()
+
+
+def test_a_stored_file_with_curves_and_levels_still_verifies():
+    path = Path(__file__).parents[1] / "proofs" / "samples" / "version-2-table.npz"
+    threat = rerm.Only(["age", "debt", "purpose"]) & rerm.Integer(["age", "debt"]) & rerm.Ball(3, 1)
+    verified = rerm.verify_certificate(path, threat=threat & rerm.Bounds({"debt": 0}))
+    assert verified.failures == ()
+    assert 0 < verified.robust_accuracy < 1
