@@ -1,6 +1,7 @@
 """Rechecking a certificate file.
 
-`rerm.proofs` checks its proofs. `mismatches` compares it with the user's model, rows and threat.
+`rerm.proofs` checks its proofs. `mismatches` compares it with the user's model and rows, and `sets`
+with their threat.
 """
 
 import os
