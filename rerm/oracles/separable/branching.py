@@ -7,6 +7,7 @@ import numpy as np
 from rerm.oracles.separable.options import Options
 from rerm.oracles.separable.relaxation import Relaxation
 from rerm.oracles.separable.simplex import Basis
+from rerm.proofs.separable.curved_pieces import interval_at
 from rerm.proofs.separable.form import LEAF, Terms
 from rerm.proofs.separable.pieces import Pieces
 from rerm.runtime.compiler import subroutine
@@ -33,7 +34,7 @@ def choose_branch(
         fraction, at = (abs(v - np.rint(v)), np.floor(v)) if terms.whole[j] else (0.0, v)
         is_whole &= fraction < WHOLE_TOLERANCE
         if not node.is_convex[j]:
-            piece = _piece_at(pieces, j, np.rint(v) if terms.whole[j] else v)
+            piece = interval_at(pieces.starts, pieces.ends, j, np.rint(v) if terms.whole[j] else v)
             if _is_overrated(pieces, node, options, basis, j, piece, gap):
                 fraction = max(fraction, min(share, 1 - share))
                 lower = min(options.pieces[option], options.pieces[key])
@@ -43,16 +44,6 @@ def choose_branch(
         if fraction > most and node.domains[0, j] <= at < node.domains[1, j]:
             chosen, split, most = j, at, fraction
     return chosen, split, most, is_whole
-
-
-@subroutine
-def _piece_at(pieces: Pieces, j: int, v: float) -> int:
-    """Return the last piece of variable j that starts at or below v, or else its first."""
-    first, stop = pieces.starts[j], pieces.starts[j + 1]
-    while stop - first > 1:
-        middle = (first + stop) // 2
-        first, stop = (middle, stop) if pieces.ends[0, middle] <= v else (first, middle)
-    return int(first)
 
 
 @subroutine

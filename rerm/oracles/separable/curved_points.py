@@ -16,7 +16,8 @@ def best_interval_near(
     """If x + v is within rounding of several intervals in the domain, return the lowest-valued."""
     z, near = x + v, 2.0**-50 * (abs(x) + abs(x + v))
     least, ends, count = math.inf, (-math.inf, math.inf), 0
-    for at in range(interval_at(minorants, j, z - near), minorants.starts[j + 1]):
+    first = interval_at(minorants.starts, minorants.ends, j, z - near)
+    for at in range(first, minorants.starts[j + 1]):
         low, high = minorants.ends[0, at], minorants.ends[1, at]
         if low > z + near:
             break
@@ -33,7 +34,8 @@ def change_in_curves(problem: Problem, x: Floats, z: Floats) -> float:
     minorants, total = problem.minorants, 0.0
     for j in range(len(x)):
         if minorants.starts[j] < minorants.starts[j + 1] and z[j] != x[j]:
-            total += _minorant(minorants.polynomials, interval_at(minorants, j, z[j]), z[j])
+            at = interval_at(minorants.starts, minorants.ends, j, z[j])
+            total += _minorant(minorants.polynomials, at, z[j])
             total -= value_at_x(minorants, j, x, problem.c)[0]
     return total
 

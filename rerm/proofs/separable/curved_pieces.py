@@ -8,19 +8,22 @@ import math
 
 import numpy as np
 
-from rerm.numerics.arrays import Floats
+from rerm.numerics.arrays import Floats, Indices
 from rerm.proofs.separable.minorants import Minorants
 from rerm.proofs.separable.pieces import Pieces
 from rerm.runtime.compiler import subroutine_as_written
 
 
 @subroutine_as_written
-def interval_at(minorants: Minorants, j: int, z: float) -> int:
-    """Return the last interval of variable j that starts at or below z, or else its first."""
-    first, stop = minorants.starts[j], minorants.starts[j + 1]
+def interval_at(starts: Indices, ends: Floats, j: int, value: float) -> int:
+    """Return the last interval of variable j that starts at or below a value, or else its first.
+
+    `starts` and `ends` are those of some `Minorants` or `Pieces`.
+    """
+    first, stop = starts[j], starts[j + 1]
     while stop - first > 1:
         middle = (first + stop) // 2
-        first, stop = (middle, stop) if minorants.ends[0, middle] <= z else (first, middle)
+        first, stop = (middle, stop) if ends[0, middle] <= value else (first, middle)
     return int(first)
 
 
@@ -53,7 +56,8 @@ def add_minorants(
             pieces.starts[j + 1] = stop
             continue
         base, base_error = value_at_x(minorants, j, x, c)
-        first = interval_at(minorants, j, np.nextafter(x[j] + domains[0, j], -math.inf))
+        lowest = np.nextafter(x[j] + domains[0, j], -math.inf)
+        first = interval_at(minorants.starts, minorants.ends, j, lowest)
         for at in range(first, minorants.starts[j + 1]):
             least = max(minorants.ends[0, at], min(-edges[0, j], x[j]))
             greatest = min(minorants.ends[1, at], max(edges[1, j], x[j]))

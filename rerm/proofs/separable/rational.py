@@ -135,7 +135,7 @@ class _ExactSet:
     """The constraints for one row's finite `numbers`. Inequality −k is equality k, negated."""
 
     def __init__(self, terms: Terms, numbers: Floats) -> None:
-        self._whole, self._coupling = terms.whole.tolist(), terms.coupling
+        self._whole = terms.whole.tolist()
         count, (values, errors) = len(terms.sums), map(exact, numbers)
         self._limits: dict[int, Number] = {}
         for k, is_equality in enumerate(terms.is_equality.tolist()):
