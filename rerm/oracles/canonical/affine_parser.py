@@ -2,8 +2,9 @@
 
 import functools
 import operator
+from collections.abc import Callable
 from dataclasses import replace
-from typing import final
+from typing import Any, cast, final
 
 import cvxpy as cp
 import numpy as np
@@ -75,20 +76,10 @@ class AffineParser:
         kind, args = type(node), node.args
         if isinstance(node, cp.Constant):
             return AffineForm.of_numbers(dense(node.value).reshape(node.shape), self.features)
-        if kind is cp.AddExpression:
-            return functools.reduce(operator.add, map(self.parse, args))
-        if kind is atoms.Negation:
-            return -self.parse(args[0])
-        if kind in atoms.REARRANGING:
-            return AffineForm.joined([self.parse(arg) for arg in args]).take(source_positions(node))
         if scaling := constant_factor(node):
             return self.parse(scaling.inner).scaled(scaling.operation, scaling.factors)
-        if product := constant_product(node):
-            vector, matrix = product
-            linear = sparse.csr_array(matrix.T.reshape((-1, vector.size)))
-            return self.parse(vector).mapped(linear, node.shape)
-        if kind is cp.Sum and node.size == 1:
-            return self.parse(args[0]).total(node.shape)
+        if (form := linear_atom(node, self.parse, AffineForm.joined)) is not None:
+            return cast(AffineForm, form)
         if is_fixed(node):
             raise Unrecognised
         if kind is cp.abs:
@@ -124,3 +115,27 @@ class AffineParser:
         matrix = sparse.csr_array(parts, shape=(len(weights), len(ColumnBlock) * self.features))
         matrix.eliminate_zeros()
         return matrix
+
+
+def linear_atom(
+    node: Node, parse: Callable[[Node], Any], joined: Callable[[list[Any]], Any]
+) -> Any:
+    """Read a sum, a negation, a rearrangement or a product with a constant matrix; else None.
+
+    `parse` reads an argument as an `AffineForm`, or as any array with the same linear operations.
+    """
+    kind, args, found = type(node), node.args, None
+    if kind is cp.AddExpression:
+        found = functools.reduce(operator.add, map(parse, args))
+    elif kind is atoms.Negation:
+        found = -parse(args[0])
+    elif kind in atoms.REARRANGING:
+        found = joined([parse(arg) for arg in args]).take(source_positions(node))
+    elif product := constant_product(node):
+        vector, matrix = product
+        found = parse(vector).mapped(
+            sparse.csr_array(matrix.T.reshape((-1, vector.size))), node.shape
+        )
+    elif kind is cp.Sum and node.size == 1:
+        found = parse(args[0]).total(node.shape)
+    return found

@@ -1,10 +1,9 @@
 """Turning CVXPY constraints into `Sums` that must be at most 0, or equal to 0."""
 
-import functools
 import operator
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import final
+from typing import cast, final
 
 import cvxpy as cp
 import numpy as np
@@ -13,7 +12,7 @@ from scipy import sparse
 from rerm.numerics.arrays import Indices, Mask
 from rerm.oracles.canonical import atoms
 from rerm.oracles.canonical.affine import AffineForm
-from rerm.oracles.canonical.affine_parser import AffineParser, Unrecognised
+from rerm.oracles.canonical.affine_parser import AffineParser, Unrecognised, linear_atom
 from rerm.oracles.canonical.declaration import Declaration
 from rerm.oracles.canonical.inversion import at_most
 from rerm.oracles.canonical.separable.coefficients import Coefficients
@@ -21,12 +20,10 @@ from rerm.oracles.canonical.separable.elementwise import divergence, even_atom, 
 from rerm.oracles.canonical.separable.sums import Sums, TermList
 from rerm.oracles.canonical.trees import (
     Node,
-    constant_product,
     dense,
     is_fixed,
     is_number,
     is_square,
-    source_positions,
 )
 from rerm.proofs.separable.form import ABS, HUBER, KL, REVERSE_KL, SQUARE
 
@@ -118,24 +115,14 @@ class SumParser:
         return True
 
     def _parse_linear(self, node: Node) -> Sums:
-        kind, args = type(node), node.args
+        kind = type(node)
         if isinstance(node, cp.Variable):
             return self._variables[node.id]
-        if kind is cp.AddExpression:
-            return functools.reduce(operator.add, map(self.parse, args))
-        if kind is atoms.Negation:
-            return -self.parse(args[0])
-        if kind in atoms.REARRANGING:
-            return Sums.joined([self.parse(arg) for arg in args]).take(source_positions(node))
         if scaling := _fixed_factor(node):
             scaled = self.parse(scaling[0]).scaled(scaling[1], self.fixed(scaling[2]))
             return scaled.total(node.shape) if kind is cp.MulExpression else scaled
-        if product := constant_product(node):
-            vector, matrix = product
-            linear = sparse.csr_array(matrix.T.reshape((-1, vector.size)))
-            return self.parse(vector).mapped(linear, node.shape)
-        if kind is cp.Sum and node.size == 1:
-            return self.parse(args[0]).total(node.shape)
+        if (sums := linear_atom(node, self.parse, Sums.joined)) is not None:
+            return cast(Sums, sums)
         if kind in (cp.Sum, cp.cumsum, cp.MulExpression):
             return self._parse_by_unit_vectors(node)
         return self._parse_nonlinear(node)
