@@ -14,7 +14,7 @@ from rerm.errors import SolverError
 from rerm.models.job import Job
 from rerm.numerics.arrays import Floats, Indices, Mask, Matrix
 from rerm.oracles.interface import Route
-from rerm.proofs.pairwise_margin import PairwiseMargin
+from rerm.proofs.checker import upper_at
 from rerm.proofs.sparse_rows import BLOCK_CELLS, csr_of
 from rerm.runtime.clock import Clock
 
@@ -58,7 +58,7 @@ class UnhelpfulChanges:
             is_due = unhelpful[np.arange(len(rows)), tried]
             self._put_back(rows, X, kept, is_due[:, None] & (self._owners == columns[tried, None]))
         edited = np.flatnonzero(attacked & (kept != Z).any(axis=1))
-        is_attack = self._margins(positions[edited], kept[edited]).min(axis=1) <= 0
+        is_attack = upper_at(self.job.scores, positions[edited], kept[edited]) <= 0
         is_attack &= self.job.confirms(rows[edited], kept[edited], positions[edited], Clock())
         kept[edited[~is_attack]] = Z[edited[~is_attack]]
         return kept
@@ -100,16 +100,6 @@ class UnhelpfulChanges:
         entries = np.ones(len(moved)), (np.arange(len(moved)), places)
         sums = sparse.csr_array(entries, (len(moved), len(columns)))
         return columns, differs[:, moved] @ sums > 0, gains @ sums
-
-    def _margins(self, positions: Indices, Z: Floats) -> Floats:
-        """Bound each point's margin over each rival from above."""
-        scores = self.job.scores
-        upper = np.full((len(Z), len(scores.coef)), np.inf)
-        for own in np.unique(positions).tolist():
-            at = positions == own
-            for rival in set(range(len(scores.coef))) - {own}:
-                upper[at, rival] = PairwiseMargin(scores, own, rival).upper_at(Z[at])
-        return upper
 
     @cached_property
     def _owners(self) -> Indices:

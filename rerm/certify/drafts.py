@@ -101,7 +101,9 @@ class _Placement:
         """Take the new points of some rows that are in their sets, and lose no attack."""
         moved, waiting = self.points.copy(), np.zeros(len(self.points), dtype=bool)
         moved[rows], waiting[rows] = points, True
-        waiting &= ~self._draft.attacked | (upper_at(self._draft, moved) <= 0)
+        waiting &= ~self._draft.attacked | (
+            upper_at(self._draft.weights, self._draft.y, moved) <= 0
+        )
         tried = waiting.copy()
         for part in self._parts:
             _place(*part, moved, waiting)
@@ -157,7 +159,7 @@ def _weakened_to_proofs(
     """
     if unplaced.any():
         # A point that cannot be shown to be in its set is given up, unless the verdict needs it.
-        needed = draft.attacked & (upper_at(draft, draft.X) > 0)
+        needed = draft.attacked & (upper_at(draft.weights, draft.y, draft.X) > 0)
         points = np.where((unplaced & ~needed)[:, None], draft.X, draft.points)
         draft = replace(draft, points=points)
     shown = recheck_block(draft, enclosures, _BOUND_TOLERANCE, ~unplaced)

@@ -5,7 +5,7 @@ from typing import final
 
 import numpy as np
 
-from rerm.numerics.arrays import Floats, Mask
+from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.proofs.certificate_blocks import blocks_of, take_rows
 from rerm.proofs.certificate_file import CertificateData
 from rerm.proofs.conic_checker import Enclosures
@@ -77,7 +77,7 @@ def recheck_block(
                 np.fmax(lower[rows], own_lower),
                 is_robust[rows] | own_robust,
             )
-    upper, at_x = upper_at(block, Z), upper_at(block, X)
+    upper, at_x = upper_at(weights, block.y, Z), upper_at(weights, block.y, X)
     return RecheckedRows(lower, is_robust, upper, is_inside, may_be_inside, at_x, is_provable, size)
 
 
@@ -96,13 +96,13 @@ def _lower_bounds(block: CertificateData, checkers: list[PieceChecker]) -> tuple
     return lower, is_robust
 
 
-def upper_at(document: CertificateData, points: Floats) -> Floats:
-    """Bound from above each row's margin, over all its rivals, at its one of `points`."""
+def upper_at(weights: Weights, positions: Indices, points: Floats) -> Floats:
+    """Bound from above each point's margin over all the rivals of the class at its position."""
     upper = np.full(len(points), np.inf)
-    for own in np.unique(document.y):
-        rows = np.flatnonzero(document.y == own)
+    for own in np.unique(positions):
+        rows = np.flatnonzero(positions == own)
         Z = points[rows]
-        for pairwise in _margins(document.weights, own):
+        for pairwise in _margins(weights, own):
             upper[rows] = np.minimum(upper[rows], pairwise.upper_at(Z))
     return upper
 
