@@ -79,11 +79,11 @@ def warn_of_moves_between_levels(structure: Structure) -> None:
         )
 
 
-def moving_curve(features: Features, may_move: Mask) -> int | None:
+def moving_curve(features: Features, steps: Floats) -> int | None:
     """Return the first feature that may move and that the model is not affine in, if any."""
     if features.layout is None or (feature_map := features.layout.feature_map) is None:
         return None
-    return next(map(int, feature_map.sources[may_move[feature_map.sources]]), None)
+    return next(map(int, feature_map.moving_sources(steps)), None)
 
 
 def not_separable_error(structure: Structure, source: int, solver: str | None) -> DeclarationError:

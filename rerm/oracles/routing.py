@@ -131,7 +131,7 @@ class Router:
         checks, declaration, route = FeasibilityChecks(structure), structure.declaration, None
         require_additive(threat, self.features, structure.box.may_move)
         # Only the separable route knows that an image moves with its source.
-        curve = moving_curve(self.features, structure.box.may_move)
+        curve = moving_curve(self.features, structure.box.outer.steps)
         is_plain = curve is None and declaration.is_convex and not declaration.assumes_signs
         if self.solver is None and is_plain:
             route = closed_form_route(checks, jobs)
