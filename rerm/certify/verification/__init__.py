@@ -87,7 +87,8 @@ def verify_certificate(
         Whatever is passed must match what the file is about. Only `threat` imports CVXPY. The
         encoding of a table depends on both `model` and `X`, so one may need the other.
     exact : bool
-        Also recheck closed-form (ℓ1, ℓ2, ℓ∞) and polyhedral verdicts in rational arithmetic.
+        Also recheck verdicts in rational arithmetic, for boxes, ℓ1 and ℓ2 budgets, polyhedra, and
+        separable sets of linear, absolute, squared and counting terms.
     allow_unchecked : bool
         Accept rows that carry no checkable proof.
 
