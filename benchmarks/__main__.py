@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import (
     certifying,
+    cheapest,
     conic,
     noise,
     saving,
@@ -27,6 +28,7 @@ _MODULES = (
     certifying,
     separable,
     scorecard,
+    cheapest,
     conic,
     separating,
     training,

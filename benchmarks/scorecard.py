@@ -36,11 +36,11 @@ _NAMES = {
     "other_debtors_or_guarantors": "guarantor",
 }
 # For each number that may move: its range, and how far one unit of effort moves it.
-_NUMBERS = pd.DataFrame(
+NUMBERS = pd.DataFrame(
     {"months": (4, 72, 6), "amount": (2, 190, 10), "age": (19, 75, 2), "rate": (1, 4, 1)},
     index=["least", "most", "unit"],
 )
-_SWITCHES = ["purpose", "savings", "guarantor"]  # each takes one unit of effort
+SWITCHES = ["purpose", "savings", "guarantor"]  # each takes one unit of effort
 
 
 @cache
@@ -66,14 +66,14 @@ def scorecard():
 
 
 def gaming(z, x, effort):
-    numbers, (least, most, unit) = list(_NUMBERS), _NUMBERS.to_numpy()
-    switched = sum(cp.norm1(z[name] - x[name]) / 2 for name in _SWITCHES)
+    numbers, (least, most, unit) = list(NUMBERS), NUMBERS.to_numpy()
+    switched = sum(cp.norm1(z[name] - x[name]) / 2 for name in SWITCHES)
     spent = cp.sum(cp.abs(z[numbers] - x[numbers]) / unit) + switched
     return [spent <= effort, z[numbers] >= least, z[numbers] <= most]
 
 
 def certify(model, X, y, effort):
-    moves = rerm.Only([*_NUMBERS, *_SWITCHES]) & rerm.Integer(list(_NUMBERS)) & gaming
+    moves = rerm.Only([*NUMBERS, *SWITCHES]) & rerm.Integer(list(NUMBERS)) & gaming
     return rerm.certify_model(
         model, X, y, rerm.ByClass({"bad": moves}), row_data={"effort": effort}
     )
@@ -81,50 +81,71 @@ def certify(model, X, y, effort):
 
 def points_table(model, X):
     """Return what each value of each moving column adds to the score, by asking the pipeline."""
-    values = {name: np.arange(low, high + 1) for name, (low, high, _) in _NUMBERS.items()}
-    values |= {name: np.array(X[name].unique()) for name in _SWITCHES}
+    values = {name: np.arange(low, high + 1) for name, (low, high, _) in NUMBERS.items()}
+    values |= {name: np.array(X[name].unique()) for name in SWITCHES}
     return {
         name: (own, model.decision_function(X.iloc[[0] * len(own)].assign(**{name: own})))
         for name, own in values.items()
     }
 
 
-def _options(name, value, effort, table):
-    """Return the costs and gains of the moves that the row can afford, and no cheaper one beats."""
-    values, points = table[name]
-    is_number = name in _NUMBERS
-    costs = (
-        np.abs(values - value) / _NUMBERS[name]["unit"] if is_number else 1.0 * (values != value)
-    )
-    gains = points - points[costs.argmin()]
-    order = np.lexsort((-gains, costs))
-    order = order[costs[order] <= effort]
-    order = order[1:][np.diff(np.maximum.accumulate(gains[order])) > 0]
-    return costs[order], gains[order]
+def scores(model, X):
+    """Return how far each row's score is above the tuned threshold."""
+    return model.decision_function(X) - np.log(model.best_threshold_ / (1 - model.best_threshold_))
 
 
-def milp_loop(model, X, y, effort, table):
-    """Solve each rejected row's multiple-choice knapsack, and return the worst-case margins."""
-    threshold, highs = np.log(model.best_threshold_ / (1 - model.best_threshold_)), highspy.Highs()
-    margins = np.where(y == "good", 1, -1) * (model.decision_function(X) - threshold)
-    for option, value in {"output_flag": False, "mip_rel_gap": 1e-9}.items():
-        highs.setOptionValue(option, value)
-    columns = {name: X[name].to_numpy() for name in table}
-    for row in np.flatnonzero(y == "bad"):
-        present = ((name, c[row]) for name, c in columns.items() if not pd.isna(c[row]))
-        costs, gains = zip(*(_options(*cell, effort[row], table) for cell in present), strict=True)
-        starts = np.cumsum([0, *map(len, costs)], dtype=np.int32)
-        if not (count := int(starts[-1])):
-            continue
-        every, ones, groups = np.arange(count, dtype=np.int32), np.ones(count), len(costs)
+class Knapsack:
+    """One row's multiple-choice knapsack after another, in HiGHS."""
+
+    def __init__(self, X, table):
+        self._columns, self._table = {name: X[name].to_numpy() for name in table}, table
+        self._highs = highspy.Highs()
+        for option, value in {"output_flag": False, "mip_rel_gap": 1e-9}.items():
+            self._highs.setOptionValue(option, value)
+
+    def choices(self, row, effort=np.inf, sign=1):
+        """Return the costs of the row's moves, and what they add to `sign` times its score."""
+        cells = ((name, c[row]) for name, c in self._columns.items() if not pd.isna(c[row]))
+        costs, gains = zip(*(self._options(*cell, effort, sign) for cell in cells), strict=True)
+        self._starts = np.cumsum([0, *map(len, costs)], dtype=np.int32)
+        return np.concatenate(costs), np.concatenate(gains)
+
+    def _options(self, name, value, effort, sign):
+        """Keep the moves that the row can afford, and that no cheaper one beats."""
+        values, points = self._table[name]
+        is_number = name in NUMBERS
+        costs = (
+            np.abs(values - value) / NUMBERS[name]["unit"] if is_number else 1.0 * (values != value)
+        )
+        gains = sign * (points - points[costs.argmin()])
+        order = np.lexsort((-gains, costs))
+        order = order[costs[order] <= effort]
+        order = order[1:][np.diff(np.maximum.accumulate(gains[order])) > 0]
+        return costs[order], gains[order]
+
+    def minimize(self, objective, weights, low, high):
+        """Take at most one of the last `choices` for each column, with low <= Σ weights <= high."""
+        highs, starts = self._highs, self._starts
+        if not (count := len(objective)):
+            return 0.0 if low <= 0 else np.inf
+        every, ones, groups = np.arange(count, dtype=np.int32), np.ones(count), len(starts) - 1
         highs.clearModel()
         highs.addVars(count, 0 * ones, ones)
         highs.changeColsIntegrality(count, every, ones.astype(np.uint8))
-        highs.changeColsCost(count, every, -np.concatenate(gains))
+        highs.changeColsCost(count, every, objective)
         highs.addRows(groups, np.zeros(groups), np.ones(groups), count, starts[:-1], every, ones)
-        highs.addRow(0, effort[row], count, every, np.concatenate(costs))
+        highs.addRow(low, high, count, every, weights)
         highs.run()
-        margins[row] += highs.getObjectiveValue()
+        is_solved = highs.getModelStatus() == highspy.HighsModelStatus.kOptimal
+        return highs.getObjectiveValue() if is_solved else np.inf
+
+
+def milp_loop(model, X, y, effort, table):
+    """Solve each rejected row's knapsack, and return the worst-case margins."""
+    knapsack, margins = Knapsack(X, table), np.where(y == "good", 1, -1) * scores(model, X)
+    for row in np.flatnonzero(y == "bad"):
+        costs, gains = knapsack.choices(row, effort[row])
+        margins[row] += knapsack.minimize(-gains, costs, 0, effort[row])
     return margins
 
 

@@ -2,11 +2,13 @@ from . import datasets as datasets
 from . import plots as plots
 from .certify.certificate import Certificate as Certificate
 from .certify.certifier import certify_model as certify_model
+from .certify.cheapest import certified_radius as certified_radius
+from .certify.cheapest import cheapest_change as cheapest_change
+from .certify.cheapest.results import CheapestChanges as CheapestChanges
+from .certify.cheapest.results import Radii as Radii
 from .certify.claims import ClaimVerdicts as ClaimVerdicts
 from .certify.claims import verify_claims as verify_claims
 from .certify.claims import verify_radii as verify_radii
-from .certify.radii import Radii as Radii
-from .certify.radii import certified_radius as certified_radius
 from .certify.ranges import PredictionBounds as PredictionBounds
 from .certify.ranges import prediction_bounds as prediction_bounds
 from .certify.verification import Verification as Verification

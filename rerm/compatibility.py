@@ -18,7 +18,7 @@ _Public = TypeVar("_Public")
 
 # The modules of release 0.1.0 that its pickles name, and that no longer exist.
 _RELEASED_MODULES = {
-    "rerm.certify": "model",
+    "rerm.certify": "model radii",
     "rerm.numerics": "product",
     "rerm.oracles": "answers features sets",
     "rerm.oracles.sets": "base black_box discrete finite standard values",

@@ -3,6 +3,6 @@
 Start with `certifier`, which holds `certify_model`. It groups the rows by class (`sample`), decides
 which are robust (`verdicts`) and returns a `certificate`, whose points and proofs `export` builds.
 
-`radii` finds each row's distance to a misclassified point, `ranges` bounds a regressor's output,
+`cheapest` finds each row's cost or distance to a mistake, `ranges` bounds a regressor's output,
 `claims` checks another tool's results, and `verification` rechecks a saved certificate.
 """

@@ -26,7 +26,7 @@ from rerm.proofs.certificate_file import write_contents
 from rerm.proofs.sparse_rows import SparseRows
 from rerm.runtime.clock import Clock
 from rerm.runtime.memory import require_memory
-from rerm.runtime.npz import create_npz
+from rerm.runtime.npz import NpzWriter, create_npz
 
 PER_ROW_FIELDS = ("robust", "attacked", "checked", "lower", "upper", "reason")
 
@@ -209,10 +209,7 @@ class Certificate:
             else:
                 file.require_room(0 if source.is_sparse else 16 * rows * source.shape[1])
                 contents = source.contents(self, file.add_blocks, clock)
-            header = dict(contents["header"])
-            header["classes"] = plain_labels("class", header["classes"])
-            header["feature_names"] = plain_labels("feature name", header["feature_names"])
-            write_contents({**contents, "header": header}, file)
+            write_file(contents, file)
         if len(withdrawn := np.flatnonzero(self.robust & ~contents["robust"])):
             warnings.warn(
                 f"The file says unknown for {len(withdrawn):,} of the robust rows, from row "
@@ -220,9 +217,11 @@ class Certificate:
                 stacklevel=2,
             )
 
-    def __getstate__(self) -> dict[str, Any]:
-        # Compiled CVXPY objects cannot be pickled, so what they would build goes instead.
-        state, source, dense = dict(vars(self)), self._evidence, {}
+    def _contents(self) -> dict[str, Any]:
+        """Return all that its file would hold."""
+        if isinstance(source := self._evidence, dict):
+            return source
+        dense = {}
 
         def keep(name: str, shape: tuple[int, int], blocks: Iterable[Floats]) -> None:
             require_memory("The rows and points", (3, *shape), "Certify them in several parts.")
@@ -230,10 +229,15 @@ class Certificate:
             for block in blocks:
                 dense[name][start : (start := start + len(block))] = block
 
+        return source.contents(self, keep, Clock()) | dense
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Compiled CVXPY objects cannot be pickled, so what they would build goes instead.
+        state, source = dict(vars(self)), self._evidence
         if (decoder := self._decoder) is not None:
             state["_decoder"] = decoder.plain(len(self.robust))
         if not isinstance(source, dict):
-            state["_evidence"] = source.contents(self, keep, Clock()) | dense
+            state["_evidence"] = self._contents()
             state["_undone"] = source.undone(self, np.flatnonzero(self.attacked | bool(decoder)))
             if source.is_sparse or decoder:
                 state["_points"] = source.compact_points().arrays("points")
@@ -270,6 +274,13 @@ class Certificate:
 
     def _counts(self) -> dict[str, int]:
         return {name: int(getattr(self, name).sum()) for name in ("robust", "attacked", "unknown")}
+
+
+def write_file(contents: dict[str, Any], file: NpzWriter) -> None:
+    header = dict(contents["header"])
+    header["classes"] = plain_labels("class", header["classes"])
+    header["feature_names"] = plain_labels("feature name", header["feature_names"])
+    write_contents({**contents, "header": header}, file)
 
 
 def _positions(rows: Any, count: int) -> Indices:

@@ -36,16 +36,21 @@ class UnhelpfulChanges:
     job: Job
     sample: "Sample"
 
-    def undo(self, rows: Indices, X: Floats, Z: Floats, attacked: Mask) -> Floats:
+    def undo(
+        self, rows: Indices, X: Floats, Z: Floats, attacked: Mask, spare: Floats | None = None
+    ) -> Floats:
         """Return the points Z of the rows X, or Z itself if nothing changes.
 
-        Those that are `attacked` remain attacks.
+        Those that are `attacked` remain attacks. The least helpful changes go too, as long as
+        together they lower a margin by no more than it has to `spare`.
         """
         positions, route = self.sample.positions[rows], self.sample.route
         columns, is_changed, gains = self._gains(positions, X, Z)
         share = 0.0 if route.is_tight_to_rounding else _NOISE
         noise = share * np.abs(gains).sum(axis=1, keepdims=True)
-        if not (route.checks_membership and (unhelpful := is_changed & (gains <= noise)).any()):
+        is_spare = False if spare is None else _least_that_fit(gains, spare)
+        unhelpful = is_changed & ((gains <= noise) | is_spare)
+        if not (route.checks_membership and unhelpful.any()):
             return Z
         kept, together = Z.copy(), np.zeros(Z.shape, dtype=bool)
         together[:, columns] = unhelpful
@@ -112,6 +117,14 @@ class UnhelpfulChanges:
         if layout is not None and (images := layout.feature_map) is not None:
             owners[images.first : images.stop] = np.append(images.sources, images.rounded_sources)
         return owners
+
+
+def _least_that_fit(gains: Floats, room: Floats) -> Mask:
+    """Choose each row's least gains, as long as the positive ones add up to at most its room."""
+    order, fits = np.argsort(gains, axis=1, kind="stable"), np.empty(gains.shape, dtype=bool)
+    totals = np.cumsum(np.maximum(np.take_along_axis(gains, order, axis=1), 0.0), axis=1)
+    np.put_along_axis(fits, order, totals <= room[:, None], axis=1)
+    return fits
 
 
 def in_blocks(

@@ -126,11 +126,11 @@ class StoredResults:
         return builder.rows()
 
     def _points(self, rows: Indices) -> Floats:
-        table, positions = self.sample.table, self.sample.positions[rows]
+        table = self.sample.table
         Z = np.empty((len(rows), table.features.count))
         for own in self.by_class:
-            places = np.flatnonzero(positions == own.group.position)
-            members = np.searchsorted(own.group.rows, rows[places])
+            members = np.searchsorted(own.group.rows, rows).clip(max=len(own.group.rows) - 1)
+            members = members[places := np.flatnonzero(own.group.rows[members] == rows)]
             for rival in np.unique(own.worst_rival[members]).tolist():
                 at = np.flatnonzero(own.worst_rival[members] == rival)
                 result = own.by_rival.get(rival)

@@ -14,7 +14,7 @@ from rerm.oracles.interface import BatchOracle, Route
 @final
 @dataclass(frozen=True)
 class ClassRows:
-    """The rows of the class at one position. One query serves them all, for each rival."""
+    """Rows of the class at one position. One query serves them all, for each rival."""
 
     position: int
     rows: Indices
@@ -24,7 +24,7 @@ class ClassRows:
 @final
 @dataclass(frozen=True)
 class Sample:
-    """A table, the class of each row, and a `ClassRows` for each class that has any rows."""
+    """A table, the class of each row, and `ClassRows` that share out its rows."""
 
     table: Table
     positions: Indices  # of each row's class

@@ -16,6 +16,15 @@ AllowPickle = Annotated[
 AllowUnchecked = Annotated[
     bool, Option("--allow-unchecked", help="Accept verdicts that carry no checkable proof.")
 ]
+CertificateFile = Annotated[
+    str | None, Option("--output", "-o", metavar="FILE", help="Save the certificate here.")
+]
+ChangesFile = Annotated[
+    str | None, Option(metavar="FILE", help="Write each cell that an attack changes as CSV.")
+]
+CostFile = Annotated[
+    str | None, Option(metavar="FILE", help="A Python file that defines `cost`. It is run.")
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,12 +75,8 @@ class TrainFlags(CommonFlags):
 class CertifyFlags(ModelFlags):
     """Prove for each row that the model is robust, or find an attack."""
 
-    output: Annotated[
-        str | None, Option("--output", "-o", metavar="FILE", help="Save the certificate here.")
-    ] = None
-    changes: Annotated[
-        str | None, Option(metavar="FILE", help="Write each cell that an attack changes as CSV.")
-    ] = None
+    output: CertificateFile = None
+    changes: ChangesFile = None
     min_robust_accuracy: Annotated[
         float | None,
         Option(metavar="SHARE", help="Exit with 1 if a smaller share of rows is proven robust."),
@@ -84,10 +89,23 @@ class CertifyFlags(ModelFlags):
     radius: flags.Radius = None
 
 
-@final
 @dataclass(frozen=True, kw_only=True)
 class RadiusFlags(ModelFlags):
     """Find each row's distance to the nearest misclassified point."""
+
+    output: CertificateFile = None
+    changes: ChangesFile = None
+    decisions: Annotated[
+        bool, Option("--decisions", help="Flip the model's own decisions, whatever the labels.")
+    ] = False
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class CheapestChangeFlags(RadiusFlags):
+    """Find what it costs each row to be misclassified, by --cost or in the norm --p."""
+
+    cost: CostFile = None
 
 
 @final
@@ -116,10 +134,11 @@ class VerifyFlags(CommonFlags):
     """Recheck every proof in a certificate, without a solver."""
 
     certificate: Annotated[
-        str, Argument(metavar="CERTIFICATE", help="A file from `rerm certify -o`.")
+        str, Argument(metavar="CERTIFICATE", help="A file that was saved with -o.")
     ]
     model: Annotated[str | None, Option(metavar="FILE", help="It must be about this model.")] = None
     data: Annotated[str | None, Option(metavar="FILE", help="It must be about these rows.")] = None
+    cost: CostFile = None
     exact: Annotated[bool, Option("--exact", help="Also recheck in rational arithmetic.")] = False
     allow_unchecked: AllowUnchecked = False
     allow_pickle: AllowPickle = False
@@ -130,6 +149,7 @@ COMMANDS = {
     "train": TrainFlags,
     "certify": CertifyFlags,
     "radius": RadiusFlags,
+    "cheapest-change": CheapestChangeFlags,
     "claims": ClaimsFlags,
     "verify": VerifyFlags,
 }

@@ -32,6 +32,9 @@ _KEYWORDS = re.compile(
 )
 _PHRASES = {
     "To compare X, pass the model": "To compare --data, pass --model",
+    "pass cost or p as well": "pass --cost or --p as well",
+    "Pass either cost, or p with or without scale": "Pass either --cost, or --p",
+    "within=Only(...) or Frozen(...)": "--only or --frozen",
     "pass X as well": "pass --data as well",
 }
 
@@ -102,7 +105,7 @@ def _run(name: str, flags: Any, values: Mapping[str, Any]) -> NoReturn:
     # A threat file may print, and standard output is for the result alone.
     with _exit_on_error(), redirect_stdout(sys.stderr), warnings.catch_warnings(record=True) as met:
         warnings.simplefilter("default", UserWarning)
-        importlib.import_module(f"rerm.cli.{name}").run(flags, report)
+        importlib.import_module(f"rerm.cli.{name.replace('-', '_')}").run(flags, report)
     report.notes += dict.fromkeys(_in_flags(str(warning.message)) for warning in met)
     _write(sys.stderr, (f"Note: {note}" for note in report.notes))
     # Where a file goes to standard output, the result must not end up inside it.

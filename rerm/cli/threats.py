@@ -19,7 +19,16 @@ from rerm.data.messages import abbreviate
 from rerm.errors import DeclarationError, InputError, RermError
 from rerm.formats.data.cells import level_finder
 
-_EXAMPLE = "`def threat(z, x): return [cp.norm(z - x, 2) <= 0.1]` or `threat = rerm.Ball(0.1, 2)`"
+_EXAMPLES = {
+    "threat": (
+        "`def threat(z, x): return [cp.norm(z - x, 2) <= 0.1]` or `threat = rerm.Ball(0.1, 2)`"
+    ),
+    "cost": "`def cost(z, x): return cp.norm1(z - x)`",
+}
+
+
+class _LocatedError(DeclarationError):
+    """It names the user's file already."""
 
 
 @contextmanager
@@ -52,6 +61,20 @@ def open_sets(
                 dict.fromkeys(moving, rerm.Bounds() if threat is None else threat)
             )
         yield threat
+
+
+@contextmanager
+def open_cost(path: str | None, norm: NormFlags, features: Features | None) -> Iterator[Any]:
+    """Yield the keywords that say what a change costs: `cost`, or `p` and `scale`, or none."""
+    if path is not None and given(norm):
+        raise InputError("--cost and --p each say what a change costs. Pass only one of them.")
+    if path is not None:
+        with _open_definition(path, "cost") as cost:
+            yield {"cost": cost}
+    elif given(norm):
+        yield {"p": require_p(norm, "--scale"), "scale": scale_of(norm, features)}
+    else:
+        yield {}
 
 
 def require_threat(radius: float | None, sets: SetFlags) -> None:
@@ -135,27 +158,32 @@ def _feature(key: str, names: Sequence[Hashable]) -> str | int:
 
 @contextmanager
 def _open_threat_file(path: str) -> Iterator[Any]:
-    """Yield the file's `threat`. The job runs inside, since that is when its function is called."""
+    with _open_definition(path, "threat") as threat:
+        yield threat if isinstance(threat, rerm.PerturbationSet) else rerm.ConstraintSet(threat)
+
+
+@contextmanager
+def _open_definition(path: str, name: str) -> Iterator[Any]:
+    """Yield what a file calls `name`. The job runs inside, since it calls that function."""
     try:
         code = compile(Path(path).read_bytes(), path, "exec")
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check --threat.") from error
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check --{name}.") from error
     except (SyntaxError, ValueError) as error:
         line, text = getattr(error, "lineno", None) or 1, getattr(error, "msg", error)
         raise InputError(f"{path}, line {line}: this is not valid Python: {text}.") from None
-    module, folder = ModuleType("_rerm_threat"), str(Path(path).resolve().parent)
+    module, folder = ModuleType(f"_rerm_{name}"), str(Path(path).resolve().parent)
     module.__file__ = path
     sys.modules[module.__name__] = module  # dataclasses look their module up
     sys.path.append(folder)  # last, so that a neighbour can be imported but shadows nothing
     try:
-        with _errors_located_in(path):
+        with _errors_located_in(path, name):
             exec(code, vars(module))
-            if not hasattr(module, "threat"):
+            if not hasattr(module, name):
                 raise InputError(
-                    f"{path} does not define `threat`. Write, for example, {_EXAMPLE}."
+                    f"{path} does not define `{name}`. Write, for example, {_EXAMPLES[name]}."
                 )
-            is_set = isinstance(module.threat, rerm.PerturbationSet)
-            yield module.threat if is_set else rerm.ConstraintSet(module.threat)
+            yield getattr(module, name)
     finally:
         sys.modules.pop(module.__name__, None)
         if folder in sys.path:
@@ -163,19 +191,23 @@ def _open_threat_file(path: str) -> Iterator[Any]:
 
 
 @contextmanager
-def _errors_located_in(path: str) -> Iterator[None]:
+def _errors_located_in(path: str, name: str) -> Iterator[None]:
     """Report an error in the user's code as bad input, with its line, and not as a bug."""
     try:
         yield
+    except _LocatedError:
+        raise
     except (Exception, SystemExit) as error:  # a `sys.exit(0)` must not pass for success
         cause: BaseException | None = error
         while cause is not None and (line := _line_in(path, cause)) is None:
             cause = cause.__cause__
         if cause is not None:
             text = error if isinstance(error, RermError) else f"{type(error).__name__}: {error}"
-            raise DeclarationError(f"{path}, line {line}: {text}") from error
-        if isinstance(error, DeclarationError):
-            raise DeclarationError(f"{path}: {error}") from error
+            raise _LocatedError(f"{path}, line {line}: {text}") from error
+        if isinstance(error, DeclarationError) and ("the cost " in str(error).lower()) == (
+            name == "cost"
+        ):
+            raise _LocatedError(f"{path}: {error}") from error
         raise
 
 

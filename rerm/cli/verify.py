@@ -1,11 +1,15 @@
 """`rerm verify`: recheck a certificate, and that it is about what the user thinks it is."""
 
+from contextlib import nullcontext
+
+import numpy as np
+
 import rerm
 from rerm.certify.verification import Verification
 from rerm.cli.commands import VerifyFlags
 from rerm.cli.flags import given
 from rerm.cli.report import Report
-from rerm.cli.threats import open_threat
+from rerm.cli.threats import open_cost, open_sets, open_threat
 from rerm.data.messages import percent
 from rerm.errors import InputError
 
@@ -32,7 +36,16 @@ def run(flags: VerifyFlags, report: Report) -> None:
         from rerm.cli.files import classes_of
 
         classes = classes_of(model, data)
-    with open_threat(flags.radius, flags, features, classes) as threat:
+    if flags.radius is not None and flags.cost is not None:
+        raise InputError("--radius is for verdicts, and --cost for cheapest changes. Pass one.")
+    # With no radius, a norm is that of the file's radii.
+    is_ball = flags.radius is not None
+    with (
+        nullcontext({}) if is_ball else open_cost(flags.cost, flags.norm, features) as cost,
+        open_threat(flags.radius, flags, features, classes)
+        if is_ball
+        else open_sets(flags.sets, features, classes) as threat,
+    ):
         result = rerm.verify_certificate(
             flags.certificate,
             model=model,
@@ -40,10 +53,11 @@ def run(flags: VerifyFlags, report: Report) -> None:
             y=y,
             threat=threat,
             row_data=row_data,
+            **cost,
             exact=flags.exact,
             allow_unchecked=flags.allow_unchecked,
         )
-    subjects = {"model": model, "data": X, "threat": threat}
+    subjects = {"model": model, "data": X, "threat": threat, "cost": cost or None}
     compared = [name for name, subject in subjects.items() if subject is not None]
     _describe(result, compared, flags.exact, report)
 
@@ -53,9 +67,13 @@ def _describe(result: Verification, compared: list[str], exact: bool, report: Re
     report.add("valid", result.valid)
     report.add("rows", result.rows)
     # An invalid file's own figure is withheld, so that no script takes it for a proven one.
-    share = result.robust_accuracy if result.valid else None
+    share = result.robust_accuracy if result.valid and result.lower is None else None
     report.add("robust_accuracy", share, "" if share is None else percent(share))
-    caveat = "" if "threat" in compared else " (the file's own word; pass a threat to check it)"
+    if result.valid and result.lower is not None:
+        report.add("median_lower_bound", float(np.quantile(result.lower, 0.5, method="lower")))
+    remedy = "a threat" if result.lower is None else "--cost or --p, and any set,"
+    is_compared = "threat" in compared or "cost" in compared
+    caveat = "" if is_compared else f" (the file's own word; pass {remedy} to check it)"
     report.add("stated_threat", result.threat, result.threat + caveat)
     report.add("compared", compared, ", ".join(compared) or "nothing but the file itself")
     report.add("exact", exact)

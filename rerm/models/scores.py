@@ -56,14 +56,17 @@ class Scores(Weights):
             for row in range(self.weight_rows)
         ]
 
-    def between(self, own: int, rival: int, extra_features: int = 0) -> "Scores":
-        """Keep two classes, `own` second, and add features that have no weight."""
-        coef, intercept, coef_size, intercept_size = (a[[rival, own]] for a in self._arrays())
-        coef, coef_size = (np.pad(a, ((0, 0), (0, extra_features))) for a in (coef, coef_size))
-        arrays = _named((coef, intercept, coef_size, intercept_size))
+    def between(self, own: int, rival: int) -> "Scores":
+        """Keep two classes, `own` second."""
+        return replace(self, classes=None, **_named(a[[rival, own]] for a in self._arrays()))
+
+    def padded(self, features: Features) -> "Scores":
+        """Return the scores over more features, of which the last have no weight."""
+        extra = 0, features.count - self.coef.shape[1]
+        coef, coef_size = (np.pad(a, ((0, 0), extra)) for a in (self.coef, self.coef_size))
         if (guard := self.guard) is not None:
-            guard = replace(guard, coef_size=np.pad(guard.coef_size, (0, extra_features)))
-        return replace(self, features=Features(coef.shape[1]), classes=None, guard=guard, **arrays)
+            guard = replace(guard, coef_size=np.pad(guard.coef_size, extra))
+        return replace(self, coef=coef, coef_size=coef_size, features=features, guard=guard)
 
     def _arrays(self) -> tuple[Floats, ...]:
         return self.coef, self.intercept, self.coef_size, self.intercept_size

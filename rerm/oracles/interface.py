@@ -100,6 +100,14 @@ class BatchOracle(ABC):
         """
         return None
 
+    def cheapest(self, query: Query) -> Floats:
+        """Look for the point of each set with ⟨c, z⟩ <= threshold that spends least of a budget.
+
+        The budget is x's last feature. Each point is checked to be in its set, and is x itself
+        where none is found. That it is the cheapest is not proven.
+        """
+        return self.table.dense(slice(None))
+
     def unlimited(self) -> Mask:
         """Say which features every row is known to lower (row 0) or raise (row 1) without limit."""
         return np.zeros((2, self.table.features.count), dtype=bool)
@@ -173,6 +181,8 @@ class Route:
         Whether its bounds meet up to rounding, and not just up to a solver's tolerance.
     is_cheap
         Whether a query costs about as much as reading the rows.
+    finds_cheapest
+        Whether `cheapest` is worth asking.
     checks_membership
         Whether `contains` is worked out here, and is not the word of the user's own oracle.
     threat, solver
@@ -191,6 +201,7 @@ class Route:
     is_convex: bool = False
     is_tight_to_rounding: bool = False
     is_cheap: bool = False
+    finds_cheapest: bool = False
     checks_membership: bool = True
     threat: str = ""
     solver: str | None = None

@@ -146,6 +146,9 @@ class _MappedOracle(BatchOracle):
     def minimize(self, query: Query) -> OracleResult:
         return self._inner.minimize(query)
 
+    def cheapest(self, query: Query) -> Floats:
+        return self._inner.cheapest(query)
+
     def project(self, z: Floats) -> Floats:
         return self._inner.project(z)
 

@@ -13,11 +13,19 @@ from rerm.errors import FormatError
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.proofs.archive_reader import ArchiveReader
 from rerm.proofs.convex_pieces import ConvexPiece
+from rerm.proofs.costs import CostClaims
 from rerm.proofs.feature_map_file import feature_map_arrays, read_feature_map
 from rerm.proofs.layout_file import layout_fields, read_layout
 from rerm.proofs.pairwise_margin import Weights
 from rerm.proofs.piece_file import piece_arrays, read_piece
-from rerm.proofs.sparse_rows import Rows, SparseRows, csr_arrays, read_csr, read_sparse_rows
+from rerm.proofs.sparse_rows import (
+    Rows,
+    SparseRows,
+    csr_arrays,
+    dense_rows,
+    read_csr,
+    read_sparse_rows,
+)
 from rerm.runtime.npz import NpzWriter, open_npz
 
 FORMAT, VERSION = "rerm-certificate", 2
@@ -52,6 +60,20 @@ class CertificateData:
     lower: Floats
     upper: Floats
     layout: Layout | None = None  # if the rows encode a table
+    costs: CostClaims | None = None  # if so, the names and the layout leave out the last feature
+
+    @property
+    def budgets(self) -> Floats:
+        return dense_rows(self.X[:, -1:], slice(None))[:, 0]
+
+    def without_budgets(self) -> "CertificateData":
+        """Return the user's own model and rows. What is proven about them is not to be used."""
+        if self.costs is None:
+            return self
+        coef, sizes = self.weights.coef[:, :-1], self.weights.coef_size[:, :-1]
+        weights, X = replace(self.weights, coef=coef, coef_size=sizes), self.X[:, :-1]
+        no_attacks = np.zeros_like(self.attacked)
+        return replace(self, weights=weights, X=X, pieces=(), attacked=no_attacks, costs=None)
 
 
 def file_contents(document: CertificateData) -> dict[str, Any]:
@@ -147,7 +169,9 @@ def _read_arrays(file: ArchiveReader, header: dict[str, Any]) -> CertificateData
     weight_rows, precision = header["weight_rows"], np.dtype(header["precision"])
     is_padded = weight_rows == 1 and len(coef) == 2 and not (coef[0].any() or intercept[0])
     file.require(is_padded or weight_rows == len(coef), "coef", "does not fit weight_rows")
-    for name, count in (("classes", len(coef)), ("feature_names", X.shape[1])):
+    costs = _read_costs(file, coef, X.shape[0])
+    width = X.shape[1] - (costs is not None)
+    for name, count in (("classes", len(coef)), ("feature_names", width)):
         file.require(header[name] is None or len(header[name]) == count, name, "has a wrong length")
     y = file.positions("y", X.shape[:1], 0, len(coef))
     pieces = tuple(
@@ -162,7 +186,7 @@ def _read_arrays(file: ArchiveReader, header: dict[str, Any]) -> CertificateData
         coef, intercept, coef_size, intercept_size, header["roundings"], precision, weight_rows
     )
     if file.version >= 2 and "curves/sources" in file:
-        weights = replace(weights, feature_map=read_feature_map(file.under("curves/"), X.shape[1]))
+        weights = replace(weights, feature_map=read_feature_map(file.under("curves/"), width))
     return CertificateData(
         version=file.version,
         weights=weights,
@@ -176,8 +200,16 @@ def _read_arrays(file: ArchiveReader, header: dict[str, Any]) -> CertificateData
         y=y,
         pieces=pieces,
         points=points,
-        layout=read_layout(file, header.get("layout"), X.shape[1], weights.feature_map),
+        layout=read_layout(file, header.get("layout"), width, weights.feature_map),
+        costs=costs,
     )
+
+
+def _read_costs(file: ArchiveReader, coef: Floats, rows: int) -> CostClaims | None:
+    if file.version < 2 or "costs/lower" not in file:
+        return None
+    file.require(coef.shape[1] > 1 and not coef[:, -1].any(), "coef", "weighs the budget")
+    return CostClaims.read(file.under("costs/"), rows)
 
 
 def _read_header(file: ArchiveReader, path: str | os.PathLike[str]) -> dict[str, Any]:

@@ -72,7 +72,6 @@ Threat: TypeAlias = PerturbationSet | Callable[..., object]
 
 
 @public
-@final
 @dataclass(frozen=True, repr=False)
 class ConstraintSet(DeclaredSet):
     """The points z that satisfy the CVXPY constraints which `declare(z, x)` returns.
@@ -102,6 +101,10 @@ class ConstraintSet(DeclaredSet):
 
     def _function(self) -> tuple[Callable[..., Any], int]:
         return self.declare, 2
+
+    def _hidden_arguments(self, x: Any, features: Features) -> dict[str, Any]:
+        """Return what `_constraints` takes from x's hidden features, besides any `row_data`."""
+        return {}
 
     def _constraints(self, z: Any, x: Any, features: Features, /, **row_data: Any) -> object:
         return self.declare(z, x, **row_data)

@@ -11,10 +11,11 @@ from typing import Any, final
 import numpy as np
 
 from rerm.certify.certificate import Certificate
+from rerm.certify.cheapest import find
+from rerm.certify.cheapest.costs import Distance
 from rerm.certify.claims.attacks import OUTSIDE, AttackVerdict, check_attack, read_attacks
 from rerm.certify.display import claims_html
 from rerm.certify.jobs import certify_job
-from rerm.certify.radii import encoded_radii
 from rerm.certify.sample import Sample
 from rerm.compatibility import public
 from rerm.data.labels import read_positions
@@ -200,7 +201,8 @@ def verify_radii(
     """
     job = read_job(model, X, row_data)
     claimed = _read_radii(radii, job.table)
-    ours = encoded_radii(job, y, p, scale, within, solver, n_jobs, time_limit, progress)
+    distance = Distance(p, scale, job.table.features)
+    ours = find(job, y, distance, within, solver, n_jobs, time_limit, progress).bounds
     confirmed, refuted = claimed <= ours.lower, claimed > ours.upper
     unknown = ~(confirmed | refuted | np.isnan(claimed))
     reason = no_reasons(len(claimed))

@@ -16,7 +16,7 @@ from rerm.certify.verification.lifted import (
     row_data_mismatches,
     unconfirmed_attacks,
 )
-from rerm.certify.verification.sets import first_unproven, threat_mismatches
+from rerm.certify.verification.sets import Question, first_unproven, threat_mismatches
 from rerm.data.features import Features
 from rerm.data.labels import positions_among, read_positions
 from rerm.data.partitions import LocalRows
@@ -34,17 +34,18 @@ from rerm.proofs.checker import recheck
 
 
 def mismatches(
-    document: CertificateData, model: Any, X: Any, y: Any, threat: Any, row_data: Any = None
+    proofs: CertificateData, model: Any, X: Any, y: Any, question: Question, row_data: Any
 ) -> Iterator[str]:
     """Yield a sentence for each difference. An argument that is None is not compared."""
+    document = proofs.without_budgets()
     names = None if document.feature_names is None else tuple(document.feature_names)
     features = Features(document.X.shape[1], names, document.layout)
     table = Table(Storage(document.X), features, np.arange(len(document.y)), np.dtype(float))
     folded = None if model is None else read_model(model)
     if document.layout is None and (folded is None or isinstance(folded, LinearModel)):
-        table = yield from _plain_mismatches(document, table, folded, X)
+        table = yield from _plain_mismatches(proofs, document, table, folded, X)
     elif folded is not None:
-        table = yield from _lifted_mismatches(document, table, folded, X)
+        table = yield from _lifted_mismatches(proofs, document, table, folded, X)
     elif X is not None:
         raise InputError(
             "The certificate is about an encoded table, and the encoding depends on the model. To "
@@ -54,12 +55,16 @@ def mismatches(
         yield from row_data_mismatches(document, row_data, table.order)
     if y is not None:
         yield from _label_mismatches(document, table.order.fetch("y", y))
-    if threat is not None:
-        yield from threat_mismatches(document, threat, table)
+    if any(part is not None for part in question):
+        yield from threat_mismatches(proofs, question, table)
 
 
 def _plain_mismatches(
-    document: CertificateData, table: Table, model: LinearModel | None, X: Any
+    proofs: CertificateData,
+    document: CertificateData,
+    table: Table,
+    model: LinearModel | None,
+    X: Any,
 ) -> Generator[str, None, Table]:
     """Compare numeric rows and a linear model. Return the file's rows, with what X adds to them."""
     features = table.features
@@ -81,12 +86,12 @@ def _plain_mismatches(
         scores = Scores.of(model, table.precision, table.largest_integer)
         stored = document.X if X is None else X
         compare = partial(require_same_on_rows, model, scores, table, stored)
-        yield from _model_mismatches(document, scores, table, compare)
+        yield from _model_mismatches(proofs, scores, table, compare)
     return table
 
 
 def _lifted_mismatches(
-    document: CertificateData, table: Table, model: Any, X: Any
+    proofs: CertificateData, document: CertificateData, table: Table, model: Any, X: Any
 ) -> Generator[str, None, Table]:
     """Lift a model and a table with the file's own `row_data`, and compare what that gives."""
     X, row_data = own_rows(document) if X is None else X, own_row_data(document)
@@ -112,7 +117,7 @@ def _lifted_mismatches(
         if (job.table.features.layout or job.table.features).names is not None:
             table = replace(table, features=job.table.features)
         compare = partial(own.compared_on, rows.template, rows.stored)
-        yield from _model_mismatches(document, job.scores, job.table, compare)
+        yield from _model_mismatches(proofs, job.scores, job.table, compare)
         yield from unconfirmed_attacks(document, job)
     return table
 
@@ -142,7 +147,7 @@ def _differing_rows(ours: Matrix, theirs: Matrix) -> Indices:
 def _model_mismatches(
     document: CertificateData, given: Scores, table: Table, compare_original: Callable[[], object]
 ) -> Iterator[str]:
-    saved = document.weights
+    saved = document.without_budgets().weights
     same = given.coef.shape == saved.coef.shape and _same_features(table.features, given.features)
     # Folding a pipeline rounds, and the file's proofs allow for as much as its own sizes say.
     tolerance = FOLDING_TOLERANCE * np.sqrt(given.roundings)
@@ -161,8 +166,10 @@ def _model_mismatches(
     else:
         # The file does not hold the model's steps, so its proofs are checked again with them.
         if given.guard is not None:
-            guarded = replace(document, weights=replace(saved, guard=given.guard))
-            for row in first_unproven(document, recheck(guarded)):
+            guarded = replace(
+                document.weights, guard=given.padded(Features(document.X.shape[1])).guard
+            )
+            for row in first_unproven(document, recheck(replace(document, weights=guarded))):
                 cause = "a step of the model may overflow on its set"
                 yield f"Row {row} is called robust, but {cause}."
         try:

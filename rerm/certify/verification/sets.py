@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -41,18 +41,25 @@ _SET_PARTS = {
 _SET_TOLERANCE = 1e-12  # another version may allow for other rounding in a set's numbers
 
 
-def threat_mismatches(document: CertificateData, threat: Any, table: Table) -> Iterator[str]:
-    from rerm.certify.sample import Sample  # only a threat needs CVXPY
-    from rerm.oracles.routing import route_of
-    from rerm.sets.base import as_set
-    from rerm.sets.by_class import Labels
+class Question(NamedTuple):
+    """What a file should be about: a threat, or a cost or a norm within one. Each may be None."""
 
-    threat, rivals = as_set(threat), [None] * (len(document.weights.coef) - 1)
+    threat: Any
+    cost: Any
+    p: Any
+    scale: Any
+
+
+def threat_mismatches(document: CertificateData, question: Question, table: Table) -> Iterator[str]:
+    from rerm.certify.verification.samples import sample_maker  # only a threat needs CVXPY
+
+    make_sample, rivals = (
+        sample_maker(document, question),
+        [None] * (len(document.weights.coef) - 1),
+    )
     try:
-        labels = Labels(document.y, document.classes, document.weights.weight_rows)
-        solver, uses_separable = document.solver, document.version > 1
-        route = route_of(threat, table, solver, labels=labels, uses_separable=uses_separable)
-        sample = Sample.by_class(table, document.y, route)
+        sample = make_sample(table)
+        route, table = sample.route, sample.table
         exports = [e.within(g.rows) for g in sample.groups for e in g.oracle.pieces(rivals)]
         pieces = list(map(_restated_like, exports, document.pieces))
     except InputError as error:

@@ -90,7 +90,7 @@ def _call(part: DeclaredSet, z: Node, features: Features, row: Floats | None) ->
         with np.errstate(all="ignore"), x.guarded() if is_symbolic else nullcontext():
             if not isinstance(part, ConstraintSet):
                 return list(_flatten(part._constraints(z, x, features)))
-            row_data = row_arguments(part, x, features)
+            row_data = row_arguments(part, x, features) | part._hidden_arguments(x, features)
             if is_symbolic:
                 row_data = {name: value.as_named(None, name) for name, value in row_data.items()}
             return list(_flatten(part._constraints(*_named(z, x, features), features, **row_data)))

@@ -12,11 +12,17 @@ from rerm.data.table import Table
 from rerm.numerics.arrays import Floats, Indices, Sparse
 from rerm.oracles.finite.encoding import encoded_points
 from rerm.oracles.user_function import UserFunction
+from rerm.sets.budgets import ListedWithinBudget
 from rerm.sets.finite import ImageTransforms, ListedSet, PointSet
 
 
 def list_points(threat: ListedSet, table: Table) -> tuple[Table, Indices]:
     """Return the points of each row in turn, x first, and the row that each belongs to."""
+    if isinstance(threat, ListedWithinBudget):
+        listed, owners = list_points(threat.listed, table)
+        X, Z = table.dense(owners), listed.dense(slice(None))
+        kept = np.flatnonzero(threat.affords(X, Z) | (X == Z).all(axis=1))
+        return listed.take(kept), owners[kept]
     if isinstance(threat, PointSet):
         each = [_call_point_set(threat, table, row) for row in range(len(table))]
         Z, owners = np.vstack(each), np.repeat(np.arange(len(table)), [*map(len, each)])

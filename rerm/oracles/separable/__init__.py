@@ -5,4 +5,5 @@
 by `simplex` over the `options` of each variable. A convex set needs one node, and `newton` is a
 quicker way to its multipliers if it is curved. `branching` chooses the splits, and `points` turns
 a solution into a checked point. `curves` prepares the search for a model that is not affine.
+`cheapest` runs the same search with the objective and a budget exchanged.
 """

@@ -52,14 +52,19 @@ class Block(NamedTuple):
     inner_box: tuple[Floats, Floats]
     X: Floats
 
-    def search(self, objective: Objective, goals: Goals, clock: Clock) -> Searched:
+    def search(
+        self, objective: Objective, goals: Goals, clock: Clock, cost_sum: int = 0
+    ) -> Searched:
+        """Minimise the objective; or else a `cost_sum`, where the objective is `goals.below`."""
         terms, count = self.terms, len(self.X)
         rows, problem, pieces = set_up(terms, self.numbers, self.outer_box, self.X, *objective)
         node, options = Relaxation.empty(terms, problem.minorants), Options.empty(terms, pieces)
         best = Incumbents.at_x(terms, rows.X, self.inner_box)
+        best = best._replace(cost_sum=cost_sum, ceilings=goals.below)
         is_convex = bool(node.is_convex.all() and not terms.whole.any())
         is_curved = bool(node.is_curved.any())
         basis, newton = Basis.empty(options), Newton.empty(terms, pieces)
+        newton.is_curved[cost_sum] = False
         methods = Methods(options, basis, newton, is_convex and is_curved, is_curved)
         goals = goals._replace(most_nodes=1) if is_convex else goals
         at_once = _CONVEX_ROWS_A_CALL if is_convex else _ROWS_A_CALL

@@ -52,12 +52,16 @@ def unsearched(declared: SeparableSet, table: Table) -> Bounded:
     return Bounded(result, trees, auxiliaries, np.zeros(count, dtype=bool))
 
 
+def blocks_to_search(table: Table) -> list[slice]:
+    width = table.features.count
+    return list(row_blocks(len(table), _BLOCK_ROWS, width=width, cells=_BLOCK_CELLS))
+
+
 def bound_each(
     declared: SeparableSet, table: Table, query: Query, minorants: Minorants | None, jobs: int
 ) -> Bounded:
     """Search every row. The points of a large table wait in a temporary file."""
     width, spool = table.features.count, None if table.is_small else Spool()
-    spans = list(row_blocks(len(table), _BLOCK_ROWS, width=width, cells=_BLOCK_CELLS))
 
     def bound(span: slice) -> Bounded:
         found, Z = _bound_block(declared, table.dense(span), query, minorants)
@@ -71,7 +75,7 @@ def bound_each(
         return found._replace(result=replace(found.result, points=points))
 
     parts = []
-    with in_threads(bound, spans, jobs) as done:
+    with in_threads(bound, blocks_to_search(table), jobs) as done:
         for part in done:
             parts.append(part)
             query.clock.advance(int(part.is_settled.sum()))

@@ -13,7 +13,7 @@ from rerm.oracles.separable.bounds import MOST_NODES, bound_each, direction_erro
 from rerm.oracles.separable.declared_set import SeparableSet
 from rerm.oracles.separable.knots import choose_knots
 from rerm.proofs.kinds import SeparableProof
-from rerm.proofs.separable.form import Terms
+from rerm.proofs.separable.form import Knots, Terms
 from rerm.proofs.separable.minorants import CurvedObjective, Minorants, stays_whole
 from rerm.proofs.separable.problem import Problem, Rows, load_set, set_up
 from rerm.runtime.compiler import compiled_without_arrays
@@ -42,14 +42,10 @@ class CurvedSearch:
             self._typical += np.abs(X).sum(axis=0) / len(table)
 
     def minimize(self, query: Query, jobs: int) -> OracleResult:
-        declared, c = self._declared, query.c
         if query.clock.is_spent():
             return OracleResult.out_of_time(self._table, slice(0, len(self._table)))
-        moving = self._map.moving_sources(declared.box.outer.steps)
-        objective = CurvedObjective(self._map, moving, self._whole, c, direction_error_of(query))
-        knots = choose_knots(objective, self._reach, self._scales, float(self._typical @ np.abs(c)))
-        minorants = objective.minorants(knots)
-        found = bound_each(declared, self._table, query, minorants, jobs)
+        knots, minorants = self.minorants(query)
+        found = bound_each(self._declared, self._table, query, minorants, jobs)
         result, rows = found.result, np.flatnonzero(~found.is_settled)
         query.clock.advance(len(rows))
         result.reason[rows] = OUT_OF_TIME if query.clock.is_spent() else _GAP
@@ -58,6 +54,12 @@ class CurvedSearch:
         none = rows[:0]
         proof = SeparableProof(found.trees, found.auxiliaries, none, none, None, knots=knots)
         return replace(result, proof=proof)
+
+    def minorants(self, query: Query) -> tuple[Knots, Minorants]:
+        c, moving = query.c, self._map.moving_sources(self._declared.box.outer.steps)
+        objective = CurvedObjective(self._map, moving, self._whole, c, direction_error_of(query))
+        knots = choose_knots(objective, self._reach, self._scales, float(self._typical @ np.abs(c)))
+        return knots, objective.minorants(knots)
 
     def _why_unbounded(self, minorants: Minorants, rows: Indices) -> str:
         """Name the features whose curves have no bound somewhere in the sets of these rows."""

@@ -7,7 +7,10 @@ from rerm.numerics.taylor import midpoints
 from rerm.proofs.separable.form import Knots
 from rerm.proofs.separable.minorants import CurvedObjective, Intervals
 
-_TOLERANCE, _FAR_TOLERANCE = 1e-8, 1e-2  # of a score's terms: near the rows, and far beyond them
+CURVE_TOLERANCE, _FAR_TOLERANCE = (
+    1e-8,
+    1e-2,
+)  # of a score's terms: near the rows, and far beyond them
 _MOST_INTERVALS = 2**13  # of one feature
 _MOST_ROUNDS = 64
 _MOST_RATIO = 4.0  # of an interval's ends, for it to be halved in its length
@@ -43,7 +46,7 @@ def _is_loose(objective: CurvedObjective, due: Intervals, scales: Floats, size: 
     """Say which minorants are too low. Where there is none, a part of the interval may have one."""
     _, a, _, _, gaps = objective.polynomials(due)
     distance = np.maximum(np.maximum(due.lows, -due.highs) / np.maximum(scales[due.features], 1), 1)
-    is_loose = gaps > np.minimum(_TOLERANCE * distance, _FAR_TOLERANCE) * (size + np.abs(a))
+    is_loose = gaps > np.minimum(CURVE_TOLERANCE * distance, _FAR_TOLERANCE) * (size + np.abs(a))
     # No cut removes the allowance for rounding, which is all that a single point's gap is.
     at = np.flatnonzero(is_loose)
     middle, _ = midpoints(due.lows[at], due.highs[at])

@@ -15,6 +15,7 @@ from rerm.oracles.interface import BatchOracle, Cut, ExportedPiece
 from rerm.oracles.query import Query
 from rerm.oracles.results import OUT_OF_TIME, OracleResult
 from rerm.oracles.separable.bounds import Bounded, bound_all_at_once, bound_each, unsearched
+from rerm.oracles.separable.cheapest import budget_sum, cheapest_points
 from rerm.oracles.separable.curves import CurvedSearch
 from rerm.oracles.separable.declared_set import SeparableSet
 from rerm.oracles.separable.export import export_piece
@@ -62,7 +63,7 @@ class SeparableOracle(ConvexHullOracle):
     def _search(self, query: Query) -> Bounded:
         """Search the rows, unless there is no time to, or to compile the search first."""
         declared, table, found = self._declared, self.table, None
-        if query.clock.remaining() <= (0 if is_compiled(search_rows) else _COMPILING_SECONDS):
+        if not _has_time(query.clock):
             return unsearched(declared, table)
         self._require_auxiliaries(query.clock)
 
@@ -72,6 +73,14 @@ class SeparableOracle(ConvexHullOracle):
         if declared.form.is_shift and not query.clock.is_spent():
             found = bound_all_at_once(declared, table, query, rescue)
         return found or bound_each(declared, table, query, None, self._jobs)
+
+    def cheapest(self, query: Query) -> Floats:
+        declared = self._declared
+        if not (_has_time(query.clock) and (cost_sum := budget_sum(declared, self.table))):
+            return super().cheapest(query)
+        self._require_auxiliaries(query.clock)
+        minorants = None if declared.feature_map is None else self._curves.minorants(query)[1]
+        return cheapest_points(declared, self.table, query, minorants, cost_sum, self._jobs)
 
     def contains(self, z: Floats) -> bool:
         # A solver's route does not allow for an equality in two halves.
@@ -126,3 +135,7 @@ class SeparableOracle(ConvexHullOracle):
             nothing = np.zeros(self.table.features.count)
             self._solve(rows, Query(nothing, 1.0, tight=False, clock=clock.silent()))
         self._has_auxiliaries = not clock.is_spent()
+
+
+def _has_time(clock: Clock) -> bool:
+    return clock.remaining() > (0 if is_compiled(search_rows) else _COMPILING_SECONDS)

@@ -22,7 +22,11 @@ _NEARLY = 1 - 2.0**-50
 
 @final
 class Incumbents(NamedTuple):
-    """The best point so far in each row of a block. It starts as x itself."""
+    """The best point so far in each row of a block. It starts as x itself.
+
+    In a search for the `cheapest` point, the objective must stay under each row's `ceilings`, and
+    `values` are those of the sum that is the cost.
+    """
 
     Z: Floats  # (rows, features)
     auxiliaries: Floats  # (rows, auxiliaries)
@@ -32,6 +36,8 @@ class Incumbents(NamedTuple):
     edges: Floats
     trial: Floats  # (2, variables): a point, and the move to it
     totals: Floats  # for `locate`
+    cost_sum: int  # 0, unless the search is for the cheapest point
+    ceilings: Floats  # (rows,)
 
     @classmethod
     def at_x(cls, terms: Terms, X: Floats, inner_box: tuple[Floats, Floats]) -> "Incumbents":
@@ -46,6 +52,8 @@ class Incumbents(NamedTuple):
             edges,
             np.empty((2, variables)),
             np.empty((TOTALS, len(terms.is_equality))),
+            0,
+            np.zeros(count),
         )
 
 
@@ -113,6 +121,8 @@ def offer(
             # No solver will try again, so the user's own constraints get to judge a narrow miss.
             value += change_in_curves(problem, x, z)
             needed = NEARBY if attempt == ATTEMPTS - 1 else ON_THE_EDGE
+        if best.cost_sum:
+            value = best.totals[0, best.cost_sum] if value <= best.ceilings[row] else math.inf
         if place >= needed and math.isfinite(value):
             if value < best.values[row]:
                 best.values[row], best.places[row] = value, place

@@ -93,6 +93,24 @@ def start_row(terms: Terms, problem: Problem, x: Floats, horizon: float, node: R
 
 
 @subroutine
+def exchange_sums(
+    problem: Problem, pieces: Pieces, node: Relaxation, k: int, ceiling: float, is_fresh: bool
+) -> None:
+    """Make sum k the objective, and the objective a constraint with the limit `ceiling`.
+
+    The pieces of the last row are exchanged already, unless they are fresh.
+    """
+    table, sizes = pieces.coefficients, node.sizes
+    for power in range(table.shape[1] if is_fresh else 0):
+        for piece in range(pieces.starts[-1]):
+            own = table[0, power, piece]
+            table[0, power, piece], table[k, power, piece] = table[k, power, piece], own
+    sizes[0], sizes[k] = sizes[k], sizes[0] + abs(ceiling)
+    node.margins[k] = max(_MARGIN, 4 * problem.rounding) * sizes[k]
+    node.limits[k] = ceiling - 4 * node.margins[k]
+
+
+@subroutine
 def within_horizon(node: Relaxation, j: int) -> tuple[float, float]:
     """Return a variable's domain in the node, cut off at its horizon."""
     low, high, horizon = node.domains[0, j], node.domains[1, j], node.horizons[j]

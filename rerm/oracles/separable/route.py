@@ -33,4 +33,10 @@ def separable_route(checks: FeasibilityChecks, fallback: Fallback, jobs: int) ->
 
     is_convex = checks.structure.declaration.is_convex
     name = "separable" if is_convex else "integer"
-    return Route(name, lambda table: maker()(table), is_convex=is_convex, is_cheap=form.is_shift)
+    return Route(
+        name,
+        lambda table: maker()(table),
+        is_convex=is_convex,
+        is_cheap=form.is_shift,
+        finds_cheapest=True,
+    )

@@ -8,7 +8,7 @@ from rerm.oracles.separable.branching import WHOLE_TOLERANCE, choose_branch
 from rerm.oracles.separable.newton import Newton, converge
 from rerm.oracles.separable.options import Options, generate_options, list_options, make_room
 from rerm.oracles.separable.points import ATTEMPTS, Incumbents, offer
-from rerm.oracles.separable.relaxation import Relaxation, start_row
+from rerm.oracles.separable.relaxation import Relaxation, exchange_sums, start_row
 from rerm.oracles.separable.simplex import CUT_OFF, OPTIMAL, STALLED, Basis, solve
 from rerm.proofs.separable.bound import lagrangian_bound
 from rerm.proofs.separable.form import LEAF, Terms, Trees
@@ -90,6 +90,9 @@ def search_rows(
         if has_new_pieces:
             make_room(terms, pieces, node, methods.options)
         start_row(terms, problem, rows.X[row], goals.horizon, node)
+        if best.cost_sum:
+            exchange_sums(problem, pieces, node, best.cost_sum, best.ceilings[row], has_new_pieces)
+            best.values[row] = problem.numbers[0, 3 * len(terms.sums) + best.cost_sum]
         by_row[1, row], start = move_error(problem), record.counts[0]
         by_row[0, row] = _search(
             terms, rows, problem, pieces, goals, node, methods, best, record, row
@@ -140,7 +143,7 @@ def _search(
                 offer(terms, rows, problem, node.v, node.domains, best, row, attempts)
                 level = _level(goals, best.values[row], above, node.sizes[0])
         is_leaf, bound = j == LEAF or value >= level, -math.inf
-        if is_leaf or fraction < WHOLE_TOLERANCE:
+        if (is_leaf or fraction < WHOLE_TOLERANCE) and not best.cost_sum:
             bound = lagrangian_bound(terms, problem, pieces, node.domains, y)
             is_leaf |= bound >= level
         for k in range(len(y)):
@@ -158,7 +161,10 @@ def _search(
                 y[k] = record.multipliers[depth - 1, k]
         else:
             branch = counts[0] - counts[1]
-            trees.splits[branch], trees.is_upper_first[branch] = split, split < 0
+            # The side that is likelier to hold a point goes first: the short moves under a budget,
+            # and the long ones where the objective must reach a ceiling.
+            trees.splits[branch] = split
+            trees.is_upper_first[branch] = (split < 0) != (best.cost_sum > 0)
             to_first_child(terms, trees, node.domains, path, record.saved, depth, j, branch)
             counts[0], depth = counts[0] + 1, depth + 1
 

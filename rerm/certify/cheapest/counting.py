@@ -1,6 +1,6 @@
 """Finding the least number of features that must change to reach a misclassified point.
 
-As in `root_finding`, every bound is a verdict of the certifier: a row that is robust to k changes
+As in `trials`, every bound is a verdict of the certifier: a row that is robust to k changes
 needs at least k + 1, and an attack needs as many as it makes.
 """
 
@@ -9,14 +9,14 @@ from collections.abc import Callable
 import numpy as np
 
 from rerm.certify.certificate import Certificate
-from rerm.certify.radii.bounds import RadiusBounds
+from rerm.certify.cheapest.bounds import CostBounds
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.runtime.clock import Clock
 
 
 def bisect_changes(
     certify: Callable[[int, Indices], Certificate],
-    bounds: RadiusBounds,
+    bounds: CostBounds,
     rows: Indices,
     clock: Clock,
 ) -> None:
@@ -29,7 +29,7 @@ def bisect_changes(
     def first_count(start: Floats, is_too_few: Callable[[Certificate], Mask]) -> Floats:
         """Try `start` plus 0, 1, 3, 7 and so on, then bisect. Rows with the same k go together."""
         low = start.copy()
-        high = np.full(len(rows), np.count_nonzero(bounds.metric.scale) + 1.0)
+        high = np.full(len(rows), bounds.table.features.columns.count + 1.0)
         while not clock.is_spent():
             high = np.minimum(high, bounds.upper[rows])
             if not len(at := np.flatnonzero(low < high)):

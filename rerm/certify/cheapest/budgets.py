@@ -1,0 +1,26 @@
+"""Rows with a budget, which is a last, hidden feature that is frozen and has no weight."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from rerm.data.features import Features
+from rerm.data.layout import Column, Layout
+from rerm.data.table import Table
+from rerm.numerics.arrays import Floats
+
+
+def with_budget(features: Features) -> Features:
+    layout = features.layout or Layout(tuple(map(Column, range(features.count))), features.names)
+    return Features(features.count + 1, None, layout)
+
+
+def with_budgets(table: Table, budgets: Floats, features: Features | None = None) -> Table:
+    """Return the rows, each with its budget. `features` may hold `with_budget` of theirs."""
+    X = table.block(slice(None))
+    if sparse.issparse(X):
+        X = sparse.hstack([X, sparse.csr_array(budgets[:, None])], "csr")
+    else:
+        X = np.column_stack([X, budgets])
+    return replace(table.with_values(X), features=features or with_budget(table.features))
