@@ -13,6 +13,7 @@ CURVE_TOLERANCE, _FAR_TOLERANCE = (
 )  # of a score's terms: near the rows, and far beyond them
 _MOST_INTERVALS = 2**13  # of one feature
 _MOST_ROUNDS = 64
+_MOST_LISTED = 256  # whole numbers in a loose interval, for each to get one of its own
 _MOST_RATIO = 4.0  # of an interval's ends, for it to be halved in its length
 
 
@@ -32,10 +33,13 @@ def choose_knots(objective: CurvedObjective, reach: Floats, scales: Floats, size
     for _ in range(_MOST_ROUNDS):
         is_due = (due.lows < due.highs) & (counts[due.features] < _MOST_INTERVALS)
         due = due.take(is_due)
-        if not (is_due := _is_loose(objective, due, scales, size)).any():
+        if not len(due.lows) or not (is_due := _is_loose(objective, due, scales, size)).any():
             break
-        features, lows, highs = due.take(is_due)
-        counts += np.bincount(features, minlength=len(counts))
+        due = due.take(is_due)
+        is_short = objective.whole[due.features] & (due.highs - due.lows < _MOST_LISTED)
+        found.append(listed := _every_number(due.take(is_short)))
+        features, lows, highs = due.take(~is_short)
+        counts += np.bincount(np.append(features, listed.features), minlength=len(counts))
         found.append(Knots(features, cuts := _cuts(lows, highs)))
         halves = np.append(lows, cuts), np.append(np.nextafter(cuts, -np.inf), highs)
         due = objective.nonempty(Intervals(np.tile(features, 2), *halves))
@@ -58,6 +62,14 @@ def _is_loose(objective: CurvedObjective, due: Intervals, scales: Floats, size: 
         cells, _, values = objective.feature_map.images(due.features[at], end[at])
         is_loose[at] |= np.bincount(cells, np.isnan(values), len(at)) == 0
     return np.asarray(is_loose)
+
+
+def _every_number(intervals: Intervals) -> Knots:
+    """Cut at each whole number, which halving would come to in many more rounds."""
+    features, lows, highs = intervals
+    counts = (highs - lows).astype(np.intp)
+    steps = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts) + 1
+    return Knots(np.repeat(features, counts), np.repeat(lows, counts) + steps)
 
 
 def _cuts(lows: Floats, highs: Floats) -> Floats:
