@@ -63,10 +63,10 @@ def test_an_honest_attack_is_moved_inside_and_confirmed(kind, solver):
 
 
 def test_the_allowance_is_that_of_the_points_own_precision():
-    Z = np.clip(X - np.float32(0.1) * signs(np.float32), 0, 1).astype(float)
-    outside = (np.abs(Z - X) > 0.1 + 1e-12).any(axis=1)
-    found = verify_claims(MODEL, X, Y, CLIPPED, adversarial=Z)
-    assert_array_equal(found.confirmed, (WORST < 0) & ~outside)
+    Z = np.clip(X - (0.1 + 3e-8) * signs(float), 0, 1)
+    assert verify_claims(MODEL, X, Y, CLIPPED, adversarial=Z).refuted.all()
+    found = verify_claims(MODEL, X, Y, CLIPPED, adversarial=np.float32(Z))
+    assert_array_equal(found.confirmed, WORST < 0)
 
 
 def balanced(z, x):

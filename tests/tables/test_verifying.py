@@ -53,7 +53,7 @@ def test_claims_are_judged_as_the_pipeline_would():
 )
 def test_a_claimed_attack_outside_the_set_is_refuted(edit):
     found = rerm.verify_claims(scorecard(), X, y, small_moves(), adversarial=X.assign(**edit))
-    assert set(found.reason) == {"the point is outside the set"}
+    assert {text.split(" by ")[0] for text in found.reason} == {"the point is outside the set"}
     assert found.refuted.all()
 
 

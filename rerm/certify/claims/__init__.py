@@ -1,22 +1,24 @@
 """Confirming or refuting what another tool says of a model, row by row.
 
-Claims of robustness and of radii are compared with our own. `attacks` checks claimed points.
+Claims of robustness and of radii are compared with our own. A claimed attack is read and judged in
+`attacks`, and moved into its set in `placement`, by as much as `tol` or its `rounding` allows.
 """
 
-from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any, final
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from rerm.certify.certificate import Certificate
-from rerm.certify.claims.attacks import OUTSIDE, AttackVerdict, check_attack, read_attacks
-from rerm.certify.display import claims_html
+from rerm.certify.claims.attacks import NOWHERE, AttackVerdict, judge_attack, read_attacks
+from rerm.certify.claims.placement import place
+from rerm.certify.claims.rounding import AttackRounding
+from rerm.certify.claims.verdicts import ClaimVerdicts as ClaimVerdicts
 from rerm.certify.jobs import certify_job
 from rerm.certify.radii import encoded_radii
 from rerm.certify.sample import Sample
-from rerm.compatibility import public
 from rerm.data.labels import read_positions
 from rerm.data.reading import as_column, read_numbers
 from rerm.data.table import Table
@@ -24,61 +26,14 @@ from rerm.errors import InputError
 from rerm.models.job import Job
 from rerm.models.reading import read_job
 from rerm.numerics.arrays import Floats, Indices, Mask
-from rerm.oracles.results import OUT_OF_TIME, Reasons, no_reasons
+from rerm.numerics.options import require_number
+from rerm.oracles.results import OUT_OF_TIME, no_reasons
 from rerm.oracles.routing import route_of
 from rerm.runtime.clock import Clock
 from rerm.runtime.memory import require_memory
 from rerm.sets.base import Threat
 from rerm.sets.by_class import Labels
 from rerm.sets.standard import FeatureValues
-
-_VERDICTS = ("confirmed", "refuted", "unknown")
-
-
-@public
-@final
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ClaimVerdicts:
-    """What became of each row's claim. A row with no claim is in none of the three verdicts.
-
-    Attributes
-    ----------
-    confirmed, refuted, unknown : boolean ndarray of shape (n_rows,)
-    counterexamples : ndarray of shape (n_rows, n_features)
-        Checked, misclassified points of the set: those that refute a claim of robustness or of a
-        radius, and confirmed attacks, moved inside if need be. The other rows are NaN.
-        They have the form of `Certificate.adversarial`.
-    reason : ndarray of str, of shape (n_rows,)
-        Why a claim is refuted or unknown; "" for the others.
-    checked : boolean ndarray of shape (n_rows,)
-        The verdict was checked here, and not taken from a MILP solver or the user's own oracle.
-    """
-
-    confirmed: Mask
-    refuted: Mask
-    unknown: Mask
-    counterexamples: Any
-    reason: Reasons
-    checked: Mask
-
-    def __repr__(self) -> str:
-        counts = (f"{getattr(self, name).sum():,} {name}" for name in _VERDICTS)
-        return f"<ClaimVerdicts: {', '.join(counts)}>"
-
-    def __str__(self) -> str:
-        claims = self.confirmed | self.refuted | self.unknown
-        lines = [f"{len(claims):,} rows, {claims.sum():,} with a claim"]
-        for name in _VERDICTS:
-            rows = getattr(self, name)
-            lines.append(f"  {name:<10}{rows.sum():>{len(f'{len(claims):,}')},}")
-            causes = Counter(filter(None, self.reason[rows])).most_common(3)
-            lines += [f"    {count:,}: {reason}" for reason, count in causes]
-        if unchecked := (~self.checked & (self.confirmed | self.refuted)).sum():
-            lines.append(f"  {unchecked:,} of these verdicts are unchecked")
-        return "\n".join(lines)
-
-    def _repr_html_(self) -> str:
-        return claims_html(self)
 
 
 def verify_claims(
@@ -89,6 +44,7 @@ def verify_claims(
     *,
     robust: Any = None,
     adversarial: Any = None,
+    tol: float | None = None,
     row_data: Mapping[str, Any] | None = None,
     solver: str | None = None,
     n_jobs: int | None = None,
@@ -104,20 +60,25 @@ def verify_claims(
     robust : boolean array of shape (n_rows,), optional
         True claims that a row is robust. False claims nothing: a tool may just have given up.
     adversarial : array or frame of shape (n_rows, n_features), optional
-        The attack on each row that is not claimed robust, or a row of NaN for none. Pass it in
-        the precision that it was computed in: a point that misses the set only by that
-        precision's rounding is moved inside, and confirmed if it still attacks.
+        The attack on each row that is not claimed robust, or a row of NaN for none.
+    tol : float, optional
+        An attack within this ℓ∞ distance of the set, in the units of X, is moved inside and is
+        confirmed if it still attacks there. By default it may miss the set only by the rounding of
+        the precision that it was computed in. Float32 values are recognised as such even in an
+        array of float64. With 0, no attack is moved.
     row_data, solver, n_jobs, time_limit, progress
         As for `certify_model`.
     """
     if robust is None and adversarial is None:
         raise InputError("There are no claims to verify. Pass robust=, adversarial= or both.")
+    tol = None if tol is None else require_number("tol", tol)
     job = read_job(model, X, row_data)
     scores, table = job.scores, job.table
     positions = read_positions(y, table, scores.classes, scores.weight_rows)
     require_memory("The counterexamples", (len(table), table.features.count), "Pass fewer rows.")
     is_claimed = np.zeros(len(table), dtype=bool) if robust is None else _read_flags(robust, table)
     Z, is_outside, precision = read_attacks(adversarial, job)
+    rounding = AttackRounding(table, Z, precision)
     attacks = np.flatnonzero(~is_claimed & ~np.isnan(Z[:, 0]))
     steps = len(table) * (len(scores.coef) - 1) + len(attacks)
     with Clock(time_limit, progress, "Verifying claims", steps) as clock:
@@ -126,11 +87,14 @@ def verify_claims(
         ours = certify_job(job, Sample.by_class(table, positions, route), tight=False, clock=clock)
         found = _check_robust_claims(ours, is_claimed, Z.shape)
         found.checked[attacks] = route.checks_membership
+        found.miss[attacks[is_outside[attacks]]] = np.inf
         for row in attacks:
-            claim = OUTSIDE if is_outside[row] else AttackVerdict("unknown", OUT_OF_TIME)
+            claim = NOWHERE if is_outside[row] else AttackVerdict("unknown", OUT_OF_TIME)
             if not (is_outside[row] or clock.is_spent()):
-                lone = table.take(np.array([row]))
-                claim = check_attack(scores, route, lone, positions[row], Z[row], precision)
+                oracle = route.of_class(positions[row]).oracle_for(table.take(np.array([row])))
+                placed = place(oracle, Z[row], tol, partial(rounding.allowance, int(row)))
+                claim = judge_attack(scores, oracle.table, positions[row], Z[row], placed)
+                found.miss[row] = placed.miss
             if claim.verdict != "refuted" and ours.robust[row] and ours.checked[row]:
                 # Membership has a tolerance, for equalities and auxiliaries. A proof has none.
                 claim = AttackVerdict("refuted", "the row is proven to be robust")
@@ -138,7 +102,9 @@ def verify_claims(
             found.counterexamples[row] = np.nan if claim.point is None else claim.point
             clock.advance()
         _withdraw_unconfirmed(found, job, attacks[found.confirmed[attacks]], positions, clock)
-    return replace(found, counterexamples=job.decoded(found.counterexamples))
+    return replace(
+        found, counterexamples=job.decoded(found.counterexamples), _index=table.order.index
+    )
 
 
 def _withdraw_unconfirmed(
@@ -213,6 +179,7 @@ def verify_radii(
         counterexamples=job.decoded(np.where(refuted[:, None], ours.points, np.nan)),
         reason=reason,
         checked=ours.checked,
+        _index=job.table.order.index,
     )
 
 

@@ -6,19 +6,15 @@ import numpy as np
 from scipy import sparse
 
 from rerm.certify.claims.encoded import encode_attacks
+from rerm.certify.claims.placement import Placement
+from rerm.certify.claims.verdicts import outside_by
 from rerm.data.reading import read_numbers
 from rerm.data.table import Table
-from rerm.errors import InputError, SolverError
+from rerm.errors import InputError
 from rerm.models.job import Job
 from rerm.models.scores import Scores
 from rerm.numerics.arrays import Floats, Mask
-from rerm.numerics.rounding import gamma
-from rerm.oracles.interface import Route
 from rerm.proofs.pairwise_margin import PairwiseMargin
-
-# The roundings that an honest attack may have gone through, each relative to |x| + |z|: enough
-# to normalise a gradient, scale it, add it to x and store the sum.
-_ROUNDINGS = 16
 
 
 class AttackVerdict(NamedTuple):
@@ -27,7 +23,8 @@ class AttackVerdict(NamedTuple):
     point: Floats | None = None
 
 
-OUTSIDE = AttackVerdict("refuted", "the point is outside the set")
+NOWHERE = AttackVerdict("refuted", outside_by(np.inf, np.inf))
+_UNDEFINED = AttackVerdict("refuted", "the model is not defined at the point")
 
 
 def read_attacks(adversarial: Any, job: Job) -> tuple[Floats, Mask, np.dtype[Any]]:
@@ -62,31 +59,21 @@ def read_attacks(adversarial: Any, job: Job) -> tuple[Floats, Mask, np.dtype[Any
     return Z, nowhere, precision
 
 
-def check_attack(
-    scores: Scores, route: Route, row: Table, own: int, z: Floats, precision: np.dtype[Any]
+def judge_attack(
+    scores: Scores, row: Table, own: int, z: Floats, placed: Placement
 ) -> AttackVerdict:
-    """Check the claim that z attacks the one row x of a table.
-
-    It may first be moved into the set by γ (|x| + |z|), where γ is the rounding of its `precision`.
-    """
-    if np.isnan(z).any():
-        return AttackVerdict("refuted", "the model is not defined at the point")
-    x, error = row.dense(slice(None))[0], gamma(_ROUNDINGS, precision)
-    underflow = float(np.finfo(precision).smallest_subnormal)
-    allowance = error * np.abs(x) + error * np.abs(z) + underflow
-    if (layout := row.features.layout) is not None:
-        numeric = [column.start for column in layout.columns if column.levels is None]
-        allowance[~np.isin(np.arange(len(x)), numeric)] = 0.0
-    try:
-        inside = route.of_class(own).oracle_for(row).member_near(z, allowance)
-    except SolverError as error:
-        claimed = _by_margin(scores, own, z, moved=False)
-        doubt = AttackVerdict("unknown", f"the point could not be placed: {error}")
+    """Judge the claim that z attacks a table's one row, of the class `own`, as it was placed."""
+    if placed.doubt:
+        claimed = _UNDEFINED if np.isnan(z).any() else _by_margin(scores, own, z, moved=False)
+        doubt = AttackVerdict("unknown", f"the point could not be placed: {placed.doubt}")
         return claimed if claimed.verdict == "refuted" else doubt
-    if inside is None:
-        return OUTSIDE
+    if (inside := placed.point) is None:
+        return AttackVerdict("refuted", outside_by(placed.miss, placed.least_miss))
+    layout = row.features.layout
     if inside is not z and layout is not None and layout.feature_map is not None:
-        inside = layout.feature_map.update(inside[None].copy(), z[None])[0]
+        inside = layout.feature_map.update(inside[None].copy(), row.dense(slice(None)))[0]
+    if np.isnan(inside).any():
+        return _UNDEFINED
     return _by_margin(scores, own, inside, moved=inside is not z)
 
 
