@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 import rerm
-from rerm.certify.claims import ClaimVerdicts
+from rerm.certify.claims.verdicts import ClaimVerdicts, grouped_reasons
 from rerm.cli.commands import ClaimsFlags
 from rerm.cli.files import (
     Model,
@@ -25,6 +25,7 @@ from rerm.errors import InputError
 from rerm.formats.data.categories import expected_by
 from rerm.formats.data.claims import ClaimsFile, read_claims
 from rerm.formats.data.dataset import Dataset, ReadOptions
+from rerm.numerics.options import require_number
 
 _OUTCOMES = ("confirmed", "refuted", "unknown")
 
@@ -32,16 +33,24 @@ _OUTCOMES = ("confirmed", "refuted", "unknown")
 def run(flags: ClaimsFlags, report: Report) -> None:
     inputs = [flags.model, flags.data, flags.claims, flags.sets.threat]
     require_outputs({"--rows": flags.rows}, inputs)
+    if flags.tol is not None:
+        require_number("--tol", flags.tol)
     with open_model_and_data(flags, report) as (model, data):
         expected = expected_by(model, data.features.count) if data.levels else []
         claims = read_claims(flags.claims, data, ReadOptions(**given(flags.reading)), expected)
+        if flags.tol is not None and claims.adversarial is None:
+            raise InputError(f"{flags.claims} holds no attacks to move. Leave out --tol.")
         check = _check_verdicts if claims.radii is None else _check_radii
         found = check(model, data, claims, flags, report)
-    outcomes = np.select([getattr(found, name) for name in _OUTCOMES], _OUTCOMES, "")
-    results = {"outcome": outcomes, "checked": found.checked, "reason": found.reason}
+    results = dict(found.to_frame().items())
+    miss = results.pop("miss")
+    if claims.adversarial is not None:
+        results["miss"] = np.where(miss.isna(), np.array(None), miss)
     points = cells_of(found.counterexamples)
     write_rows(flags, data, results, points.__getitem__, pd.notna(points).any(axis=1))
     _describe_outcomes(found, claims, report)
+    if claims.adversarial is not None:
+        _describe_misses(found, flags, report)
     _judge(found, flags, report)
     report.add("rows_file", flags.rows)
 
@@ -56,7 +65,7 @@ def _check_verdicts(
         report.add("threat", repr(threat))
         claimed: dict[str, Any] = {"robust": claims.robust, "adversarial": points}
         return rerm.verify_claims(
-            model, data.X, data.y, threat, **claimed, **job_options(data, flags.job)
+            model, data.X, data.y, threat, tol=flags.tol, **claimed, **job_options(data, flags.job)
         )
 
 
@@ -90,7 +99,7 @@ def _check_radii(
 def _describe_outcomes(found: ClaimVerdicts, claims: ClaimsFile, report: Report) -> None:
     unclaimed = ~(found.confirmed | found.refuted | found.unknown)
     report.add_counts(**{name: getattr(found, name) for name in _OUTCOMES}, unclaimed=unclaimed)
-    report.add_reasons("reasons", filter(None, found.reason), 5)
+    report.add_reasons("reasons", filter(None, grouped_reasons(found)[~found.confirmed]), 5)
     rows = np.flatnonzero(found.refuted).tolist()
     first = f"the first is {claims.origin.describe(rows[0])}" if rows else ""
     report.add("refuted_rows", rows, first)
@@ -100,6 +109,15 @@ def _describe_outcomes(found: ClaimVerdicts, claims: ClaimsFile, report: Report)
         )
     if claims.attacked is not None and (bare := int((claims.attacked & unclaimed).sum())):
         report.notes.append(f"{bare:,} verdicts of 'attacked' have no point, so were not checked.")
+
+
+def _describe_misses(found: ClaimVerdicts, flags: ClaimsFlags, report: Report) -> None:
+    misses = found.miss[found.miss > 0]
+    largest = float(misses.max(initial=0.0))
+    report.add("tol", flags.tol)
+    report.add_nonzero("attacks_outside", len(misses))
+    report.add_nonzero("confirmed_once_moved", int((found.confirmed & (found.miss > 0)).sum()))
+    report.add("largest_miss", largest, f"{largest:.3g}" if largest else "")
 
 
 def _judge(found: ClaimVerdicts, flags: ClaimsFlags, report: Report) -> None:

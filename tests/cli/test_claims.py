@@ -83,7 +83,28 @@ def test_an_attack_is_allowed_the_rounding_of_its_own_precision(shell):
     flags = "--radius 0.3 --p inf"
     assert shell.json(f"claims model.json data.csv claims.npz {flags}")["confirmed"] == 3
     assert shell.json(f"{CLAIMS} {flags} --float32")["confirmed"] == 1
+    assert shell.json(f"{CLAIMS} {flags}")["confirmed"] == 1
+    np.savez("wide.npz", adversarial=points.astype(float))
+    assert shell.json(f"claims model.json data.csv wide.npz {flags}")["confirmed"] == 1
+    assert shell.json(f"{CLAIMS} {flags} --tol 0", 1)["refuted"] == 1
+    shell.write("claims.csv", "a,b\nnan,nan\nnan,nan\n-0.3000002,-0.05\nnan,nan\n")
     assert shell.json(f"{CLAIMS} {flags}", 1)["refuted"] == 1
+    assert shell.json(f"{CLAIMS} {flags} --float32")["confirmed"] == 1
+
+
+def test_misses_are_reported_and_tol_forgives_the_small_ones(shell):
+    shell.write("claims.csv", "a,b\nnan,nan\n9,9\n-0.30002,0\nnan,nan\n")
+    line = f"{CLAIMS} --radius 0.3 --p inf"
+    assert outcomes(shell, line, 1) == ["", "refuted", "refuted", ""]
+    assert "1: the point is outside the set by 2e-05" in shell.run(line, 1).stdout
+    assert outcomes(shell, f"{line} --tol 1e-4", 1) == ["", "refuted", "confirmed", ""]
+    rows, result = shell.columns("out.csv"), shell.json(f"{line} --tol 1e-4", 1)
+    far = 9 + 0.5 - 0.3
+    assert rows["miss"][::3] == ["", ""]
+    assert_allclose(np.array(rows["miss"][1:3], float), [far, 2e-5])
+    assert (rows["z_a"][2], rows["z_b"][2]) == ("-0.3", "0.0")
+    assert (result["attacks_outside"], result["confirmed_once_moved"]) == (2, 1)
+    assert (result["tol"], result["largest_miss"]) == (1e-4, pytest.approx(far))
 
 
 def test_what_was_not_checked_is_noted(shell):
@@ -123,6 +144,8 @@ def test_an_unchecked_confirmation_fails_unless_allowed(shell):
         ("radius\n1\n1\n0\n0\n", "", "Leave out --radius"),
         ("radius\n1\n-1\n0\n0\n", "", "line 3: the radius is negative"),
         ("radius,robust\n1,1\n1,1\n0,0\n0,0\n", "", "separate files"),
+        ("robust\n1\n1\n0\n0\n", "--tol 0.1", "no attacks to move"),
+        ("a,b\n1,1\n1,1\n1,1\n1,1\n", "--tol -1", "--tol must be a finite number of at least 0"),
         ("robust\n1\n1\n0\n0\n", "--rows claims.csv", "overwrite an input"),
     ],
 )

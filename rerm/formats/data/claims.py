@@ -23,7 +23,7 @@ from rerm.runtime.npz import open_npz
 _ROBUST = ("robust", "yes")
 _NOT_ROBUST = ("attacked", "unknown", "no")
 _VERDICT_NAMES, _RADIUS_NAMES = ("robust", "verdict"), ("radius", "radii")
-_ROWS_FILE_NAMES = ("row", "line", "label", "lower", "upper", "checked", "reason")
+_ROWS_FILE_NAMES = ("row", "line", "label", "lower", "upper", "checked", "reason", "miss")
 _KNOWN_NAMES = (
     *_VERDICT_NAMES,
     *_RADIUS_NAMES,
