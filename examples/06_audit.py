@@ -37,7 +37,7 @@ noise = epsilon * np.random.default_rng(0).choice([-1, 1], size=(200, X.shape[1]
 survives = np.all([theirs.predict(np.clip(X + corner, 0, 1)) == y for corner in noise], axis=0)
 
 towards_rival = np.where(y == 8, -1, 1)[:, None] * np.sign(theirs.coef_)
-attacks = (X + epsilon * towards_rival).astype(np.float32)
+attacks = (X + epsilon * towards_rival).astype(np.float32).astype(float)
 attacks[theirs.predict(attacks) == y] = np.nan  # no claim where the attack failed
 
 # %% [markdown]
@@ -59,14 +59,23 @@ print(f"Their model is wrong on {fooled.sum()} of our {refuted.sum()} counterexa
 # %% [markdown]
 # ## Claimed attacks
 #
-# An attack counts only if the threat allows it, and theirs have pixels below 0. Once clipped, some
-# still work. Those may miss the ball by float32's rounding, which is forgiven.
+# An attack counts only if the threat allows it, and theirs have pixels below 0. `miss` says how far
+# outside each one lies. Once clipped, some still work. Those miss the ball by float32's rounding,
+# which is recognised and forgiven although they reach us as float64.
 
 # %%
 on_attacks = rerm.verify_claims(model, X, y, threat, adversarial=attacks)
 print(on_attacks)
 on_clipped = rerm.verify_claims(model, X, y, threat, adversarial=attacks.clip(0, 1))
 print(on_clipped)
+
+# %% [markdown]
+# `tol` forgives a larger miss. Each attack within it is moved to the nearest point of the set, and
+# counts only if the model is wrong there.
+
+# %%
+forgiven = rerm.verify_claims(model, X, y, threat, adversarial=attacks, tol=0.11)
+print(forgiven.to_frame().dropna().head())
 
 # %% [markdown]
 # ## Handing over a certificate
