@@ -120,6 +120,10 @@ class ClaimsFlags(ModelFlags):
     float32: Annotated[
         bool, Option("--float32", help="The attacks were computed in single precision.")
     ] = False
+    tol: Annotated[
+        float | None,
+        Option(metavar="DISTANCE", help="Move each feature of an attack this far to fit the set."),
+    ] = None
     allow_unknown: Annotated[
         bool,
         Option("--allow-unknown", help="Pass if nothing is refuted, even with claims left open."),

@@ -12,6 +12,7 @@ from rerm.data.table import Table
 from rerm.errors import SolverError
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.oracles.corners import Corners
+from rerm.oracles.distance import Nearest, drawn_inside
 from rerm.oracles.query import Query
 from rerm.oracles.results import OracleResult
 from rerm.proofs.convex_pieces import ConvexPiece
@@ -130,6 +131,11 @@ class BatchOracle(ABC):
         drawn = [towards(z, x, share * allowance) for share in (1 / 32, 1 / 4, 1.0)]
         whole = np.where(np.abs(np.rint(z) - z) <= allowance, np.rint(z), drawn[-1])
         return next(filter(self.contains, (z, *drawn, whole)), None)
+
+    def nearest(self, z: Floats) -> Nearest:
+        """Return a member near z, which is outside the set, with bounds on their ℓ∞ distance."""
+        x = self.table.dense(slice(0, 1))[0]
+        return Nearest.at(drawn_inside(self.contains, x, z, z), z, 0.0)
 
     def weighted_sum(self, result: OracleResult, weights: Floats) -> Floats:
         """Return `weights @ points`, a block at a time, skipping the rows with no weight."""

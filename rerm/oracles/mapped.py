@@ -14,6 +14,7 @@ from rerm.errors import DeclarationError, DeclarationWarning
 from rerm.numerics.arrays import Floats, Mask
 from rerm.oracles.canonical.recognition import Structure
 from rerm.oracles.canonical.separable.form import separable_form
+from rerm.oracles.distance import Nearest
 from rerm.oracles.interface import BatchOracle, Cut, ExportedPiece, Route
 from rerm.oracles.query import Query
 from rerm.oracles.results import OracleResult
@@ -137,6 +138,10 @@ class _MappedOracle(BatchOracle):
             return None if found is None else z
         X = self.table.dense(slice(0, 1))
         return np.asarray(self._map.update(self._with_images_of_x(found)[None], X)[0])
+
+    def nearest(self, z: Floats) -> Nearest:
+        found, X = self._inner.nearest(self._with_images_of_x(z)), self.table.dense(slice(0, 1))
+        return found._replace(point=self._map.update(found.point[None].copy(), X)[0])
 
     def _with_images_of_x(self, z: Floats) -> Floats:
         images, point = slice(self._map.first, self._map.stop), z.copy()

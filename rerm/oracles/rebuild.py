@@ -9,6 +9,7 @@ import numpy as np
 from rerm.data.table import Table
 from rerm.errors import InputError, OutsideSetError
 from rerm.numerics.arrays import Floats, Mask
+from rerm.oracles.distance import Nearest
 from rerm.oracles.interface import BatchOracle, Cut, ExportedPiece, Route, ShardSize, true_of_all
 from rerm.oracles.query import Query
 from rerm.oracles.results import OracleResult, concatenate
@@ -48,6 +49,9 @@ class RebuildOracle(BatchOracle):
 
     def member_near(self, z: Floats, allowance: Floats) -> Floats | None:
         return self._oracle(0).member_near(z, allowance)
+
+    def nearest(self, z: Floats) -> Nearest:
+        return self._oracle(0).nearest(z)
 
     def project(self, z: Floats) -> Floats:
         return self._oracle(0).project(z)

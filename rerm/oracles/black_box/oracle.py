@@ -19,10 +19,12 @@ from rerm.numerics.rounding import (
     gamma,
     values_at,
 )
+from rerm.oracles.black_box.distance import nearest_in_black_box
 from rerm.oracles.black_box.ellipsoid import SeparationMinimizer
 from rerm.oracles.black_box.evaluation import RobustLossMinimizer
 from rerm.oracles.black_box.membership import MembershipMinimizer
 from rerm.oracles.black_box.minimizer import RowMinimizer, RowQuery, RowResult, SupportMinimizer
+from rerm.oracles.distance import Nearest
 from rerm.oracles.hull import ConvexHullOracle
 from rerm.oracles.interface import Cut, Route, ShardSize
 from rerm.oracles.query import Query, StoppingRule
@@ -117,6 +119,9 @@ class BlackBoxOracle(ConvexHullOracle):
             # A normal that comes with no offset says only that the set ends at z or before.
             cut = Cut(cut.normal, -float(self.minimize(Query(-cut.normal)).lower[0]))
         return cut if cut is not None and cut.normal @ z > cut.offset else super().separate(z)
+
+    def nearest(self, z: Floats) -> Nearest:
+        return nearest_in_black_box(self, self._rows[0], z)
 
     def accuracy(self) -> float:
         return self._rows[0].tol

@@ -17,6 +17,7 @@ from rerm.oracles.closed_form.row_sums import RowSummation
 from rerm.oracles.closed_form.worst_move import WorstMove, radii_of
 from rerm.oracles.corners import corners_of
 from rerm.oracles.declared import DeclaredOracle
+from rerm.oracles.distance import Nearest, nearest_in_balls
 from rerm.oracles.interface import Cut, ExportedPiece, Route
 from rerm.oracles.query import Query
 from rerm.oracles.results import OUT_OF_TIME, Minimizers, OracleResult, no_reasons
@@ -144,6 +145,10 @@ class ClosedFormOracle(DeclaredOracle):
         lengths = ball.project(np.abs(move), limits[0], float(radii[0]))
         lengths = lengths * ball.shrinkage(ball.weights * lengths[None], radii)
         return np.asarray(self._box.place(X, np.sign(move) * lengths)[0])
+
+    def nearest(self, z: Floats) -> Nearest:
+        balls = self._checks.structure.balls or ()
+        return nearest_in_balls(self.contains, self._box, balls, self._x, z)
 
     def unlimited(self) -> Mask:
         return self._box.unlimited() & (True if self._ball is None else self._ball.weights == 0)

@@ -12,11 +12,13 @@ from rerm.numerics.cones import Nonnegative, Zero
 from rerm.numerics.norms import norm
 from rerm.numerics.rounding import add_up, values_at
 from rerm.oracles.canonical.row_checks import outside_set_error
+from rerm.oracles.conic.distance import nearest_by_solver
 from rerm.oracles.conic.export import export_piece
 from rerm.oracles.conic.model import ConicModel
 from rerm.oracles.conic.programme import RowData, ScaledProgramme
 from rerm.oracles.conic.projection import Projection, nearest, nearest_in_units
 from rerm.oracles.declared import DeclaredOracle, require_auxiliaries
+from rerm.oracles.distance import Nearest
 from rerm.oracles.interface import Cut, ExportedPiece, towards
 from rerm.proofs.duality import EQUALITY_TOLERANCE
 from rerm.proofs.kinds import Proof
@@ -73,6 +75,9 @@ class SolverOracle(DeclaredOracle):
         if missed > norm(allowance) + _PROJECTION_ERROR * norm(z - self._x):
             return None
         raise SolverError("it is too close to the set's edge for the solver to move it inside")
+
+    def nearest(self, z: Floats) -> Nearest:
+        return nearest_by_solver(self.contains, self._model, self._x, z)
 
     def unlimited(self) -> Mask:
         """A feature is known to be unlimited if moving it only ever loosens inequalities."""

@@ -13,6 +13,7 @@ from rerm.errors import OutsideSetError
 from rerm.numerics.arrays import Floats, Mask
 from rerm.numerics.rounding import values_at
 from rerm.oracles.canonical.signature import digest_of
+from rerm.oracles.distance import Nearest, nearest_of_points, nearest_of_union
 from rerm.oracles.finite.listing import list_points
 from rerm.oracles.hull import ConvexHullOracle
 from rerm.oracles.interface import BatchOracle, ExportedPiece, Route, ShardSize, member_of_any
@@ -83,6 +84,9 @@ class PointSetOracle(_ListedOracle):
         near = self._points[is_near.all(axis=1)]
         return z if self.contains(z) else next(iter(near), None)
 
+    def nearest(self, z: Floats) -> Nearest:
+        return nearest_of_points(self._points, z[: self.table.features.visible])
+
     def pieces(self, proofs: Sequence[Proof]) -> list[ExportedPiece]:
         piece = ConvexPiece.of_points(self._owners, self._points, self.table.features.count)
         return [ExportedPiece(piece)]
@@ -112,6 +116,9 @@ class ThenOracle(_ListedOracle):
 
     def member_near(self, z: Floats, allowance: Floats) -> Floats | None:
         return member_of_any(self._around_each_point(), z, allowance)
+
+    def nearest(self, z: Floats) -> Nearest:
+        return nearest_of_union(part.nearest(z) for part in self._around_each_point())
 
     def _around_each_point(self) -> Iterator[BatchOracle]:
         rows = np.arange(len(self._points))[:, None]

@@ -10,6 +10,7 @@ import numpy as np
 from rerm.data.table import Table
 from rerm.errors import OutsideSetError
 from rerm.numerics.arrays import Floats, Mask
+from rerm.oracles.distance import Nearest, nearest_of_union
 from rerm.oracles.hull import ConvexHullOracle
 from rerm.oracles.interface import ExportedPiece, Route, member_of_any
 from rerm.oracles.query import Query
@@ -50,6 +51,9 @@ class UnionOracle(ConvexHullOracle):
 
     def member_near(self, z: Floats, allowance: Floats) -> Floats | None:
         return member_of_any(self._parts, z, allowance)
+
+    def nearest(self, z: Floats) -> Nearest:
+        return nearest_of_union(part.nearest(z) for part in self._parts)
 
     def unlimited(self) -> Mask:
         # Callers move any point of the set along these features, whichever part it is from.

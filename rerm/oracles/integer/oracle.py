@@ -14,8 +14,10 @@ from rerm.numerics.arrays import Floats, Mask
 from rerm.oracles.canonical.conic_form import compile_conic
 from rerm.oracles.canonical.membership import FeasibilityChecks
 from rerm.oracles.declared import require_auxiliaries
+from rerm.oracles.distance import Nearest
 from rerm.oracles.hull import ConvexHullOracle
 from rerm.oracles.integer.cardinality import few_enough
+from rerm.oracles.integer.distance import nearest_whole
 from rerm.oracles.integer.incumbents import IntegerIncumbents
 from rerm.oracles.integer.mixed_set import MixedIntegerSet, is_whole
 from rerm.oracles.integer.programme import MixedIntegerProgramme
@@ -94,6 +96,10 @@ class IntegerOracle(ConvexHullOracle):
         if self._relaxed.member_near(rounded, allowance) is None:
             return None
         return self._programme(self._blocks[0], Clock()).member_near(rounded, allowance)
+
+    def nearest(self, z: Floats) -> Nearest:
+        programme = partial(self._programme, self._blocks[0], Clock())
+        return nearest_whole(self.contains, self._mixed, self._relaxed, programme, z)
 
     def separate(self, z: Floats) -> Cut | None:
         # The relaxation holds the hull, and its cuts are checked.

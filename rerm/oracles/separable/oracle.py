@@ -10,6 +10,7 @@ import numpy as np
 from rerm.data.table import Table
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.oracles.canonical.row_checks import require_inside
+from rerm.oracles.distance import Nearest
 from rerm.oracles.hull import ConvexHullOracle
 from rerm.oracles.interface import BatchOracle, Cut, ExportedPiece
 from rerm.oracles.query import Query
@@ -93,6 +94,9 @@ class SeparableOracle(ConvexHullOracle):
 
     def member_near(self, z: Floats, allowance: Floats) -> Floats | None:
         return z if self.contains(z) else self._solver.member_near(z, allowance)
+
+    def nearest(self, z: Floats) -> Nearest:
+        return self._solver.nearest(z)
 
     def project(self, z: Floats) -> Floats:
         if not self._is_convex:
