@@ -14,7 +14,6 @@ from rerm.errors import SolverError
 from rerm.models.job import Job
 from rerm.numerics.arrays import Floats, Indices, Mask, Matrix
 from rerm.oracles.interface import Route
-from rerm.proofs.checker import upper_at
 from rerm.proofs.sparse_rows import BLOCK_CELLS, csr_of
 from rerm.runtime.clock import Clock
 
@@ -58,7 +57,7 @@ class UnhelpfulChanges:
             is_due = unhelpful[np.arange(len(rows)), tried]
             self._put_back(rows, X, kept, is_due[:, None] & (self._owners == columns[tried, None]))
         edited = np.flatnonzero(attacked & (kept != Z).any(axis=1))
-        is_attack = upper_at(self.job.scores, positions[edited], kept[edited]) <= 0
+        is_attack = self.job.scores.misclassifies(positions[edited], kept[edited])
         is_attack &= self.job.confirms(rows[edited], kept[edited], positions[edited], Clock())
         kept[edited[~is_attack]] = Z[edited[~is_attack]]
         return kept
@@ -87,12 +86,15 @@ class UnhelpfulChanges:
 
         Also return how much each change lowers the margin over the point's worst rival.
         """
-        coef, differs = self.job.scores.coef, X != Z
+        scores, differs, every = self.job.scores, X != Z, np.arange(len(Z))
         moved = np.flatnonzero(differs.any(axis=0))
         with np.errstate(all="ignore"):
-            scores = Z @ coef.T + self.job.scores.intercept
-            scores[np.arange(len(Z)), positions] = -np.inf
-            own, rival = (coef[:, moved][k] for k in (positions, scores.argmax(axis=1)))
+            values = Z @ scores.coef.T + scores.intercept
+            ours, theirs = scores.rows_of(positions[:, None], np.arange(scores.class_count))
+            margins = values[every[:, None], ours] - values[every[:, None], theirs]
+            margins[every, positions] = np.inf
+            worst = scores.rows_of(positions, margins.argmin(axis=1))
+            own, rival = (scores.coef[:, moved][row] for row in worst)
             gains = (X[:, moved] - Z[:, moved]) * (own - rival)
         if self.sample.table.features.layout is None:
             return moved, differs[:, moved], gains

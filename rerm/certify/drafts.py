@@ -11,7 +11,7 @@ from rerm.oracles.interface import ExportedPiece
 from rerm.oracles.repair import repair, steps_between
 from rerm.proofs.certificate_blocks import Block, blocks_of
 from rerm.proofs.certificate_file import CLAIMS, CertificateData
-from rerm.proofs.checker import piece_checkers, recheck_block, upper_at
+from rerm.proofs.checker import is_misclassified, piece_checkers, recheck_block
 from rerm.proofs.conic_checker import Enclosures
 from rerm.proofs.convex_pieces import ConvexPiece, of_centres
 from rerm.proofs.piece_checker import PieceChecker
@@ -101,9 +101,8 @@ class _Placement:
         """Take the new points of some rows that are in their sets, and lose no attack."""
         moved, waiting = self.points.copy(), np.zeros(len(self.points), dtype=bool)
         moved[rows], waiting[rows] = points, True
-        waiting &= ~self._draft.attacked | (
-            upper_at(self._draft.weights, self._draft.y, moved) <= 0
-        )
+        draft = self._draft
+        waiting &= ~draft.attacked | is_misclassified(draft.weights, draft.y, moved)
         tried = waiting.copy()
         for part in self._parts:
             _place(*part, moved, waiting)
@@ -159,7 +158,7 @@ def _weakened_to_proofs(
     """
     if unplaced.any():
         # A point that cannot be shown to be in its set is given up, unless the verdict needs it.
-        needed = draft.attacked & (upper_at(draft.weights, draft.y, draft.X) > 0)
+        needed = draft.attacked & ~is_misclassified(draft.weights, draft.y, draft.X)
         points = np.where((unplaced & ~needed)[:, None], draft.X, draft.points)
         draft = replace(draft, points=points)
     shown = recheck_block(draft, enclosures, _BOUND_TOLERANCE, ~unplaced)
@@ -167,4 +166,8 @@ def _weakened_to_proofs(
     checked = shown.is_inside & (shown.is_robust | ~robust)
     lower = np.where(checked | shown.is_provable, np.minimum(draft.lower, shown.lower), draft.lower)
     upper = np.maximum(draft.upper, shown.upper)
-    return replace(draft, robust=robust, checked=checked, lower=lower, upper=upper)
+    # Rows that were certified again for their points need not have met the same attacks.
+    attacked = draft.attacked & shown.is_misclassified
+    return replace(
+        draft, robust=robust, attacked=attacked, checked=checked, lower=lower, upper=upper
+    )

@@ -1,7 +1,8 @@
 """Building a certificate's worst points, and the contents of its file, from oracle results."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
+from itertools import islice
 from typing import Any, final
 
 import numpy as np
@@ -29,6 +30,7 @@ from rerm.proofs.sparse_rows import (
 from rerm.runtime.clock import Clock
 
 NO_RIVAL = -1  # stands for the rival of a worst point that is x itself
+SEARCHED = -2  # stands for that of a point which a search for another vote found
 
 
 def margin_query(margin: PairwiseMargin, tight: bool, clock: Clock, workspace: Workspace) -> Query:
@@ -46,6 +48,14 @@ class ClassResults:
     by_rival: Mapping[int, OracleResult]
     worst_rival: Indices  # whose result holds each row's worst point; with no result, that is x
     is_pruned: Mask  # the rivals that a quick bound ruled out
+    searched: Mapping[int, Floats] = field(default_factory=dict)  # the points of `SEARCHED` members
+
+    def points(self, members: Indices, rival: int) -> Floats:
+        """Return the points against one rival, for some of the group's rows."""
+        if rival == SEARCHED:
+            return np.array([self.searched[member] for member in members.tolist()])
+        result = self.by_rival.get(rival)
+        return self.group.oracle.table.dense(members) if result is None else result.points(members)
 
     def attacked_by_x(self, rows: Indices) -> "ClassResults":
         """Return the same, with each of some rows of the table as its own worst point."""
@@ -56,13 +66,25 @@ class ClassResults:
     def pieces(self, scores: Scores) -> Iterator[ExportedPiece]:
         """Describe the sets. A file holds a proof for every rival, so the pruned get theirs now."""
         own, oracle, proofs = self.group.position, self.group.oracle, []
-        for rival in np.delete(np.arange(len(scores.coef)), own).tolist():
+        for rival in scores.rivals_of(own).tolist():
             result = self.by_rival.get(rival)
             if self.is_pruned[rival]:
                 query = margin_query(PairwiseMargin(scores, own, rival), True, Clock(), Workspace())
                 result = oracle.minimize(query)
             proofs.append(None if result is None else result.proof)
-        return (piece.within(self.group.rows) for piece in oracle.pieces(proofs))
+        return (self._with_searched(e).within(self.group.rows) for e in oracle.pieces(proofs))
+
+    def _with_searched(self, export: ExportedPiece) -> ExportedPiece:
+        """Show the searched points in a solver's form, if they need auxiliary values from one."""
+        piece, shown = export.piece, []
+        if piece.auxiliaries is None or export.find is not None:
+            return export
+        for centre in np.flatnonzero(self.worst_rival[piece.owners] == SEARCHED)[:, None]:
+            z = self.searched[int(piece.owners[centre[0]])]
+            for part in islice(export.restate(centre), 1):
+                if part.find is not None and (values := part.find(0, z)) is not None:
+                    shown.append(part.piece.with_auxiliaries(values[None]))
+        return replace(export, piece=replace(piece, restatements=(*piece.restatements, *shown)))
 
 
 @final
@@ -133,10 +155,8 @@ class StoredResults:
             members = np.searchsorted(own.group.rows, rows[places])
             for rival in np.unique(own.worst_rival[members]).tolist():
                 at = np.flatnonzero(own.worst_rival[members] == rival)
-                result = own.by_rival.get(rival)
-                build = own.group.oracle.table.dense if result is None else result.points
                 for span in table.dense_blocks(len(at)):
-                    Z[places[at[span]]] = build(members[at[span]])
+                    Z[places[at[span]]] = own.points(members[at[span]], rival)
         return Z
 
     def contents(self, certificate: Certificate, write: RowWriter, clock: Clock) -> dict[str, Any]:
@@ -172,7 +192,7 @@ class StoredResults:
 
     def _directions(self) -> Indices:
         """Number each row by its class and its worst rival, which set the way its point moves."""
-        numbers = self.sample.positions * (len(self.scores.coef) + 1)
+        numbers = self.sample.positions * (self.scores.class_count + 2)
         for own in self.by_class:
             numbers[own.group.rows] += own.worst_rival
         return numbers

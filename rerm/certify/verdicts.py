@@ -12,6 +12,9 @@ The row's bounds are lower = min_j L_j and upper = min_j U_j, and it is
     attacked  if  upper <= 0,
     robust    if  upper > 0  and  L_j > E_j for every j,
     unknown   otherwise.
+
+If the model votes one against one, m_j is the duel of k with j. To win them all is still to be
+elected, but a lost duel is not yet an attack: `votes` decides which are.
 """
 
 from collections.abc import Iterator
@@ -22,6 +25,7 @@ import numpy as np
 from rerm.certify.certificate import Certificate
 from rerm.certify.export import NO_RIVAL, ClassResults, StoredResults, margin_query
 from rerm.certify.sample import ClassRows, Sample
+from rerm.certify.votes import with_votes_counted
 from rerm.data.blocks import SMALL_CELLS, row_blocks
 from rerm.models.scores import Scores
 from rerm.numerics.arrays import Floats, Indices, Mask, Matrix
@@ -41,7 +45,7 @@ def certify_sample(scores: Scores, sample: Sample, *, tight: bool, clock: Clock)
     count, workspace = len(sample.table), Workspace()
     robust, attacked, checked = (np.empty(count, dtype=bool) for _ in range(3))
     lower, upper, reason = np.empty(count), np.empty(count), no_reasons(count)
-    correct, by_class = 0, []
+    is_correct, by_class = np.empty(count, dtype=bool), []
     for group in sample.groups:
         bounds, rows = _MarginBounds(scores, group, clock), group.rows
         by_class.append(bounds.query_rivals(tight, workspace))
@@ -49,20 +53,21 @@ def certify_sample(scores: Scores, sample: Sample, *, tight: bool, clock: Clock)
         lower[rows], upper[rows] = np.minimum(bounds.lower, bounds.upper), bounds.upper
         unknown = ~bounds.is_safe & (bounds.upper > 0)
         reason[rows[unknown]] = bounds.reason[unknown]
-        correct += int(bounds.is_correct.sum())
-    return Certificate(
+        is_correct[rows] = bounds.is_correct
+    found = Certificate(
         robust=robust,
         attacked=attacked,
         checked=checked,
         lower=lower,
         upper=upper,
         reason=reason,
-        clean_accuracy=correct / count,
+        clean_accuracy=int(is_correct.sum()) / count,
         route=sample.route.name,
         oracle_calls=sum(result.calls for own in by_class for result in own.by_rival.values()),
         _index=sample.index,
         _evidence=StoredResults(scores, sample, by_class),
     )
+    return found if scores.voting is None else with_votes_counted(found, is_correct, clock)
 
 
 @final
@@ -71,7 +76,7 @@ class RivalMargins:
 
     def __init__(self, scores: Scores, own: int, rivals: Indices | None = None) -> None:
         self._scores, self._own = scores, own
-        self.rivals = np.delete(np.arange(len(scores.coef)), own) if rivals is None else rivals
+        self.rivals = scores.rivals_of(own) if rivals is None else rivals
         self.pairwise = PairwiseMargin(scores, own, self.rivals)
 
     def upper_at(self, X: Matrix, wanted: Mask | bool = True) -> Floats:
@@ -108,7 +113,7 @@ class _MarginBounds:
         self.lower, self.upper = np.full(count, np.inf), np.full(count, np.inf)
         self.is_safe, self.is_correct = np.ones((2, count), dtype=bool)
         self.reason = no_reasons(count)
-        self._worst_rival = np.full(count, NO_RIVAL, np.min_scalar_type(-len(scores.coef)))
+        self._worst_rival = np.full(count, NO_RIVAL, np.min_scalar_type(-scores.class_count))
         # Whether both bounds, `is_safe` and the worst point were checked here, not taken on trust.
         self._bounds_checked, self._safe_checked, self._point_checked = np.ones((3, count), bool)
 
@@ -122,7 +127,7 @@ class _MarginBounds:
 
     def query_rivals(self, tight: bool, workspace: Workspace) -> ClassResults:
         """Take every rival into account, and return what the points and proofs are built from."""
-        classes, results = len(self._scores.coef), {}
+        classes, results = self._scores.class_count, {}
         waiting = np.arange(classes) != self._group.position
         for rival in self._unpruned(np.flatnonzero(waiting)):
             # With two classes, the route's own answer to a spent clock costs as little.
@@ -260,6 +265,7 @@ class _MarginBounds:
         """Say why rows are unknown. The oracle's reason stands, if it has one and L_j <= 0."""
         precision = self._scores.precision
         wraps = self._scores.guard is not None and precision == np.float64
+        wraps &= self._scores.voting is None or self._table.largest_integer < np.inf
         narrow = "the rows' integer type" if wraps else precision
         ours = np.select(
             [(lower > 0) & np.isinf(evaluation_error), lower > 0],

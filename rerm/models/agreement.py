@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from rerm.data.blocks import SMALL_CELLS, row_blocks
 from rerm.data.containers import take_rows
+from rerm.data.labels import positions_among
 from rerm.data.table import Table
 from rerm.errors import InputError
 from rerm.models.additive import AdditiveForm
@@ -22,6 +23,7 @@ from rerm.models.pipeline import Pipeline
 from rerm.models.scores import Scores
 from rerm.numerics.arrays import Floats, Indices, Mask, Matrix
 from rerm.numerics.rounding import EXTRA_ROUNDINGS, gamma
+from rerm.proofs.voting import Vote
 
 _SAMPLE_ROWS = 1000  # of the user's rows, besides those with a feature's extremes
 _REMEDY = "It computes something other than its parameters say, so it cannot be certified."
@@ -54,13 +56,19 @@ def require_same_scores(
 
 
 def require_same_labels(model: LinearModel, rows: Floats, theirs: NDArray[Any], owner: str) -> None:
-    """Refuse predictions that are not the class with the clearly highest score."""
+    """Refuse predictions that are not the class with the clearly highest score, or vote."""
     if np.shape(theirs) != (len(rows),):
         raise InputError(f"{owner} predicts several labels a row. Certify each by itself.")
-    ours, error = _scores_and_errors(Scores.of(model), rows)
-    second, best = np.sort(ours, axis=1)[:, -2:].T
-    if ((best - second > 2 * error.max(axis=1)) & (model.predict(rows) != theirs)).any():
-        raise InputError(f"{owner} does not predict the class with the highest score. {_REMEDY}")
+    scores, labels = Scores.of(model), model.predict(rows)
+    if scores.voting is None:
+        ours, error = _scores_and_errors(scores, rows)
+        second, best = np.sort(ours, axis=1)[:, -2:].T
+        is_clear, rule = best - second > 2 * error.max(axis=1), "highest score"
+    else:
+        positions = positions_among(labels, scores.classes, scores.weight_rows)
+        is_clear, rule = Vote(scores).outcomes(positions, rows)[1], "most votes"
+    if (is_clear & (labels != theirs)).any():
+        raise InputError(f"{owner} does not predict the class with the {rule}. {_REMEDY}")
 
 
 def require_same_on_trial_rows(model: LinearModel, estimator: Any) -> None:
@@ -128,7 +136,7 @@ def require_same_as_pipeline(model: AdditiveForm, scores: Scores, table: Table, 
 
 
 def name_of(estimator: Any) -> str:
-    """Return the name of its type, or of its original's if it stands for a moved threshold."""
+    """Return the name of its type, or of its original's if it only stands for one's scores."""
     return type(getattr(estimator, "original", estimator)).__name__
 
 

@@ -18,7 +18,7 @@ from rerm.models.additive import AdditiveForm, Special
 from rerm.models.affine import Affine, product
 from rerm.models.encoding import Encoding
 from rerm.models.images import curves_at, numeric_curves
-from rerm.models.linear import LinearModel, rounding_of, with_rounding
+from rerm.models.linear import LinearModel, classes_of, rounding_of, with_rounding
 from rerm.models.opaque import folded_width, opaque_outputs
 
 # Entries of the map to the basis: their rows, their feature(s), their values and their sizes.
@@ -35,7 +35,7 @@ def lifted_model(encoding: Encoding) -> LinearModel:
     zeros = np.zeros(outer.inputs)
     # Curves are computed in the precision of the rows.
     inner = Affine(matrix, zeros, size, zeros, int(not picks), follows_input=len(model.curves) > 0)
-    lifted = inner.then(outer).as_model(model.linear.classes, None)
+    lifted = inner.then(outer).as_model(classes_of(model.linear), None)
     if outer.earlier is not None:
         return lifted
     return with_rounding(lifted, replace(rounding_of(lifted), intermediate=None))

@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Hashable, Iterable
 from dataclasses import asdict, dataclass
-from typing import Any, final
+from typing import Any, NamedTuple, final
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,11 +17,24 @@ from rerm.data.features import Features
 from rerm.data.messages import abbreviate
 from rerm.data.reading import coarsest, read_numbers, read_table
 from rerm.errors import InputError
+from rerm.models.mistakes import (
+    TRAINING_ADVICE,
+    is_weights_and_intercept,
+    require_no_cvxpy,
+    require_no_model,
+)
 from rerm.numerics.arrays import Floats
+from rerm.proofs.pairwise_margin import classes_with
+from rerm.proofs.voting import elected
 from rerm.runtime.files import atomic_write
 
 FORMAT, VERSION = "rerm-model", 1  # of the JSON file
+EXTENDED_VERSION = 2  # of the file of a model that votes, or that is not affine
 MOST_BYTES = 2**29  # of a model file in any format
+_AS_IT_IS = (
+    "Pass a fitted model as it is to rerm.certify_model, or wherever else a model is taken. To "
+    "save a scikit-learn model or pipeline as JSON, use rerm.AdditiveModel(model).save(path)."
+)
 
 
 @final
@@ -67,6 +80,14 @@ class Rounding:
     intermediate: IntermediateBound | None = None
 
 
+@final
+class OneVsOne(NamedTuple):
+    """Given as a `LinearModel`'s classes, it makes the rows of weights the duels between them."""
+
+    classes: Any
+    tie_rule: str
+
+
 @public
 @final
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -91,6 +112,7 @@ class LinearModel:
     feature_names: tuple[Hashable, ...] | None
     _rounding: Rounding | None = None
     _estimator: Any = None  # the scikit-learn model that this one was folded from
+    _voting: str | None = None  # the rule for equal votes, if the rows are duels
 
     def __init__(
         self,
@@ -100,6 +122,9 @@ class LinearModel:
         *,
         feature_names: Iterable[Hashable] | None = None,
     ) -> None:
+        require_no_model("coef", coef, _AS_IT_IS)
+        if is_weights_and_intercept(coef):
+            raise InputError("coef is a pair (coef, intercept). Use rerm.LinearModel(*pair).")
         weights = _finite("coef", coef)
         if weights.ndim not in (1, 2) or not weights.size:
             raise InputError(
@@ -113,10 +138,14 @@ class LinearModel:
                 f"coef, not {offsets.shape}."
             )
         names = _labels_of(coef) if feature_names is None else tuple(feature_names)
+        wanted = max(rows, 2)
+        if isinstance(classes, OneVsOne):
+            vars(self).update(_voting=classes.tie_rule)
+            classes, wanted = classes.classes, _classes_in_duels(rows)
         vars(self).update(
             coef=weights,
             intercept=offsets.ravel()[0] if weights.ndim == 1 else np.broadcast_to(offsets, rows),
-            classes=None if classes is None else _read_classes(classes, rows),
+            classes=None if classes is None else _read_classes(classes, wanted, rows),
             feature_names=Features(weights.shape[-1], names).names,
         )
 
@@ -127,6 +156,8 @@ class LinearModel:
             for name, value in parts.items()
             if value is not None
         ]
+        if self._voting is not None:
+            return f"<LinearModel that votes one against one: {', '.join(shown)}>"
         return f"LinearModel({', '.join(shown)})"
 
     def __getstate__(self) -> dict[str, Any]:
@@ -138,15 +169,18 @@ class LinearModel:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if (wrapper := vars(self).pop("_wrapper", None)) is not None:
-            from rerm.models.thresholds import MovedThreshold  # it imports scikit-learn
+            from rerm.models.scikit_learn import scorer_of  # it imports scikit-learn
 
-            vars(self).update(_estimator=MovedThreshold(wrapper))
+            vars(self).update(_estimator=scorer_of(wrapper))
         if (fields := state.get("_rounding")) is not None:
             bound = fields.get("intermediate") and IntermediateBound(**fields["intermediate"])
             vars(self).update(_rounding=Rounding(**{**fields, "intermediate": bound}))
 
     def decision_function(self, X: object) -> Floats:
-        """Return scores of shape (n_rows,) for one row of weights, else (n_rows, n_classes)."""
+        """Return scores of shape (n_rows,) for one row of weights, else (n_rows, n_classes).
+
+        A model that was read from one that votes has a score for each pair of classes instead.
+        """
         table = read_table(X)
         features_of(self).require_same(table.features, "the model")
         scores = table.times(np.atleast_2d(self.coef).T) + self.intercept
@@ -154,7 +188,7 @@ class LinearModel:
 
     def predict(self, X: object) -> NDArray[Any]:
         """Return the labels. Without `classes`, they are ±1 or 0..K−1."""
-        return labels_for(self.decision_function(X), self.classes)
+        return labels_for(self.decision_function(X), classes_of(self))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, whole or not at all. `load_model` reads it back exactly."""
@@ -171,6 +205,8 @@ def file_fields(model: LinearModel) -> dict[str, Any]:
         "intercept": np.asarray(model.intercept).tolist(),
         "coef": model.coef.tolist(),
     }
+    if model._voting is not None:
+        fields |= {"version": EXTENDED_VERSION, "voting": model._voting}
     if (rounding := model._rounding) is not None:
         fields["rounding"] = {
             "roundings": rounding.roundings,
@@ -193,8 +229,16 @@ def write_fields(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
         file.write(content)
 
 
-def labels_for(scores: Floats, classes: NDArray[Any] | None) -> NDArray[Any]:
-    """Return the class with the highest score; for one score, the second if it is positive."""
+def classes_of(model: LinearModel) -> Any:
+    """Return the `classes` with which other weights would be read as this model's are."""
+    return model.classes if model._voting is None else OneVsOne(model.classes, model._voting)
+
+
+def labels_for(scores: Floats, classes: NDArray[Any] | OneVsOne | None) -> NDArray[Any]:
+    """Return the class with the highest score or vote; for one score, the second if positive."""
+    if isinstance(classes, OneVsOne):
+        labels, tie_rule = classes
+        return np.asarray(labels[elected(scores, len(labels), tie_rule)])
     if scores.ndim == 1:
         classes = np.array([-1, 1]) if classes is None else classes
         return np.asarray(classes[(scores > 0).astype(np.intp)])
@@ -223,6 +267,7 @@ def features_of(model: LinearModel) -> Features:
 
 
 def _finite(name: str, given: Any) -> Floats:
+    require_no_cvxpy(name, given, TRAINING_ADVICE)
     values, precision = read_numbers(name, given.toarray() if sparse.issparse(given) else given)
     if not np.isfinite(values).all():
         where = np.argwhere(~np.isfinite(np.atleast_1d(values)))[0].tolist()
@@ -240,8 +285,16 @@ def _labels_of(coef: Any) -> tuple[Hashable, ...] | None:
     return None if labels == tuple(range(len(labels))) else labels
 
 
-def _read_classes(given: Any, rows: int) -> NDArray[Any]:
-    classes, wanted = np.array(given), max(rows, 2)
+def _classes_in_duels(rows: int) -> int:
+    if (count := classes_with(rows)) < 3 or math.comb(count, 2) != rows:
+        raise InputError(
+            f"coef has {rows} row(s), but a vote needs one for each pair of at least 3 classes."
+        )
+    return count
+
+
+def _read_classes(given: Any, wanted: int, rows: int) -> NDArray[Any]:
+    classes = np.array(given)
     if classes.dtype.kind == "U" and not all(isinstance(label, str) for label in given):
         classes = np.array(given, dtype=object)  # NumPy would turn the numbers among them into text
     if classes.shape != (wanted,) or len(set(classes.tolist())) != wanted:

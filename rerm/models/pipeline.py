@@ -68,6 +68,8 @@ class Pipeline:
         if isinstance(given, np.ndarray) and names is not None and self.model.vectorizer is None:
             given = pd.DataFrame(given, columns=list(names)).infer_objects()
         elif sparse.issparse(given):
-            given = sparse.csr_matrix(given)  # which picks 32-bit indices, as liblinear needs
+            # Built from its parts it gets 32-bit indices, which liblinear and libsvm need.
+            given = sparse.csr_matrix(given)
+            given = sparse.csr_matrix((given.data, given.indices, given.indptr), given.shape)
         with warnings.catch_warnings(action="ignore"):
             return method(given)

@@ -1,5 +1,6 @@
 """The last step of a scikit-learn model, as the arithmetic that gives its scores."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ from sklearn.naive_bayes import BernoulliNB, ComplementNB, MultinomialNB
 from sklearn.svm import SVC, SVR, NuSVC, NuSVR
 
 from rerm.errors import InputError
-from rerm.models.affine import Affine, product, shift
+from rerm.models.affine import Affine, product, selection, shift
+from rerm.models.duels import duel_coefficients, tie_rule_of
 from rerm.models.wrappers import (
     PASS_WEIGHTS_ADVICE,
     is_defined_in,
@@ -29,16 +31,12 @@ _LINEAR_MODULES = (
     "sklearn.discriminant_analysis",
     "rerm.",
 )
-_ONE_VS_ONE = (
-    "votes one against one, so the highest score need not win. Use LinearSVC or "
-    "OneVsRestClassifier, or certify each pair of classes."
-)
 _NOT_THE_HIGHEST_SCORE = (
     (
         (TunedThresholdClassifierCV, FixedThresholdClassifier, CalibratedClassifierCV),
-        "inside a OneVsRestClassifier does not give linear scores. Use a plain classifier there.",
+        "inside a OneVsRestClassifier or a OneVsOneClassifier does not give linear scores. Use a "
+        "plain classifier there.",
     ),
-    (OneVsOneClassifier, _ONE_VS_ONE),
     (OutputCodeClassifier, "predicts the nearest code word. Use OneVsRestClassifier."),
 )
 
@@ -102,11 +100,10 @@ def _support_vectors(step: Any) -> list[Affine]:
     name = type(step).__name__
     if step.kernel != "linear":
         raise InputError(f"{name}(kernel={step.kernel!r:.40}) is not linear. Use kernel='linear'.")
-    if len(getattr(step, "classes_", ())) > 2:
-        raise InputError(f"A {name} with several classes {_ONE_VS_ONE}")
     if not len(step.support_):
-        return [product(np.zeros(step.n_features_in_), step.intercept_)]
-    return [product(step.support_vectors_), product(step.dual_coef_, step.intercept_)]
+        return [product(np.zeros((len(step.intercept_), step.n_features_in_)), step.intercept_)]
+    weights = step.dual_coef_ if tie_rule_of(step) is None else duel_coefficients(step)
+    return [product(step.support_vectors_), product(weights, step.intercept_)]
 
 
 def _bernoulli(step: Any) -> Affine:
@@ -115,16 +112,34 @@ def _bernoulli(step: Any) -> Affine:
     return product(step.feature_log_prob_ - absent, offsets)
 
 
-def one_vs_rest_steps(step: Any) -> list[list[Any]]:
-    """Return the steps that give each class's score."""
-    if step.multilabel_:
+def inner_steps(step: Any) -> list[list[Any]]:
+    """Return the steps that give each class's score, or in a `OneVsOneClassifier` each duel's."""
+    if getattr(step, "multilabel_", False):
         raise InputError(
             "This OneVsRestClassifier predicts several labels a row. Certify each of its "
             "estimators_ by itself."
         )
     if not all(hasattr(inner, "decision_function") for inner in step.estimators_):
         raise InputError(
-            f"This OneVsRestClassifier compares the outputs of {type(step.estimator).__name__}, "
+            f"This {type(step).__name__} compares the outputs of {type(step.estimator).__name__}, "
             "which are not linear scores. Use a classifier that has a decision_function."
         )
-    return [all_steps(inner) for inner in step.estimators_]
+    each = [all_steps(inner) for inner in step.estimators_]
+    require_no_votes_in(step, each[0][-1])
+    return each
+
+
+def require_no_votes_in(wrapper: Any, inner: Any) -> None:
+    if isinstance(inner, OneVsOneClassifier):
+        raise InputError(
+            f"A OneVsOneClassifier inside a {type(wrapper).__name__} gives it votes, which are "
+            "not linear scores. Use a plain classifier there."
+        )
+
+
+def duel_signs(step: Any) -> list[Affine]:
+    """Return the stage, if any, that makes inner classifiers positive for their first classes."""
+    if tie_rule_of(step) is None:
+        return []
+    same = selection(np.arange(len(step.estimators_)), len(step.estimators_))
+    return [replace(same, matrix=-same.matrix, picked=None)]

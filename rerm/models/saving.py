@@ -9,10 +9,17 @@ import numpy as np
 from rerm.data.features import Features
 from rerm.errors import InputError
 from rerm.models.additive import AdditiveForm, Special
-from rerm.models.linear import LinearModel, file_fields, plain_labels, rounding_of, with_rounding
+from rerm.models.linear import (
+    EXTENDED_VERSION,
+    LinearModel,
+    classes_of,
+    file_fields,
+    plain_labels,
+    rounding_of,
+    with_rounding,
+)
 from rerm.numerics.curves import BOX_COX, IDENTITY, PROBIT, Curves
 
-ADDITIVE_VERSION = 2  # of the JSON file
 LINKS = {"identity": IDENTITY, "box-cox": BOX_COX, "probit": PROBIT}
 
 _LINK_NAMES = {link: name for name, link in LINKS.items()}
@@ -22,7 +29,7 @@ _PICKLED_AS_THEY_ARE = (
 
 
 def additive_fields(form: AdditiveForm) -> dict[str, Any]:
-    """Return the fields of a model's file. An affine model's are those of version 1."""
+    """Return the fields of a model's file. An affine model's are those of a `LinearModel`."""
     for step in form.opaque_steps:
         column = Features(form.width, form.feature_names).describe(min(step.columns, default=0))
         raise InputError(
@@ -31,11 +38,11 @@ def additive_fields(form: AdditiveForm) -> dict[str, Any]:
         )
     linear, names = form.linear, form.feature_names
     if not form.states and not len(form.curves) and not form.levels:
-        named = LinearModel(linear.coef, linear.intercept, linear.classes, feature_names=names)
+        named = LinearModel(linear.coef, linear.intercept, classes_of(linear), feature_names=names)
         return file_fields(with_rounding(named, rounding_of(linear)))
     return {
         **file_fields(with_rounding(linear, rounding_of(linear))),
-        "version": ADDITIVE_VERSION,
+        "version": EXTENDED_VERSION,
         "feature_names": plain_labels("feature name", names),
         "columns": [_column(form, position) for position in range(form.width)],
         "states": [_state(*state) for state in form.states],

@@ -7,16 +7,24 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator, is_regressor
 from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.multiclass import OneVsRestClassifier
+from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.naive_bayes import BernoulliNB
 from sklearn.preprocessing import Binarizer
 
 from rerm.errors import InputError
 from rerm.models.additive import AdditiveForm
+from rerm.models.additive_model import AdditiveModel
 from rerm.models.affine import Affine, chain, side_by_side
 from rerm.models.agreement import require_same_labels, require_same_on_trial_rows
-from rerm.models.linear import LinearModel
-from rerm.models.predictors import all_steps, one_vs_rest_steps, require_predictor, scoring_stages
+from rerm.models.duels import Duels, tie_rule_of
+from rerm.models.linear import LinearModel, OneVsOne
+from rerm.models.predictors import (
+    all_steps,
+    duel_signs,
+    inner_steps,
+    require_predictor,
+    scoring_stages,
+)
 from rerm.models.thresholds import MovedThreshold, opened, rebuilt
 from rerm.models.tracing.calls import quietly
 from rerm.models.tracing.steps import Calls, trace
@@ -32,6 +40,11 @@ def read_estimator(model: Any, *, regressor: bool | None = False) -> LinearModel
     The result is a `LinearModel` if all the steps are affine. With `regressor=None` the model may
     be a classifier or a regressor.
     """
+    if isinstance(model, LinearModel | AdditiveModel | tuple):
+        raise InputError(
+            f"This {type(model).__name__} needs no reading. Pass it as it is to "
+            "rerm.certify_model, or wherever else a model is taken."
+        )
     if not isinstance(model, BaseEstimator):
         raise InputError(
             "model must be a fitted scikit-learn linear model, a LinearModel or a tuple "
@@ -70,15 +83,25 @@ def _read(model: Any, regressor: bool | None) -> LinearModel | AdditiveForm:
     return _additive(model, _width(first), names, regressor)
 
 
-def _parts(model: Any) -> tuple[list[Any], Any]:
-    """Return a model's steps, and what gives the scores that its predictions go by."""
+def scorer_of(model: Any) -> Any:
+    """Return what gives the scores that a model's predictions go by."""
     steps, wrappers = opened(all_steps(model))
-    return steps, MovedThreshold(model) if wrappers else model
+    if wrappers:
+        return MovedThreshold(model)
+    has_duels = isinstance(steps[-1], OneVsOneClassifier) or tie_rule_of(steps[-1])
+    return Duels(model, steps) if has_duels else model
+
+
+def _parts(model: Any) -> tuple[list[Any], Any]:
+    return opened(all_steps(model))[0], scorer_of(model)
 
 
 def _classes(model: Any, regressor: bool) -> Any:
     """Return the labels that it predicts. A calibration may have numbered those inside it."""
-    return None if regressor else all_steps(model)[-1].classes_
+    if regressor:
+        return None
+    tie_rule = tie_rule_of(last := all_steps(model)[-1])
+    return last.classes_ if tie_rule is None else OneVsOne(last.classes_, tie_rule)
 
 
 def _moving(scorer: Any, scores: int) -> list[Affine]:
@@ -116,18 +139,20 @@ def _require_same_near_threshold(model: Any) -> None:
 def _fold(steps: list[Any], regressor: bool) -> Affine:
     require_predictor(last := steps[-1], regressor)
     stages = stages_of(_transformers(steps))
-    if isinstance(last, OneVsRestClassifier):
-        return chain([*stages, side_by_side([_fold(s, False) for s in one_vs_rest_steps(last)])])
+    if isinstance(last, OneVsRestClassifier | OneVsOneClassifier):
+        scores = side_by_side([_fold(inner, False) for inner in inner_steps(last)])
+        return chain([*stages, scores, *duel_signs(last)])
     return chain(stages + scoring_stages(last))
 
 
 def _trace(rows: Traced, steps: list[Any], calls: Calls, regressor: bool) -> Traced:
     require_predictor(last := steps[-1], regressor)
     transformers = _transformers(steps)
-    if isinstance(last, OneVsRestClassifier):
+    if isinstance(last, OneVsRestClassifier | OneVsOneClassifier):
         rows = trace(rows, transformers, calls, getattr(last, "n_features_in_", None))
         calls = (*calls, *(step.transform for step in transformers))
-        return joined([_trace(rows, inner, calls, False) for inner in one_vs_rest_steps(last)])
+        scores = joined([_trace(rows, inner, calls, False) for inner in inner_steps(last)])
+        return scores.then(*duel_signs(last))
     stages = scoring_stages(last)
     rows = trace(rows, transformers, calls, stages[0].inputs)
     rows.mark_as_read()

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from rerm.data.features import Features
 from rerm.data.reading import coarsest
-from rerm.models.linear import LinearModel, Rounding, features_of, rounding_of
-from rerm.numerics.arrays import Floats
+from rerm.models.linear import IntermediateBound, LinearModel, Rounding, features_of, rounding_of
+from rerm.numerics.arrays import Floats, Indices, Mask
+from rerm.proofs.checker import is_misclassified
 from rerm.proofs.pairwise_margin import OverflowGuard, Weights
 
 
@@ -37,48 +38,71 @@ class Scores(Weights):
         precision = rounding.precision
         if rounding.follows_input:
             precision = coarsest(precision, np.dtype(input_precision))
+        votes = model._voting is not None
         return cls(
-            **(_against_zero(arrays, 0) if len(coef) == 1 else _named(arrays)),
+            **(_after_zeros(arrays) if len(coef) == 1 or votes else _named(arrays)),
             roundings=rounding.roundings,
             precision=precision,
             features=features_of(model),
             classes=model.classes,
             weight_rows=len(coef),
-            guard=_overflow_guard(rounding, precision, largest_integer),
+            guard=_overflow_guard(rounding, precision, largest_integer, votes),
+            voting=model._voting,
         )
+
+    def misclassifies(self, positions: Indices, Z: Floats) -> Mask:
+        """Say at which points the model is proven to miss the class at their position.
+
+        That takes a margin of at most 0. If the model votes, another class must be elected.
+        """
+        return is_misclassified(self, positions, Z)
 
     def outputs(self) -> list["Scores"]:
         """Return each row of weights by itself, as a regressor's outputs are."""
         if self.weight_rows == 1:
             return [self]
-        return [
-            replace(self, weight_rows=1, classes=None, **_against_zero(self._arrays(), row))
-            for row in range(self.weight_rows)
-        ]
+        each = (
+            _after_zeros(a[[row]] for a in self._arrays()) for row in range(-self.weight_rows, 0)
+        )
+        return [replace(self, weight_rows=1, classes=None, voting=None, **own) for own in each]
 
     def between(self, own: int, rival: int, extra_features: int = 0) -> "Scores":
-        """Keep two classes, `own` second, and add features that have no weight."""
-        coef, intercept, coef_size, intercept_size = (a[[rival, own]] for a in self._arrays())
+        """Keep two classes, `own` second, and add features that have no weight.
+
+        Of a model that votes, this is their duel. To lose it need not be to lose the vote.
+        """
+        rows = list(self.rows_of(rival, own))
+        coef, intercept, coef_size, intercept_size = (a[rows] for a in self._arrays())
         coef, coef_size = (np.pad(a, ((0, 0), (0, extra_features))) for a in (coef, coef_size))
         arrays = _named((coef, intercept, coef_size, intercept_size))
         if (guard := self.guard) is not None:
             guard = replace(guard, coef_size=np.pad(guard.coef_size, (0, extra_features)))
-        return replace(self, features=Features(coef.shape[1]), classes=None, guard=guard, **arrays)
+        features = Features(coef.shape[1])
+        return replace(self, features=features, classes=None, guard=guard, voting=None, **arrays)
 
     def _arrays(self) -> tuple[Floats, ...]:
         return self.coef, self.intercept, self.coef_size, self.intercept_size
 
 
+def _with_all_duels(rounding: Rounding) -> IntermediateBound:
+    """Bound the duels' sum too. If any overflows, NaN may elect a class that has lost its own."""
+    bound = rounding.intermediate or IntermediateBound(np.zeros(rounding.coef_size.shape[1]), 0.0)
+    weights = np.maximum(bound.weights, rounding.coef_size.sum(axis=0))
+    return replace(bound, weights=weights, offset=max(bound.offset, rounding.intercept_size.sum()))
+
+
 def _overflow_guard(
-    rounding: Rounding, precision: np.dtype[Any], largest_integer: float
+    rounding: Rounding, precision: np.dtype[Any], largest_integer: float, votes: bool
 ) -> OverflowGuard | None:
     """Return the test  ⟨weights, |z|⟩ + offset < limit / 2  on the values between the steps."""
     bound, width = rounding.intermediate, rounding.coef_size.shape[1]
-    if bound is None:
-        # A file does not say how large they get, and float16 overflows at everyday sizes.
-        is_unsafe = (rounding.follows_input or rounding.roundings > 0) and precision == np.float16
-        return OverflowGuard(np.zeros(width), 0.0, 0.0) if is_unsafe else None
-    limit = float(np.finfo(precision).max) if precision.itemsize < 8 else math.inf
+    # A file does not say how large they get, and float16 overflows at everyday sizes.
+    is_unsafe = (rounding.follows_input or rounding.roundings > 0) and precision == np.float16
+    if bound is None and is_unsafe:
+        return OverflowGuard(np.zeros(width), 0.0, 0.0)
+    if (bound := _with_all_duels(rounding) if votes else bound) is None:
+        return None
+    limit = float(np.finfo(precision).max) if precision.itemsize < 8 or votes else math.inf
     limit = min(limit, largest_integer) if bound.multiplies_integers else limit
     if limit == math.inf:
         return None
@@ -93,6 +117,6 @@ def _named(arrays: Iterable[Floats]) -> dict[str, Any]:
     return {name: array.astype(float) for name, array in zip(names, arrays, strict=True)}
 
 
-def _against_zero(arrays: Iterable[Floats], row: int) -> dict[str, Any]:
-    """Turn one row of weights into two classes, the first of which scores 0."""
-    return _named(np.stack([np.zeros_like(array[row]), array[row]]) for array in arrays)
+def _after_zeros(arrays: Iterable[Floats]) -> dict[str, Any]:
+    """Put a 0 row first, which each row of weights is then compared with."""
+    return _named(np.concatenate([np.zeros_like(array[:1]), array]) for array in arrays)

@@ -15,7 +15,7 @@ from sklearn.svm import SVC, NuSVC
 
 from rerm.errors import InputError
 from rerm.models.affine import Affine, product
-from rerm.models.predictors import all_steps
+from rerm.models.predictors import all_steps, require_no_votes_in
 from rerm.models.wrappers import require_fitted
 
 _THRESHOLDS = (FixedThresholdClassifier, TunedThresholdClassifierCV)
@@ -130,6 +130,7 @@ def _cut_of(wrappers: list[Any], last: Any) -> tuple[_Cut, np.dtype[Any]]:
             f"This {type(outermost).__name__} is calibrated twice or has several classes, so its "
             "predictions are no threshold on one score. Certify a model that is not calibrated."
         )
+    require_no_votes_in(outermost, last)
     is_probability, threshold, first_is_positive = _rule(outermost)
     cut = _Cut(threshold)
     if first_is_positive:

@@ -12,6 +12,12 @@ from rerm.data.features import Features
 from rerm.data.reading import read_numbers, read_table, read_vector
 from rerm.data.table import Table, lone_row
 from rerm.errors import InputError
+from rerm.models.mistakes import (
+    TRAINING_ADVICE,
+    is_weights_and_intercept,
+    require_no_cvxpy,
+    require_no_model,
+)
 from rerm.numerics.arrays import Floats
 from rerm.numerics.options import require_count, require_number
 from rerm.oracles.backends.choice import named_backend
@@ -25,6 +31,14 @@ from rerm.sets.by_class import class_threats, members_of
 from rerm.sets.row_data import require_row_data
 
 _MOST_SEEN = 256
+_MODEL_ADVICE = (
+    "For a model's worst case, use rerm.certify_model(model, X, y, threat), or "
+    "rerm.prediction_bounds for a regressor."
+)
+_POINT_ADVICE = (
+    "To find a point of U(x), use minimize(c, X).points for a linear objective, or project(x, z) "
+    "for the nearest to a given one."
+)
 
 
 @public
@@ -48,6 +62,8 @@ class Minimum:
     """
 
     def __init__(self, regions: BatchOracle, answer: OracleResult) -> None:
+        if not isinstance(answer, OracleResult):
+            raise InputError("A Minimum comes from rerm.compile_oracle(...).minimize(c, X).")
         self._oracle, self._result = regions, answer
         self.lower, self.upper, self.checked = answer.lower, answer.upper, answer.checked
         self.reason, self.proof, self.oracle_calls = answer.reason, answer.proof, answer.calls
@@ -63,6 +79,7 @@ class Minimum:
 
     def weighted_sum(self, weights: ArrayLike) -> Floats:
         """Return `weights @ points`, without holding all the points at once."""
+        require_no_cvxpy("weights", weights, "For an expression, write `weights @ minimum.points`.")
         values, _ = read_numbers("weights", weights)
         if values.shape != self.lower.shape or not np.isfinite(values).all():
             raise InputError(
@@ -79,6 +96,8 @@ class Oracle:
     """A threat compiled for a number of features. Make one with `compile_oracle`."""
 
     def __init__(self, threat: Threat, features: Features, solver: str | None) -> None:
+        if not isinstance(features, Features):
+            raise InputError("Make an Oracle with rerm.compile_oracle(threat, n_features).")
         self._threat, self._features, self._solver = as_set(threat), features, solver
         self._backend = None if solver is None else named_backend(solver)
         class_threats(self._threat, None)  # which refuses a `ByClass`
@@ -116,6 +135,9 @@ class Oracle:
             A row may stop once it is known to be on one side of this, and a row with no minimum
             gets a finite point below it.
         """
+        _require_direction(c)
+        require_no_cvxpy("X", X)
+        require_no_cvxpy("threshold", threshold)
         table = read_table(X)
         self._features.require_same(table.features, "the oracle")
         if threshold is not None:
@@ -127,21 +149,25 @@ class Oracle:
 
     def contains(self, x: ArrayLike, z: ArrayLike) -> bool:
         """Say whether z is in U(x)."""
-        return self._around(x).contains(read_vector("z", z, self._features))
+        return self._around(x).contains(self._point("z", z))
 
     def project(self, x: ArrayLike, z: ArrayLike) -> Floats:
         """Return the point of U(x)'s convex hull that is nearest to z in the ℓ2 norm."""
-        return self._around(x).project(read_vector("z", z, self._features))
+        return self._around(x).project(self._point("z", z))
 
     def separate(self, x: ArrayLike, z: ArrayLike) -> Cut | None:
         """Return a proven cut between z and U(x).
 
         Return None if z is in the convex hull, or so near it that rounding hides every cut.
         """
-        return self._around(x).separate(read_vector("z", z, self._features))
+        return self._around(x).separate(self._point("z", z))
+
+    def _point(self, name: str, given: ArrayLike) -> Floats:
+        require_no_cvxpy(name, given, _POINT_ADVICE)
+        return read_vector(name, given, self._features)
 
     def _around(self, x: ArrayLike) -> BatchOracle:
-        return self._oracle(lone_row(read_vector("x", x, self._features), self._features))
+        return self._oracle(lone_row(self._point("x", x), self._features))
 
     def _oracle(self, table: Table) -> BatchOracle:
         if (digest := table.storage.digest()) not in self._seen:
@@ -164,6 +190,19 @@ class Oracle:
         return route
 
 
+def _require_direction(c: object) -> None:
+    advice = f"The objective is ⟨c, z⟩ for fixed weights c. {TRAINING_ADVICE}"
+    require_no_cvxpy("c", c, advice)
+    require_no_model("c", c, _MODEL_ADVICE)
+    if is_weights_and_intercept(c):
+        raise InputError(f"c must be weights alone, and not (coef, intercept). {_MODEL_ADVICE}")
+    if callable(c):
+        raise InputError(
+            "c must be numbers, and not a function: the objective is ⟨c, z⟩, and no other. For "
+            "the point of U(x) that is nearest to a given one, use project(x, z)."
+        )
+
+
 @public
 def compile_oracle(
     threat: Threat,
@@ -183,5 +222,10 @@ def compile_oracle(
     solver : {"clarabel", "ecos", "scs", "highs"}, optional
         Naming one forces a solver route, even for a closed form or a separable set.
     """
+    if len(getattr(n_features, "shape", ())) == 2:
+        raise InputError(
+            "n_features must be a count, and not the rows. Use "
+            "rerm.compile_oracle(threat, X.shape[1]), and pass X to its minimize."
+        )
     names = None if feature_names is None else tuple(feature_names)
     return Oracle(threat, Features(require_count("n_features", n_features), names), solver)

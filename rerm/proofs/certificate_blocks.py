@@ -27,7 +27,7 @@ class Block(NamedTuple):
 
 
 def blocks_of(document: CertificateData) -> Iterator[Block]:
-    cells = min(_CELLS_A_CLASS * len(document.weights.coef), _MOST_CELLS)
+    cells = min(_CELLS_A_CLASS * document.weights.class_count, _MOST_CELLS)
     spans = list(row_blocks(len(document.y), width=document.X.shape[1], cells=cells))
     sources: dict[int, list[tuple[int, Indices]]] = defaultdict(list)
     for number, piece in enumerate(document.pieces):

@@ -1,6 +1,7 @@
 """The certificate file: one NPZ archive, which docs/certificates.md describes."""
 
 import json
+import math
 import os
 from dataclasses import dataclass, replace
 from typing import Any, final
@@ -18,6 +19,7 @@ from rerm.proofs.layout_file import layout_fields, read_layout
 from rerm.proofs.pairwise_margin import Weights
 from rerm.proofs.piece_file import piece_arrays, read_piece
 from rerm.proofs.sparse_rows import Rows, SparseRows, csr_arrays, read_csr, read_sparse_rows
+from rerm.proofs.voting import TIE_RULES
 from rerm.runtime.npz import NpzWriter, open_npz
 
 FORMAT, VERSION = "rerm-certificate", 2
@@ -69,6 +71,8 @@ def file_contents(document: CertificateData) -> dict[str, Any]:
         "weight_rows": weights.weight_rows,
         "pieces": len(document.pieces),
     }
+    if weights.voting is not None:
+        header["voting"] = weights.voting
     if document.layout is not None:
         header["layout"] = layout_fields(document.layout)
     arrays: dict[str, Any] = {"header": header}
@@ -136,33 +140,44 @@ def _read_rows(file: ArchiveReader, features: int) -> tuple[Rows, Rows]:
     return X, points
 
 
-def _read_arrays(file: ArchiveReader, header: dict[str, Any]) -> CertificateData:
+def _read_weights(file: ArchiveReader, header: dict[str, Any]) -> Weights:
     coef = file.numbers("coef", (None, None))
-    X, points = _read_rows(file, coef.shape[1])
     intercept = file.numbers("intercept", coef.shape[:1])
     coef_size, intercept_size = (
         np.maximum(file.numbers(name, terms.shape, infinite=True), np.abs(terms))
         for name, terms in (("coef_size", coef), ("intercept_size", intercept))
     )
     weight_rows, precision = header["weight_rows"], np.dtype(header["precision"])
-    is_padded = weight_rows == 1 and len(coef) == 2 and not (coef[0].any() or intercept[0])
-    file.require(is_padded or weight_rows == len(coef), "coef", "does not fit weight_rows")
-    for name, count in (("classes", len(coef)), ("feature_names", X.shape[1])):
+    is_padded = weight_rows == len(coef) - 1 and not (coef[0].any() or intercept[0])
+    if (voting := header.get("voting")) is None:
+        fits = (is_padded and weight_rows == 1) or weight_rows == len(coef)
+        file.require(fits, "coef", "does not fit weight_rows")
+    else:
+        file.require(voting in TIE_RULES and file.version >= 2, "voting", "is unknown")
+        duels = math.comb(len(header["classes"] or ()), 2)
+        fits = is_padded and weight_rows == duels > 1
+        file.require(fits, "coef", "does not hold one duel for each pair of classes")
+    arrays = coef, intercept, coef_size, intercept_size
+    weights = Weights(*arrays, header["roundings"], precision, weight_rows, voting=voting)
+    if file.version >= 2 and "curves/sources" in file:
+        return replace(weights, feature_map=read_feature_map(file.under("curves/"), coef.shape[1]))
+    return weights
+
+
+def _read_arrays(file: ArchiveReader, header: dict[str, Any]) -> CertificateData:
+    weights = _read_weights(file, header)
+    (X, points), classes = _read_rows(file, weights.coef.shape[1]), weights.class_count
+    for name, count in (("classes", classes), ("feature_names", X.shape[1])):
         file.require(header[name] is None or len(header[name]) == count, name, "has a wrong length")
-    y = file.positions("y", X.shape[:1], 0, len(coef))
+    y = file.positions("y", X.shape[:1], 0, classes)
     pieces = tuple(
-        read_piece(file.under(f"{number}/"), y, X.shape[1], len(coef) - 1)
+        read_piece(file.under(f"{number}/"), y, X.shape[1], classes - 1)
         for number in range(header["pieces"])
     )
     covered = np.zeros(len(y), dtype=bool)
     for piece in pieces:
         covered[piece.owners] = True
     file.require(covered.all(), "pieces", f"leave row {covered.argmin()} without a set")
-    weights = Weights(
-        coef, intercept, coef_size, intercept_size, header["roundings"], precision, weight_rows
-    )
-    if file.version >= 2 and "curves/sources" in file:
-        weights = replace(weights, feature_map=read_feature_map(file.under("curves/"), X.shape[1]))
     return CertificateData(
         version=file.version,
         weights=weights,

@@ -12,6 +12,7 @@ from rerm.proofs.conic_checker import Enclosures
 from rerm.proofs.convex_pieces import ConvexPiece
 from rerm.proofs.pairwise_margin import PairwiseMargin, Weights
 from rerm.proofs.piece_checker import PieceChecker
+from rerm.proofs.voting import Vote
 
 # Another machine adds up in another order, so a stated bound may pass ours by this share.
 _RELATIVE_TOLERANCE = 1e-13
@@ -25,6 +26,7 @@ class RecheckedRows:
     lower: Floats  # on the worst-case margin
     is_robust: Mask
     upper: Floats  # on the margin at the row's point
+    is_misclassified: Mask  # that point
     is_inside: Mask  # whether that point is in the row's set
     may_be_inside: Mask  # as far as can be told with no solver or oracle
     upper_at_x: Floats  # on the margin at the row itself
@@ -78,7 +80,10 @@ def recheck_block(
                 is_robust[rows] | own_robust,
             )
     upper, at_x = upper_at(weights, block.y, Z), upper_at(weights, block.y, X)
-    return RecheckedRows(lower, is_robust, upper, is_inside, may_be_inside, at_x, is_provable, size)
+    is_wrong = upper <= 0 if weights.voting is None else is_misclassified(weights, block.y, Z)
+    return RecheckedRows(
+        lower, is_robust, upper, is_wrong, is_inside, may_be_inside, at_x, is_provable, size
+    )
 
 
 def _lower_bounds(block: CertificateData, checkers: list[PieceChecker]) -> tuple[Floats, Mask]:
@@ -107,6 +112,13 @@ def upper_at(weights: Weights, positions: Indices, points: Floats) -> Floats:
     return upper
 
 
+def is_misclassified(weights: Weights, positions: Indices, points: Floats) -> Mask:
+    """Say which points have a margin of at most 0, or in a vote are sure to elect another class."""
+    if weights.voting is None:
+        return upper_at(weights, positions, points) <= 0
+    return Vote(weights).outcomes(positions, points)[0]
+
+
 def piece_checkers(block: CertificateData, enclosures: Enclosures) -> list[PieceChecker]:
     """Return a checker for each piece of a dense block."""
     return [PieceChecker(piece, block.X, block.weights, enclosures) for piece in block.pieces]
@@ -130,6 +142,9 @@ def unsupported_claims(document: CertificateData, proven: RecheckedRows) -> dict
         "is called robust, but its own point attacks it": robust & ~(proven.upper > 0),
         "is called robust, but is misclassified as it stands": robust & ~(at_x > 0),
         "is called attacked, but its point has a positive margin": attacked & ~(proven.upper <= 0),
+        "is called attacked, but its point does not change the vote": (
+            attacked & (proven.upper <= 0) & ~proven.is_misclassified
+        ),
         "has a point outside its set": ~np.where(checked, proven.is_inside, proven.may_be_inside),
         "is called attacked, but its proof shows it robust": attacked & ~checked & proven.is_robust,
         "has a lower bound that its proof does not reach": needs_proof & ~holds_below,
@@ -140,7 +155,7 @@ def unsupported_claims(document: CertificateData, proven: RecheckedRows) -> dict
 
 
 def _margins(weights: Weights, own: int) -> list[PairwiseMargin]:
-    return [PairwiseMargin(weights, own, k) for k in range(len(weights.coef)) if k != own]
+    return [PairwiseMargin(weights, own, k) for k in weights.rivals_of(own).tolist()]
 
 
 def _tolerance(score_size: Floats, bound: Floats, share: float = _RELATIVE_TOLERANCE) -> Floats:

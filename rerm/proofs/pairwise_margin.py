@@ -1,5 +1,6 @@
 """The margin of one class over another, and what it must exceed for a row to be robust."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, final
@@ -36,6 +37,9 @@ class OverflowGuard:
 class Weights:
     """The scores `coef @ z + intercept`, a row for each class; one row of weights gets a 0 row.
 
+    A model that votes has a 0 row too, and then a row for each duel. So find two classes' rows with
+    `rows_of`, and count the classes with `class_count`.
+
     Attributes
     ----------
     coef_size, intercept_size
@@ -48,6 +52,8 @@ class Weights:
         Present if the model has several steps, and some compute in a narrow type.
     feature_map
         Present in a certificate if some features are curves of others.
+    voting
+        Present if the model votes one against one: its rule for equal votes, as in `voting`.
     """
 
     coef: Floats
@@ -59,14 +65,41 @@ class Weights:
     weight_rows: int
     guard: OverflowGuard | None = field(default=None, kw_only=True)
     feature_map: FeatureMap | None = field(default=None, kw_only=True)
+    voting: str | None = field(default=None, kw_only=True)
+
+    @property
+    def class_count(self) -> int:
+        return len(self.coef) if self.voting is None else classes_with(len(self.coef) - 1)
+
+    def rivals_of(self, own: int) -> Indices:
+        return np.delete(np.arange(self.class_count), own)
+
+    def rows_of(self, own: Any, rival: Any) -> tuple[Any, Any]:
+        """Return the two rows whose difference is the margin of a class over a rival, or arrays."""
+        if self.voting is None:
+            return own, rival
+        return self._duel_rows[own, rival], self._duel_rows[rival, own]
+
+    @cached_property
+    def _duel_rows(self) -> Indices:
+        """The row of each pair's duel above the diagonal, and the 0 row elsewhere."""
+        rows = np.zeros((self.class_count,) * 2, dtype=np.intp)
+        rows[np.triu_indices(len(rows), 1)] = np.arange(1, len(self.coef))
+        return rows
+
+
+def classes_with(duels: int) -> int:
+    """Return the most classes K whose K (K − 1) / 2 pairs are no more than these duels."""
+    return (1 + math.isqrt(1 + 8 * duels)) // 2
 
 
 @final
 class PairwiseMargin:
     """The margin of one class over one rival: ⟨c, z⟩ + offset, with its rounding errors.
 
-    Let s and s₀ be the two classes' `coef_size` and `intercept_size` added up, d the number of
-    features, n the roundings in c and offset, and η the least positive number of the model's type.
+    Let s and s₀ be the pair's two rows of `coef_size` and `intercept_size` added up, d the number
+    of features, n the roundings in c and offset, and η the least positive number of the model's
+    type.
 
         γ_fold  = γ(n)                                     c and offset, against the model's own
         γ_total = γ_fold + γ(d + n + 24) in that type      and the model's arithmetic, against exact
@@ -83,7 +116,8 @@ class PairwiseMargin:
     turn bounds into margins take a column for each.
     """
 
-    def __init__(self, scores: Weights, own: int, rival: int | Indices) -> None:
+    def __init__(self, scores: Weights, own: int | Indices, rival: int | Indices) -> None:
+        own, rival = scores.rows_of(own, rival)
         self._scores, self._pair, self._width = scores, (own, rival), scores.coef.shape[1]
         with np.errstate(over="ignore"):
             self.c = scores.coef[own] - scores.coef[rival]

@@ -6,6 +6,7 @@ The multipliers in the file are only suggestions.
 
 import math
 from fractions import Fraction
+from itertools import combinations
 from typing import TypeAlias
 
 import numpy as np
@@ -15,25 +16,34 @@ from rerm.proofs.certificate_blocks import blocks_of
 from rerm.proofs.certificate_file import CertificateData
 from rerm.proofs.convex_pieces import BallProof, ConvexPiece, of_centre
 from rerm.proofs.exact_numbers import ExactBox, Number, exact, root_above
+from rerm.proofs.pairwise_margin import Weights
 from rerm.proofs.polyhedron import Polyhedron
 from rerm.proofs.separable.rational import ExactSets
+from rerm.proofs.voting import FIRST
 
 Vector: TypeAlias = list[Fraction]
 
 
 def recheck_exactly(document: CertificateData) -> tuple[Mask, Mask]:
     """Return the rows whose verdict holds exactly, and those whose verdict is exactly false."""
-    scores = list(map(exact, np.column_stack([document.weights.coef, document.weights.intercept])))
+    weights = document.weights
+    scores = list(map(exact, np.column_stack([weights.coef, weights.intercept])))
     margins = {
-        own: [_difference(scores[own], rival) for rival in scores[:own] + scores[own + 1 :]]
+        own: [
+            _difference(*(scores[row] for row in weights.rows_of(own, rival)))
+            for rival in weights.rivals_of(own)
+        ]
         for own in np.unique(document.y).tolist()
     }
-    holds, is_false = np.hstack([_recheck(block.data, margins) for block in blocks_of(document)])
+    blocks = blocks_of(document)
+    holds, is_false = np.hstack([_recheck(block.data, margins, scores) for block in blocks])
     return holds, is_false
 
 
-def _recheck(document: CertificateData, margins: dict[int, list[Vector]]) -> tuple[Mask, Mask]:
-    """Recheck a dense block, given each class's margins over its rivals."""
+def _recheck(
+    document: CertificateData, margins: dict[int, list[Vector]], scores: list[Vector]
+) -> tuple[Mask, Mask]:
+    """Recheck a dense block, given each class's margins over its rivals, and the model's rows."""
     holds, is_false = document.robust.copy(), np.zeros(len(document.y), dtype=bool)
     inside = (document.points == document.X).all(axis=1)
     for piece in document.pieces:
@@ -49,10 +59,24 @@ def _recheck(document: CertificateData, margins: dict[int, list[Vector]]) -> tup
             elif document.attacked[row] and not inside[row]:
                 inside[row] = _contains(piece, sets, at, centres[at], document.points[row])
     for row in np.flatnonzero(document.attacked):
-        z = document.points[row]
-        is_false[row] = min(_value(margin, z) for margin in margins[document.y[row]]) > 0
+        z, own = document.points[row], document.y[row]
+        if document.weights.voting is None:
+            is_false[row] = min(_value(margin, z) for margin in margins[own]) > 0
+        else:
+            is_false[row] = _elected(document.weights, [_value(d, z) for d in scores[1:]]) == own
         holds[row] = inside[row] and not is_false[row]
     return holds, is_false
+
+
+def _elected(weights: Weights, duels: Vector) -> int:
+    """Return the class with the most votes. A duel with the score 0 goes as in scikit-learn."""
+    classes, by_order = range(weights.class_count), weights.voting == FIRST
+    votes, confidences = [0 for _ in classes], [Fraction(0) for _ in classes]
+    for (first, second), score in zip(combinations(classes, 2), duels, strict=True):
+        votes[first if score > 0 or (score == 0 and not by_order) else second] += 1
+        confidences[first] += score
+        confidences[second] -= score
+    return max(classes, key=lambda k: (votes[k], 0 if by_order else confidences[k], -k))
 
 
 def _difference(left: Vector, right: Vector) -> Vector:

@@ -154,7 +154,7 @@ class Logged(lm.RidgeClassifier):
         (make_pipeline(Clipping(), RIDGE), "Clipping .which replaces `_transform`"),
         (Doubting(), "Doubting replaces `decision_function`"),
         (SVC(), "kernel='rbf'"),
-        (OneVsOneClassifier(RIDGE), "one against one"),
+        (OneVsOneClassifier(lm.Ridge()), "not linear scores"),
         (OneVsRestClassifier(lm.Ridge()), "not linear scores"),
         (CalibratedClassifierCV(RIDGE, cv=2), "calibrated"),
         (ms.GridSearchCV(RIDGE, {"alpha": [1]}, cv=2, refit=False), "refit=True"),
@@ -170,9 +170,7 @@ def test_what_is_not_linear_is_refused_by_name(model, message):
         certify_model(clone(model).fit(X, y), X, y, Ball(0.1, 2))
 
 
-def test_votes_several_labels_and_unfitted_models_are_refused():
-    with pytest.raises(InputError, match="one against one"):
-        read_estimator(SVC(kernel="linear").fit(X, labels(3)))
+def test_several_labels_and_unfitted_models_are_refused():
     for model in (clone(RIDGE), OneVsRestClassifier(RIDGE)):
         with pytest.raises(InputError, match="several labels"):
             read_estimator(model.fit(X, (X[:, :3] > 2).astype(int)))

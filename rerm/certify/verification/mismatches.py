@@ -151,6 +151,8 @@ def _model_mismatches(
         and (np.abs(given.intercept - saved.intercept) <= tolerance * given.intercept_size).all()
     ):
         yield "The model has other weights or features than the file's."
+    elif given.voting != saved.voting:
+        yield "The model elects a class from its scores by another rule than the file's."
     elif not (
         given.precision.itemsize >= saved.precision.itemsize
         and given.roundings <= saved.roundings

@@ -11,14 +11,16 @@ from rerm.formats.models.additive_json import ADDITIVE_FIELDS, read_additive
 from rerm.formats.models.json_fields import AGAIN, bad_field, labels_in, numbers_in, require_fields
 from rerm.models.additive import AdditiveForm
 from rerm.models.linear import (
+    EXTENDED_VERSION,
     FORMAT,
     LinearModel,
+    OneVsOne,
     Rounding,
     rounding_of,
     with_rounding,
 )
-from rerm.models.saving import ADDITIVE_VERSION
 from rerm.numerics.arrays import Floats
+from rerm.proofs.voting import TIE_RULES
 
 _REQUIRED = ("format", "version", "precision", "coef", "intercept")
 _OPTIONAL = ("classes", "feature_names", "rounding")
@@ -31,10 +33,13 @@ def read_json(text: str) -> LinearModel | AdditiveForm:
     """Read a model strictly: any field that is unknown, repeated or mistyped is an error."""
     fields = _parse(text)
     _require_version(fields)
-    if fields["version"] < ADDITIVE_VERSION:
+    if fields["version"] < EXTENDED_VERSION:
         require_fields("The file", fields, _REQUIRED, _OPTIONAL)
         return _weights(fields)
-    require_fields("The file", fields, _REQUIRED + ADDITIVE_FIELDS, _OPTIONAL)
+    if "voting" in fields and fields.keys().isdisjoint(ADDITIVE_FIELDS):
+        require_fields("The file", fields, (*_REQUIRED, "voting"), _OPTIONAL)
+        return _weights(fields)
+    require_fields("The file", fields, _REQUIRED + ADDITIVE_FIELDS, (*_OPTIONAL, "voting"))
     return read_additive(fields, _weights({**fields, "feature_names": None}))
 
 
@@ -46,6 +51,8 @@ def _weights(fields: dict[str, Any]) -> LinearModel:
     if (rounding := fields.get("rounding")) is None:
         coef, intercept = _narrowed(coef, precision), _narrowed(intercept, precision)
     classes, names = (labels_in(name, fields.get(name)) for name in ("classes", "feature_names"))
+    if "voting" in fields:
+        classes = _one_vs_one(classes, fields["voting"])
     model = LinearModel(coef, intercept, classes, feature_names=names)
     plain = rounding_of(model)
     if rounding is not None:
@@ -53,6 +60,14 @@ def _weights(fields: dict[str, Any]) -> LinearModel:
     if plain.precision != precision:  # typed by hand, with digits that the precision lacks
         return with_rounding(model, replace(plain, precision=precision))
     return model
+
+
+def _one_vs_one(classes: Any, tie_rule: Any) -> OneVsOne:
+    if tie_rule not in TIE_RULES:
+        raise bad_field("voting", f"one of {', '.join(TIE_RULES)}", tie_rule)
+    if classes is None:
+        raise bad_field("classes", "a list in a model that votes", classes)
+    return OneVsOne(classes, tie_rule)
 
 
 def _parse(text: str) -> Any:
@@ -84,10 +99,10 @@ def _require_version(fields: dict[str, Any]) -> None:
     version = fields.get("version")
     if type(version) is not int or version < 1:
         raise bad_field("version", "a whole number of at least 1", version)
-    if version > ADDITIVE_VERSION:
+    if version > EXTENDED_VERSION:
         raise FormatError(
             f"It has format version {version}, and this rerm reads up to version "
-            f"{ADDITIVE_VERSION}. Upgrade rerm."
+            f"{EXTENDED_VERSION}. Upgrade rerm."
         )
 
 

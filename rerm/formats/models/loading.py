@@ -51,7 +51,10 @@ def load_model(
 def read_model_file(path: str | os.PathLike[str], allow_pickle: bool) -> tuple[Any, bool]:
     """Return the model in a file, and whether LIBLINEAR wrote the file."""
     if not isinstance(path, str | os.PathLike):
-        raise InputError(f"path must be the name of a file, not {type(path).__name__}.")
+        raise InputError(
+            f"path must be the name of a file, not {type(path).__name__}. A model that is already "
+            "in memory can be passed as it is, as to rerm.certify_model."
+        )
     try:
         with open(path, "rb") as file:
             content = read_at_most(file, MOST_BYTES, os.fstat(file.fileno()).st_size)
