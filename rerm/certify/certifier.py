@@ -69,7 +69,8 @@ def certify_model(
     folded = own.linear
     weight_rows = len(np.atleast_2d(folded.coef))
     positions = read_positions(rows.order.fetch("y", y), len(rows), folded.classes, weight_rows)
-    with Clock(time_limit, progress, "Certifying", len(rows) * max(weight_rows - 1, 1)) as clock:
+    classes = max(weight_rows, 2) if folded.classes is None else len(folded.classes)
+    with Clock(time_limit, progress, "Certifying", len(rows) * (classes - 1)) as clock:
         labels = Labels(positions, folded.classes, weight_rows)
         route = route_loader(threat, rows, solver, n_jobs, clock, labels)
         tasks = _PartitionTasks(own, route, tight, rows.keeps_results)

@@ -1,6 +1,6 @@
 """`rerm verify`: recheck a certificate, and that it is about what the user thinks it is."""
 
-from contextlib import nullcontext
+from contextlib import ExitStack
 
 import numpy as np
 
@@ -38,14 +38,15 @@ def run(flags: VerifyFlags, report: Report) -> None:
         classes = classes_of(model, data)
     if flags.radius is not None and flags.cost is not None:
         raise InputError("--radius is for verdicts, and --cost for cheapest changes. Pass one.")
-    # With no radius, a norm is that of the file's radii.
-    is_ball = flags.radius is not None
-    with (
-        nullcontext({}) if is_ball else open_cost(flags.cost, flags.norm, features) as cost,
-        open_threat(flags.radius, flags, features, classes)
-        if is_ball
-        else open_sets(flags.sets, features, classes) as threat,
-    ):
+    with ExitStack() as files:
+        if flags.radius is None:  # a norm is then that of the file's radii
+            cost = files.enter_context(open_cost(flags.cost, flags.norm, features))
+            threat = files.enter_context(open_sets(flags.sets, features, classes))
+        else:
+            cost, threat = (
+                {},
+                files.enter_context(open_threat(flags.radius, flags, features, classes)),
+            )
         result = rerm.verify_certificate(
             flags.certificate,
             model=model,

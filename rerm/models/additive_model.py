@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from rerm.compatibility import public
 from rerm.models.additive import AdditiveForm
 from rerm.models.lifting import additive_scores, as_additive
-from rerm.models.linear import labels_for, write_fields
+from rerm.models.linear import classes_of, labels_for, write_fields
 from rerm.models.saving import additive_fields, from_plain_state, plain_state
 from rerm.numerics.arrays import Floats
 
@@ -69,7 +69,7 @@ class AdditiveModel:
     def predict(self, X: object) -> NDArray[Any]:
         """Return the labels, or a regressor's predictions."""
         scores = self.decision_function(X)
-        return scores if self.classes is None else labels_for(scores, self.classes)
+        return scores if self.classes is None else labels_for(scores, classes_of(self._form.linear))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, whole or not at all. `load_model` reads it back exactly.

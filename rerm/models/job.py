@@ -15,6 +15,8 @@ from rerm.models.scores import Scores
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.runtime.clock import Clock
 
+_SAME_VOTE = "the point is not shown to change the vote"
+
 
 @final
 @dataclass(frozen=True)
@@ -45,23 +47,25 @@ class Job:
         return with_missing_rows(points, is_none) if is_none.any() else points
 
     def confirms(self, rows: Indices, Z: Any, positions: Indices, clock: Clock) -> Mask:
-        """Say which points of some rows the model's original gets wrong; all, if there is none."""
-        if self.pipeline is None:
-            return np.ones(len(rows), dtype=bool)
+        """Say which points of some rows, each with a margin of at most 0, are really attacks.
+
+        The model's original, if it is at hand, must get them wrong, and any vote must change.
+        """
         return np.asarray(self.doubts(rows, Z, positions, clock) == "")
 
     def doubts(
         self, rows: Indices, Z: Any, positions: Indices, clock: Clock
     ) -> NDArray[np.object_]:
-        """Say why the model's original does not confirm each point, or "" if it does.
+        """Say why the model does not confirm each point, or "" if it does.
 
         `positions` are those of the rows' classes. Z is only ever sliced.
         """
         doubts = np.full(len(rows), "", dtype=object)
-        if self.pipeline is None or self.decoder is None:
-            return doubts
         for span in row_blocks(len(rows), width=self.table.features.count, cells=4 * SMALL_CELLS):
-            at = rows[span]
-            points = self.decoder.in_container(at, self.table.dense(at), Z[span])
-            doubts[span] = self.pipeline.doubts(points, positions[span], clock)
+            if self.pipeline is not None and self.decoder is not None:
+                at = rows[span]
+                points = self.decoder.in_container(at, self.table.dense(at), Z[span])
+                doubts[span] = self.pipeline.doubts(points, positions[span], clock)
+            if self.scores.voting is not None:
+                doubts[span][~self.scores.misclassifies(positions[span], Z[span])] = _SAME_VOTE
         return doubts

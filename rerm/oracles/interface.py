@@ -49,7 +49,7 @@ class ExportedPiece:
     piece: ConvexPiece
     candidates: Sequence[Floats] = ()
     find: Callable[[int, Floats], Floats | None] | None = None
-    restate: Callable[[Indices], Iterable[ConvexPiece]] = lambda centres: ()
+    restate: "Callable[[Indices], Iterable[ExportedPiece]]" = lambda centres: ()
 
     def within(self, owners: Indices, centres: Floats | None = None) -> "ExportedPiece":
         """Renumber the rows, which were the rows `owners` or else these `centres` of theirs."""

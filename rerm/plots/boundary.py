@@ -7,13 +7,19 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Polygon
 
+from rerm import InputError
 from rerm.numerics.arrays import Floats
 from rerm.plots.canvas import FAR, escaped
-from rerm.plots.reading import scores_of
+from rerm.plots.reading import scores_of, votes
 
 
 def draw_boundary(ax: Axes, model: Any, view: Floats, second: object = None) -> None:
     """Draw the borders between classes. With two, shade the side of the second, named `second`."""
+    if votes(model):
+        raise InputError(
+            "The borders of a model that votes one against one are not drawn. Use plot_sets, with "
+            "scikit-learn's DecisionBoundaryDisplay on the same axes."
+        )
     centre, span = view.mean(axis=0), view[1] - view[0]
     scores, classes = scores_of(model, centre + np.vstack([np.zeros(2), np.diag(span)]))
     coef = (scores[1:] - scores[0]).T / span

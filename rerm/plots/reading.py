@@ -9,6 +9,7 @@ from scipy import sparse
 
 from rerm import InputError, LinearModel
 from rerm.data.reading import read_table
+from rerm.models.reading import read_model
 from rerm.numerics.arrays import Floats, Indices
 
 
@@ -48,18 +49,26 @@ def read_classes(y: Any, rows: int) -> tuple[list[Any], Indices]:
 def scores_of(model: Any, points: Floats) -> tuple[Floats, list[Any]]:
     """Return how far each class's score is above the first's, and the classes.
 
-    The model must have passed `certify_model`, so that these are affine in the points.
+    The model must have passed `certify_model`, so that these are affine in the points. If it
+    `votes`, they only mark the class that it elects.
     """
     model = LinearModel(*model) if isinstance(model, tuple) else model
     names = getattr(model, "feature_names_in_", None)
     rows = points if names is None else pd.DataFrame(points, columns=names)
+    classes = model.classes if hasattr(model, "classes") else model.classes_
+    if votes(model):
+        return np.asarray(model.predict(rows)[:, None] == classes, dtype=float), list(classes)
     # Naive Bayes has no decision function, but its log-probabilities have the same differences.
     score = getattr(model, "decision_function", None) or model.predict_log_proba
     scores = np.asarray(score(rows), dtype=float).reshape(len(points), -1)
     if scores.shape[1] == 1:
         scores = np.column_stack([np.zeros(len(points)), scores])
-    classes = model.classes if isinstance(model, LinearModel) else model.classes_
     return scores - scores[:, :1], list(range(scores.shape[1]) if classes is None else classes)
+
+
+def votes(model: Any) -> bool:
+    read = read_model(model)
+    return (read if isinstance(read, LinearModel) else read.linear)._voting is not None
 
 
 def names_of(model: Any) -> tuple[Hashable, ...] | None:

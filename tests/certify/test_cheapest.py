@@ -14,6 +14,7 @@ from benchmarks import cheapest, scorecard
 from rerm import Bounds, Integer, LinearModel, cheapest_change
 from rerm.certify.cheapest.trials import BudgetTrials
 from rerm.oracles.separable.oracle import SeparableOracle
+from tests import voters
 from tests.tables import loans
 
 RANDOM = np.random.default_rng(0)
@@ -250,3 +251,25 @@ def test_a_pickle_keeps_the_changes_and_says_what_it_lacks(tmp_path):
     assert_array_equal([copy.lower, copy.upper], [found.lower, found.upper])
     with pytest.raises(rerm.InputError, match="Compute it again"):
         copy.save(tmp_path / "proof.npz")
+
+
+@pytest.mark.parametrize("cost", [{"cost": lambda z, x: cp.norm1(z - x)}, {"p": 0}, {"p": 1}])
+def test_a_vote_costs_no_less_than_a_duel_and_its_points_change_it(cost, tmp_path):
+    model, rows, y = voters.svc(), voters.X, voters.Y
+    moves = np.array(list(itertools.product((-1, 0, 1), repeat=rows.shape[1])))
+    is_wrong = np.array([model.predict(rows + move) != y for move in moves])
+    sizes = np.abs(moves).sum(axis=1)
+    expected = np.where(is_wrong, sizes[:, None], np.inf).min(axis=0)
+
+    def steps(z, x):
+        move = cp.Variable(rows.shape[1], integer=True)
+        return [z == x + move, cp.abs(z - x) <= 1]
+
+    find = cheapest_change if "cost" in cost else rerm.certified_radius
+    found = find(model, rows, y, **cost, within=steps)
+    assert np.all((found.lower <= expected) & (expected <= found.upper))
+    assert (found.lower < expected - 0.5).any()
+    assert_allclose(found.upper, expected)
+    assert_array_equal(model.predict(found.points) != y, np.isfinite(expected))
+    found.save(path := tmp_path / "proof.npz")
+    assert rerm.verify_certificate(path, model=model, X=rows, threat=steps, **cost).valid

@@ -3,7 +3,8 @@
 `search` chooses a method for each kind of set, and keeps its findings in the `bounds`. For a
 declared set, `trials` minimises the cost and proves that any smaller budget is safe. Where a route
 cannot minimise it, `secant`, `bracketing` or `counting` tries one budget after another. `pruning`
-simplifies the points, and `export` saves the proofs.
+simplifies the points, `confirmation` has the model itself judge them, and `export` saves the
+proofs.
 """
 
 import warnings
@@ -12,8 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from rerm.certify.cheapest.confirmation import confirm_points
 from rerm.certify.cheapest.costs import Cost, DeclaredCost, Distance
 from rerm.certify.cheapest.results import CheapestChanges, Findings, Radii
+from rerm.certify.cheapest.samples import BudgetedSamples
 from rerm.certify.cheapest.search import CostSearch
 from rerm.data.labels import read_positions
 from rerm.data.messages import abbreviate
@@ -22,7 +25,7 @@ from rerm.models.job import Job
 from rerm.models.reading import read_job
 from rerm.runtime.clock import Clock
 from rerm.sets.base import Threat, as_set
-from rerm.sets.by_class import members_of
+from rerm.sets.by_class import Labels, members_of
 from rerm.sets.row_data import require_row_data
 from rerm.sets.standard import Bounds, FeatureValues
 
@@ -116,21 +119,18 @@ def find(
     """Return the bounds, with the points encoded as the job's rows are."""
     scores, table = job.scores, job.table
     positions = read_positions(y, table, scores.classes, scores.weight_rows)
-    allowed, steps = Bounds() if within is None else as_set(within), len(scores.coef) - 1
+    allowed, steps = Bounds() if within is None else as_set(within), scores.class_count - 1
     require_row_data([*members_of(allowed), *cost.functions], table.features)
+    labels = Labels(positions, scores.classes, scores.weight_rows)
+    samples = BudgetedSamples(cost, allowed, table, labels, solver, n_jobs)
     title = "Finding radii" if isinstance(cost, Distance) else "Finding changes"
     # Infinite and undefined proposals are expected, and the search passes over them.
     with Clock(time_limit, progress, title, len(table) * steps) as clock, np.errstate(all="ignore"):
         cost.require_zero_at_x()
         found = CostSearch(scores, table, positions, cost, solver, n_jobs, clock).run(allowed)
-        found.lower, rows = (
-            np.minimum(found.lower, found.upper),
-            np.flatnonzero(found.upper < np.inf),
-        )
-        if job.pipeline is not None:
-            doubted = rows[~job.confirms(rows, found.points[rows], positions[rows], clock)]
-            found.upper[doubted], found.points[doubted] = np.inf, table.dense(doubted)
-    return Findings(job, positions, found, allowed, solver, n_jobs)
+        found.lower = np.minimum(found.lower, found.upper)
+        confirm_points(job, positions, found, samples, clock)
+    return Findings(job, found, samples)
 
 
 def _warn_of_free_changes(found: Findings) -> None:

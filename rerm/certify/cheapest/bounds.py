@@ -23,7 +23,7 @@ class CostBounds:
 
     def __init__(self, table: Table, cost: Cost, is_wrong: Mask | bool = False) -> None:
         """A row that `is_wrong` already needs no change."""
-        self.table, self.cost, self._is_wrong = table, cost, np.broadcast_to(is_wrong, len(table))
+        self.table, self.cost, self._is_wrong = table, cost, np.full(len(table), is_wrong)
         require_memory("The nearest points", (len(table), table.features.count), "Pass fewer rows.")
         self.lower, self.spent, self.upper = np.tile(np.where(self._is_wrong, 0, np.inf), (3, 1))
         self.points = table.dense(np.arange(len(table)))
@@ -47,6 +47,10 @@ class CostBounds:
         self.checked[rows] &= found.checked | found.unknown
         if found.attacked.any():
             self.offer_points(rows[found.attacked], found.adversarial_at(found.attacked))
+
+    def forget_points(self, rows: Indices) -> None:
+        self.spent[rows], self.upper[rows], self._is_wrong[rows] = np.inf, np.inf, False
+        self.points[rows] = self.table.dense(rows)
 
     def put(self, rows: Indices, found: "CostBounds") -> None:
         for name in ("lower", "spent", "upper", "points", "checked"):

@@ -9,11 +9,11 @@ import numpy as np
 from rerm.certify.change_list import list_changes
 from rerm.certify.cheapest.bounds import CostBounds
 from rerm.certify.cheapest.export import save_lower_bounds
+from rerm.certify.cheapest.samples import BudgetedSamples
 from rerm.compatibility import public
 from rerm.errors import InputError
 from rerm.models.job import Job
 from rerm.numerics.arrays import Floats, Indices, Mask
-from rerm.sets.base import PerturbationSet
 
 
 @final
@@ -22,11 +22,8 @@ class Findings:
     """A search's question and its answer, with the points encoded as the job's rows are."""
 
     job: Job
-    positions: Indices
     bounds: CostBounds
-    within: PerturbationSet
-    solver: str | None
-    n_jobs: int | None
+    samples: BudgetedSamples
 
     def changes(self, rows: Indices) -> Any:
         table = self.job.table
@@ -74,8 +71,7 @@ class _LeastCosts:
             Whether to show a bar on standard error. By default, long jobs do on a terminal.
         """
         found = self._require_findings("the model and the set")
-        question = found.job, found.positions, found.within, found.solver, found.n_jobs
-        save_lower_bounds(path, found.bounds, *question, progress)
+        save_lower_bounds(path, found.bounds, found.job, found.samples, progress)
 
     def _require_findings(self, needed: str) -> Findings:
         if self._findings is None:

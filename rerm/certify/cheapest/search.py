@@ -13,6 +13,7 @@ from rerm.certify.cheapest.costs import Cost, Distance
 from rerm.certify.cheapest.counting import bisect_changes
 from rerm.certify.cheapest.pruning import prune
 from rerm.certify.cheapest.rivals import at_x, other_rivals, rows_by_class
+from rerm.certify.cheapest.samples import is_declared
 from rerm.certify.cheapest.secant import SecantSearch
 from rerm.certify.cheapest.trials import BudgetTrials
 from rerm.certify.sample import Sample
@@ -26,7 +27,7 @@ from rerm.oracles.interface import Route
 from rerm.oracles.routing import compiled_route, probed, route_compiler
 from rerm.runtime.clock import Clock
 from rerm.sets.algebra import simplify
-from rerm.sets.base import DeclaredSet, PerturbationSet, Union, parts_of
+from rerm.sets.base import PerturbationSet, Union
 from rerm.sets.by_class import Labels, class_threats
 from rerm.sets.finite import ListedSet
 from rerm.sets.standard import Bounds, Only
@@ -62,7 +63,7 @@ class CostSearch:
 
     @property
     def _rivals(self) -> int:
-        return len(self.scores.coef) - 1
+        return self.scores.class_count - 1
 
     def _run(self, within: PerturbationSet) -> CostBounds:
         margins, self._likeliest_rival = at_x(self.scores, self.table, self.positions, self.cost)
@@ -76,7 +77,7 @@ class CostSearch:
                 self._search(option)
         elif isinstance(within, ListedSet):
             self._search_listed(within)
-        elif all(isinstance(part, DeclaredSet) for part in parts_of(within)):
+        elif is_declared(within):
             self._search_declared(within)
         else:
             self._search_opaque(within)

@@ -81,7 +81,7 @@ def verify_claims(
     Z, is_outside, precision = read_attacks(adversarial, job)
     rounding = AttackRounding(table, Z, precision)
     attacks = np.flatnonzero(~is_claimed & ~np.isnan(Z[:, 0]))
-    steps = len(table) * (len(scores.coef) - 1) + len(attacks)
+    steps = len(table) * (scores.class_count - 1) + len(attacks)
     with Clock(time_limit, progress, "Verifying claims", steps) as clock:
         labels = Labels(positions, scores.classes, scores.weight_rows)
         route = route_of(threat, table, solver, n_jobs, labels=labels)

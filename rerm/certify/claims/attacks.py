@@ -15,6 +15,7 @@ from rerm.models.job import Job
 from rerm.models.scores import Scores
 from rerm.numerics.arrays import Floats, Mask
 from rerm.proofs.pairwise_margin import PairwiseMargin
+from rerm.proofs.voting import Vote
 
 
 class AttackVerdict(NamedTuple):
@@ -78,6 +79,13 @@ def judge_attack(
 
 
 def _by_margin(scores: Scores, own: int, z: Floats, *, moved: bool) -> AttackVerdict:
+    if scores.voting is not None:
+        (loses,), (wins,) = Vote(scores).outcomes(np.array([own]), z[None])
+        if loses:
+            return AttackVerdict("confirmed", point=z)
+        if wins:
+            return AttackVerdict("refuted", "the true class still wins the vote at the point")
+        return AttackVerdict("unknown", "the vote at the point is too close for rounding to tell")
     rivals = [rival for rival in range(len(scores.coef)) if rival != own]
     if any(PairwiseMargin(scores, own, rival).upper_at(z[None])[0] <= 0 for rival in rivals):
         return AttackVerdict("confirmed", point=z)

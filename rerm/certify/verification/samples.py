@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
 from rerm.certify.cheapest.costs import Cost, DeclaredCost, Distance
-from rerm.certify.cheapest.export import budgeted_samples
+from rerm.certify.cheapest.samples import BudgetedSamples
 from rerm.certify.sample import Sample
 from rerm.certify.verification.sets import Question
 from rerm.data.table import Table
@@ -50,4 +52,5 @@ def _budgeted(
     if document.costs is None or cost.counts != document.costs.counts:
         raise InputError("only one of the two costs is a number of changes.")
     require_row_data([*members_of(within), *cost.functions], table.features)
-    return budgeted_samples(cost, within, table, labels, document.solver)(document.budgets)
+    samples = BudgetedSamples(cost, within, table, labels, document.solver)
+    return samples.of(np.arange(len(table)), document.budgets)

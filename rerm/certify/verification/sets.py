@@ -53,10 +53,8 @@ class Question(NamedTuple):
 def threat_mismatches(document: CertificateData, question: Question, table: Table) -> Iterator[str]:
     from rerm.certify.verification.samples import sample_maker  # only a threat needs CVXPY
 
-    make_sample, rivals = (
-        sample_maker(document, question),
-        [None] * (len(document.weights.coef) - 1),
-    )
+    make_sample = sample_maker(document, question)
+    rivals = [None] * (document.weights.class_count - 1)
     try:
         sample = make_sample(table)
         route, table = sample.route, sample.table
@@ -88,7 +86,7 @@ def threat_mismatches(document: CertificateData, question: Question, table: Tabl
 def _restated_like(export: "ExportedPiece", saved: ConvexPiece) -> ConvexPiece:
     """Return the threat's piece, with a restatement of its own for each of the file's."""
     wanted = saved.restatements if len(saved.owners) == len(export.piece.owners) else ()
-    parts = (part for theirs in wanted for part in islice(export.restate(theirs.owners), 1))
+    parts = (p.piece for theirs in wanted for p in islice(export.restate(theirs.owners), 1))
     return replace(export.piece, restatements=tuple(parts))
 
 

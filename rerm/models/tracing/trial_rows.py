@@ -15,7 +15,7 @@ from rerm.data.blocks import SMALL_CELLS, row_blocks
 from rerm.data.reading import coarsest
 from rerm.errors import InputError
 from rerm.models.additive import AdditiveForm, Special
-from rerm.models.linear import LinearModel, rounding_of, with_rounding
+from rerm.models.linear import LinearModel, classes_of, rounding_of, with_rounding
 from rerm.models.tracing.terms import as_cells
 from rerm.numerics.arrays import Floats, Indices
 
@@ -117,7 +117,7 @@ def on_basis(
         precision=coarsest(rounding.precision, np.dtype(precision), *_float_types(outputs)),
         intermediate=None,
     )
-    longer = LinearModel(np.hstack([linear.coef, 0 * curves]), linear.intercept, linear.classes)
+    longer = LinearModel(np.hstack([linear.coef, 0 * curves]), linear.intercept, classes_of(linear))
     return with_rounding(longer, rounding), np.hstack([basis, *outputs, errors])
 
 

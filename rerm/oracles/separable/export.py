@@ -38,9 +38,9 @@ def export_piece(
             if (piece := _where_improved(export.within(proof.unsettled), proof)) is not None:
                 yield piece
 
-    def restate(centres: Indices) -> Iterator[ConvexPiece]:
+    def restate(centres: Indices) -> Iterator[ExportedPiece]:
         exports = solver_for(centres).pieces([None] * len(proofs))
-        return (export.within(centres).piece for export in exports)
+        return (export.within(centres) for export in exports)
 
     piece = replace(
         declared.box.piece(table),
