@@ -4,4 +4,5 @@ Start with `base`, for sets in general and `&`, `|` and `then`. The kinds of set
 (CVXPY constraints), `finite` (listed points) and `black_box` (the user's own oracle).
 `values` holds their per-feature arguments, and `algebra` simplifies their combinations. `by_class`
 and `row_data` let a set differ by row, and `encoding` says what any set means on an encoded table.
+`wording` puts any set into sentences, and `quotation` quotes the user's own functions for it.
 """

@@ -20,14 +20,14 @@ def row_arguments(threat: PerturbationSet, x: Any, features: Features) -> dict[s
         return {}
     return {
         name: x[entry.start : entry.start + entry.shape[0]] if entry.shape else x[entry.start]
-        for name in _parameters(threat)
+        for name in extra_parameters(threat)
         if (entry := entries.get(name)) is not None
     }
 
 
 def require_row_data(parts: Iterable[PerturbationSet], features: Features) -> None:
     """Refuse an entry that no function takes, and a required parameter that has no entry."""
-    entries, wanted = _entries(features), [(part, _parameters(part)) for part in parts]
+    entries, wanted = _entries(features), [(part, extra_parameters(part)) for part in parts]
     taken = list(dict.fromkeys(name for _, parameters in wanted for name in parameters))
     for name in (name for name in entries if name not in taken):
         remedy = f"Take it as in `def threat(z, x, {name})`, or leave it out."
@@ -47,7 +47,7 @@ def _entries(features: Features) -> Mapping[str, RowDatum]:
     return {} if features.layout is None else features.layout.row_data
 
 
-def _parameters(threat: PerturbationSet) -> dict[str, bool]:
+def extra_parameters(threat: PerturbationSet) -> dict[str, bool]:
     """Return the parameters that follow the usual ones, and whether each is required."""
     if (called := threat._function()) is None:
         return {}
