@@ -1,17 +1,37 @@
-"""Results as HTML tables, for notebooks. Every cell and caption is escaped, in `html_table`."""
+"""Results as HTML: the tables that notebooks show, and what the report shares with them.
 
+All HTML comes from `render`, which escapes every value and spells out its control characters.
+"""
+
+import re
 from collections import Counter
-from collections.abc import Iterable
-from html import escape
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from rerm.data.messages import percent
+from rerm.data.prose import printable
 from rerm.numerics.arrays import Mask
 
 if TYPE_CHECKING:
+    from jinja2 import Environment
+
     from rerm import Certificate, ClaimVerdicts
+
+
+class Bar(NamedTuple):
+    """A cell with a stacked bar: its text, and each segment's CSS class and share of the width."""
+
+    text: str
+    segments: Sequence[tuple[str, float]]
+
+
+class HtmlTable(NamedTuple):
+    caption: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str | Bar]]
 
 
 def certificate_html(certificate: "Certificate") -> str:
@@ -54,13 +74,26 @@ def _commonest(reasons: Iterable[str]) -> str:
 
 
 def html_table(caption: str, header: Iterable[object], rows: Iterable[Iterable[object]]) -> str:
-    def line(tag: str, cells: Iterable[object]) -> str:
-        return f"<tr>{''.join(f'<{tag}>{escape(str(cell))}</{tag}>' for cell in cells)}</tr>"
+    cells = [list(map(str, row)) for row in rows]
+    return render("table.html", table=HtmlTable(caption, list(map(str, header)), cells))
 
-    # The classes keep MathJax, old and new, from typesetting the text between two dollar signs.
-    return (
-        '<table class="tex2jax_ignore mathjax_ignore">'
-        '<caption style="caption-side: top; text-align: left; white-space: nowrap">'
-        f"{escape(caption)}</caption><thead>{line('th', header)}</thead>"
-        f"<tbody>{''.join(line('td', row) for row in rows)}</tbody></table>"
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)
+
+
+@cache
+def _environment() -> "Environment":
+    import jinja2  # most jobs show nothing
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("rerm.certify"),
+        autoescape=True,
+        finalize=lambda value: value if hasattr(value, "__html__") else printable(str(value)),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
+    # The names that `quoted` marked come at the odd places.
+    environment.filters["split_at_names"] = re.compile("(?<=“)([^“”]*)(?=”)").split
+    return environment
