@@ -2,6 +2,7 @@
 
 import rerm
 from rerm.certify.certificate import Certificate
+from rerm.certify.report import write_report
 from rerm.cli.commands import CertifyFlags
 from rerm.cli.files import (
     classes_of,
@@ -11,6 +12,7 @@ from rerm.cli.files import (
     write_changes,
     write_rows,
 )
+from rerm.cli.provenance import provenance_of
 from rerm.cli.report import Report
 from rerm.cli.threats import open_threat, require_threat
 from rerm.data.messages import percent
@@ -24,6 +26,7 @@ def run(flags: CertifyFlags, report: Report) -> None:
         )
     require_threat(flags.radius, flags.sets)
     outputs = {"--output": flags.output, "--rows": flags.rows, "--changes": flags.changes}
+    outputs["--report"] = flags.report
     require_outputs(outputs, [flags.model, flags.data, flags.sets.threat])
     with (
         open_model_and_data(flags, report) as (model, data),
@@ -39,12 +42,15 @@ def run(flags: CertifyFlags, report: Report) -> None:
         write_rows(flags, data, results, found.adversarial_at, found.attacked)
         if flags.changes is not None:
             write_changes(flags.changes, data, found.changes())
+        if flags.report is not None:
+            write_report(found, flags.report, provenance_of(found, flags, data))
     report.add("threat", repr(threat))
     describe_verdicts(found, report)
     _apply_gate(found, flags, report)
     report.add("certificate_file", flags.output)
     report.add("rows_file", flags.rows)
     report.add("changes_file", flags.changes)
+    report.add("report_file", flags.report)
 
 
 def _apply_gate(certificate: Certificate, flags: CertifyFlags, report: Report) -> None:
