@@ -27,7 +27,7 @@ def provenance_of(certificate: Certificate, flags: CertifyFlags, data: Dataset) 
         for role, path in (files | {"proof": flags.output}).items()
         if path is not None and _is_file(path)
     ]
-    notes = [f"It was read from {quoted(flags.data)}, and the model from {quoted(flags.model)}."]
+    notes = [f"The rows are from {quoted(flags.data)}, and the model from {quoted(flags.model)}."]
     notes += [shortened(note, 400) for note in data.notes[:MOST_LISTED]]
     table = HtmlTable("The files that this page is about", ("file", "SHA-256"), digests)
     return Provenance(_steps(certificate, flags), notes, table, data.origin.lines)
@@ -56,7 +56,8 @@ def _steps(certificate: Certificate, flags: CertifyFlags) -> list[Step]:
         Step(check, [_command(verify)]),
         Step(
             f"{CHECK_SUBJECT} Run it in the folder where the report was made."
-            + " It runs the code in the threat file." * (flags.sets.threat is not None),
+            + " It runs the code in the threat file." * (flags.sets.threat is not None)
+            + " Loading a pickled model runs its code." * flags.allow_pickle,
             [_command([*verify, "--model", model, "--data", data, *subject])],
         ),
     ]
