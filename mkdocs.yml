@@ -59,6 +59,7 @@ nav:
       - tables.md
       - claims.md
       - certificates.md
+      - report.md
   - Training:
       - separators.md
       - training.md

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +15,7 @@ import pandas as pd
 from rerm.certify.change_list import list_changes
 from rerm.certify.display import certificate_html
 from rerm.certify.pickled import PickledPoints
+from rerm.certify.report import write_report
 from rerm.compatibility import public, released_certificate_contents
 from rerm.data.decoding import Decoder
 from rerm.data.messages import percent
@@ -110,6 +111,8 @@ class Certificate:
     _points: dict[str, Any] | None = None  # after unpickling, the arrays of `compact_points`
     _undone: Indices | None = None  # after unpickling, what `undone` returned
     _decoder: Decoder | None = None  # if the rows are encoded
+    _correct: Mask | None = None  # whether each row's margin is positive at x itself
+    _subject: Mapping[str, Any] | None = None  # what `subject_of` returned
 
     def __post_init__(self) -> None:
         for name in PER_ROW_FIELDS:
@@ -216,6 +219,10 @@ class Certificate:
                 f"{withdrawn[0]}. The checker cannot confirm their proofs.",
                 stacklevel=2,
             )
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write one self-contained HTML page about these verdicts, for a reviewer."""
+        write_report(self, path)
 
     def _contents(self) -> dict[str, Any]:
         """Return all that its file would hold."""

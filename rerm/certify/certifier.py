@@ -10,6 +10,7 @@ from scipy import sparse
 
 from rerm.certify.certificate import PER_ROW_FIELDS, Certificate, ProofSource, RowWriter
 from rerm.certify.jobs import certify_job
+from rerm.certify.report.subject import subject_of
 from rerm.certify.sample import Sample
 from rerm.data.labels import read_positions
 from rerm.data.partitions import Partitions
@@ -77,6 +78,7 @@ def certify_model(
         fields = _concatenate(rows.map(tasks.verdicts, positions, clock=clock))
     fields["_evidence"] = fields["_evidence"] or _Recomputed(tasks, rows.compact(), positions)
     fields.update(_index=rows.order.index, _decoder=own.decoder(rows))
+    fields["_subject"] = subject_of(model, own, rows.template.features, positions, threat)
     return Certificate(**fields)
 
 
@@ -123,9 +125,9 @@ def _concatenate(parts: list[dict[str, Any]]) -> dict[str, Any]:
     """Return the fields of one certificate, given those of each partition's."""
     if len(parts) == 1:
         return parts[0]
-    fields = {name: np.concatenate([part[name] for part in parts]) for name in PER_ROW_FIELDS}
-    correct = sum(round(part["clean_accuracy"] * len(part["robust"])) for part in parts)
-    accuracy, calls = correct / len(fields["robust"]), sum(part["oracle_calls"] for part in parts)
+    names = (*PER_ROW_FIELDS, "_correct")
+    fields = {name: np.concatenate([part[name] for part in parts]) for name in names}
+    accuracy, calls = float(fields["_correct"].mean()), sum(part["oracle_calls"] for part in parts)
     return {**parts[0], **fields, "clean_accuracy": accuracy, "oracle_calls": calls}
 
 

@@ -43,9 +43,9 @@ _MOST_PRUNING_BOUNDS = 2**22  # with more, there are so many rows that a query a
 def certify_sample(scores: Scores, sample: Sample, *, tight: bool, clock: Clock) -> Certificate:
     """Bound each row's margin over every rival class, and return the verdicts."""
     count, workspace = len(sample.table), Workspace()
-    robust, attacked, checked = (np.empty(count, dtype=bool) for _ in range(3))
+    robust, attacked, checked, correct = (np.empty(count, dtype=bool) for _ in range(4))
     lower, upper, reason = np.empty(count), np.empty(count), no_reasons(count)
-    is_correct, by_class = np.empty(count, dtype=bool), []
+    by_class = []
     for group in sample.groups:
         bounds, rows = _MarginBounds(scores, group, clock), group.rows
         by_class.append(bounds.query_rivals(tight, workspace))
@@ -53,7 +53,7 @@ def certify_sample(scores: Scores, sample: Sample, *, tight: bool, clock: Clock)
         lower[rows], upper[rows] = np.minimum(bounds.lower, bounds.upper), bounds.upper
         unknown = ~bounds.is_safe & (bounds.upper > 0)
         reason[rows[unknown]] = bounds.reason[unknown]
-        is_correct[rows] = bounds.is_correct
+        correct[rows] = bounds.is_correct
     found = Certificate(
         robust=robust,
         attacked=attacked,
@@ -61,13 +61,14 @@ def certify_sample(scores: Scores, sample: Sample, *, tight: bool, clock: Clock)
         lower=lower,
         upper=upper,
         reason=reason,
-        clean_accuracy=int(is_correct.sum()) / count,
+        clean_accuracy=int(correct.sum()) / count,
         route=sample.route.name,
         oracle_calls=sum(result.calls for own in by_class for result in own.by_rival.values()),
         _index=sample.index,
+        _correct=correct,
         _evidence=StoredResults(scores, sample, by_class),
     )
-    return found if scores.voting is None else with_votes_counted(found, is_correct, clock)
+    return found if scores.voting is None else with_votes_counted(found, correct, clock)
 
 
 @final

@@ -77,6 +77,9 @@ class CertifyFlags(ModelFlags):
 
     output: CertificateFile = None
     changes: ChangesFile = None
+    report: Annotated[
+        str | None, Option(metavar="FILE", help="Write one HTML page for a reviewer.")
+    ] = None
     min_robust_accuracy: Annotated[
         float | None,
         Option(metavar="SHARE", help="Exit with 1 if a smaller share of rows is proven robust."),

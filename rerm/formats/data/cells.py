@@ -38,11 +38,6 @@ def is_missing(text: str) -> bool:
     return _MISSING.fullmatch(tidy(text)) is not None
 
 
-def printable(text: str) -> str:
-    """Spell out control characters, so that text cannot steer a terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-
-
 def quote(text: object) -> str:
     """Show a cell in a message, without the tail of a long one."""
     shown = repr(text)

@@ -9,6 +9,7 @@ from typing import Any, final
 from numpy.typing import NDArray
 
 from rerm.certify.certificate import Certificate
+from rerm.certify.report.subject import subject_of
 from rerm.certify.sample import Sample
 from rerm.certify.verdicts import certify_sample
 from rerm.data.labels import read_labels, two_classes
@@ -17,6 +18,7 @@ from rerm.data.row_order import index_of
 from rerm.data.table import Table
 from rerm.errors import InputError
 from rerm.models.linear import LinearModel
+from rerm.models.reading import JobModel
 from rerm.models.scores import Scores
 from rerm.numerics.arrays import Floats
 from rerm.numerics.norms import norm
@@ -96,6 +98,10 @@ def find_separator(
         rounds = rounds or chosen.default_rounds
         search = _SeparatorSearch(problem, chosen, classes, rounds, callback, clock)
         solution = search.solve(max_margin)
+    if solution.certificate is not None and solution.model is not None:
+        own = JobModel(solution.model, table.precision)
+        subject = subject_of(solution.model, own, table.features, positions, threat)
+        solution = replace(solution, certificate=replace(solution.certificate, _subject=subject))
     if search.shortfall:
         from sklearn.exceptions import ConvergenceWarning  # scikit-learn takes a second to import
 
