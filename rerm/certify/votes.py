@@ -42,20 +42,23 @@ def with_votes_counted(duels: Certificate, wins_all: Mask, clock: Clock) -> Cert
         fields["checked"][rows[lost]] = attacks.checked[lost]
         fields["reason"][rows[is_open]] = SAME_VOTE
         fields["reason"][rows[is_open & ~attacks.is_searched]] = OUT_OF_TIME
+    elected = _elected(stored, vote, wins_all)
     return replace(
         duels,
         **fields,
-        clean_accuracy=_count_elected(stored, vote, wins_all) / len(wins_all),
+        clean_accuracy=float(elected.mean()),
         oracle_calls=calls,
+        _correct=elected,
         _evidence=replace(stored, by_class=by_class),
     )
 
 
-def _count_elected(stored: StoredResults, vote: Vote, wins_all: Mask) -> int:
+def _elected(stored: StoredResults, vote: Vote, wins_all: Mask) -> Mask:
     table, positions, rows = stored.sample.table, stored.sample.positions, np.flatnonzero(~wins_all)
-    blocks = (rows[span] for span in table.stored_blocks(len(rows)))
-    others = sum(vote.outcomes(positions[at], table.block(at))[1].sum() for at in blocks)
-    return int(wins_all.sum() + others)
+    elected = wins_all.copy()
+    for at in (rows[span] for span in table.stored_blocks(len(rows))):
+        elected[at] = vote.outcomes(positions[at], table.block(at))[1]
+    return elected
 
 
 @final

@@ -13,6 +13,7 @@ from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
+from sklearn.svm import SVC
 from typer.testing import CliRunner
 
 import rerm
@@ -173,6 +174,23 @@ def test_a_table_s_changes_are_ones_that_do_to_the_pipeline_what_the_page_says(t
         stated = margins.replace("unchanged", "").split()[:2]
         assert [*map(float, stated)] == pytest.approx(expected[[0, -1]], rel=1e-3)
         assert (np.diff(expected, 2) >= -1e-9).all()  # the most effective come first
+
+
+def test_a_model_that_votes_is_judged_by_its_vote_and_its_duels(report):
+    random = np.random.default_rng(0)
+    rows, y = random.normal(size=(120, 3)), np.arange(120) % 5
+    model = SVC(kernel="linear", decision_function_shape="ovo").fit(rows, y)
+    duels = np.zeros((120, 5, 5))
+    duels[:, *np.triu_indices(5, 1)] = model.decision_function(rows)
+    leads = (duels - duels.transpose(0, 2, 1) + np.diag([np.inf] * 5))[np.arange(120), y].min(1)
+    is_right = model.predict(rows) == y
+    assert (is_right & (leads < 0)).any()
+    page = report(model, rows, y, rerm.Ball(0.1, 2))
+    assert int(page.counts()[MISCLASSIFIED]) == (~is_right).sum()
+    assert "wins the vote" in page.text("margins")
+    assert page.misses("flipped")
+    for name, margins, _ in page.misses("robust") + page.misses("flipped"):
+        assert float(margins.split()[0]) == pytest.approx(leads[int(name.split()[1])], rel=1e-3)
 
 
 def test_a_model_of_documents_names_its_words(report):

@@ -59,8 +59,10 @@ class Moves:
     def effects(self) -> Floats:
         """How far each cell's change lowers the margin over the worst point's best rival."""
         coef, owners = self.subject["coef"], self.subject["owners"]
+        own = self.subject["positions"][self.rows]
+        ours, theirs = _score_rows(self.subject, own, self.rivals(self.Z)[0])
         with np.errstate(all="ignore"):
-            effects = coef[self.subject["positions"][self.rows]] - coef[self.rivals(self.Z)[0]]
+            effects = coef[ours] - coef[theirs]
             effects *= self.X - self.Z
         if owners is not None:
             owned = np.flatnonzero(owners >= 0)
@@ -77,12 +79,19 @@ class Moves:
 
 def best_rivals(subject: Subject, positions: Indices, points: Floats) -> tuple[Indices, Floats]:
     """Return the best other class at each point, and the margin of the point's own over it."""
-    own = np.arange(len(points)), positions
+    every, classes = np.arange(len(points)), np.arange(len(subject["classes"]))
+    ours, theirs = _score_rows(subject, positions[:, None], classes)
     with np.errstate(all="ignore"):
         scores = points @ subject["coef"].T + subject["intercept"]
-        leads = scores[own][:, None] - scores
-    leads[own] = np.inf
+        leads = scores[every[:, None], ours] - scores[every[:, None], theirs]
+    leads[every, positions] = np.inf
     return leads.argmin(axis=1), leads.min(axis=1)
+
+
+def _score_rows(subject: Subject, own: Indices, rival: Indices) -> tuple[Indices, Indices]:
+    """Return the two scores whose difference is the margin of each class over its rival."""
+    duels = subject["duels"]
+    return (own, rival) if duels is None else (duels[own, rival], duels[rival, own])
 
 
 def sample_of(flipped: Indices, subject: Subject) -> Indices:

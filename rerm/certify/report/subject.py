@@ -32,7 +32,9 @@ class Subject(TypedDict):
     positions
         Of each row's class.
     coef, intercept
-        Each class's score, as a function of the encoded features.
+        As in `Weights`, on the encoded features.
+    duels
+        If the model votes, the row of `coef` that counts for each class against each rival.
     owners
         If the rows are encoded, the column that moves each feature, or −1.
     """
@@ -47,6 +49,7 @@ class Subject(TypedDict):
     positions: Indices
     coef: Floats
     intercept: Floats
+    duels: Indices | None
     owners: Indices | None
 
 
@@ -61,8 +64,12 @@ def subject_of(
     threats, of_class = split or ((threat,), np.zeros(len(classes), dtype=np.intp))
     statements = list(map(wording.of, threats))
     is_declared = not any(isinstance(m, BlackBoxSet | ListedSet) for m in members_of(threat))
+    kind, duels = _kind_of_model(model, own), None
+    if scores.voting is not None:
+        kind.append("It has a score for each pair of classes, and elects the class that wins most.")
+        duels = scores.rows_of(*np.indices((len(classes), len(classes))))[0]
     return {
-        "model": [*_kind_of_model(model, own), *_scoring(classes, scores.precision.name)],
+        "model": [*kind, *_scoring(classes, scores.precision.name)],
         "rows": _rows(len(positions), features),
         "threat": _by_class(classes, [statements[at] for at in of_class]),
         "conventions": _conventions(features) if is_declared else [],
@@ -72,6 +79,7 @@ def subject_of(
         "positions": positions.astype(np.min_scalar_type(-len(classes))),
         "coef": scores.coef,
         "intercept": scores.intercept,
+        "duels": duels,
         "owners": _owners(features),
     }
 
@@ -93,6 +101,7 @@ def subject_of_contents(contents: dict[str, Any]) -> Subject:
         "positions": contents["y"],
         "coef": contents["coef"],
         "intercept": contents["intercept"],
+        "duels": None,
         "owners": None,
     }
 
@@ -162,6 +171,10 @@ def _conventions(features: Features) -> list[str]:
         sentences.append("A category can switch only to one that the model knows.")
     if any(column.missing is not None for column in columns):
         sentences.append("A missing value stays missing.")
+    fixed = np.flatnonzero([c.levels is None and features.owners[c.start] < 0 for c in columns])
+    if len(fixed):
+        names = feature_list(features.columns, fixed)
+        sentences.append(f"The model's constant, {names}, never moves, whatever the rules say.")
     return sentences
 
 
