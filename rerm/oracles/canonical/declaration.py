@@ -77,8 +77,17 @@ class Declaration:
         )
 
 
-def declare(threat: PerturbationSet, features: Features, row: Floats | None = None) -> Declaration:
-    """Collect the constraints of `threat`, for a placeholder x or for the numbers in `row`."""
+def declare(
+    threat: PerturbationSet,
+    features: Features,
+    row: Floats | None = None,
+    *,
+    infers_whole: bool = True,
+) -> Declaration:
+    """Collect the constraints of `threat`, for a placeholder x or for the numbers in `row`.
+
+    If it `infers_whole`, features that equal an integer variable count as whole themselves.
+    """
     z, x = cp.Variable(features.count, name="z"), cp.Parameter(features.count, name="x")
     clauses: list[Clause] = []
     parts = [part for part in parts_of(threat) if isinstance(part, DeclaredSet)]
@@ -91,7 +100,7 @@ def declare(threat: PerturbationSet, features: Features, row: Floats | None = No
         for parameter in clause.written.parameters()
         if not isinstance(parameter, Placeholder)
     }
-    relaxation = ContinuousRelaxation(z, [clause.written for clause in clauses])
+    relaxation = ContinuousRelaxation(z, [clause.written for clause in clauses], infers_whole)
     clauses = [replace(c, constraint=each) for c in clauses for each in relaxation.relax(c.written)]
     if row is not None:
         clauses = [left for c in clauses for left in for_missing_cells(c, z, features, row)]

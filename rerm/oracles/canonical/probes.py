@@ -10,6 +10,7 @@ whether its operators treat an array as they treat the placeholder.
 
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, final
 
 import numpy as np
@@ -31,6 +32,8 @@ from rerm.sets.base import ConstraintSet, DeclaredSet, PerturbationSet, parts_of
 _MOST_ROWS = 256  # up to this many, every row is compared, at under a millisecond each
 _SAMPLED, MOST_EXTREMES = 16, 64  # of a longer table, a sample and the rows with extreme values
 _MOST_NODES = 20_000  # in all the declarations that are compared, so that long ones get fewer rows
+# CVXPY drops a zero x from z == x + k, which must not then be read as something else.
+_declare = partial(declare, infers_whole=False)
 
 
 @final
@@ -80,13 +83,13 @@ def _with_stand_ins(row: Floats, features: Features) -> Floats:
 def _require_agreement(threat: PerturbationSet, features: Features, rows: Table | None) -> None:
     """Raise `NeedsNumericRow` if the threat declares something else when x is an array."""
     with linting_labels(features):
-        declaration = declare(threat, features)
+        declaration = _declare(threat, features)
     symbolic, made_up = Fingerprint(declaration), _made_up_rows(features)[:2]
     is_convex_somewhere = not declaration.assumes_signs
     probes = _probe_rows(rows, _rows_to_compare(threat, declaration))
     for row in (*made_up, *(_with_stand_ins(row, features) for row in probes)):
         try:
-            numeric = Fingerprint(declare(threat, features, row))
+            numeric = Fingerprint(_declare(threat, features, row))
         except InputError as error:
             # A row may be made up, or outside its set, which is reported later with its number.
             if isinstance(error, NotConvex) and not any(row is other for other in made_up):
@@ -113,7 +116,7 @@ def _require_usable(
     for row in (*([] if rows is None else rows.dense(slice(1))), *_made_up_rows(features)):
         try:
             with linting_labels(features):
-                numeric = declare(threat, features, row)
+                numeric = _declare(threat, features, row)
         except InputError as error:
             errors.append(error)
             continue
@@ -139,7 +142,7 @@ def _rows_to_compare(threat: PerturbationSet, declaration: Declaration) -> int:
 def _require_repeatable(threat: PerturbationSet, first: Fingerprint, row: Floats) -> None:
     """Declare the threat again as `first` was, and refuse it if that gives another set."""
     with suppress(InputError):
-        again = declare(threat, first.declaration.features, first.declaration.row)
+        again = _declare(threat, first.declaration.features, first.declaration.row)
         if first.agrees(Fingerprint(again), row):
             return
     raise DeclarationError(

@@ -23,8 +23,8 @@ class ContinuousRelaxation:
         The features that must be whole, and the entries of each new variable, by its id, that must.
     """
 
-    def __init__(self, z: Node, constraints: Sequence[Node]) -> None:
-        self._z = z
+    def __init__(self, z: Node, constraints: Sequence[Node], infers_whole: bool) -> None:
+        self._z, self._infers_whole = z, infers_whole
         self._uses = Counter(v.id for constraint in constraints for v in constraint.variables())
         self._replacements: dict[int, Node] = {}
         self._new_bounds: list[Node] = []
@@ -33,7 +33,7 @@ class ContinuousRelaxation:
 
     def relax(self, constraint: Node) -> list[Node]:
         """Return constraints on real variables that say the same, given `whole` and `integers`."""
-        if self._record_whole_features(constraint):
+        if self._infers_whole and self._record_whole_features(constraint):
             return []
         parts = _as_one_hot(constraint) if type(constraint) is cp.FiniteSet else [constraint]
         relaxed = [rewrite(part, self._continuous) for part in parts]

@@ -139,6 +139,15 @@ def test_a_separable_set_needs_no_solver(name, rows_for_a_solver):
     assert not rows_for_a_solver
 
 
+def test_whole_steps_from_x_are_compiled_once():
+    def threat(z, x):
+        return [z == x + cp.Variable(2, integer=True), cp.norm1(z - x) <= 1.5]
+
+    found = rerm.certify_model(([1, 2], 3), [[0, 0], [0.5, 0.25]], [1, 1], threat)
+    assert found.route == "integer"
+    assert_allclose(found.lower, [3 - 2, 4 - 2])
+
+
 @pytest.mark.parametrize("name", LOOK_ALIKES)
 def test_a_look_alike_keeps_its_meaning(name):
     certified_as_plain_cvxpy(LOOK_ALIKES[name])
