@@ -57,6 +57,7 @@ nav:
       - verdicts.md
       - models.md
       - tables.md
+      - cheapest-change.md
       - claims.md
       - certificates.md
       - report.md

@@ -260,11 +260,7 @@ def test_a_vote_costs_no_less_than_a_duel_and_its_points_change_it(cost, tmp_pat
     is_wrong = np.array([model.predict(rows + move) != y for move in moves])
     sizes = np.abs(moves).sum(axis=1)
     expected = np.where(is_wrong, sizes[:, None], np.inf).min(axis=0)
-
-    def steps(z, x):
-        move = cp.Variable(rows.shape[1], integer=True)
-        return [z == x + move, cp.abs(z - x) <= 1]
-
+    steps = voters.BOX & Integer(range(4))
     find = cheapest_change if "cost" in cost else rerm.certified_radius
     found = find(model, rows, y, **cost, within=steps)
     assert np.all((found.lower <= expected) & (expected <= found.upper))
