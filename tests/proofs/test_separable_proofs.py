@@ -198,3 +198,18 @@ def test_a_radius_whose_square_overflows_still_limits_the_attack():
     threat = rerm.Ball(1e155, 2) & rerm.Ball(1e155, np.inf) & rerm.Ball(3e155, 1)
     found = rerm.certify_model(([1.0, 1], 1.7e155), np.zeros((1, 2)), [1], threat)
     assert not found.attacked.any()
+
+
+def test_whole_moves_from_fractional_rows_verify(tmp_path):
+    def threat(z, x):
+        return [z - x == cp.Variable(3, integer=True), cp.norm1(z - x) <= 1]
+
+    rows, w, path = np.random.default_rng(0).normal(size=(8, 3)), [1, -2, 0.5], tmp_path / "p.npz"
+    found = rerm.certify_model((w, 2), rows, np.ones(8), threat)
+    assert found.attacked.tolist() == (rows @ w <= 0).tolist()
+    found.save(path)
+    assert rerm.verify_certificate(path, threat=threat, exact=True).valid
+    with np.load(path) as file:
+        arrays = dict(file)
+    np.savez(path, **arrays | {"points": rows + 0.999 * (arrays["points"] - rows)})
+    assert "outside its set" in str(rerm.verify_certificate(path))

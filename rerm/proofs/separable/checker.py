@@ -10,7 +10,7 @@ from rerm.proofs.duality import EQUALITY_TOLERANCE
 from rerm.proofs.feasibility import MOST_SCALES, natural_moves
 from rerm.proofs.pairwise_margin import Weights
 from rerm.proofs.separable.form import LINEAR, NO_KNOTS, SeparableConstraints
-from rerm.proofs.separable.membership import ON_THE_EDGE, OUTSIDE, places
+from rerm.proofs.separable.membership import LARGEST_WHOLE_MISS, ON_THE_EDGE, OUTSIDE, places
 from rerm.proofs.separable.minorants import CurvedObjective, stays_whole
 from rerm.proofs.separable.problem import set_up
 from rerm.proofs.separable.trees import tree_bounds
@@ -52,7 +52,8 @@ class SeparableChecker:
         to `MOST_SCALES` times the size of the row and of the move that its `weights` make matter.
         """
         X = self._X
-        V = np.hstack([Z - X, np.broadcast_to(auxiliaries, (len(Z), auxiliaries.shape[1]))])
+        moves = _whole_moves_rounded(self._part.terms.whole[: X.shape[1]], X, Z)
+        V = np.hstack([moves, np.broadcast_to(auxiliaries, (len(Z), auxiliaries.shape[1]))])
         found = places(self._part.terms, self._part.numbers, self._box, X, V)
         most = MOST_SCALES * (np.abs(X) + natural_moves(X, weights))
         admitted: Mask = found != OUTSIDE
@@ -76,3 +77,10 @@ class SeparableChecker:
         allowed = EQUALITY_TOLERANCE * (total(np.abs(w) * counted[variables]) + np.abs(b))
         is_linear = (total(terms.kinds != LINEAR) == 0) & (size > 0)
         return not (is_linear & (miss > allowed + errors[3 * count :])).any()
+
+
+def _whole_moves_rounded(whole: Mask, X: Floats, Z: Floats) -> Floats:
+    """Return Z − X. From a fractional x, a whole move is an equality, and has its tolerance."""
+    steps = np.rint(moves := Z - X)
+    allowed = np.minimum(EQUALITY_TOLERANCE * (np.abs(X) + np.abs(steps)), LARGEST_WHOLE_MISS)
+    return np.where(whole & (np.abs(moves - steps) <= allowed), steps, moves)

@@ -20,7 +20,7 @@ OUTSIDE, NEARBY, ON_THE_EDGE, INSIDE = range(4)
 SPARE_ROOM = 2.0**-50  # as a share of a term that the user's own check computes from z itself
 TOTALS = 5  # that `locate` keeps for each sum
 _OWN_TOLERANCE, _SOLVER_TOLERANCE = 1e-11, 2e-9
-_LARGEST_WHOLE_MISS = 1e-3  # of a weight, where large whole numbers would hide a whole step
+LARGEST_WHOLE_MISS = 1e-3  # of a weight, where large whole numbers would hide a whole step
 # An auxiliary value counts towards an equality's tolerance up to so many times the row's own size.
 # Beyond that, as at a loose cap, a share of it counts that leaves room for rounding alone.
 _MOST_SCALES, _LEAST_COUNTED = 2.0**10, 2.0**-15
@@ -77,7 +77,7 @@ def locate(terms: Terms, problem: Problem, x: Floats, v: Floats, totals: Floats)
         if not size + error < np.inf:
             return OUTSIDE
         if terms.is_equality[k]:
-            cap, excess = _LARGEST_WHOLE_MISS * totals[4, k], abs(excess)
+            cap, excess = LARGEST_WHOLE_MISS * totals[4, k], abs(excess)
             if excess <= min(error + max(problem.rounding, _OWN_TOLERANCE) * size, cap):
                 continue
             leeway = min(error + _SOLVER_TOLERANCE * (size + totals[3, k]), cap)
