@@ -19,9 +19,7 @@ digits = load_digits()
 pair = np.isin(digits.target, (3, 8))
 shape = (16, 16)  # enlarged from 8 × 8, where one pixel is a long way
 images = ndimage.zoom(digits.images[pair] / 16, (1, 2, 2), order=1).clip(0, 1)
-X, X_test, y, y_test = train_test_split(
-    images.reshape(len(images), -1), digits.target[pair], random_state=0
-)
+X, X_test, y, y_test = train_test_split(images, digits.target[pair], random_state=0)
 
 # %% [markdown]
 # ## Two threats

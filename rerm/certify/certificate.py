@@ -5,7 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cached_property
 from typing import Any, Protocol, TypeAlias, final
 
@@ -19,6 +19,7 @@ from rerm.certify.report import write_report
 from rerm.compatibility import public, released_certificate_contents
 from rerm.data.decoding import Decoder
 from rerm.data.messages import percent
+from rerm.data.tensors import ImageLayout
 from rerm.errors import InputError
 from rerm.models.linear import plain_labels
 from rerm.numerics.arrays import Floats, Indices, Mask, Matrix
@@ -113,6 +114,7 @@ class Certificate:
     _decoder: Decoder | None = None  # if the rows are encoded
     _correct: Mask | None = None  # whether each row's margin is positive at x itself
     _subject: Mapping[str, Any] | None = None  # what `subject_of` returned
+    _image: ImageLayout | None = None  # if the rows are images
 
     def __post_init__(self) -> None:
         for name in PER_ROW_FIELDS:
@@ -135,7 +137,7 @@ class Certificate:
 
     @cached_property
     def adversarial(self) -> Any:
-        """The worst point found for each row, of shape (n_rows, n_features). Built on first use.
+        """The worst point found for each row, in X's shape. Built on first use.
 
         It is dense whatever X was; `adversarial_at` can give it sparse. A large X is not copied, so
         it must not have been written to. A missing cell is NaN. If X has text or category columns,
@@ -165,7 +167,10 @@ class Certificate:
             raise InputError("X has text or category columns, so its points cannot be sparse.")
         else:
             return decoder.in_container(at, *source.moves(self, at, as_sparse=False))
-        return points if sparse else points.reshape(*chosen.shape, points.shape[1])
+        if sparse:
+            return points
+        points = points.reshape(*chosen.shape, points.shape[1])
+        return points if self._image is None else self._image.restored(points)
 
     def changes(self) -> Any:
         """Return a DataFrame with a line for each change that an attack makes.
@@ -185,7 +190,8 @@ class Certificate:
         if not isinstance(contents := self._evidence, dict):
             return contents
         if self._points is None:
-            return PickledPoints(contents, self.adversarial, self._undone)
+            Z = self.adversarial if self._image is None else self._image.flattened(self.adversarial)
+            return PickledPoints(contents, Z, self._undone)
         points = SparseRows.of_arrays(self._points, "points", contents["coef"].shape[1])
         return PickledPoints(contents, points, self._undone)
 
@@ -243,6 +249,7 @@ class Certificate:
         state, source = dict(vars(self)), self._evidence
         if (decoder := self._decoder) is not None:
             state["_decoder"] = decoder.plain(len(self.robust))
+        state["_image"] = self._image and astuple(self._image)
         if not isinstance(source, dict):
             state["_evidence"] = self._contents()
             state["_undone"] = source.undone(self, np.flatnonzero(self.attacked | bool(decoder)))
@@ -256,6 +263,8 @@ class Certificate:
         vars(self).update(state)
         if state.get("_decoder") is not None:
             vars(self).update(_decoder=Decoder.of_plain(state["_decoder"]))
+        if state.get("_image") is not None:
+            vars(self).update(_image=ImageLayout(*state["_image"]))
         if "header" not in state["_evidence"]:
             vars(self).update(_evidence=released_certificate_contents(state["_evidence"]))
 

@@ -47,10 +47,11 @@ def certify_model(
     ----------
     model : LinearModel, tuple (coef, intercept), or fitted scikit-learn linear classifier
         It may end a pipeline that transforms each column by itself, or be the best of a search.
+        statsmodels' Logit, Probit, binomial GLM and MNLogit results are taken too.
     X : array, DataFrame or sparse matrix of shape (n_rows, n_features), or documents
-        It may hold whatever text and missing cells the model takes.
+        It may hold whatever text and missing cells the model takes, or be a stack of images.
         A Dask array or DataFrame is certified block by block, where its blocks lie.
-    y : array of shape (n_rows,)
+    y : array of shape (n_rows,), or one-hot of shape (n_rows, n_classes)
     threat : set, or function (z, x) -> CVXPY constraints
         It acts on X as passed, before any scaler.
     row_data : dict of arrays of shape (n_rows,) or (n_rows, length), optional
@@ -79,6 +80,7 @@ def certify_model(
     fields["_evidence"] = fields["_evidence"] or _Recomputed(tasks, rows.compact(), positions)
     fields.update(_index=rows.order.index, _decoder=own.decoder(rows))
     fields["_subject"] = subject_of(model, own, rows.template.features, positions, threat)
+    fields.update(_image=rows.template.features.image)
     return Certificate(**fields)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from rerm.compatibility import public
 from rerm.models.reading import read_job
+from rerm.models.statsmodels.results import response_link
 from rerm.numerics.arrays import Floats, Mask
 from rerm.numerics.rounding import add_down
 from rerm.oracles.interface import BatchOracle
@@ -55,6 +56,7 @@ def prediction_bounds(
     ----------
     model : LinearModel, tuple (coef, intercept), or fitted scikit-learn linear regressor
         It may end a pipeline that transforms each column by itself. Its link must be the identity.
+        A statsmodels result may have another link, and the bounds are then on its own `predict`.
     X : array, DataFrame or sparse matrix of shape (n_rows, n_features)
     threat : set, or function (z, x) -> CVXPY constraints
         It acts on X as passed, before any scaler.
@@ -82,6 +84,7 @@ def prediction_bounds(
             negated, upper_checked = _lower_bound(oracle, PairwiseMargin(output, 0, 1), clock)
             upper[:, column] = 0.0 - negated
             checked &= lower_checked & upper_checked
+    lower[:], upper[:] = response_link(model).bounds(lower, upper, job.scores.precision)
     if len(outputs) == 1:
         return PredictionBounds(lower[:, 0], upper[:, 0], checked)
     return PredictionBounds(lower, upper, checked)

@@ -18,6 +18,7 @@ from rerm.cli.commands import ModelFlags
 from rerm.cli.flags import DataFlags, JobFlags, given
 from rerm.cli.report import Report
 from rerm.data.blocks import SMALL_CELLS, row_blocks
+from rerm.data.tensors import flat_rows
 from rerm.errors import InputError, RermError
 from rerm.formats.data.dataset import SPARSE_ATTACK_COLUMN, Dataset, ReadOptions
 from rerm.formats.data.libsvm import format_pairs
@@ -101,7 +102,8 @@ def job_options(data: Dataset, flags: JobFlags) -> dict[str, Any]:
 
 def cells_of(points: Any) -> NDArray[Any]:
     """Return points as an array, which is of objects if they came in a frame with levels."""
-    return np.asarray(points.to_numpy(object) if isinstance(points, pd.DataFrame) else points)
+    is_frame = isinstance(points, pd.DataFrame)
+    return np.asarray(points.to_numpy(object) if is_frame else flat_rows(points)[0])
 
 
 def require_outputs(outputs: Mapping[str, str | None], inputs: Iterable[str | None]) -> None:

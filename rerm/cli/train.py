@@ -112,7 +112,9 @@ def _encoded(data: Dataset) -> EncodedTable | None:
 def _model_of(fitted: Any, data: Dataset, encoded: EncodedTable | None) -> Model:
     weights = fitted.coef_, fitted.intercept_, fitted.classes_
     if encoded is None:
-        return LinearModel(*weights, feature_names=data.names)
+        model = LinearModel(*weights, feature_names=data.names)
+        vars(model).update(_input_shape=fitted._input_shape)
+        return model
     return encoded.model(LinearModel(*weights))
 
 

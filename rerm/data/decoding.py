@@ -1,7 +1,7 @@
 """From encoded points back to rows of the user's own table."""
 
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, final
 
@@ -21,7 +21,7 @@ class Decoder:
 
     Attributes
     ----------
-    columns, names
+    columns, names, constants
         As in a `Layout`.
     has_text
         Whether points go back into X's own container, and not into an array of floats.
@@ -33,17 +33,19 @@ class Decoder:
     names: tuple[Hashable, ...] | None
     has_text: bool
     fetch: Callable[[Indices], Any]
+    constants: Mapping[int, float] = field(default_factory=dict)
 
     def plain(self, rows: int) -> dict[str, Any]:
         """Return it as plain data for a pickle, given the number of rows of X."""
         stored = self.fetch(np.arange(rows)) if self.has_text else None
         columns = [tuple(column) for column in self.columns]
-        return {"columns": columns, "names": self.names, "X": stored}
+        return {"columns": columns, "names": self.names, "X": stored, "constants": self.constants}
 
     @classmethod
     def of_plain(cls, state: dict[str, Any]) -> "Decoder":
         columns, X = tuple(Column(*column) for column in state["columns"]), state["X"]
-        return cls(columns, state["names"], X is not None, partial(take_rows, X))
+        constants = state.get("constants", {})
+        return cls(columns, state["names"], X is not None, partial(take_rows, X), constants)
 
     @cached_property
     def starts(self) -> Indices:
@@ -62,7 +64,15 @@ class Decoder:
         points, gaps = Z[:, : len(self.columns)], np.array(self._with_gaps, dtype=np.intp)
         rows, at = (Z[:, [self.columns[j].missing for j in self._with_gaps]] > 0.5).nonzero()
         nans = sparse.csr_array((np.full(len(rows), np.nan), (rows, gaps[at])), points.shape)
-        return points + nans
+        return self._with_constants(points + nans)
+
+    def _with_constants(self, points: Matrix) -> Matrix:
+        """Put back any constant that a black box moved. It has no weight, so nothing is lost."""
+        for position, value in self.constants.items():
+            own = points[:, [position]]
+            own = own.toarray() if sparse.issparse(own) else own
+            points[np.flatnonzero(np.abs(own - value) > 0), position] = value
+        return points
 
     def in_container(self, rows: Indices, X: Floats, Z: Floats) -> Any:
         """Return the points in the kind of container that X came in."""
@@ -82,6 +92,7 @@ class Decoder:
         changed[:, ~self.categorical] = X[:, numeric] != Z[:, numeric]
         for position in np.flatnonzero(self.categorical).tolist():
             changed[:, position] = self._codes(position, X) != self._codes(position, Z)
+        changed[:, list(self.constants)] = False
         for position in self._with_gaps:
             changed[:, position] &= X[:, self.columns[position].missing] < 0.5
         return changed

@@ -12,6 +12,7 @@ import numpy as np
 
 from rerm.data.layout import Column, Layout
 from rerm.data.messages import abbreviate
+from rerm.data.tensors import ImageLayout
 from rerm.errors import InputError
 from rerm.numerics.arrays import Floats, Indices, Mask
 
@@ -22,12 +23,13 @@ class Features:
     """How many features there are, and their names if they have any.
 
     With a `layout`, they are an encoding of X's columns, and `names` only labels them in messages
-    and files. Users name columns, which the layout holds.
+    and files. Users name columns, which the layout holds. With an `image`, the columns are pixels.
     """
 
     count: int
     names: tuple[Hashable, ...] | None = None
     layout: Layout | None = field(default=None, compare=False)
+    image: ImageLayout | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         if self.names is not None and len(self.names) != self.count:
@@ -38,8 +40,13 @@ class Features:
     @cached_property
     def columns(self) -> "Features":
         """X's own columns, which are what users name and count."""
-        layout = self.layout
-        return self if layout is None else Features(len(layout.columns), layout.names)
+        if (layout := self.layout) is None:
+            return self
+        return Features(len(layout.columns), layout.names, image=self.image)
+
+    def shaped(self, points: Any) -> Any:
+        """Return points, which have X's columns, in the shape and layout of X's own rows."""
+        return points if self.image is None else self.image.restored(points)
 
     @property
     def visible(self) -> int:
@@ -55,6 +62,7 @@ class Features:
             owners[column.start : column.stop] = at
             if column.other is not None:
                 owners[column.other] = at
+        owners[[self.layout.columns[at].start for at in self.layout.constants]] = -1
         return owners
 
     @cached_property
@@ -123,7 +131,7 @@ class Features:
 
     def describe(self, position: int) -> str:
         if self.layout is not None and position < self.visible:
-            column = int(self.owners[position])
+            column = next(j for j, own in enumerate(self.layout.columns) if position < own.stop)
             own, name = self.layout.columns[column], self.columns.describe(column)
             level = None if own.levels is None else own.levels[position - own.start]
             return name if own.levels is None else f"level {level!r} of {name}"

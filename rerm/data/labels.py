@@ -7,6 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from rerm.data.messages import abbreviate
+from rerm.data.one_hot import plain_labels_of
 from rerm.data.reading import as_column
 from rerm.data.table import Table
 from rerm.errors import InputError
@@ -14,11 +15,14 @@ from rerm.numerics.arrays import Indices
 from rerm.runtime.cluster import computed
 
 
-def read_labels(y: Any, rows: int | Table) -> NDArray[Any]:
-    """Check that there is one label for each row, and that none is missing."""
+def read_labels(y: Any, rows: int | Table, classes: list[Any] | None = None) -> NDArray[Any]:
+    """Check that there is one label for each row, and that none is missing.
+
+    `classes` are what the columns of a one-hot y stand for, if a model says so.
+    """
     if isinstance(rows, Table):
         y, rows = rows.order.fetch("y", y), len(rows)
-    y = computed("y", y)
+    y = plain_labels_of(computed("y", y), classes)
     labels = np.array(y, dtype=object if isinstance(y, list | tuple) else None)
     labels = as_column("y", labels, rows, "label")
     masked = np.ma.getmaskarray(y).ravel() if isinstance(y, np.ma.MaskedArray) else False
@@ -34,7 +38,8 @@ def read_labels(y: Any, rows: int | Table) -> NDArray[Any]:
 
 def read_positions(y: Any, rows: int | Table, classes: Any, weight_rows: int) -> Indices:
     """Read the labels of some rows, as their `positions_among` a model's classes."""
-    return positions_among(read_labels(y, rows), classes, weight_rows)
+    known = list(range(max(weight_rows, 2))) if classes is None else classes.tolist()
+    return positions_among(read_labels(y, rows, known), classes, weight_rows)
 
 
 def positions_among(

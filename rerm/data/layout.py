@@ -63,6 +63,9 @@ class Layout:
     numeric_levels, booleans
         For each column of numbers that an encoder reads, the levels that it knows; and the other
         columns of booleans that the model reads. They serve only to warn, so no file holds them.
+    constants
+        The value of each column that stands for the intercept. A threat sees it, but can neither
+        move it nor limit it with a ready-made set.
     """
 
     columns: tuple[Column, ...]
@@ -72,6 +75,7 @@ class Layout:
     not_additive: Mapping[int, str] = field(default_factory=dict)
     numeric_levels: Mapping[int, tuple[Hashable, ...]] = field(default_factory=dict)
     booleans: frozenset[int] = frozenset()
+    constants: Mapping[int, float] = field(default_factory=dict)
 
     @property
     def visible(self) -> int:

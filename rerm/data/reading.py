@@ -15,23 +15,26 @@ from rerm.data.features import Features
 from rerm.data.row_order import RowOrder, index_of
 from rerm.data.storage import Storage
 from rerm.data.table import Table
+from rerm.data.tensors import Shape, flat_rows, flat_values
 from rerm.errors import InputError
 from rerm.numerics.arrays import Floats, Sparse
 from rerm.runtime.cluster import computed
 
 
-def read_table(X: object, names: Any = None, first: int = 0) -> Table:
-    """Check an array, DataFrame or sparse matrix of shape (rows, features).
+def read_table(X: object, names: Any = None, first: int = 0, shape: Shape | None = None) -> Table:
+    """Check an array, DataFrame or sparse matrix of shape (rows, features), or a stack of images.
 
-    `first` is the number of its first row, if it is one block of the user's X.
+    `first` is the number of its first row, if it is one block of the user's X. `shape` is that of
+    the images that the model takes, if it knows it.
     """
-    return read_stored(X, names, first)[0]
+    rows, image = flat_rows(X, shape)
+    return read_stored(rows, names, first)[0].with_image(image)
 
 
 def read_stored(
     given: object, names: Any = None, first: int = 0, direction: Floats | None = None
 ) -> tuple[Table, Any]:
-    """Return `read_table(given)`, and X in its own container. A Dask collection is computed.
+    """Return a table of flat rows, and X in its own container. A Dask collection is computed.
 
     See `Storage.of_user` for `direction`.
     """
@@ -77,6 +80,8 @@ def read_vector(name: str, given: object, features: Features) -> Floats:
     """Check one finite value per feature. A Series is aligned by name, if features have names."""
     keys = getattr(given, "keys", None)
     values, _ = read_numbers(name, given)
+    if values.ndim > 1 and features.image is not None:
+        values = flat_values(name, values, features.image)
     if values.shape != (features.count,):
         raise InputError(
             f"{name} must have shape ({features.count},), one value per feature, "

@@ -11,6 +11,7 @@ from rerm.data.blocks import CACHE_CELLS, SMALL_CELLS, row_blocks
 from rerm.data.features import Features
 from rerm.data.row_order import RowOrder
 from rerm.data.storage import Storage
+from rerm.data.tensors import ImageLayout
 from rerm.numerics.arrays import Floats, Indices, Matrix
 
 
@@ -62,6 +63,11 @@ class Table:
 
     def with_values(self, values: Matrix) -> "Table":
         return replace(self, storage=Storage(values), storage_rows=None, order=RowOrder())
+
+    def with_image(self, image: ImageLayout | None) -> "Table":
+        return (
+            self if image is None else replace(self, features=replace(self.features, image=image))
+        )
 
     def block(self, rows: Indices | slice) -> Matrix:
         """Return some rows, sparse if X is. Do not write to those of a slice."""

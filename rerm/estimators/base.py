@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from rerm.data.one_hot import plain_labels_of
 from rerm.data.reading import read_table
 from rerm.data.row_order import RowOrder, index_of
 from rerm.data.storage import Storage
 from rerm.data.table import Table
+from rerm.data.tensors import ImageLayout, Shape, flat_rows
 from rerm.errors import InputError
 from rerm.numerics.arrays import Floats, Indices, Sparse
 from rerm.runtime.cluster import DaskBlocks, computed, is_dask
@@ -37,10 +39,11 @@ def as_input_errors() -> Iterator[None]:
 
 
 class LinearEstimator(BaseEstimator):  # type: ignore[misc]
-    """An estimator whose scores are X @ coef_.T + intercept_. X may be sparse."""
+    """An estimator whose scores are X @ coef_.T + intercept_. X may be sparse, or images."""
 
     coef_: Floats
     intercept_: Any
+    _input_shape: Shape | None = None  # of the images that it was fitted on
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -51,16 +54,35 @@ class LinearEstimator(BaseEstimator):  # type: ignore[misc]
         # Validation sets `n_features_in_`, which must not make a failed fit pass for a model.
         return hasattr(self, "coef_")
 
+    def _flat_rows(self, X: Any, *, reset: bool) -> tuple[Any, ImageLayout | None]:
+        """Flatten images as they were in fitting, or with `reset` remember their shape."""
+        rows, image = flat_rows(X, None if reset else self._input_shape)
+        if reset:
+            self._input_shape = None if image is None else image.shape
+        return rows, image
+
+    def _plain_targets(self, y: Any, classes: ArrayLike | None = None) -> Any:
+        """Read a classifier's one-hot labels. A regressor's columns would be several outputs."""
+        known = None if classes is None else np.unique(classes).tolist()
+        return plain_labels_of(y, known) if is_classifier(self) else y
+
     def _validate_training_data(
-        self, X: ArrayLike | Sparse, y: ArrayLike, *, reset: bool = True, y_numeric: bool = False
+        self,
+        X: ArrayLike | Sparse,
+        y: ArrayLike,
+        *,
+        reset: bool = True,
+        y_numeric: bool = False,
+        classes: ArrayLike | None = None,
     ) -> tuple[Table, NDArray[Any]]:
+        X, image = self._flat_rows(X, reset=reset)
         stored = computed("X", X)
         order = RowOrder.of(X, index_of(stored))
         with as_input_errors():
             rows, labels = validate_data(
                 self,
                 stored,
-                order.fetch("y", y),
+                self._plain_targets(order.fetch("y", y), classes),
                 reset=reset,
                 accept_sparse="csr",
                 dtype="numeric",
@@ -68,11 +90,12 @@ class LinearEstimator(BaseEstimator):  # type: ignore[misc]
                 ensure_all_finite=False,  # `read_table` says where they are
             )
         names = getattr(X, "column_names", getattr(X, "columns", None))  # the first is Arrow's
-        return replace(read_table(rows, names), order=order), labels
+        return replace(read_table(rows, names).with_image(image), order=order), labels
 
     def _scores(self, X: ArrayLike | Sparse) -> Floats:
         """Return X @ coef_.T + intercept_ for new rows."""
         check_is_fitted(self)
+        X, _ = self._flat_rows(X, reset=False)
         if is_dask(X):
             blocks = DaskBlocks.of(X)
             self._scores(blank_row(blocks))
@@ -116,6 +139,14 @@ class LinearClassifier(ClassifierMixin, LinearEstimator):  # type: ignore[misc]
         scores = self.decision_function(X)
         positions = (scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)
         return np.asarray(self.classes_[positions])
+
+    def score(
+        self, X: ArrayLike | Sparse, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Return the share of rows that are predicted as y says, which may be one-hot."""
+        check_is_fitted(self)
+        labels = self._plain_targets(computed("y", y), self.classes_)
+        return float(super().score(X, labels, sample_weight))
 
 
 def blank_row(blocks: DaskBlocks) -> Any:

@@ -135,7 +135,8 @@ class NoiseTolerantClassifier(LinearClassifier):
         """
         problem, rate = self._problem(), require_noise_rate(self.noise_rate)
         is_first = not self.__sklearn_is_fitted__()
-        rows, y = self._validate_training_data(X, y, reset=is_first)
+        named = classes if is_first else self.classes_
+        rows, y = self._validate_training_data(X, y, reset=is_first, classes=named)
         if is_first:
             known = _first_classes(y, classes)
             columns = ColumnSummary.empty(rows.features.count)

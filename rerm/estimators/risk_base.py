@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -94,9 +95,12 @@ class RiskMinimiser(LinearEstimator):
     def _validate_blocks(
         self, X: Any, y: ArrayLike, *, y_numeric: bool
     ) -> tuple[RemoteRows, NDArray[Any]]:
+        X, image = self._flat_rows(X, reset=True)
         rows = RemoteRows.of(DaskBlocks.of(X, persist=True))
+        rows = replace(rows, template=rows.template.with_image(image))
         with as_input_errors():
-            targets = validate_data(self, y=rows.order.fetch("y", y), y_numeric=y_numeric)
+            y = self._plain_targets(rows.order.fetch("y", y))
+            targets = validate_data(self, y=y, y_numeric=y_numeric)
             validate_data(self, blank_row(rows.blocks))
         read_labels(targets, len(rows))
         return rows, targets

@@ -1,7 +1,7 @@
 """`AdditiveForm`: scores that are a sum of one function of each column."""
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, NamedTuple, final
 
@@ -55,11 +55,16 @@ class AdditiveForm:
     missing_markers
         For some columns, the text that an imputer takes as a missing cell.
     original
-        The scikit-learn model that this one was read from.
+        The fitted model that this one was read from.
     estimator
         What that computes of these columns. Its scores are 0 where its threshold is.
     vectorizer
         For a model of documents, what turns them into the counts that are its columns.
+    by_name, needs_names
+        Whether it finds its columns among any others by their names, as a formula does, and
+        whether it cannot do without them.
+    constants
+        The value of each ignored column that stands for the intercept, and so never moves.
     """
 
     linear: LinearModel
@@ -75,3 +80,6 @@ class AdditiveForm:
     original: Any = None
     estimator: Any = None
     vectorizer: Callable[[Any], Matrix] | None = None
+    by_name: bool = False
+    needs_names: bool = False
+    constants: Mapping[int, float] = field(default_factory=dict)

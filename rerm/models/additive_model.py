@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from rerm.compatibility import public
 from rerm.models.additive import AdditiveForm
+from rerm.models.columns import for_columns
+from rerm.models.fitted import read_fitted
 from rerm.models.lifting import additive_scores, as_additive
 from rerm.models.linear import classes_of, labels_for, write_fields
 from rerm.models.saving import additive_fields, from_plain_state, plain_state
@@ -23,7 +25,7 @@ class AdditiveModel:
 
     Parameters
     ----------
-    estimator : fitted scikit-learn model
+    estimator : fitted scikit-learn model, or statsmodels result
         A classifier or regressor, or a pipeline that ends in one. It is not copied.
 
     Attributes
@@ -63,7 +65,7 @@ class AdditiveModel:
 
         One score is positive for the second class. Any threshold has been subtracted from it.
         """
-        scores = additive_scores(self._form, X)
+        scores = additive_scores(as_additive(for_columns(self._form, X)), X)
         return np.asarray(scores[:, 0] if scores.shape[1] == 1 else scores)
 
     def predict(self, X: object) -> NDArray[Any]:
@@ -80,9 +82,7 @@ class AdditiveModel:
 
 
 def _read(estimator: Any) -> AdditiveForm:
-    from rerm.models.scikit_learn import read_estimator  # scikit-learn takes a second to import
-
-    return replace(as_additive(read_estimator(estimator, regressor=None)), original=estimator)
+    return replace(as_additive(read_fitted(estimator, regressor=None)), original=estimator)
 
 
 def with_form(form: AdditiveForm) -> AdditiveModel:

@@ -1,7 +1,7 @@
 """The cells of a table as finite numbers, in the order that a `Layout` gives."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
 from itertools import count
@@ -57,6 +57,7 @@ class Encoding:
         numeric_levels = {j: levels for j, levels in model.levels.items() if numeric[j]}
         booleans = survey.booleans - model.ignored - set(model.levels)
         layout = Layout(columns, names, data, feature_map, not_additive, numeric_levels, booleans)
+        layout = replace(layout, constants=model.constants)
         gaps = [position for position in sorted(survey.gaps) if numeric[position]]
         return cls(model, survey, layout, stand_ins_of(model, gaps, survey.examples), stop)
 

@@ -38,6 +38,9 @@ class Job:
 
     def decoded(self, Z: Floats) -> Any:
         """Return a point for each row, as the user gets them. A row of NaN stands for none."""
+        return self.table.features.shaped(self._in_columns(Z))
+
+    def _in_columns(self, Z: Floats) -> Any:
         if self.decoder is None or self.table.features.layout is None:
             return Z
         if not self.decoder.has_text:

@@ -19,6 +19,7 @@ from rerm.data.features import Features
 from rerm.data.reading import coarsest
 from rerm.data.storage import Storage
 from rerm.data.table import Table
+from rerm.data.tensors import flat_rows
 from rerm.errors import InputError
 from rerm.models.additive import AdditiveForm
 from rerm.models.encoding import Encoding
@@ -54,7 +55,8 @@ class Lifting:
     def features(self) -> Features:
         """The features of the encoded rows. They have no layout if they are just X's columns."""
         layout, width = self.encoding.layout, self.encoding.width
-        if width == len(layout.columns) and all(c.levels is None for c in layout.columns):
+        are_numbers = all(column.levels is None for column in layout.columns)
+        if width == len(layout.columns) and are_numbers and not layout.constants:
             return Features(width, layout.names)
         return Features(width, feature_labels(self.encoding), layout)
 
@@ -81,7 +83,8 @@ class Lifting:
         """Return the decoder for some rows, as the user stores them."""
         layout, has_text = self.encoding.layout, self.encoding.survey.has_text
         has_text |= any(column.levels is not None for column in layout.columns)
-        return Decoder(layout.columns, layout.names, has_text, partial(take_rows, stored))
+        fetch = partial(take_rows, stored)
+        return Decoder(layout.columns, layout.names, has_text, fetch, layout.constants)
 
 
 def as_additive(model: LinearModel | AdditiveForm) -> AdditiveForm:
@@ -137,7 +140,7 @@ def cells_for(model: AdditiveForm, X: Any, first: int = 0) -> Cells:
 
 def additive_scores(model: AdditiveForm, X: Any) -> Floats:
     """Return the scores of a table's rows, with a column for each row of weights."""
-    cells = cells_for(model, computed("X", X))
+    cells = cells_for(model, flat_rows(computed("X", X), model.linear._input_shape)[0])
     lifting = Lifting.of(model, Survey.of(model, cells), {})
     return np.asarray(lifting.table(cells).times(lifting.linear.coef.T) + lifting.linear.intercept)
 

@@ -29,7 +29,7 @@ from rerm.proofs.voting import elected
 from rerm.runtime.files import atomic_write
 
 FORMAT, VERSION = "rerm-model", 1  # of the JSON file
-EXTENDED_VERSION = 2  # of the file of a model that votes, or that is not affine
+EXTENDED_VERSION = 2  # of the file of a model that votes, takes images or is not affine
 MOST_BYTES = 2**29  # of a model file in any format
 _AS_IT_IS = (
     "Pass a fitted model as it is to rerm.certify_model, or wherever else a model is taken. To "
@@ -113,6 +113,8 @@ class LinearModel:
     _rounding: Rounding | None = None
     _estimator: Any = None  # the scikit-learn model that this one was folded from
     _voting: str | None = None  # the rule for equal votes, if the rows are duels
+    _input_shape: tuple[int, ...] | None = None  # of one row, if the model takes images
+    _constant: tuple[Any, ...] | None = None  # a `Constant` column that X may hold as well
 
     def __init__(
         self,
@@ -181,7 +183,7 @@ class LinearModel:
 
         A model that was read from one that votes has a score for each pair of classes instead.
         """
-        table = read_table(X)
+        table = read_table(X, shape=self._input_shape)
         features_of(self).require_same(table.features, "the model")
         scores = table.times(np.atleast_2d(self.coef).T) + self.intercept
         return np.asarray(scores[:, 0] if scores.shape[1] == 1 else scores)
@@ -214,6 +216,8 @@ def file_fields(model: LinearModel) -> dict[str, Any]:
             "intercept_size": rounding.intercept_size.tolist(),
             "coef_size": rounding.coef_size.tolist(),
         }
+    if model._input_shape is not None:
+        fields |= {"version": EXTENDED_VERSION, "input_shape": list(model._input_shape)}
     return fields
 
 

@@ -16,10 +16,13 @@ from rerm.data.partitions import LocalRows, Partitions, RemoteRows, read_partiti
 from rerm.data.row_data import read_row_data
 from rerm.data.row_order import RowOrder, index_of
 from rerm.data.table import Table
+from rerm.data.tensors import flat_rows
 from rerm.errors import InputError
 from rerm.models.additive import AdditiveForm
 from rerm.models.additive_model import AdditiveModel
 from rerm.models.agreement import require_same_as_pipeline, require_same_on_rows
+from rerm.models.columns import for_columns
+from rerm.models.fitted import linear_part, read_fitted
 from rerm.models.job import Job
 from rerm.models.lifting import Lifting, are_documents, as_additive, cells_for, dropped_columns
 from rerm.models.linear import LinearModel, features_of
@@ -91,6 +94,14 @@ def read_model_and_partitions(
     Comparing their scores is left to the tasks.
     """
     folded = read_model(model, regressor=regressor)
+    X, image = flat_rows(X, linear_part(folded)._input_shape)
+    own, rows = _read_rows(for_columns(folded, X), X, row_data, gather)
+    return own, replace(rows, template=rows.template.with_image(image))
+
+
+def _read_rows(
+    folded: LinearModel | AdditiveForm, X: Any, row_data: Any, gather: bool
+) -> tuple[JobModel, Partitions]:
     has_data = not (row_data is None or (isinstance(row_data, dict) and not row_data))
     if isinstance(folded, LinearModel) and not has_data:
         try:
@@ -154,7 +165,7 @@ def _with_model_features(table: Table, model: LinearModel) -> Table:
 
 
 def read_model(model: Any, *, regressor: bool = False) -> LinearModel | AdditiveForm:
-    """Read one of our models, a tuple (coef, intercept) or a fitted scikit-learn model."""
+    """Read one of our models, a tuple (coef, intercept) or another library's fitted model."""
     if isinstance(model, tuple):
         if len(model) != 2:
             raise InputError(
@@ -165,6 +176,4 @@ def read_model(model: Any, *, regressor: bool = False) -> LinearModel | Additive
         return model._form
     if isinstance(model, LinearModel | AdditiveForm):
         return model
-    from rerm.models.scikit_learn import read_estimator  # scikit-learn takes a second to import
-
-    return read_estimator(model, regressor=regressor)
+    return read_fitted(model, regressor=regressor)

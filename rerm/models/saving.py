@@ -39,6 +39,7 @@ def additive_fields(form: AdditiveForm) -> dict[str, Any]:
     linear, names = form.linear, form.feature_names
     if not form.states and not len(form.curves) and not form.levels:
         named = LinearModel(linear.coef, linear.intercept, classes_of(linear), feature_names=names)
+        vars(named).update(_input_shape=linear._input_shape)
         return file_fields(with_rounding(named, rounding_of(linear)))
     return {
         **file_fields(with_rounding(linear, rounding_of(linear))),

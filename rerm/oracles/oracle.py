@@ -1,6 +1,7 @@
 """The oracles that a threat compiles to."""
 
 from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import final
 
@@ -11,6 +12,7 @@ from rerm.compatibility import public
 from rerm.data.features import Features
 from rerm.data.reading import read_numbers, read_table, read_vector
 from rerm.data.table import Table, lone_row
+from rerm.data.tensors import ImageLayout, flat_rows
 from rerm.errors import InputError
 from rerm.models.mistakes import (
     TRAINING_ADVICE,
@@ -75,7 +77,7 @@ class Minimum:
         remedy = "Use weighted_sum, or pass fewer rows."
         require_memory("The points", (len(table), table.features.count), remedy)
         table.require_unchanged()
-        return self._result.points(np.arange(len(table)))
+        return np.asarray(table.features.shaped(self._result.points(np.arange(len(table)))))
 
     def weighted_sum(self, weights: ArrayLike) -> Floats:
         """Return `weights @ points`, without holding all the points at once."""
@@ -87,7 +89,8 @@ class Minimum:
                 f"but has shape {values.shape} or holds NaN or inf."
             )
         self._oracle.table.require_unchanged()
-        return self._oracle.weighted_sum(self._result, values)
+        total = self._oracle.weighted_sum(self._result, values)
+        return np.asarray(self._oracle.table.features.shaped(total))
 
 
 @public
@@ -104,6 +107,7 @@ class Oracle:
         require_row_data(members_of(self._threat), features)
         self._compile(probed(self._threat, features, None))
         self._seen: set[int] = set()  # digests of the tables that it has been probed on
+        self._for_images: dict[ImageLayout, Oracle] = {}
 
     def __repr__(self) -> str:
         return (
@@ -142,32 +146,43 @@ class Oracle:
         self._features.require_same(table.features, "the oracle")
         if threshold is not None:
             threshold = require_number("threshold", threshold, least=-np.inf)
-        features = self._features if self._features.names else table.features
+        own = self._for(table.features.image)
+        features = own._features if own._features.names else table.features
         query = Query(read_vector("c", c, features), threshold, tight=threshold is None)
-        oracle = self._oracle(table)
+        oracle = own._oracle(table)
         return Minimum(oracle, oracle.minimize(query))
 
     def contains(self, x: ArrayLike, z: ArrayLike) -> bool:
         """Say whether z is in U(x)."""
-        return self._around(x).contains(self._point("z", z))
+        oracle = self._around(x)
+        return oracle.contains(_point("z", z, oracle.table.features))
 
     def project(self, x: ArrayLike, z: ArrayLike) -> Floats:
         """Return the point of U(x)'s convex hull that is nearest to z in the ℓ2 norm."""
-        return self._around(x).project(self._point("z", z))
+        features = (oracle := self._around(x)).table.features
+        return np.asarray(features.shaped(oracle.project(_point("z", z, features))))
 
     def separate(self, x: ArrayLike, z: ArrayLike) -> Cut | None:
         """Return a proven cut between z and U(x).
 
         Return None if z is in the convex hull, or so near it that rounding hides every cut.
         """
-        return self._around(x).separate(self._point("z", z))
-
-    def _point(self, name: str, given: ArrayLike) -> Floats:
-        require_no_cvxpy(name, given, _POINT_ADVICE)
-        return read_vector(name, given, self._features)
+        oracle = self._around(x)
+        return oracle.separate(_point("z", z, oracle.table.features))
 
     def _around(self, x: ArrayLike) -> BatchOracle:
-        return self._oracle(lone_row(self._point("x", x), self._features))
+        require_no_cvxpy("x", x, _POINT_ADVICE)
+        own = self._for(flat_rows([x])[1])
+        return own._oracle(lone_row(read_vector("x", x, own._features), own._features))
+
+    def _for(self, image: ImageLayout | None) -> "Oracle":
+        """Return the oracle for rows that are such images, whose shape a set may depend on."""
+        if image is None:
+            return self
+        if image not in self._for_images:
+            features = replace(self._features, image=image)
+            self._for_images[image] = Oracle(self._threat, features, self._solver)
+        return self._for_images[image]
 
     def _oracle(self, table: Table) -> BatchOracle:
         if (digest := table.storage.digest()) not in self._seen:
@@ -188,6 +203,11 @@ class Oracle:
         route = router.route(threat, 1)
         self._probed, self._compiled = threat, (route, router.declarations)
         return route
+
+
+def _point(name: str, given: ArrayLike, features: Features) -> Floats:
+    require_no_cvxpy(name, given, _POINT_ADVICE)
+    return read_vector(name, given, features)
 
 
 def _require_direction(c: object) -> None:

@@ -13,7 +13,9 @@ from rerm.plots.canvas import FAR, escaped
 from rerm.plots.reading import scores_of, votes
 
 
-def draw_boundary(ax: Axes, model: Any, view: Floats, second: object = None) -> None:
+def draw_boundary(
+    ax: Axes, model: Any, view: Floats, second: object = None, *, names: Any = None
+) -> None:
     """Draw the borders between classes. With two, shade the side of the second, named `second`."""
     if votes(model):
         raise InputError(
@@ -21,7 +23,7 @@ def draw_boundary(ax: Axes, model: Any, view: Floats, second: object = None) -> 
             "scikit-learn's DecisionBoundaryDisplay on the same axes."
         )
     centre, span = view.mean(axis=0), view[1] - view[0]
-    scores, classes = scores_of(model, centre + np.vstack([np.zeros(2), np.diag(span)]))
+    scores, classes = scores_of(model, centre + np.vstack([np.zeros(2), np.diag(span)]), names)
     coef = (scores[1:] - scores[0]).T / span
     intercept = scores[0] - coef @ centre
     frame, pieces = surround(view), []

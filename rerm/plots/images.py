@@ -11,9 +11,12 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from rerm import Certificate, ImageTransforms, InputError, certify_model
+from rerm.data.containers import names_of
+from rerm.data.tensors import ImageLayout, Shape, flat_rows
 from rerm.numerics.arrays import Floats
 from rerm.plots.canvas import escaped, given_axes, new_figure
-from rerm.plots.reading import dense, read_classes, scores_of, shape_of
+from rerm.plots.reading import dense, labels_for, read_classes, scores_of, shape_of
+from rerm.runtime.cluster import is_dask
 from rerm.sets.base import Threat
 
 
@@ -38,27 +41,34 @@ def plot_attack(
     row : int
         A position in X.
     shape : (height, width) or (height, width, channels)
-        As for `ImageTransforms`, with 1 or 3 channels.
+        As for `ImageTransforms`, with 1 or 3 channels. X may have its channels first.
     axes : three Matplotlib Axes, optional
 
     Returns
     -------
     ndarray of Axes, of shape (3,)
     """
-    count, features = shape_of(X)
+    count, features = shape_of(flat_rows(X)[0])
     sides = _read_shape(shape, features)
     if not isinstance(row, Integral) or isinstance(row, bool) or not -count <= row < count:
         raise InputError(f"row must be a position in X, from 0 to {count - 1}, not {row!r:.60}.")
-    classes, positions = read_classes(y, count)
+    classes, positions = read_classes(labels_for(model, y), count)
     lone, label = _take(X, row), classes[positions[row]]
     certificate = certify_model(model, lone, [label], threat)
-    points = np.vstack([dense(lone), certificate.adversarial])
+    points, image = np.concatenate([dense(lone), certificate.adversarial]), certificate._image
+    points = points if image is None else image.flattened(points)
     grid = new_figure(8, 2.9).subplots(1, 3) if axes is None else given_axes(axes, (3,), "in a row")
-    _draw_images(grid, points.reshape(2, *sides))
-    before, after = _predictions(model, points, classes)
+    _draw_images(grid, _pictures(points, image, sides))
+    before, after = _predictions(model, points, classes, names_of(X))
     grid[0].set_title(f"Row {row % count}, class {escaped(label)}\n{before}", fontsize="medium")
     grid[1].set_title(f"{_verdict(certificate)}\n{after}", fontsize="medium")
     return np.asarray(grid)
+
+
+def _pictures(points: Floats, image: ImageLayout | None, sides: Shape) -> Floats:
+    """Return flat points as images with their channels last."""
+    own = sides if image is None else image.shape
+    return np.asarray(ImageLayout.of("shape", sides, own, "X or the model").restored(points))
 
 
 def _read_shape(shape: Iterable[int], features: int) -> tuple[int, ...]:
@@ -75,6 +85,8 @@ def _take(X: Any, row: int) -> Any:
     """Keep the names and the precision, on which a verdict depends."""
     if hasattr(X, "iloc"):
         return X.iloc[[row]]
+    if is_dask(X):
+        return X[[row]].compute()
     return (sparse.csr_array(X) if sparse.issparse(X) else np.asarray(X))[[row]]
 
 
@@ -98,8 +110,8 @@ def _draw_change(ax: Axes, change: Floats) -> None:
     ax.set_title(title, fontsize="medium")
 
 
-def _predictions(model: Any, points: Floats, labels: list[Any]) -> list[str]:
-    scores, classes = scores_of(model, points)
+def _predictions(model: Any, points: Floats, labels: list[Any], names: Any) -> list[str]:
+    scores, classes = scores_of(model, points, names)
     if classes == [0, 1] and -1 in labels:  # a model without classes takes either spelling
         classes = [-1, 1]
     is_tie = (scores == scores.max(axis=1, keepdims=True)).sum(axis=1) > 1

@@ -7,9 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from rerm import InputError, LinearModel
+from rerm import AdditiveModel, InputError, LinearModel
+from rerm.data.one_hot import is_one_hot, plain_labels_of
 from rerm.data.reading import read_table
+from rerm.models.fitted import linear_part
 from rerm.models.reading import read_model
+from rerm.models.statsmodels.results import is_statsmodels
 from rerm.numerics.arrays import Floats, Indices
 
 
@@ -37,7 +40,7 @@ def read_plane(X: Any) -> tuple[Floats, tuple[Hashable, ...] | None]:
 
 def read_classes(y: Any, rows: int) -> tuple[list[Any], Indices]:
     """Return the classes in order, and each row's position among them."""
-    labels = np.asarray(y, dtype=object)
+    labels = np.asarray(plain_labels_of(y), dtype=object)
     if labels.shape not in ((rows,), (rows, 1)):
         raise InputError(f"y must hold one label for each of {rows} rows, not {labels.shape}.")
     positions, classes = pd.factorize(labels.ravel(), sort=True)
@@ -46,15 +49,24 @@ def read_classes(y: Any, rows: int) -> tuple[list[Any], Indices]:
     return list(classes), positions
 
 
-def scores_of(model: Any, points: Floats) -> tuple[Floats, list[Any]]:
+def labels_for(model: Any, y: Any) -> Any:
+    """Return y, or the model's own labels for it if it is one-hot."""
+    if not is_one_hot(y):
+        return y
+    classes = linear_part(read_model(model)).classes
+    return plain_labels_of(y, None if classes is None else classes.tolist())
+
+
+def scores_of(model: Any, points: Floats, columns: Any = None) -> tuple[Floats, list[Any]]:
     """Return how far each class's score is above the first's, and the classes.
 
     The model must have passed `certify_model`, so that these are affine in the points. If it
     `votes`, they only mark the class that it elects.
+    `columns` are the points' names, for a model that finds its own among them.
     """
-    model = LinearModel(*model) if isinstance(model, tuple) else model
-    names = getattr(model, "feature_names_in_", None)
-    rows = points if names is None else pd.DataFrame(points, columns=names)
+    model = _as_model(model)
+    names = getattr(model, "feature_names_in_", None) if columns is None else columns
+    rows = points if names is None else pd.DataFrame(points, columns=list(names))
     classes = model.classes if hasattr(model, "classes") else model.classes_
     if votes(model):
         return np.asarray(model.predict(rows)[:, None] == classes, dtype=float), list(classes)
@@ -73,6 +85,12 @@ def votes(model: Any) -> bool:
 
 def names_of(model: Any) -> tuple[Hashable, ...] | None:
     """Return the names that a model lends to rows without any."""
-    model = LinearModel(*model) if isinstance(model, tuple) else model
+    model = _as_model(model)
     names = getattr(model, "feature_names", getattr(model, "feature_names_in_", None))
     return None if names is None else tuple(names)
+
+
+def _as_model(model: Any) -> Any:
+    if isinstance(model, tuple):
+        return LinearModel(*model)
+    return AdditiveModel(model) if is_statsmodels(model) else model

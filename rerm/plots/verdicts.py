@@ -21,7 +21,7 @@ from rerm.plots.canvas import (
     legend_entries,
     one_axes,
 )
-from rerm.plots.reading import names_of, read_plane
+from rerm.plots.reading import labels_for, names_of, read_plane
 from rerm.plots.scene import MARKERS, Scene
 from rerm.sets.base import Threat
 
@@ -60,13 +60,15 @@ def plot_verdicts(model: Any, X: Any, y: Any, threat: Threat, *, ax: Axes | None
         As for `certify_model`, with two features.
     ax : Matplotlib Axes, optional
     """
-    plane, _ = read_plane(X)
+    plane, own_names = read_plane(X)
     certificate = certify_model(model, X, y, threat)
     attacked = np.flatnonzero(certificate.attacked)
     attacks = certificate.adversarial_at(attacked)
     # In an unbounded set an attack may be anywhere. A far one would shrink all else to a dot.
     is_near = (np.abs(attacks - plane[attacked]) <= 2 * np.ptp(plane, axis=0)).all(axis=1)
-    scene = Scene.read(X, y, threat, names=names_of(model), extra=attacks[is_near])
+    scene = Scene.read(
+        X, labels_for(model, y), threat, names=names_of(model), extra=attacks[is_near]
+    )
     ax = one_axes(ax)
     entries: dict[str, Artist] = {
         f"class {escaped(label)}": Line2D([], [], color=GREY, marker=MARKERS[k], ls="")
@@ -79,7 +81,7 @@ def plot_verdicts(model: Any, X: Any, y: Any, threat: Threat, *, ax: Axes | None
             entries |= _draw_group(ax, scene, rows, verdict, is_unchecked) if rows.any() else {}
     entries[scene.outlines.describe()] = Patch(facecolor=scene.fill(GREY), edgecolor=GREY)
     scene.draw_moves(ax, attacked, attacks, "attack")
-    draw_boundary(ax, model, scene.view)
+    draw_boundary(ax, model, scene.view, names=own_names)
     scene.frame(ax)
     ax.set_title(f"{certificate.robust.sum():,} of {counted(len(scene.X), 'row')} robust")
     if count := (certificate.robust & unchecked).sum():

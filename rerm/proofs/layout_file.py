@@ -20,7 +20,7 @@ def layout_fields(layout: Layout) -> dict[str, Any]:
         "columns": [[_plain(c.levels), c.other, c.missing] for c in layout.columns],
         "row_data": {name: [start, *shape] for name, (start, shape) in layout.row_data.items()},
         "not_additive": [list(item) for item in sorted(layout.not_additive.items())],
-    }
+    } | ({"constants": [*map(list, layout.constants.items())]} if layout.constants else {})
 
 
 def read_layout(
@@ -53,7 +53,8 @@ def _layout(fields: dict[str, Any], feature_map: FeatureMap | None) -> Layout:
         columns.append(Column(start, None if levels is None else tuple(levels), other, missing))
     names = None if fields["names"] is None else tuple(fields["names"])
     row_data = {key: RowDatum(at[0], tuple(at[1:])) for key, at in fields["row_data"].items()}
-    return Layout(tuple(columns), names, row_data, feature_map, dict(fields["not_additive"]))
+    opaque, constants = dict(fields["not_additive"]), dict(fields.get("constants", ()))
+    return Layout(tuple(columns), names, row_data, feature_map, opaque, constants=constants)
 
 
 def _fits(layout: Layout, width: int) -> bool:
@@ -73,4 +74,7 @@ def _fits(layout: Layout, width: int) -> bool:
         and (layout.names is None or len(layout.names) == len(columns))
         and all(column.other is None for column in columns if column.levels is None)
         and all(type(at) is int and 0 <= at < len(columns) for at in layout.not_additive)
+        and all(
+            type(at) is int and at >= 0 and columns[at].start in numeric for at in layout.constants
+        )
     )

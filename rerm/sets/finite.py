@@ -11,6 +11,7 @@ import numpy as np
 from rerm.compatibility import public
 from rerm.data.features import Features
 from rerm.data.reading import read_numbers
+from rerm.data.tensors import ImageLayout, transposition
 from rerm.errors import DeclarationError, InputError
 from rerm.numerics.options import require_count, require_number
 from rerm.sets.base import PerturbationSet, name_of, require_function
@@ -59,7 +60,8 @@ class ImageTransforms(ListedSet):
     Parameters
     ----------
     shape : (height, width) or (height, width, channels)
-        A row of X is an image of this shape in row-major order.
+        A flat row of X is an image of this shape in row-major order. If X or the model has a shape
+        of its own, the channels may come first there.
     max_shift : int
         The most whole pixels to shift by, along each axis and in either direction.
     angles : sequence of float
@@ -114,3 +116,16 @@ class ImageTransforms(ListedSet):
                 f"{self} is for {math.prod(self.shape)} features, but there are "
                 f"{features.visible}. Give the shape of one image, with its channels last."
             )
+        self._image(features)
+
+    def _image(self, features: Features) -> ImageLayout:
+        """Return how an image of this set's shape is flattened to the features."""
+        own = self.shape if features.image is None else features.image.shape
+        axes, sides = transposition(self.shape, own), (*self.shape, 1)
+        has_channels_first = features.image is not None and sides[0] in (1, 3) and sides[2] > 4
+        if axes is None or has_channels_first:
+            raise DeclarationError(
+                f"{self} does not fit images of shape {own}. Give it their height and width, and "
+                "then their channels, wherever those are in X."
+            )
+        return ImageLayout(own, self.shape, axes)

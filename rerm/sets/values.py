@@ -11,6 +11,7 @@ import numpy as np
 from rerm.data.features import Features
 from rerm.data.messages import abbreviate
 from rerm.data.reading import read_numbers
+from rerm.data.tensors import flat_values
 from rerm.errors import DeclarationWarning, InputError
 from rerm.numerics.arrays import Floats, Indices, Mask
 
@@ -18,10 +19,11 @@ from rerm.numerics.arrays import Floats, Indices, Mask
 @final
 @dataclass(frozen=True, repr=False)
 class PerFeature:
-    """A scalar, one value per position, or values under `keys`."""
+    """A scalar, one value per position, values under `keys`, or an image of some `shape`."""
 
     values: float | tuple[float, ...]
     keys: tuple[Hashable, ...] | None = None
+    shape: tuple[int, ...] | None = None
 
     @classmethod
     def read(cls, name: str, given: Any, *, nonnegative: bool = False) -> "PerFeature":
@@ -29,7 +31,7 @@ class PerFeature:
             return given
         keys = tuple(given.keys()) if hasattr(given, "keys") else None
         values, _ = read_numbers(name, [*given.values()] if isinstance(given, Mapping) else given)
-        if values.ndim > 1:
+        if values.ndim > 1 and keys is not None:
             raise InputError(
                 f"{name} must be a number or one value per feature, not of shape {values.shape}."
             )
@@ -37,7 +39,8 @@ class PerFeature:
         if not usable.all():
             wanted = "finite and at least 0" if nonnegative else "a number or infinite"
             raise InputError(f"{name} must be {wanted}, but it holds {values[~usable][0]}.")
-        return cls(float(values) if values.ndim == 0 else tuple(values.tolist()), keys)
+        flat = float(values) if values.ndim == 0 else tuple(values.ravel().tolist())
+        return cls(flat, keys, values.shape if values.ndim > 1 else None)
 
     def resolve(self, owner: str, features: Features, default: Any = None) -> Floats:
         """Return a value for each column of X. One that `keys` leave out gets `default`.
@@ -48,9 +51,13 @@ class PerFeature:
         if self.keys is not None:
             given = columns.align(owner, self.keys, values, np.nan)
             given = np.where(np.isnan(given), np.nan if default is None else default, given)
+            constants = [*features.layout.constants] if features.layout else []
+            given[constants] = np.where(np.isnan(given[constants]), 0.0, given[constants])
             for absent in map(columns.describe, np.flatnonzero(np.isnan(given))[:1]):
                 raise InputError(f"{owner} has no value for {absent}. Give one for every feature.")
             return given
+        if self.shape is not None:
+            values = flat_values(owner, values.reshape(self.shape), features.image)
         if values.shape not in ((), (columns.count,)):
             raise InputError(
                 f"{owner} has {len(values)} values, but there are {columns.count} features."

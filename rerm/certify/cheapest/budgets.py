@@ -13,7 +13,7 @@ from rerm.numerics.arrays import Floats
 
 def with_budget(features: Features) -> Features:
     layout = features.layout or Layout(tuple(map(Column, range(features.count))), features.names)
-    return Features(features.count + 1, None, layout)
+    return Features(features.count + 1, None, layout, features.image)
 
 
 def with_budgets(table: Table, budgets: Floats, features: Features | None = None) -> Table:

@@ -10,6 +10,7 @@ from rerm.certify.claims.placement import Placement
 from rerm.certify.claims.verdicts import outside_by
 from rerm.data.reading import read_numbers
 from rerm.data.table import Table
+from rerm.data.tensors import flat_points
 from rerm.errors import InputError
 from rerm.models.job import Job
 from rerm.models.scores import Scores
@@ -37,6 +38,7 @@ def read_attacks(adversarial: Any, job: Job) -> tuple[Floats, Mask, np.dtype[Any
     shape = len(table), table.features.count
     if adversarial is None:
         return np.broadcast_to(np.nan, shape), nowhere, np.dtype(float)
+    adversarial = flat_points("adversarial", adversarial, table.features.image)
     if table.features.layout is not None:
         return encode_attacks(adversarial, job)
     adversarial = table.order.fetch("adversarial", adversarial)

@@ -23,6 +23,7 @@ from rerm.data.partitions import LocalRows
 from rerm.data.reading import read_stored
 from rerm.data.storage import Storage
 from rerm.data.table import Table
+from rerm.data.tensors import flat_rows
 from rerm.errors import InputError
 from rerm.models.agreement import require_same_on_rows
 from rerm.models.linear import LinearModel
@@ -68,6 +69,7 @@ def _plain_mismatches(
 ) -> Generator[str, None, Table]:
     """Compare numeric rows and a linear model. Return the file's rows, with what X adds to them."""
     features = table.features
+    X, image = flat_rows(X, None if model is None else model._input_shape)
     if X is not None:
         given, X = read_stored(X)
         table = replace(
@@ -82,6 +84,7 @@ def _plain_mismatches(
         # Where the file has no names, the model and the threat must still fit those of X.
         if features.names is None and given.features.count == features.count:
             table = replace(table, features=given.features)
+    table = table.with_image(image)
     if model is not None:
         scores = Scores.of(model, table.precision, table.largest_integer)
         stored = document.X if X is None else X
@@ -98,7 +101,7 @@ def _lifted_mismatches(
     try:
         own, rows = read_model_and_partitions(model, X, gather=True)
         assert isinstance(rows, LocalRows)
-        table = replace(table, order=rows.order)
+        table = replace(table, order=rows.order).with_image(image := rows.template.features.image)
         if len(rows) != len(table):
             yield f"X has {len(rows):,} rows, but the file has {len(table):,}."
             return table
@@ -115,7 +118,7 @@ def _lifted_mismatches(
         yield from differences
     else:
         if (job.table.features.layout or job.table.features).names is not None:
-            table = replace(table, features=job.table.features)
+            table = replace(table, features=job.table.features).with_image(image)
         compare = partial(own.compared_on, rows.template, rows.stored)
         yield from _model_mismatches(proofs, job.scores, job.table, compare)
         yield from unconfirmed_attacks(document, job)

@@ -53,6 +53,13 @@ def columns_of(model: LinearModel | AdditiveForm) -> Features:
     return Features(width, model.feature_names)
 
 
+def takes_constant(model: LinearModel | AdditiveForm | None) -> bool:
+    """Say whether the rows may hold one more column than the model has, for its intercept."""
+    if isinstance(model, AdditiveForm):
+        return not model.needs_names and takes_constant(model.linear)
+    return model is not None and model._constant is not None
+
+
 def expected_by(model: LinearModel | AdditiveForm | None, width: int) -> list[Expected]:
     anything = Expected(takes_missing=True, takes_other=True, is_free=True)
     if model is None:

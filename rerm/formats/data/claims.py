@@ -96,7 +96,7 @@ def _from_npz(archive: NpzArchive, data: Dataset) -> ClaimsFile:
     attack, origin = archive.find("adversarial"), Origin(archive.path)
     if attack and data.levels:
         raise FormatError(f"{archive.path} cannot hold the levels of attacks. Save them as CSV.")
-    points = archive.numbers(attack, data.values.shape) if attack else None
+    points = archive.points(attack, data) if attack else None
     robust, attacked = _verdicts(archive.cells(verdict, len(data)) if verdict else [], origin)
     radii = archive.numbers(radius, (len(data),)) if radius else None
     return ClaimsFile(robust, attacked, points, radii, origin, _unread(archive.index, []))

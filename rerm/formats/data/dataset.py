@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from rerm.data.features import Features
+from rerm.data.tensors import ImageLayout
 from rerm.numerics.arrays import Floats, Indices, Sparse
 
 SPARSE_ATTACK_COLUMN = "sparse_z"  # of a CSV file, in place of `Dataset.attack_columns`
@@ -62,6 +63,8 @@ class Dataset:
         NaN where a cell is missing. A column with `levels` holds positions among them.
     coded
         The columns of numbers that stand for categories, whose levels the model knows as numbers.
+    image
+        How the file's images were flattened to `values`, if it holds images.
     """
 
     values: Floats | Sparse
@@ -72,6 +75,7 @@ class Dataset:
     levels: Mapping[int, tuple[Hashable, ...]] = field(default_factory=dict)
     coded: frozenset[int] = frozenset()
     row_data: Mapping[str, Floats] = field(default_factory=dict)
+    image: ImageLayout | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -89,6 +93,8 @@ class Dataset:
     @property
     def X(self) -> Any:
         """The rows as the library takes them: in a DataFrame if they have names or categories."""
+        if self.image is not None and not self.names:
+            return self.values.reshape(len(self), *self.image.shape)
         if hasattr(self.values, "tocsr") or not (self.names or self.levels or self.coded):
             return self.values
         frame = pd.DataFrame(self.values, columns=self.names and list(self.names), copy=False)

@@ -7,7 +7,14 @@ import numpy as np
 
 from rerm.data.messages import abbreviate
 from rerm.errors import FormatError, InputError
-from rerm.formats.data.categories import Expected, TextColumn, columns_of, encode, expected_by
+from rerm.formats.data.categories import (
+    Expected,
+    TextColumn,
+    columns_of,
+    encode,
+    expected_by,
+    takes_constant,
+)
 from rerm.formats.data.cells import fold, is_number, quote
 from rerm.formats.data.columns import FileColumns
 from rerm.formats.data.dataset import Dataset, Origin, ReadOptions
@@ -24,7 +31,7 @@ def read_table(
 ) -> Dataset:
     columns, wanted = table.columns, None if model is None else columns_of(model)
     label = choose_label(columns, options, wanted)
-    chosen = choose_features(columns, label, options, wanted)
+    chosen = choose_features(columns, label, options, wanted, takes_constant(model))
     positions = chosen.positions
     expected = dict(zip(positions, expected_by(model, len(positions)), strict=True))
     data = _read_columns(table, label, expected, options, is_new=model is None)

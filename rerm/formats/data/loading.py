@@ -46,7 +46,7 @@ def read_data(
             "Save the rows as CSV or Parquet."
         )
     elif source is None:
-        data = read_npz(path, options, wanted)
+        data = read_npz(path, options, model)
     else:
         data = read_libsvm(source, options, wanted)
     # The readers leave each label as the text that the file has.

@@ -38,7 +38,11 @@ def choose_label(columns: FileColumns, options: ReadOptions, wanted: Features | 
 
 
 def choose_features(
-    columns: FileColumns, label: int | None, options: ReadOptions, wanted: Features | None
+    columns: FileColumns,
+    label: int | None,
+    options: ReadOptions,
+    wanted: Features | None,
+    takes_constant: bool = False,
 ) -> FeatureColumns:
     """Choose by the model's names if both sides have names, and otherwise in the file's order."""
     taken = {label, *columns.find_all("--ignore", options.ignore)}
@@ -56,9 +60,12 @@ def choose_features(
         f"Left out {columns.describe(j)} as an id. For a feature, pass --keep {columns.key(j)}."
         for j in ids
     ]
-    require_count(columns, len(positions), wanted, notes)
-    if wanted is not None and (names is None) != (columns.names is None):
-        nameless = "the model" if names is None else columns.path
+    if takes_constant and wanted is not None and len(positions) == wanted.count + 1:
+        names = None  # the model finds the constant among them
+    else:
+        require_count(columns, len(positions), wanted, notes)
+    if wanted is not None and (wanted.names is None) != (columns.names is None):
+        nameless = "the model" if wanted.names is None else columns.path
         notes.append(f"Matched columns to weights by position, since {nameless} has no names.")
     return FeatureColumns(positions, names or _names_of(columns, positions), notes, by_name=False)
 

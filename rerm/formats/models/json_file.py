@@ -1,6 +1,7 @@
 """Reading the JSON that `LinearModel.save` and `AdditiveModel.save` write."""
 
 import json
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -24,6 +25,7 @@ from rerm.proofs.voting import TIE_RULES
 
 _REQUIRED = ("format", "version", "precision", "coef", "intercept")
 _OPTIONAL = ("classes", "feature_names", "rounding")
+_EXTENSIONS = ("voting", "input_shape")  # of version 2
 _ROUNDING = ("roundings", "follows_input", "coef_size", "intercept_size")
 _PRECISIONS = ("float16", "float32", "float64")
 _MOST_ROUNDINGS = 2**40
@@ -36,11 +38,24 @@ def read_json(text: str) -> LinearModel | AdditiveForm:
     if fields["version"] < EXTENDED_VERSION:
         require_fields("The file", fields, _REQUIRED, _OPTIONAL)
         return _weights(fields)
-    if "voting" in fields and fields.keys().isdisjoint(ADDITIVE_FIELDS):
-        require_fields("The file", fields, (*_REQUIRED, "voting"), _OPTIONAL)
-        return _weights(fields)
-    require_fields("The file", fields, _REQUIRED + ADDITIVE_FIELDS, (*_OPTIONAL, "voting"))
-    return read_additive(fields, _weights({**fields, "feature_names": None}))
+    optional, shape = (*_OPTIONAL, *_EXTENSIONS), fields.get("input_shape")
+    if fields.keys() & _EXTENSIONS and fields.keys().isdisjoint(ADDITIVE_FIELDS):
+        require_fields("The file", fields, _REQUIRED, optional)
+        linear = _weights(fields)
+        vars(linear).update(_input_shape=_input_shape(shape, linear.coef.shape[-1]))
+        return linear
+    require_fields("The file", fields, _REQUIRED + ADDITIVE_FIELDS, optional)
+    form = read_additive(fields, _weights({**fields, "feature_names": None}))
+    vars(form.linear).update(_input_shape=_input_shape(shape, form.width))
+    return form
+
+
+def _input_shape(given: Any, width: int) -> tuple[int, ...] | None:
+    sides = tuple(given) if isinstance(given, list) else ()
+    are_sides = len(sides) > 1 and all(type(side) is int and side > 0 for side in sides)
+    if given is not None and not (are_sides and math.prod(sides) == width):
+        raise bad_field("input_shape", f"the sides of an image with {width} entries", given)
+    return sides or None
 
 
 def _weights(fields: dict[str, Any]) -> LinearModel:

@@ -11,6 +11,7 @@ from rerm.formats.models.json_file import read_json
 from rerm.formats.models.liblinear import read_liblinear
 from rerm.models.additive import AdditiveForm
 from rerm.models.additive_model import AdditiveModel, with_form
+from rerm.models.fitted import read_fitted
 from rerm.models.linear import MOST_BYTES, LinearModel
 
 _Model: TypeAlias = LinearModel | AdditiveForm
@@ -144,10 +145,8 @@ def _read_skops(content: bytes) -> Any:
 
 
 def _from_object(model: Any) -> _Model:
-    from rerm.models.scikit_learn import read_estimator
-
     if isinstance(model, tuple) and len(model) == 2:
         return LinearModel(*model)
     if isinstance(model, AdditiveModel):
         return model._form
-    return model if isinstance(model, LinearModel) else read_estimator(model, regressor=None)
+    return model if isinstance(model, LinearModel) else read_fitted(model, regressor=None)

@@ -27,7 +27,11 @@ def encoded_points(threat: ListedSet, table: Table, owners: Indices, listed: Flo
         column, is_nan = features.owners[feature], np.isnan(listed[:, feature])
         refuse(is_nan & ~is_missing[:, feature], column, "has NaN for {}, which is not missing.")
         refuse(~is_nan & is_missing[:, feature], column, "fills in {}. A missing cell stays NaN.")
-    np.copyto(Z[:, : features.visible], listed, where=~is_missing)
+    np.copyto(
+        Z[:, : features.visible],
+        listed,
+        where=~is_missing & (features.owners >= 0)[: features.visible],
+    )
     for at in np.flatnonzero(features.is_categorical).tolist():
         column, levels = layout.columns[at], Z[:, features.span(at)]
         has_moved = (levels != X[:, features.span(at)]).any(axis=1)

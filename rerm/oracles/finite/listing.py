@@ -30,7 +30,9 @@ def list_points(threat: ListedSet, table: Table) -> tuple[Table, Indices]:
         assert isinstance(threat, ImageTransforms)
         X = table.dense(slice(None))
         X = np.where(table.features.missing_cells(X), np.nan, X)
-        Z = _transform_images(threat, X[:, : table.features.visible])
+        image, visible = threat._image(table.features), X[:, : table.features.visible]
+        Z = _transform_images(threat, image.restored(visible).reshape(len(X), -1))
+        Z = image.flattened(Z.reshape(len(Z), *threat.shape))
         owners = np.repeat(np.arange(len(table)), len(Z) // len(table))
     if table.features.layout is not None:
         Z = encoded_points(threat, table, owners, Z)

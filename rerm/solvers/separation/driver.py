@@ -142,6 +142,9 @@ class _SeparatorSearch:
         return self._finish(solution)
 
     def _finish(self, solution: Solution) -> Solution:
+        if (witness := solution.witness) is not None:
+            points = self.problem.sample.table.features.shaped(witness.points)
+            solution = replace(solution, witness=replace(witness, points=points))
         return replace(solution, history=tuple(self.history), oracle_calls=self.problem.calls)
 
     def _widen(self, best: Candidate) -> Solution | None:
@@ -199,6 +202,8 @@ class _SeparatorSearch:
         """Judge a halfspace as `certify_model` would. Only this can call it a separator."""
         names, length = self.problem.sample.table.features.names, float(norm(coef)) or 1.0
         model = LinearModel(coef / length, intercept / length, self.classes, feature_names=names)
+        image = self.problem.sample.table.features.image
+        vars(model).update(_input_shape=image and image.shape)
         if self.clock.remaining() == math.inf:
             certificate = self._judge(model, Clock(), tight=True)
         else:
@@ -210,7 +215,7 @@ class _SeparatorSearch:
         return Solution(
             status="separated" if certificate.robust.all() else "undecided",
             model=model,
-            certificate=certificate,
+            certificate=replace(certificate, _image=image),
             margin=float(certificate.lower.min() / (norm(model.coef) or 1.0)),
             history=(),
         )

@@ -41,7 +41,10 @@ class Witness:
 
     def _repr_html_(self) -> str:
         heaviest = np.argsort(-self.weights, kind="stable")[:_MOST_ROWS]
-        rows = [(self.rows[k], f"{self.weights[k]:.4g}", _point(self.points[k])) for k in heaviest]
+        rows = [
+            (self.rows[k], f"{self.weights[k]:.4g}", _point(self.points[k].ravel()))
+            for k in heaviest
+        ]
         caption = f"Witness: no standardised margin is above {self.margin_bound:.2g}"
         caption += _omission(len(self.rows), "heaviest", "points")
         return html_table(caption, ("row", "weight", "point"), rows)

@@ -66,10 +66,18 @@ def _read(file: Any) -> LinearModel | AdditiveForm:
     names = inputs if len(inputs) == width > 1 else None  # an input for each
     session = Session(file, inputs, scores.source, None if classes is None else name)
     if folded.inputs > width:
-        return _additive(traced, classes, names, session)
+        form = _additive(traced, classes, names, session)
+        vars(form.linear).update(_input_shape=_image_shape(inputs))
+        return form
     model = traced.map.as_model(classes, names)
     session.require_same_on_trial_rows(model)
+    vars(model).update(_input_shape=_image_shape(inputs))
     return model
+
+
+def _image_shape(inputs: Inputs) -> tuple[int, ...] | None:
+    (shape, _), *others = inputs.values()
+    return shape if max(shape, default=1) < math.prod(shape) and not others else None
 
 
 def _additive(scores: Traced, classes: Any, names: Any, session: Session) -> AdditiveForm:

@@ -1,0 +1,26 @@
+"""Handing another library's fitted model to its reader."""
+
+from typing import Any
+
+from rerm.models.additive import AdditiveForm
+from rerm.models.linear import LinearModel
+
+
+def read_fitted(model: Any, *, regressor: bool | None) -> LinearModel | AdditiveForm:
+    """Read a statsmodels result or a scikit-learn estimator. See `read_result` for `regressor`."""
+    from rerm.models.statsmodels.results import is_statsmodels, read_result
+
+    if is_statsmodels(model):
+        return read_result(model, regressor=regressor)
+    from rerm.models.predictors import all_steps  # scikit-learn takes a second to import
+    from rerm.models.scikit_learn import read_estimator
+
+    found = read_estimator(model, regressor=regressor)
+    # Our own estimators remember the shape of the images that they were fitted on.
+    if (shape := getattr(all_steps(model)[0], "_input_shape", None)) is not None:
+        vars(linear_part(found)).update(_input_shape=shape)
+    return found
+
+
+def linear_part(model: LinearModel | AdditiveForm) -> LinearModel:
+    return model if isinstance(model, LinearModel) else model.linear

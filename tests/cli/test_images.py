@@ -1,0 +1,39 @@
+"""NPZ files of images and one-hot labels."""
+
+import numpy as np
+from numpy.testing import assert_array_equal
+
+import rerm
+from tests.images import FIRST, LABELS, LAST, ONE_HOT, worst_margins, write_graph
+
+THREAT = "--radius 0.02 --p inf"
+
+
+def test_images_in_the_other_layout_are_certified_and_their_attacks_confirmed(shell):
+    model = rerm.load_model(write_graph("model.onnx"))
+    np.savez("last.npz", X=LAST, y=ONE_HOT)
+    attacked = worst_margins(np.full(60, 0.02)) <= 0
+    report = shell.json(f"certify model.onnx last.npz {THREAT} --rows rows.csv --output proof.npz")
+    assert report["attacked"] == attacked.sum() > 0
+    shell.run(f"verify proof.npz --model model.onnx --data last.npz {THREAT}")
+    shell.run("radius model.onnx last.npz --p 2 --rows radii.csv")
+    points = rerm.certify_model(model, LAST, LABELS, rerm.Ball(0.02, np.inf)).adversarial
+    np.savez("claims.npz", adversarial=np.where(attacked[:, None, None, None], points, np.nan))
+    assert shell.json(f"claims model.onnx last.npz claims.npz {THREAT}")["confirmed"] == sum(
+        attacked
+    )
+    assert shell.json(f"claims model.onnx last.npz rows.csv {THREAT}")["confirmed"] == 12
+
+
+def test_a_trained_model_knows_its_layout(shell):
+    np.savez("last.npz", X=LAST, y=ONE_HOT)
+    shell.run("train last.npz --radius 0.001 --p inf --output model.json")
+    assert_array_equal(rerm.load_model("model.json").predict(FIRST), LABELS)
+
+
+def test_faults_name_the_file(shell):
+    write_graph("model.onnx")
+    np.savez("turned.npz", X=FIRST.swapaxes(2, 3), y=LABELS)
+    np.savez("soft.npz", X=FIRST, y=ONE_HOT / 2)
+    assert "turned.npz: 'X' holds images" in shell.error(f"certify model.onnx turned.npz {THREAT}")
+    assert "soft.npz: y has 3 columns" in shell.error(f"certify model.onnx soft.npz {THREAT}")
