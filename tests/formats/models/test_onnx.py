@@ -301,8 +301,7 @@ def test_limits_versions_and_outside_files(load, tmp_path):
     with pytest.raises(FormatError, match="newer ONNX version"):
         load(newer)
     onnx.save(gemm(), tmp_path / "split.onnx", save_as_external_data=True, size_threshold=0)
-    with pytest.raises(FormatError, match="other files"):
-        load_model(tmp_path / "split.onnx")
+    assert_array_equal(load_model(tmp_path / "split.onnx").coef, W.T)
 
 
 @pytest.mark.parametrize("casts_first", [False, True])

@@ -4,24 +4,19 @@ They take entries that are each a function of one input column, and give such en
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from typing import Any, final
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from rerm.formats.models.onnx.operators import Attributes, affine, constant, per_column
+from rerm.formats.models.onnx.sizes import Sizes
 from rerm.formats.models.onnx.tensors import AffineTensor, Unsupported, require_few_terms
 from rerm.models.tracing import transforms
 from rerm.models.tracing.encoders import imputation, with_points
 from rerm.models.tracing.terms import Term, Transform, as_numbers
 from rerm.numerics import piecewise
 from rerm.numerics.piecewise import IDENTICAL, Piecewise
-
-
-@final
-@dataclass(frozen=True)
-class ShapeOf:
-    tensor: AffineTensor
 
 
 def terms_of(rows: Any) -> list[Term]:
@@ -130,16 +125,10 @@ def _product(attributes: Attributes, rows: Any, axes: Any = None) -> AffineTenso
 
 
 def _filled(attributes: Attributes, shape: Any) -> AffineTensor:
-    if not isinstance(shape, ShapeOf):
+    if not isinstance(shape, Sizes) or shape.tensor is None:
         raise Unsupported("takes a shape that is not that of the rows")
     value = constant(attributes.get("value", np.zeros(1))).item()
     return applied(shape.tensor, Piecewise.of([(-np.inf, piecewise.constant(value))]))
-
-
-def _shape(attributes: Attributes, rows: Any) -> ShapeOf:
-    if attributes:
-        raise Unsupported("takes part of a shape")
-    return ShapeOf(affine(rows))
 
 
 def _root(_: Attributes, value: Any) -> Any:
@@ -154,7 +143,6 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Less": _less,
     "Log": lambda _, rows: applied(rows, transforms.FUNCTIONS[np.log]),
     "ReduceProd": _product,
-    "Shape": _shape,
     "Sqrt": _root,
 }
 ML_OPERATORS: dict[str, Callable[..., Any]] = {

@@ -21,6 +21,19 @@ Inputs: TypeAlias = dict[str, tuple[tuple[int, ...], np.dtype[Any]]]  # the shap
 _OPSETS = {"": (7, 21), "ai.onnx.ml": (1, 4)}
 _IR_VERSION = 9
 _IN_FLOAT32 = ("LinearClassifier", "LinearRegressor", "SVMClassifier", "SVMRegressor", "Scaler")
+_MOST_COPIED = 2**24  # cells, in repeating one row for a graph that takes a fixed number
+
+
+def rows_taken(graph: Any) -> int | None:
+    """Return the number of rows that a graph takes at once, or None if it is not fixed."""
+    shapes = [entry.type.tensor_type.shape.dim for entry in _fed(graph)]
+    counts = {shape[0].dim_value if len(shape) > 1 else 1 for shape in shapes}
+    return int(max(counts)) if len(counts) == 1 and max(counts) > 0 else None
+
+
+def _fed(graph: Any) -> list[Any]:
+    constants = {tensor.name for tensor in graph.initializer}
+    return [entry for entry in graph.input if entry.name not in constants]
 
 
 @final
@@ -30,11 +43,17 @@ class Session:
     def __init__(self, file: Any, inputs: Inputs, scores: str | None, labels: str | None) -> None:
         self._file, self._inputs, self._scores, self._labels = file, inputs, scores, labels
         self._wanted = [name for name in (scores, labels) if name is not None]
+        rows = rows_taken(file.graph) or 1
+        self._rows = rows if rows * len(self.kinds) <= _MOST_COPIED else 1
+        self._ranks = {e.name: len(e.type.tensor_type.shape.dim) for e in _fed(file.graph)}
 
     @cached_property
     def kinds(self) -> list[np.dtype[Any]]:
         """The type of each column."""
         return [kind for shape, kind in self._inputs.values() for _ in range(math.prod(shape))]
+
+    def scores_at(self, row: Floats) -> Floats:
+        return np.asarray(self._run(row)[0], dtype=float)
 
     def require_same_on_trial_rows(self, model: LinearModel) -> None:
         parts = self._split(trial_rows(model))
@@ -58,28 +77,29 @@ class Session:
     def _compare(self, model: LinearModel, basis: Floats, rows: Any) -> None:
         if not self._wanted:
             return
-        # One row at a time, since a graph may have its number of rows fixed.
-        results = [self._runtime.run(self._wanted, self._feed(row)) for row in rows]
+        results = [self._run(row) for row in rows]
         if self._scores is not None:
-            theirs = np.array([np.ravel(result[0]) for result in results], dtype=float)
+            theirs = np.array([result[0] for result in results], dtype=float)
             require_same_scores(model, basis, theirs[:, -len(model.coef) :], "The graph")
         if self._labels is not None:
-            predicted = np.concatenate([np.ravel(result[-1]) for result in results])
+            predicted = np.concatenate([result[-1] for result in results])
             require_same_labels(model, basis, predicted, "The graph")
 
-    def _feed(self, row: Any) -> dict[str, Any]:
-        return {
-            name: (part.astype(str) if kind.kind == "O" else part).astype(kind).reshape(1, *shape)
-            for part, (name, (shape, kind)) in zip(
-                self._split(row), self._inputs.items(), strict=True
-            )
-        }
+    def _run(self, row: Any) -> list[Any]:
+        """Return the tensors for one row, which is repeated if the graph must be given several."""
+        feed = {}
+        for part, (name, (shape, kind)) in zip(self._split(row), self._inputs.items(), strict=True):
+            cells = (part.astype(str) if kind.kind == "O" else part).astype(kind)
+            copies = np.tile(cells, self._rows).reshape(self._rows, *shape)
+            feed[name] = copies if self._ranks[name] > 1 else cells
+        return [np.reshape(t, (self._rows, -1))[0] for t in self._runtime.run(self._wanted, feed)]
 
     @cached_property
     def _runtime(self) -> Any:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4  # no threads or printing
-        graph = _runnable(_subgraph_for(self._file, self._wanted), self._wanted).SerializeToString()
+        part = _subgraph_for(self._file, self._wanted)
+        graph = _runnable(part, self._wanted, self._rows).SerializeToString()
         return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
 
@@ -103,7 +123,7 @@ def _subgraph_for(file: Any, wanted: list[str]) -> Any:
     return part
 
 
-def _runnable(part: Any, wanted: list[str]) -> Any:
+def _runnable(part: Any, wanted: list[str], rows: int) -> Any:
     """Make these tensors the outputs, and restate in ONNX Runtime's terms what it would refuse."""
     graph, nodes = part.graph, []
     for node in graph.node:
@@ -114,10 +134,10 @@ def _runnable(part: Any, wanted: list[str]) -> Any:
             )
             node.input[0] = narrow
         nodes.append(node)
-    constants = {tensor.name for tensor in graph.initializer}
-    inputs = [entry for entry in graph.input if entry.name not in constants]
+    inputs = _fed(graph)
     for entry in inputs:
-        entry.type.tensor_type.shape.dim[0].dim_value = 1
+        if len(axes := entry.type.tensor_type.shape.dim) > 1:
+            axes[0].dim_value = rows
     outputs = [onnx.ValueInfoProto(name=name) for name in wanted]
     versions = {used.domain: used.version for used in part.opset_import}
     opsets = [

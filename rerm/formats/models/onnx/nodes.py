@@ -4,16 +4,24 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import onnx
 
-from rerm.formats.models.onnx import column_operators, encoders, ml_operators, operators
+from rerm.formats.models.onnx import (
+    axes,
+    column_operators,
+    encoders,
+    ml_operators,
+    operators,
+    sizes,
+)
 from rerm.formats.models.onnx.operators import Attributes
 from rerm.formats.models.onnx.tensors import AffineTensor, Unsupported, huber_step
 
 # Those that only move entries about, and so may be given text.
 _REARRANGEMENTS = (
     *("ArrayFeatureExtractor", "Concat", "Flatten", "Gather"),
-    *("Identity", "Reshape", "Slice", "Squeeze"),
+    *("Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"),
 )
 
 
@@ -45,27 +53,31 @@ def _along_last_axis(operator: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
-_OPERATORS = {
+_OPERATORS: dict[str, dict[str, Callable[..., Any]]] = {
     "": {
         **operators.OPERATORS,
+        **axes.OPERATORS,
         **column_operators.OPERATORS,
         **encoders.OPERATORS,
         **{name: _along_last_axis(operators.OPERATORS[name]) for name in ("Concat", "Gather")},
-        **{"ArgMax": _argmax, "Cast": _cast},
+        **{"ArgMax": _argmax, "Cast": _cast, "Expand": sizes.expand, "Shape": sizes.shape_of},
     },
     "ai.onnx.ml": ml_operators.OPERATORS | column_operators.ML_OPERATORS | encoders.ML_OPERATORS,
 }
 
 
-def run_node(node: Any, values: dict[str, Any]) -> list[Any]:
-    """Return a node's outputs. What is not understood matters only if the prediction uses it."""
+def run_node(node: Any, values: dict[str, Any], rows: int | None) -> list[Any]:
+    """Return a node's outputs. What is not understood matters only if the prediction uses it.
+
+    `rows` is the number of rows that the graph takes, or None if it takes any number.
+    """
     given = [values[name] if name else None for name in node.input]
     if (step := huber_step(node, given)) is not None:
         return [step]
     if obstacles := [value for value in given if isinstance(value, Unsupported)]:
         return obstacles[:1] * len(node.output)
     try:
-        outputs = _outputs(node, given)
+        outputs = _outputs(node, given, rows)
     except Unsupported as cause:
         return [Unsupported(f"Its {node.op_type:.60} node {cause}")] * len(node.output)
     if node.op_type == "LinearClassifier" and outputs[0].scores.width > 1:
@@ -73,7 +85,7 @@ def run_node(node: Any, values: dict[str, Any]) -> list[Any]:
     return [_named(value, name) for value, name in zip(outputs, node.output, strict=False)]
 
 
-def _outputs(node: Any, given: list[Any]) -> list[Any]:
+def _outputs(node: Any, given: list[Any], rows: int | None) -> list[Any]:
     attributes = {attribute.name: _value_of(attribute) for attribute in node.attribute}
     name, operator = node.op_type, _OPERATORS.get(node.domain, {}).get(node.op_type)
     tensors = [value for value in given if isinstance(value, AffineTensor)]
@@ -87,12 +99,27 @@ def _outputs(node: Any, given: list[Any]) -> list[Any]:
         raise Unsupported("takes numbers that a Cast rounds to int64")
     if on_text and not takes_levels and name not in _REARRANGEMENTS:
         raise Unsupported("computes with text")
-    result = operator(attributes, *given)
+    if name in ("Add", "Sub", "Mul", "Div") and tensors:
+        given = [_one_row(value, rows, len(tensors[0].shape) + 1) for value in given]
+    if name in sizes.OPERATORS and sizes.are_sizes(given):
+        result = sizes.OPERATORS[name](attributes, *given)
+    elif name in axes.OPERATORS:
+        result = operator({**attributes, "rows": rows}, *given)
+    elif all(tensor.has_rows for tensor in tensors):
+        result = operator(attributes, *given)
+    else:
+        result = axes.on_vectors(name, attributes, given)
     if isinstance(result, AffineTensor) and name in _REARRANGEMENTS:
         return [replace(result, is_integer=on_integers, is_text=on_text)]
     if isinstance(result, AffineTensor) and name == "Cast":
         return [replace(result, is_integer=attributes["to"] == onnx.TensorProto.INT64)]
     return list(result) if isinstance(result, tuple) else [result]
+
+
+def _one_row(value: Any, rows: int | None, rank: int) -> Any:
+    """Shorten a constant that an exporter has repeated for each of a fixed number of rows."""
+    has_rows = isinstance(value, np.ndarray) and value.ndim == rank and len(value) == rows
+    return value[:1] if has_rows and (value == value[0]).all() else value
 
 
 def _named(value: Any, name: str) -> Any:

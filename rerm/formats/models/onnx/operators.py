@@ -3,7 +3,6 @@
 Each takes a node's attributes and inputs, and returns its outputs or raises `Unsupported`.
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -98,9 +97,16 @@ def _divide(_: Attributes, rows: Any, divisors: Any) -> AffineTensor:
 
 
 def _matmul(_: Attributes, rows: Any, weights: Any) -> AffineTensor:
-    if constant(weights).ndim not in (1, 2) or len(weights) != affine(rows).width:
-        raise Unsupported(f"multiplies {rows.width} columns by weights of shape {weights.shape}")
-    return replace(affine(rows).then(product(weights.T)), shape=weights.shape[1:])
+    *outer, width = affine(rows).shape or (rows.width,)
+    if constant(weights).ndim not in (1, 2) or len(weights) != width:
+        raise Unsupported(f"multiplies {width} columns by weights of shape {weights.shape}")
+    matrix, copies = weights.T, rows.map.outputs // width
+    if copies > 1:  # the same weights act on each vector along the last axis
+        require_small(copies * weights.size // width, copies * weights.size)
+        if weights.dtype == np.float16:
+            raise Unsupported("multiplies several vectors a row in float16")
+        matrix = sparse.kron(sparse.eye_array(copies, dtype=weights.dtype), np.atleast_2d(matrix))
+    return replace(affine(rows).then(product(matrix)), shape=(*outer, *weights.shape[1:]))
 
 
 def _gemm(attributes: Attributes, rows: Any, weights: Any, offsets: Any = None) -> AffineTensor:
@@ -136,34 +142,15 @@ def _slice(attributes: Attributes, rows: Any, *given: Any) -> AffineTensor:
     return affine(rows).pick(np.arange(rows.width)[starts[0] : ends[0] : steps[0]])
 
 
-def _reshape(attributes: Attributes, value: Any, shape: Any) -> Any:
-    if isinstance(value, LabelTensor):
-        return value
-    first, *rest = constant(shape, "i").tolist()
-    size = affine(value).map.outputs
-    if rest == [-1] and first != -1:
-        rest = [size]
-    # A first axis of 1 holds the rows of a graph that takes them one at a time.
-    if first not in (-1, 0, 1) or min(rest, default=1) < 1 or math.prod(rest) != size:
-        raise Unsupported(f"mixes rows, by making shape {shape.tolist()} of {size} columns")
-    return replace(value, shape=tuple(rest))
-
-
-def _flatten(attributes: Attributes, value: Any) -> Any:
-    if attributes.get("axis", 1) != 1:
+def _batch_normalization(attributes: Attributes, rows: Any, *given: Any) -> AffineTensor:
+    channels, spread = affine(rows).shape[:1], (1,) * (len(rows.shape) - 1)
+    if attributes.get("training_mode") or any(constant(v).shape != channels for v in given):
         raise Unsupported("works across rows")
-    if isinstance(value, LabelTensor):
-        return value
-    return replace(value, shape=(affine(value).map.outputs,))
-
-
-def _squeeze(attributes: Attributes, value: Any, axes: Any = None) -> Any:
-    if isinstance(value, LabelTensor):
-        return value
-    axes = attributes.get("axes", [1]) if axes is None else constant(axes, "i").tolist()
-    if affine(value).width != 1 or axes not in ([1], [-1]):
-        raise Unsupported("drops an axis other than a lone column")
-    return replace(value, shape=())
+    scale, offset, mean, variance = (per_column(v.reshape(-1, *spread), rows) for v in given)
+    deviation = np.sqrt(variance.astype(float) + attributes.get("epsilon", float(np.float32(1e-5))))
+    steps = shift(-mean), scaling(deviation, divide=True), scaling(scale), shift(offset)
+    # ONNX Runtime multiplies these out first. That keeps the bound on rounding, but not the bits.
+    return affine(rows).then(*(replace(step, elementwise=None) for step in steps))
 
 
 def _cast(attributes: Attributes, value: Any) -> Any:
@@ -213,19 +200,15 @@ def _constant_node(attributes: Attributes) -> NDArray[Any]:
     return np.asarray(value, dtype=np.float32 if "float" in name else None)
 
 
-def _transpose(attributes: Attributes, value: Any) -> NDArray[Any]:
-    return constant(value).transpose(attributes.get("perm"))
-
-
 OPERATORS: dict[str, Callable[..., Any]] = {
     "Abs": _absolute,
     "Add": _add,
     "ArgMax": _argmax,
+    "BatchNormalization": _batch_normalization,
     "Cast": _cast,
     "Concat": _concatenate,
     "Constant": _constant_node,
     "Div": _divide,
-    "Flatten": _flatten,
     "Gather": gather,
     "Gemm": _gemm,
     "Identity": lambda _, value: value,
@@ -234,11 +217,8 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Mul": _multiply,
     "Neg": lambda _, rows: _negated(affine(rows)),
     "ReduceSum": _sum,
-    "Reshape": _reshape,
     "Sigmoid": lambda _, rows: affine(rows).activated("sigmoid"),
     "Slice": _slice,
     "Softmax": _softmax,
-    "Squeeze": _squeeze,
     "Sub": _subtract,
-    "Transpose": _transpose,
 }

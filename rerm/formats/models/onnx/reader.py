@@ -1,16 +1,21 @@
 """Reading an ONNX graph, by following what each node makes of the input."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 
 from rerm.errors import FormatError, InputError
-from rerm.formats.models.onnx.cross_check import Inputs, Session
+from rerm.formats.models.onnx.cross_check import Inputs, Session, rows_taken
+from rerm.formats.models.onnx.external_data import load_external_data
 from rerm.formats.models.onnx.nodes import run_node
+from rerm.formats.models.onnx.sizes import Sizes
 from rerm.formats.models.onnx.tensors import (
     AffineTensor,
     LabelTensor,
@@ -33,10 +38,17 @@ _REMEDY = (
 )
 
 
-def read_onnx(content: bytes) -> LinearModel | AdditiveForm:
+def read_onnx(content: bytes, folder: Path) -> LinearModel | AdditiveForm:
+    """Read a graph, whose file is in `folder`, as a classifier or a regressor."""
+    with as_format_errors():
+        return _read(onnx.load_model_from_string(content), folder)
+
+
+@contextmanager
+def as_format_errors() -> Iterator[None]:
     try:
         with np.errstate(all="ignore"):
-            return _read(onnx.load_model_from_string(content))
+            yield
     except (InputError, MemoryError):
         raise
     except Exception as error:  # protobuf, onnx's checker and ONNX Runtime each have their own
@@ -46,15 +58,25 @@ def read_onnx(content: bytes) -> LinearModel | AdditiveForm:
         ) from error
 
 
-def _read(file: Any) -> LinearModel | AdditiveForm:
-    _require_readable(file)
+def trace(file: Any, folder: Path) -> tuple[Inputs, dict[str, Any]]:
+    """Return a graph's inputs, and each of its tensors as a function of them."""
+    _require_readable(file, folder)
     graph = file.graph
     values = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
-    inputs = dict(_input_type(entry) for entry in graph.input if entry.name not in values)
+    entries = [entry for entry in graph.input if entry.name not in values]
+    inputs, rows = dict(map(_input_type, entries)), rows_taken(graph)
     values |= _input_values(inputs)
+    for entry in entries:
+        if len(entry.type.tensor_type.shape.dim) == 1:
+            values[entry.name] = replace(values[entry.name], has_rows=False)
     for node in graph.node:
-        values.update(zip(node.output, run_node(node, values), strict=False))
-    name = _prediction_output(graph, values)
+        values.update(zip(node.output, run_node(node, values, rows), strict=False))
+    return inputs, values
+
+
+def _read(file: Any, folder: Path) -> LinearModel | AdditiveForm:
+    inputs, values = trace(file, folder)
+    name = _prediction_output(file.graph, values)
     output: AffineTensor | LabelTensor = values[name]
     scores = output.scores if isinstance(output, LabelTensor) else output
     classes = output.classes.tolist() if isinstance(output, LabelTensor) else None
@@ -85,7 +107,7 @@ def _additive(scores: Traced, classes: Any, names: Any, session: Session) -> Add
     return model
 
 
-def _require_readable(file: Any) -> None:
+def _require_readable(file: Any, folder: Path) -> None:
     newest = {"": onnx.defs.onnx_opset_version(), "ai.onnx.ml": onnx.defs.onnx_ml_opset_version()}
     if file.ir_version > onnx.IR_VERSION or any(
         used.version > newest.get(used.domain, used.version) for used in file.opset_import
@@ -99,18 +121,14 @@ def _require_readable(file: Any) -> None:
     attributes = [attribute for node in graph.node for attribute in node.attribute]
     if file.functions or graph.sparse_initializer or any(a.HasField("g") for a in attributes):
         raise FormatError(f"It holds functions, subgraphs or sparse tensors. {_REMEDY}")
-    tensors = [*graph.initializer, *(attribute.t for attribute in attributes)]
-    if any(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in tensors):
-        raise FormatError(
-            "It keeps its weights in other files, which are not read. Make one file of it with "
-            "onnx.save(onnx.load(path), new_path)."
-        )
+    load_external_data([*graph.initializer, *(attribute.t for attribute in attributes)], folder)
     onnx.checker.check_model(file)
 
 
 def _input_type(entry: Any) -> tuple[str, tuple[tuple[int, ...], np.dtype[Any]]]:
     tensor = entry.type.tensor_type
-    shape = tuple(axis.dim_value for axis in tensor.shape.dim)[1:]
+    shape = tuple(axis.dim_value for axis in tensor.shape.dim)
+    shape = shape[1:] or shape  # a lone axis is that of the features
     kind = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
     if kind not in _INPUT_TYPES or min(shape, default=0) < 1:
         raise FormatError(
@@ -151,6 +169,8 @@ def _prediction_output(graph: Any, outputs: dict[str, Any]) -> str:
     ]
     names: list[str] = [entry.name for entry in labels or varying]
     for name in names:
+        if isinstance(outputs[name], Sizes):
+            raise FormatError(f"Its output is a shape. {_REMEDY}")
         if isinstance(outputs[name], Unsupported):
             raise FormatError(f"{outputs[name]}, so it cannot be certified. {_REMEDY}")
     if len(names) != 1:

@@ -39,6 +39,7 @@ class AffineTensor:
     source: str | None = None  # the name of a tensor that holds the affine function itself
     is_integer: bool = False
     is_text: bool = False
+    has_rows: bool = True  # if not, the graph takes one row, and `shape` is the whole shape
 
     @property
     def map(self) -> Affine:
