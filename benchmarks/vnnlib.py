@@ -3,9 +3,7 @@
 Both sides read the network for each property, as a verifier in VNN-COMP does.
 """
 
-import contextlib
 import importlib.util
-import os
 import tempfile
 import warnings
 from functools import cache, partial
@@ -18,7 +16,7 @@ from scipy.optimize import linprog
 from sklearn.linear_model import LogisticRegression
 
 import rerm
-from benchmarks.harness import Job, Measure
+from benchmarks.harness import Job, Measure, silence
 
 RADII = (0.005, 0.02, 0.05)
 IMAGES = 10
@@ -88,21 +86,8 @@ def by_rerm(network, path, *_):
     return rerm.verify_property(network, path).status
 
 
-@contextlib.contextmanager
-def silenced():
-    """Keep what compiled code prints out of the table."""
-    kept = os.dup(1)
-    with open(os.devnull, "w") as sink:
-        os.dup2(sink.fileno(), 1)
-    try:
-        yield
-    finally:
-        os.dup2(kept, 1)
-        os.close(kept)
-
-
 def by_marabou(network, path, *_):
-    with warnings.catch_warnings(action="ignore"), silenced():
+    with warnings.catch_warnings(action="ignore"), silence():
         from maraboupy import Marabou
 
         options = Marabou.createOptions(verbosity=0, timeoutInSeconds=60)
