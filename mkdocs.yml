@@ -61,6 +61,7 @@ nav:
       - claims.md
       - certificates.md
       - report.md
+      - vnnlib.md
   - Training:
       - separators.md
       - training.md

@@ -21,6 +21,7 @@ from benchmarks import (
     separating,
     solves,
     training,
+    vnnlib,
 )
 from benchmarks.harness import Measure, Result, measure
 
@@ -30,6 +31,7 @@ _MODULES = (
     scorecard,
     cheapest,
     conic,
+    vnnlib,
     separating,
     training,
     noise,
@@ -45,6 +47,7 @@ _PACKAGES = {
     "SCS": "scs",
     "HIGHS": "highspy",
     "HiGHS": "highspy",
+    "Marabou": "maraboupy",
     "RSOME": "rsome",
     "SGDClassifier": "scikit-learn",
     "LinearSVC": "scikit-learn",

@@ -1,5 +1,8 @@
 """Timing a job against its baselines."""
 
+import contextlib
+import ctypes
+import os
 import time
 import tracemalloc
 from collections.abc import Callable
@@ -77,6 +80,20 @@ def measure(job: Job) -> Result:
     seconds, answer = rivals.pop(None)
     fastest = min(rivals, key=lambda name: rivals[name][0])
     return Result(job, seconds, fastest, rivals[fastest][0], job.agree(answer, rivals[fastest][1]))
+
+
+@contextlib.contextmanager
+def silence():
+    """Drop what compiled code, such as ECOS under RSOME, writes straight to standard output."""
+    kept = os.dup(1)
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+        try:
+            yield
+        finally:
+            ctypes.CDLL(None).fflush(None)
+            os.dup2(kept, 1)
+            os.close(kept)
 
 
 def peak_memory(run: Callable[[], Any]) -> tuple[Any, int]:

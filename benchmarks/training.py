@@ -1,8 +1,5 @@
 """Robust hinge training against hand-derived programmes and RSOME."""
 
-import contextlib
-import ctypes
-import os
 from functools import partial
 
 import cvxpy as cp
@@ -13,7 +10,7 @@ from rsome import eco_solver, ro
 import rerm
 from benchmarks.conic import ellipsoid_in_box, whitening
 from benchmarks.data import breast_cancer, clipped_box, mnist
-from benchmarks.harness import Job
+from benchmarks.harness import Job, silence
 from benchmarks.separating import box_margins
 
 ALPHA = 0.01
@@ -53,20 +50,6 @@ def tabular_by_hand(X, y, solver):
     drop = 2 * price[:, 0] + cp.sum(cp.multiply(room[:, 4:], cp.pos(sizes - price)), axis=1)
     drop += cp.multiply(room[:, 3], cp.pos(-y * w[3] - price[:, 0]))
     return solve_hinge(cp.multiply(y, S @ w + b) - drop, w, [sizes[0] >= cp.abs(w[4:])], solver)
-
-
-@contextlib.contextmanager
-def silence():
-    """RSOME cannot turn off ECOS's log, which C writes straight to standard output."""
-    kept = os.dup(1)
-    with open(os.devnull, "w") as nowhere:
-        os.dup2(nowhere.fileno(), 1)
-        try:
-            yield
-        finally:
-            ctypes.CDLL(None).fflush(None)
-            os.dup2(kept, 1)
-            os.close(kept)
 
 
 def with_rsome(X, y, moves_of):

@@ -26,6 +26,8 @@ from .estimators.robust import RobustClassifier as RobustClassifier
 from .estimators.robust import RobustRegressor as RobustRegressor
 from .estimators.scoring import robust_scorer as robust_scorer
 from .formats.models.loading import load_model as load_model
+from .formats.vnnlib import verify_property as verify_property
+from .formats.vnnlib.result import PropertyResult as PropertyResult
 from .models.additive_model import AdditiveModel as AdditiveModel
 from .models.linear import LinearModel as LinearModel
 from .oracles.interface import Cut as Cut

@@ -152,6 +152,26 @@ class VerifyFlags(CommonFlags):
     radius: flags.Radius = None
 
 
+@final
+@dataclass(frozen=True, kw_only=True)
+class VnnlibFlags:
+    """Answer a VNN-LIB property for an affine network: unsat, sat or unknown."""
+
+    model: Annotated[str, Argument(metavar="MODEL", help="An ONNX file, or another linear model.")]
+    property: Annotated[str, Argument(metavar="PROPERTY", help="A VNN-LIB file, maybe gzipped.")]
+    output: Annotated[
+        str | None, Option("--output", "-o", metavar="FILE", help="Write the result file here.")
+    ] = None
+    time_limit: Annotated[
+        float | None, Option(metavar="SECONDS", help="Stop then, and answer timeout.")
+    ] = None
+    require_unsat: Annotated[
+        bool, Option("--require-unsat", help="Exit with 1 unless the answer is unsat.")
+    ] = False
+    allow_pickle: AllowPickle = False
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object instead.")] = False
+
+
 COMMANDS = {
     "train": TrainFlags,
     "certify": CertifyFlags,
@@ -159,4 +179,5 @@ COMMANDS = {
     "cheapest-change": CheapestChangeFlags,
     "claims": ClaimsFlags,
     "verify": VerifyFlags,
+    "vnnlib": VnnlibFlags,
 }

@@ -19,6 +19,7 @@ class Report:
 
     passed: bool = True
     notes: list[str] = field(default_factory=list)
+    lines: list[str] | None = None  # another tool's format, which replaces the table
     _values: dict[str, Any] = field(default_factory=dict)
     _table: list[tuple[str, str]] = field(default_factory=list)
 
@@ -48,6 +49,8 @@ class Report:
         self._table += [("", line) for line in lines[1:most] + rest]
 
     def as_lines(self) -> list[str]:
+        if self.lines is not None:
+            return self.lines
         width = max(len(label) for label, _ in self._table)
         return [f"{label:<{width}}  {text}" for label, text in self._table]
 

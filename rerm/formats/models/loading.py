@@ -67,16 +67,17 @@ def read_model_file(path: str | os.PathLike[str], allow_pickle: bool) -> tuple[A
             "Pass its weights as LinearModel(coef, intercept, classes)."
         )
     try:
-        return _read(content, Path(path).suffix.lower(), allow_pickle)
+        return _read(content, Path(path), allow_pickle)
     except InputError as error:
         raise FormatError(f"Cannot load {path}. {error}") from error.__cause__
 
 
-def _read(content: bytes, suffix: str, allow_pickle: bool) -> tuple[_Model, bool]:
+def _read(content: bytes, path: Path, allow_pickle: bool) -> tuple[_Model, bool]:
+    suffix = path.suffix.lower()
     if content.startswith(_PICKLE_SIGNATURES):
         return _read_pickle(content, allow_pickle), False
     if content.startswith(b"\x08"):  # protobuf's tag for an ONNX file's first field
-        return _read_onnx(content), False
+        return _read_onnx(content, path.parent), False
     if content.startswith(b"PK\x03\x04"):  # a zip archive
         return _from_object(_read_skops(content)), False
     encoding = detect_encoding(content) or "utf-8"
@@ -97,21 +98,21 @@ def _read(content: bytes, suffix: str, allow_pickle: bool) -> tuple[_Model, bool
     if suffix in (".pkl", ".pickle", ".joblib"):  # the oldest protocols have no signature
         return _read_pickle(content, allow_pickle), False
     if suffix == ".onnx":
-        return _read_onnx(content), False
+        return _read_onnx(content, path.parent), False
     raise FormatError(
         f"It starts with {start[:20]!r}, so it is not JSON from a model's save, an ONNX graph, a "
         "LIBLINEAR model, a skops file or a pickle. Check that this is the model's file."
     )
 
 
-def _read_onnx(content: bytes) -> _Model:
+def _read_onnx(content: bytes, folder: Path) -> _Model:
     try:
         from rerm.formats.models.onnx.reader import read_onnx
     except ImportError as error:
         raise FormatError(
             "Reading ONNX needs onnx and onnxruntime: pip install 'rerm[onnx]'."
         ) from error
-    return read_onnx(content)
+    return read_onnx(content, folder)
 
 
 def _read_pickle(content: bytes, allow_pickle: bool) -> _Model:
