@@ -75,6 +75,17 @@ def read_network(model: Any, allow_pickle: bool = False) -> Network:
             "The model has encoders, imputers, bins or curves, and properties are verified only "
             "for affine models. Use rerm.certify_model, or pass its final linear step."
         )
+    if linear._hides_last_step:
+        raise InputError(
+            "The model was loaded from a graph that ends in a softmax, a sigmoid or a label, so "
+            "its scores may not be the property's Y. Pass the ONNX file's path. If the property is "
+            "about the scores, pass (model.coef, model.intercept)."
+        )
+    if linear._voting is not None:
+        raise InputError(
+            "The model votes one against one, so it has no score for each class that could be the "
+            "property's Y. Use rerm.certify_model."
+        )
     return Network.of_model(linear)
 
 

@@ -2,17 +2,20 @@
 
 import itertools
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 import pytest
 from onnx.helper import make_node as node
 from scipy.optimize import linprog
 
+import rerm
 from rerm import load_model, verify_property
 from rerm.certify.properties import search
 from rerm.certify.properties.programme import Programme, Suggestion
 from rerm.oracles.backends.contract import ConicSolution
 from rerm.oracles.backends.highs import Highs
+from tests import voters
 from tests.vnnlib import asserted, assignment, box, declared, run, save_graph
 
 NAMES = ["X_0", "X_1", "X_2", "X_3", "Y_0", "Y_1", "Y_2"]
@@ -205,3 +208,11 @@ def test_a_search_that_blows_up_says_so(verify, monkeypatch):
     assert (late.status, late.text) == ("unknown", "timeout\n")
     monkeypatch.setattr(search, "MOST_EXTRA_CASES", 10)
     assert "stopped after 70 cases" in verify(*odd).reason
+
+
+@pytest.mark.parametrize("name", ["softmax-dynamo", "sigmoid-torchscript", "votes"])
+def test_scores_are_not_taken_for_other_outputs(name, tmp_path):
+    samples = Path(__file__).parents[1] / "models" / "samples" / "pytorch"
+    model = voters.svc() if name == "votes" else rerm.load_model(samples / f"{name}.onnx")
+    with pytest.raises(rerm.InputError, match="the property's Y"):
+        rerm.verify_property(model, tmp_path / "p.vnnlib")

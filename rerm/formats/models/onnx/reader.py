@@ -93,7 +93,8 @@ def _read(file: Any, folder: Path) -> LinearModel | AdditiveForm:
         return form
     model = traced.map.as_model(classes, names)
     session.require_same_on_trial_rows(model)
-    vars(model).update(_input_shape=_image_shape(inputs))
+    has_last_step = classes is not None or scores.activation is not None
+    vars(model).update(_input_shape=_image_shape(inputs), _hides_last_step=has_last_step)
     return model
 
 
