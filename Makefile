@@ -14,7 +14,7 @@ test: $(VENV)/has-dev
 # The lower bounds in pyproject.toml must be true.
 oldest: $(VENV)/has-dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(VENV)/oldest
-	$(BIN)/uv pip install --quiet --python $(VENV)/oldest --resolution lowest-direct -e '.[dask,ecos,onnx,plot]'
+	$(BIN)/uv pip install --quiet --python $(VENV)/oldest --resolution lowest-direct -e '.[arff,dask,ecos,excel,onnx,parquet,plot,skops,vnnlib]'
 	$(VENV)/oldest/bin/rerm --help > /dev/null
 	$(VENV)/oldest/bin/rerm certify --help > /dev/null
 	$(VENV)/oldest/bin/rerm demo > /dev/null
