@@ -7,18 +7,16 @@ import numpy as np
 
 from rerm.certify.certificate import Certificate
 from rerm.certify.cheapest.bounds import CostBounds
-from rerm.certify.cheapest.bracketing import search_brackets
 from rerm.certify.cheapest.budgets import with_budget
 from rerm.certify.cheapest.costs import Cost, Distance
 from rerm.certify.cheapest.counting import bisect_changes
 from rerm.certify.cheapest.pruning import prune
-from rerm.certify.cheapest.rivals import at_x, other_rivals, rows_by_class
+from rerm.certify.cheapest.rivals import RivalSearch, at_x, rows_by_class
 from rerm.certify.cheapest.samples import is_declared
-from rerm.certify.cheapest.secant import SecantSearch
-from rerm.certify.cheapest.trials import BudgetTrials
 from rerm.certify.sample import Sample
 from rerm.certify.verdicts import RivalMargins, certify_sample
 from rerm.data.blocks import row_blocks
+from rerm.data.features import Features
 from rerm.data.table import Table
 from rerm.models.scores import Scores
 from rerm.numerics.arrays import Floats, Indices
@@ -32,7 +30,6 @@ from rerm.sets.by_class import Labels, class_threats
 from rerm.sets.finite import ListedSet
 from rerm.sets.standard import Bounds, Only
 
-_BLOCK_CELLS = 2**21  # of the rows that are searched together
 _LISTED_ROWS = 64  # whose points are listed together
 _BISECTIONS = 50
 
@@ -66,7 +63,7 @@ class CostSearch:
         return self.scores.class_count - 1
 
     def _run(self, within: PerturbationSet) -> CostBounds:
-        margins, self._likeliest_rival = at_x(self.scores, self.table, self.positions, self.cost)
+        margins, self._likeliest = at_x(self.scores, self.table, self.positions, self.cost)
         self._bounds = CostBounds(self.table, self.cost, margins <= 0)
         self._search(within)
         return self._bounds
@@ -82,58 +79,46 @@ class CostSearch:
         else:
             self._search_opaque(within)
 
-    def _compiled(self, threat: PerturbationSet, scores: Scores, within: PerturbationSet) -> Route:
-        return compiled_route(threat, scores.features, self.solver, self.n_jobs, repr(within))
-
     def _certify(self, route: Route, rows: Indices) -> Certificate:
         sample = Sample.by_class(self.table.take(rows), self.positions[rows], route)
         return certify_sample(self.scores, sample, tight=False, clock=self.clock.silent())
 
-    def _rows_to_search(self, route: Route) -> Indices:
-        """Certify a whole set, and return the correct rows that are not robust on all of it."""
-        found = self._certify(route, every := np.arange(len(self.table)))
-        self._bounds.offer_attacks(every, found)
-        return np.flatnonzero(~found.robust & (self._bounds.upper > 0))
+    def _rows_to_search(self, route: Route, rows: Indices) -> Indices:
+        """Certify some rows on a whole set. Return the correct ones that are not robust on it."""
+        found = self._certify(route, rows)
+        self._bounds.offer_attacks(rows, found)
+        return np.asarray(rows[~found.robust & (self._bounds.upper[rows] > 0)])
 
     def _search_declared(self, within: PerturbationSet) -> None:
-        bounds, cost = self._bounds, self.cost
-        before, checked = bounds.upper.copy(), probed(within, self.table.features, self.table)
-        scores = replace(self.scores, features=self.table.features)
-        route = self._compiled(cost.finite(checked), scores, within)
-        rows = self._rows_to_search(route)
-        if isinstance(cost, Distance) and cost.counts:
+        bounds, cost, features = self._bounds, self.cost, self.table.features
+        before, checked = bounds.upper.copy(), probed(within, features, self.table)
+        scores, every = replace(self.scores, features=features), np.arange(len(self.table))
 
-            def certify(most: int, chosen: Indices) -> Certificate:
-                return self._certify(
-                    self._compiled(cost.at_most(most, checked), scores, within), chosen
-                )
+        def compiled(threat: PerturbationSet, own: Features = features) -> Route:
+            return compiled_route(threat, own, self.solver, self.n_jobs, repr(within))
 
+        def certify(most: int, rows: Indices) -> Certificate:
+            assert isinstance(cost, Distance)
+            return self._certify(compiled(cost.at_most(most, checked)), rows)
+
+        if cost.counts:
+            rows = self._rows_to_search(route := compiled(cost.finite(checked)), every)
             bisect_changes(certify, bounds, rows, self.clock)
             self.clock.advance(len(self.table) * self._rivals)
         else:
-            scores = scores.padded(with_budget(self.table.features))
-            route = self._compiled(cost.affordable(checked), scores, within)
-            self._search_rivals(route, scores, rows)
+            scores = scores.padded(with_budget(features))
+            route = compiled(cost.affordable(checked), scores.features)
+            rivals = RivalSearch(route, scores, self.positions, self._likeliest, bounds, self.clock)
+            # A row with an attack has no use for a verdict on the whole set.
+            rows = rivals.attack_directly()
+            others = np.setdiff1d(every, rows)
+            if not len(rows) or bounds.upper[others].any():
+                rows = np.union1d(
+                    rows, self._rows_to_search(compiled(cost.finite(checked)), others)
+                )
+            rivals.settle(rows)
         if not self.clock.is_spent():
             prune(bounds, np.flatnonzero(bounds.upper < before), self.positions, scores, route)
-
-    def _search_rivals(self, route: Route, scores: Scores, rows: Indices) -> None:
-        """Find the least cost of losing to each rival that could be the cheapest."""
-        bounds, clock, width = self._bounds, self.clock, max(scores.coef.shape)
-        clock.advance((len(self.table) - len(rows)) * self._rivals)
-        # Once the likeliest rival has been searched, most of the others plainly cost more.
-        for is_first in (True, False)[: self._rivals]:
-            for own, members in rows_by_class(self.positions, rows):
-                for span in row_blocks(len(members), width=width, cells=_BLOCK_CELLS):
-                    block, likeliest = members[span], self._likeliest_rival
-                    others = other_rivals(self.scores, own, block, likeliest, bounds, clock)
-                    for rival, chosen in rows_by_class(likeliest, block) if is_first else others:
-                        pair = scores.between(own, rival)
-                        trials = BudgetTrials(route, pair, bounds, chosen, clock)
-                        if not clock.is_spent():
-                            _settle(trials, expects_dearer=not is_first)
-                        bounds.cap_lower(chosen, trials.proven)
-                    clock.advance(len(block) * (1 if is_first else self._rivals - 1))
 
     def _search_listed(self, within: ListedSet) -> None:
         """Certify each point of a finite set by itself."""
@@ -158,7 +143,7 @@ class CostSearch:
         """Bound the cost in a set that cannot be intersected with a budget, by that in no set."""
         table, bounds = self.table, self._bounds
         route = route_compiler(within, table.features, table, self.solver, self.n_jobs)()
-        rows = self._rows_to_search(route)
+        rows = self._rows_to_search(route, np.arange(len(table)))
         unconstrained = replace(self, solver=None)._run(Bounds())
         bounds.cap_lower(rows, unconstrained.lower[rows])
         for row in rows[:, None]:
@@ -181,16 +166,3 @@ class CostSearch:
 
     def _is_misclassified(self, row: Indices, Z: Floats) -> bool:
         return bool((RivalMargins(self.scores, self.positions[row[0]]).upper_at(Z) <= 0).any())
-
-
-def _settle(trials: BudgetTrials, *, expects_dearer: bool) -> None:
-    """Minimise the cost if the route can. What is left takes one trial budget after another."""
-    if expects_dearer:
-        trials.rule_out()
-    layout, finds_cheapest = trials.table.features.layout, trials.route.finds_cheapest
-    if finds_cheapest:
-        trials.minimize()
-    if finds_cheapest and layout is not None and layout.feature_map is not None:
-        search_brackets(trials)
-    else:
-        SecantSearch(trials).run()

@@ -17,7 +17,7 @@ from rerm.certify.sample import Sample
 from rerm.certify.verdicts import certify_sample
 from rerm.data.table import Table
 from rerm.models.scores import Scores
-from rerm.numerics.arrays import Floats, Indices
+from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.oracles.interface import Route
 from rerm.oracles.query import Workspace
 from rerm.proofs.pairwise_margin import PairwiseMargin
@@ -27,6 +27,7 @@ MOST_ROUNDS = 80
 LARGEST_BUDGET = 1e300
 # The shares of the cheapest point's cost by which a proof falls short of it, one for each try.
 _GAPS = 1e-7, 1e-7, 2e-6
+_MULTIPLES = 4.0, 256.0  # of a guess at the cost. A small budget makes for a quick search
 
 
 @final
@@ -65,23 +66,42 @@ class BudgetTrials:
         if len(at := np.flatnonzero(self.spent < LARGEST_BUDGET)):
             self.certify(at, self.spent[at], tight=True)
 
-    def minimize(self) -> None:
-        """Have the oracle find each row's cheapest point, and prove that a little less is safe.
+    def minimize_from_guesses(self) -> None:
+        """Minimise the cost within a few times a guess at it, for rows that have no attack yet."""
+        X, cost = self.table.dense(slice(None)), self.bounds.cost
+        margins = self.pairwise.upper_at(np.pad(X, ((0, 0), (0, 1))))
+        guesses = cost.to_lower(X, self.pairwise.c[:-1], margins)
+        waiting = np.flatnonzero((guesses > 0) & (guesses < LARGEST_BUDGET / max(_MULTIPLES)))
+        found = waiting[:0]
+        for multiple in _MULTIPLES:
+            is_found = self._offer_cheapest(waiting, multiple * guesses[waiting])
+            found, waiting = np.union1d(found, waiting[is_found]), waiting[~is_found]
+        self._prove(found, _GAPS[0])
 
-        Most rows take one try. The first has a loose budget, which can cost the search some digits.
+    def minimize(self) -> None:
+        """Minimise the cost within that of the last attack, until a little less is proven safe.
+
+        Most rows take one try. A loose budget can cost the search some digits.
         """
         for gap in _GAPS:
-            is_open = (self.proven < self.spent * (1 - 2 * max(_GAPS))) & (
-                self.spent < LARGEST_BUDGET
-            )
-            if not len(at := np.flatnonzero(is_open)) or self.clock.is_spent():
+            is_open = self.proven < self.spent * (1 - 2 * max(_GAPS))
+            at = np.flatnonzero(is_open & (self.spent < LARGEST_BUDGET))
+            if not self._offer_cheapest(at, self.bounds.upper[self.rows[at]] * 1.01).any():
                 return
-            oracle = self.route.oracle_for(self._with(at, self.bounds.upper[self.rows[at]] * 1.01))
-            Z = oracle.cheapest(margin_query(self.pairwise, True, self.clock.silent(), Workspace()))
-            is_attack = self.pairwise.upper_at(Z) <= 0
-            if not is_attack.any():
-                return
-            self.bounds.offer_points(self.rows[at[is_attack]], Z[is_attack])
+            self._prove(at, gap)
+
+    def _offer_cheapest(self, at: Indices, budgets: Floats) -> Mask:
+        """Ask the oracle for the cheapest attacks within some budgets. Say which rows have one."""
+        if not len(at) or self.clock.is_spent():
+            return np.zeros(len(at), dtype=bool)
+        query = margin_query(self.pairwise, True, self.clock.silent(), Workspace())
+        Z = self.route.oracle_for(self._with(at, budgets)).cheapest(query)
+        is_attack = self.pairwise.upper_at(Z) <= 0
+        self.bounds.offer_points(self.rows[at[is_attack]], Z[is_attack])
+        return is_attack
+
+    def _prove(self, at: Indices, gap: float) -> None:
+        if len(at := at[self.spent[at] < LARGEST_BUDGET]):
             self.certify(at, self.spent[at] * (1 - gap), tight=False)
 
     def _with(self, at: Indices, budgets: Floats) -> Table:
