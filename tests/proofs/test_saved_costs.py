@@ -1,7 +1,9 @@
 """Lower bounds on costs are saved with their proofs, and an edited file does not verify."""
 
+import itertools
 import subprocess
 import sys
+from pathlib import Path
 
 import cvxpy as cp
 import numpy as np
@@ -135,3 +137,17 @@ def test_a_table_verifies_with_neither_scikit_learn_nor_cvxpy(tmp_path):
     )
     run = subprocess.run([sys.executable, "-c", script, path], capture_output=True, check=True)
     assert_allclose([*map(float, run.stdout.split())], found.lower, rtol=1e-6)
+
+
+def test_a_stored_file_still_verifies():
+    path = Path(__file__).parent / "samples" / "version-2-costs.npz"
+    verified = verify_certificate(
+        path, model=MODEL, X=X, y=Y, cost=priced, threat=WHOLE, exact=True
+    )
+    moves = np.array(list(itertools.product((-1, 0, 1), repeat=4)))
+    points = X[:, None] + moves
+    is_attack = MODEL.predict(points.reshape(-1, 4)).reshape(len(X), -1) != Y[:, None]
+    is_attack &= ((points >= 0) & (points <= 4)).all(axis=2)
+    assert verified.valid
+    expected = np.where(is_attack, np.abs(moves) @ [1, 2.5, 0.4, 3], np.inf).min(axis=1)
+    assert_allclose(verified.lower, expected, rtol=1e-6)
