@@ -1,7 +1,5 @@
 """`rerm cheapest-change`: what it costs each row to become a point that the model gets wrong."""
 
-from dataclasses import replace
-
 import numpy as np
 
 import rerm
@@ -13,14 +11,13 @@ from rerm.cli.files import (
     job_options,
     open_model_and_data,
     require_outputs,
+    with_decisions,
     write_changes,
     write_rows,
 )
 from rerm.cli.report import Report
 from rerm.cli.threats import open_cost, open_sets
 from rerm.errors import InputError
-from rerm.models.additive import AdditiveForm
-from rerm.models.additive_model import with_form
 
 _QUANTILES = {"min": 0, "lower_quartile": 0.25, "median": 0.5, "upper_quartile": 0.75, "max": 1}
 
@@ -48,9 +45,7 @@ def find_changes(
         open_cost(cost_file, flags.norm, data.features) as cost,
         open_sets(flags.sets, data.features, classes_of(model, data)) as within,
     ):
-        if flags.decisions:
-            predictor = with_form(model) if isinstance(model, AdditiveForm) else model
-            data = replace(data, y=predictor.predict(data.X))
+        data = with_decisions(model, data) if flags.decisions else data
         find = rerm.certified_radius if cost_file is None else rerm.cheapest_change
         found = find(model, data.X, data.y, **cost, within=within, **job_options(data, flags.job))
         if flags.output is not None:

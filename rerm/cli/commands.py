@@ -22,6 +22,9 @@ CertificateFile = Annotated[
 ChangesFile = Annotated[
     str | None, Option(metavar="FILE", help="Write each cell that an attack changes as CSV.")
 ]
+Decisions = Annotated[
+    bool, Option("--decisions", help="Take the model's own decisions as the labels.")
+]
 CostFile = Annotated[
     str | None, Option(metavar="FILE", help="A Python file that defines `cost`. It is run.")
 ]
@@ -98,9 +101,7 @@ class RadiusFlags(ModelFlags):
 
     output: CertificateFile = None
     changes: ChangesFile = None
-    decisions: Annotated[
-        bool, Option("--decisions", help="Flip the model's own decisions, whatever the labels.")
-    ] = False
+    decisions: Decisions = False
 
 
 @final
@@ -145,6 +146,7 @@ class VerifyFlags(CommonFlags):
     ]
     model: Annotated[str | None, Option(metavar="FILE", help="It must be about this model.")] = None
     data: Annotated[str | None, Option(metavar="FILE", help="It must be about these rows.")] = None
+    decisions: Decisions = False
     cost: CostFile = None
     exact: Annotated[bool, Option("--exact", help="Also recheck in rational arithmetic.")] = False
     allow_unchecked: AllowUnchecked = False

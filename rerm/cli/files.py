@@ -26,6 +26,7 @@ from rerm.formats.data.loading import read_data
 from rerm.formats.data.writing import write_csv
 from rerm.formats.models.loading import read_model_file
 from rerm.models.additive import AdditiveForm
+from rerm.models.additive_model import with_form
 from rerm.models.linear import LinearModel
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.runtime.files import descriptor_of
@@ -94,6 +95,12 @@ def classes_of(model: Model | None, data: Dataset | None) -> list[Any]:
     if linear is not None and linear.classes is not None:
         return list(linear.classes.tolist())
     return [] if data is None else list(dict.fromkeys(data.y.tolist()))
+
+
+def with_decisions(model: Model, data: Dataset) -> Dataset:
+    """Return the rows, labelled by the model itself."""
+    predictor = with_form(model) if isinstance(model, AdditiveForm) else model
+    return replace(data, y=predictor.predict(data.X))
 
 
 def job_options(data: Dataset, flags: JobFlags) -> dict[str, Any]:

@@ -17,6 +17,10 @@ from rerm.errors import InputError
 def run(flags: VerifyFlags, report: Report) -> None:
     if flags.data is None and given(flags.reading):
         raise InputError("Flags such as --label describe a data file. Name it with --data.")
+    if flags.decisions and None in (flags.model, flags.data):
+        raise InputError(
+            "--decisions compares a model's decisions on rows. Add --model and --data."
+        )
     model = data = X = y = features = row_data = None
     is_liblinear = False
     # The readers are imported late, since a bare check does without them and pandas.
@@ -27,9 +31,11 @@ def run(flags: VerifyFlags, report: Report) -> None:
         model, is_liblinear = read_model_file(flags.model, flags.allow_pickle)
         features = columns_of(model)
     if flags.data is not None:
-        from rerm.cli.files import open_data
+        from rerm.cli.files import open_data, with_decisions
 
         with open_data(flags.data, flags.reading, report, model, is_liblinear) as data:
+            if flags.decisions and model is not None:
+                data = with_decisions(model, data)
             X, y, features, row_data = data.X, data.y, data.features, data.row_data or None
     classes = []
     if flags.sets.moving_classes:

@@ -25,7 +25,9 @@ def test_costs_changes_and_a_proof_that_verifies(shell):
 
 def test_decisions_give_every_row_a_change(shell):
     shell.write("cost.py", COST)
-    shell.run(f"{COMMAND} --cost cost.py --frozen a --decisions --rows rows.csv")
+    shell.run(f"{COMMAND} --cost cost.py --frozen a --decisions --rows rows.csv -o p.npz")
+    shell.run("verify p.npz --model model.json --data data.csv --decisions")
+    shell.run("verify p.npz --model model.json --data data.csv", code=1)
     rows = shell.columns("rows.csv")
     assert rows["label"] == ["ok", "bad", "ok", "ok"]
     assert [*map(float, rows["upper"])] == pytest.approx([3.5, 1.75, 0.5, 0.75])
