@@ -18,9 +18,7 @@ def run(flags: VerifyFlags, report: Report) -> None:
     if flags.data is None and given(flags.reading):
         raise InputError("Flags such as --label describe a data file. Name it with --data.")
     if flags.decisions and None in (flags.model, flags.data):
-        raise InputError(
-            "--decisions compares a model's decisions on rows. Add --model and --data."
-        )
+        raise InputError("--decisions needs the model and its rows. Add --model and --data.")
     model = data = X = y = features = row_data = None
     is_liblinear = False
     # The readers are imported late, since a bare check does without them and pandas.
