@@ -8,8 +8,9 @@ from typing import final
 
 import numpy as np
 
+from rerm.certify.cheapest.budgets import LARGEST_BUDGET
 from rerm.certify.cheapest.costs import Cost
-from rerm.certify.cheapest.trials import LARGEST_BUDGET, MOST_ROUNDS, BudgetTrials
+from rerm.certify.cheapest.trials import MOST_ROUNDS, BudgetTrials
 from rerm.numerics.arrays import Floats, Indices, Mask
 
 _RESOLUTION = 4e-6  # of the budget

@@ -10,6 +10,8 @@ from rerm.data.layout import Column, Layout
 from rerm.data.table import Table
 from rerm.numerics.arrays import Floats
 
+LARGEST_BUDGET = 1e300
+
 
 def with_budget(features: Features) -> Features:
     layout = features.layout or Layout(tuple(map(Column, range(features.count))), features.names)

@@ -7,7 +7,7 @@ from typing import Any, final
 
 import numpy as np
 
-from rerm.certify.cheapest.budgets import with_budget, with_budgets
+from rerm.certify.cheapest.budgets import LARGEST_BUDGET, with_budget, with_budgets
 from rerm.data.features import Features
 from rerm.data.table import Table
 from rerm.errors import DeclarationError
@@ -17,6 +17,7 @@ from rerm.numerics.options import require_exponent
 from rerm.numerics.rounding import EXTRA_ROUNDINGS, TINY, gamma
 from rerm.oracles.canonical.declaration import declare
 from rerm.oracles.canonical.evaluation import error_evaluator
+from rerm.oracles.canonical.membership import Membership
 from rerm.oracles.canonical.probes import RowByRow
 from rerm.oracles.canonical.trees import cvxpy_guard
 from rerm.oracles.routing import probed
@@ -25,6 +26,11 @@ from rerm.sets.base import PerturbationSet, name_of, parts_of, require_function
 from rerm.sets.budgets import WithinCost, WithinRadius
 from rerm.sets.standard import Ball, Frozen, Only
 from rerm.sets.values import PerFeature
+
+_UNDEFINED = (
+    "Look for a division by 0, a value outside an atom's domain, or an infinite price. To forbid a "
+    "change, use `within`."
+)
 
 
 class Cost(ABC):
@@ -148,9 +154,10 @@ class DeclaredCost(Cost):
             value, error = self._evaluate(X, X)
             allowed = error + EQUALITY_TOLERANCE * error / gamma(EXTRA_ROUNDINGS)
             for row in np.flatnonzero(~(np.abs(value) <= allowed) | np.isinf(value))[:1]:
+                remedy = "Write it in terms of z - x." if np.isfinite(value[row]) else _UNDEFINED
                 raise DeclarationError(
                     f"{self._table.describe(span.start + row)}: {self!r} is {value[row]:.6g} at "
-                    "z = x, but changing nothing must cost 0. Write it in terms of z - x."
+                    f"z = x, but changing nothing must cost 0. {remedy}"
                 )
 
     def between(self, X: Floats, Z: Floats) -> tuple[Floats, Floats]:
@@ -177,7 +184,7 @@ class DeclaredCost(Cost):
     @np.errstate(all="ignore")
     def _evaluate(self, X: Floats, Z: Floats) -> tuple[Floats, Floats]:
         """Return the expression's values, and bounds on their errors."""
-        X, Z = (np.pad(rows, ((0, 0), (0, 1))) for rows in (X, Z))
+        X, Z = (np.pad(rows, ((0, 0), (0, 1)), constant_values=LARGEST_BUDGET) for rows in (X, Z))
         if RowByRow() not in parts_of(self._probed):
             return self._for_all_rows(X, Z)
         each = [self._evaluator(x)(x[None], z[None]) for x, z in zip(X, Z, strict=True)]
@@ -192,17 +199,19 @@ class DeclaredCost(Cost):
         with cvxpy_guard(self.set):
             declaration = declare(self.set, with_budget(self.features), row)
         z, x = declaration.z, declaration.x
-        own = [clause.constraint for clause in declaration.clauses if clause.source is self.set]
-        if any(variable is not z for constraint in own for variable in constraint.variables()):
+        own = [clause for clause in declaration.clauses if clause.source is self.set]
+        if any(variable is not z for clause in own for variable in clause.constraint.variables()):
             raise DeclarationError(
                 f"{name_of(self.set.declare)} has a CVXPY variable of its own, so a point's cost "
                 "cannot be evaluated. Write the cost in z and x alone."
             )
         # A cost that reads only a missing cell does not apply to the row.
-        evaluate = error_evaluator(own[0].args[0]) if own else lambda _: (0.0, 0.0)
+        evaluate = error_evaluator(own[0].constraint.args[0]) if own else lambda _: (0.0, 0.0)
+        domain = Membership(own)  # with so large a budget, only the atoms' domains can fail
 
         def at(X: Floats, Z: Floats) -> tuple[Floats, Floats]:
-            value, error = (np.ravel(part) for part in evaluate({x.id: X, z.id: Z}))
-            return np.broadcast_to(value, len(X)), np.broadcast_to(error, len(X))
+            value, error = map(np.ravel, evaluate(values := {x.id: X, z.id: Z}))
+            value = np.where(domain.holds(values) | np.isnan(value), value, np.inf)
+            return value, np.broadcast_to(error, len(X))
 
         return at

@@ -62,7 +62,8 @@ class _LeastCosts:
     def save(self, path: str | os.PathLike[str], *, progress: bool | None = None) -> None:
         """Write the model, the rows and a proof of each lower bound, for `verify_certificate`.
 
-        The proofs are made now, by certifying each row with its lower bound as the budget.
+        The proofs are made now, by certifying each row with its lower bound as the budget. They
+        are about the present value of any `cp.Parameter`, so save before you change one.
 
         Parameters
         ----------

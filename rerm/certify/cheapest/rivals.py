@@ -21,6 +21,7 @@ from rerm.oracles.interface import Route
 from rerm.runtime.clock import Clock
 
 _BLOCK_CELLS = 2**21  # of the rows that are searched together
+_TIMED_ROWS = 32
 
 
 def at_x(scores: Scores, table: Table, positions: Indices, cost: Cost) -> tuple[Floats, Indices]:
@@ -75,12 +76,10 @@ class RivalSearch:
             for rival, chosen in rows_by_class(self._likeliest, block):
                 (trials := self._trials(own, rival, chosen)).proven[:] = self._proven[chosen]
                 self._finish(trials)
-            clock.advance(len(block))
-        for own, block in self._blocks(rows) if rivals > 1 else ():
-            for rival, chosen in self._other_rivals(own, block):
+            for rival, chosen in self._other_rivals(own, block) if rivals > 1 else ():
                 (trials := self._trials(own, rival, chosen)).rule_out()
                 self._finish(trials)
-            clock.advance(len(block) * (rivals - 1))
+            clock.advance(len(block) * rivals)
 
     def _finish(self, trials: BudgetTrials) -> None:
         """Minimise the cost if the route can. What is left takes one budget after another."""
@@ -98,9 +97,11 @@ class RivalSearch:
         return BudgetTrials(self._route, pair, self._bounds, rows, self._clock)
 
     def _blocks(self, rows: Indices) -> Iterator[tuple[int, Indices]]:
-        width = max(self._scores.coef.shape)
+        """A row has a lower bound only once all its rivals do, so a slow, timed job takes few."""
+        is_slow = self._route.shard_size is not None and self._clock.remaining() < np.inf
+        most, width = _TIMED_ROWS if is_slow else _BLOCK_CELLS, max(self._scores.coef.shape)
         for own, members in rows_by_class(self._positions, rows):
-            for span in row_blocks(len(members), width=width, cells=_BLOCK_CELLS):
+            for span in row_blocks(len(members), most, width=width, cells=_BLOCK_CELLS):
                 yield own, members[span]
 
     def _other_rivals(self, own: int, rows: Indices) -> Iterator[tuple[int, Indices]]:

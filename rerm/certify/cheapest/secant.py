@@ -4,7 +4,8 @@ from typing import final
 
 import numpy as np
 
-from rerm.certify.cheapest.trials import LARGEST_BUDGET, MOST_ROUNDS, BudgetTrials
+from rerm.certify.cheapest.budgets import LARGEST_BUDGET
+from rerm.certify.cheapest.trials import MOST_ROUNDS, BudgetTrials
 from rerm.numerics.arrays import Floats, Indices
 
 # For a closed form, and for a solver: the relative error of the bounds on the margin, and the

@@ -11,7 +11,7 @@ import numpy as np
 
 from rerm.certify.certificate import Certificate
 from rerm.certify.cheapest.bounds import CostBounds
-from rerm.certify.cheapest.budgets import with_budgets
+from rerm.certify.cheapest.budgets import LARGEST_BUDGET, with_budgets
 from rerm.certify.export import margin_query
 from rerm.certify.sample import Sample
 from rerm.certify.verdicts import certify_sample
@@ -24,7 +24,6 @@ from rerm.proofs.pairwise_margin import PairwiseMargin
 from rerm.runtime.clock import Clock
 
 MOST_ROUNDS = 80
-LARGEST_BUDGET = 1e300
 # The shares of the cheapest point's cost by which a proof falls short of it, one for each try.
 _GAPS = 1e-7, 1e-7, 2e-6
 _MULTIPLES = 4.0, 256.0  # of a guess at the cost. A small budget makes for a quick search

@@ -19,6 +19,7 @@ from rerm.runtime.clock import Clock
 
 # The clock is looked at between calls.
 _ROWS_A_CALL, _CONVEX_ROWS_A_CALL = 256, 1024
+_STEEPEST = 1e8  # times the size of a score, for the terms of a minorant
 
 
 @final
@@ -88,6 +89,25 @@ class Block(NamedTuple):
         for values, share in ((shared[0], shares), (by_row[:, 0], shares[varying])):
             values *= 1 - np.sign(values) * share
         return self._replace(numbers=Numbers(shared, varying, by_row), outer_box=self.inner_box)
+
+    def well_scaled(self, objective: Objective) -> "Block":
+        """Return the part of the set around the rows in which no curve is too steep to search.
+
+        Near the pole of a logarithm, rounding makes up gains that hide the real ones.
+        """
+        if (minorants := objective.minorants) is None:
+            return self
+        owners = np.repeat(np.arange(len(self.terms.whole)), np.diff(minorants.starts))
+        (_, a, b, q, _), sizes = minorants.polynomials, np.abs(self.X).max(axis=0)
+        terms = np.abs(b) * sizes[owners] + np.abs(q) * sizes[owners] ** 2
+        is_usable = np.isfinite(a) & (terms <= _STEEPEST * (1 + sizes @ np.abs(objective.c)))
+        edges, (lows, highs) = np.full((2, self.X.shape[1]), np.inf), minorants.ends
+        middles = np.median(self.X, axis=0)[owners]
+        below, above = ~is_usable & (highs < middles), ~is_usable & (lows > middles)
+        np.minimum.at(edges[0], owners[below], -np.nextafter(highs[below], np.inf))
+        np.minimum.at(edges[1], owners[above], np.nextafter(lows[above], -np.inf))
+        outer, inner = ((s, np.minimum(e, edges)) for s, e in (self.outer_box, self.inner_box))
+        return self._replace(outer_box=outer, inner_box=inner)
 
     def moved_by(self, v: Floats, c: Floats) -> Incumbents:
         """Return each row's checked point for one move, or x where it has none that is better."""

@@ -149,7 +149,8 @@ def _look_again(
     def search(chosen: Mask, horizon: float) -> None:
         if len(rows := np.flatnonzero(chosen & (found.trees.sizes <= MOST_NODES))):
             own = goals._replace(below=goals.below[rows], above=goals.above[rows], horizon=horizon)
-            others = declared.block(X[rows]).drawn_in().search(objective, own, clock).best
+            block = declared.block(X[rows]).drawn_in().well_scaled(objective)
+            others = block.search(objective, own, clock).best
             declared.confirm(X[rows], others)
             _keep_better(best, rows, others)
 

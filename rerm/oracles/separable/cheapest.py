@@ -67,7 +67,12 @@ def _search_block(
         error += CURVE_TOLERANCE * (np.abs(X) @ np.abs(c))
     ceilings, never = -needed - _OVERSHOOT * error, np.full(len(X), -np.inf)
     goals = Goals(ceilings, never, False, False, 0.0, MOST_NODES)
-    best = declared.block(X).search(objective, goals, query.clock, cost_sum).best
+    best = (
+        declared.block(X)
+        .well_scaled(objective)
+        .search(objective, goals, query.clock, cost_sum)
+        .best
+    )
     best.values[:] = (best.Z - X).any(axis=1) * -1.0  # `confirm` tells a point from x by its gain
     declared.confirm(X, best)
     if declared.feature_map is not None:
