@@ -8,6 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import rerm
 from benchmarks import cheapest, scorecard
@@ -23,6 +26,7 @@ W = RANDOM.normal(size=(3, 4))
 MODEL = LinearModel(W, -W @ np.full(4, 0.5))
 Y = MODEL.predict(X)
 PRICES = np.array([1, 2.5, 0.4, 3])
+BY_NAME = pd.Series({"age": 1.0, "months": 2.0, "car": 3.0, "school": 4.0, "tv": 5.0})
 MIXING = np.eye(4) + 0.3 * RANDOM.normal(size=(4, 4))
 
 
@@ -269,3 +273,63 @@ def test_a_vote_costs_no_less_than_a_duel_and_its_points_change_it(cost, tmp_pat
     assert_array_equal(model.predict(found.points) != y, np.isfinite(expected))
     found.save(path := tmp_path / "proof.npz")
     assert rerm.verify_certificate(path, model=model, X=rows, threat=steps, **cost).valid
+
+
+@pytest.mark.parametrize(
+    "cost",
+    [
+        lambda z, x: sum(cp.quad_over_lin(z[j] - x[j], z[j]) for j in range(3)),
+        lambda z, x: cp.sum(cp.multiply(x, cp.inv_pos(z)) + z / x - 2),
+        lambda z, x: cp.sum(cp.power(z / x, -2) + 2 * z / x - 3),
+    ],
+)
+def test_a_point_outside_a_costs_domain_is_not_cheap(cost):
+    w, x, z = np.array([1, 2, -0.5]), np.array([2.0, 1, 1]), cp.Variable(3)
+    expected = cp.Problem(cp.Minimize(cost(z, x)), [w @ z <= 1]).solve(cp.CLARABEL)
+    found = cheapest_change((w, -1), [x], [1], cost)
+    assert found.lower[0] <= expected * (1 + 1e-6)
+    assert_allclose(found.upper, expected, rtol=1e-4)
+    assert (found.points > 0).all()
+
+
+def test_a_move_whose_size_is_free_stops_near_the_boundary():
+    found = rerm.certified_radius(([1, 1], -1), [[2, 2]], [1], 0, within=Bounds(-1e6, 1e6))
+    assert found.upper[0] == 1
+    assert -2 <= found.points.min() <= -1
+
+
+def test_attacks_are_found_beside_the_pole_of_a_logarithm():
+    rows = np.exp(np.random.default_rng(0).normal(size=(200, 1)))
+    model = make_pipeline(FunctionTransformer(np.log), LogisticRegression())
+    model.fit(rows, rows[:, 0] > 3)
+    boundary, X = np.exp(-model[-1].intercept_ / model[-1].coef_[0]), np.array([[0.5], [2.5]])
+    found = rerm.certified_radius(model, X, [False] * 2, 1, within=Bounds(0))
+    assert_allclose(found.upper, boundary - X[:, 0], rtol=1e-4)
+    assert rerm.certify_model(model, X, [False] * 2, rerm.Ball(4, 1) & Bounds(0)).attacked.all()
+
+
+@pytest.mark.parametrize(
+    ("cost", "message"),
+    [
+        (
+            lambda z, x: cp.abs((z - x)[["age", "months"]]) @ BY_NAME[["months", "age"]],
+            "by position",
+        ),
+        (lambda z, x: cp.pos((z - x)["purpose"]) @ BY_NAME[loans.PURPOSES[::-1]], "by position"),
+        (lambda z, x: (z["months"] - x["months"]) ** 1.5, "also requires e >= 0"),
+    ],
+)
+def test_a_cost_that_is_likely_misread_warns(cost, message):
+    rows, y = loans.loans()
+    with pytest.raises(rerm.DeclarationWarning, match=message):
+        cheapest_change(loans.scorecard(), rows, y, cost, within=loans.small_moves())
+
+
+def test_a_series_in_the_order_of_its_selection_is_taken_as_it_is():
+    rows, prices = pd.DataFrame({"a": [3.0], "b": [0.0]}), pd.Series({"b": 100.0, "a": 1.0})
+    found = cheapest_change(
+        ([1, 1], -1), rows, [1], lambda z, x: cp.abs((z - x)[prices.index]) @ prices
+    )
+    assert_allclose(found.lower, 2)
+    with pytest.raises(rerm.DeclarationError, match="pandas cannot multiply"):
+        cheapest_change(([1, 1], -1), rows, [1], lambda z, x: prices @ cp.abs(z - x))

@@ -1,5 +1,6 @@
 """Calling one set for its constraints, with the arguments that it expects."""
 
+import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -28,6 +29,10 @@ _NAME_ERRORS = "only integers, slices", "invalid literal for int()"  # from NumP
 _NAMES_HINT = (
     " A name can index z, x, and their sums and multiples, if X or the model has column names. "
     "Select first and compute afterwards, as in cp.abs((z - x)['age'])."
+)
+_PANDAS_HINT = (
+    " pandas cannot multiply a CVXPY expression. Put the values in z's order and take their array, "
+    "as in prices[X.columns].to_numpy() @ cp.abs(z - x)."
 )
 
 
@@ -99,8 +104,16 @@ def _call(part: DeclaredSet, z: Node, features: Features, row: Floats | None) ->
             raise
         kind = NeedsNumericRow if row is None else DeclarationError
         is_a_name = any(text in str(error) for text in _NAME_ERRORS)
-        hint = _NAMES_HINT if is_a_name else ""
+        hint = _NAMES_HINT if is_a_name else _PANDAS_HINT * _is_from_pandas_operator(error)
         raise kind(f"{part!r} raised {type(error).__name__}: {error}{hint}") from error
+
+
+def _is_from_pandas_operator(error: Exception) -> bool:
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return any(
+        frame.f_code.co_name == "__matmul__" and frame.f_globals["__name__"].startswith("pandas.")
+        for frame in frames
+    )
 
 
 def _named(z: Node, x: Any, features: Features) -> tuple[Node, Any]:

@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from rerm.data.column_index import ColumnIndex
 from rerm.data.features import Features
 from rerm.data.messages import abbreviate
 from rerm.errors import DeclarationWarning
@@ -68,8 +69,8 @@ def _mask_as_positions(node: Node) -> str:
 
 
 def _hidden_domain(node: Node, declaration: Declaration, row: Floats) -> str:
-    """Find an odd power of an e that no other constraint keeps at or above 0."""
-    if not is_one_sided(node):
+    """Find a one-sided power of an e that no other constraint keeps at or above 0."""
+    if not (is_one_sided(node) or _is_fractional_power_of_move(node, declaration, row)):
         return ""
     nonnegative: list[Floats] = [np.zeros(1)]
     point = arbitrary_point(declaration, row)
@@ -82,20 +83,38 @@ def _hidden_domain(node: Node, declaration: Declaration, row: Floats) -> str:
         if np.isin(evaluator(node.args[0])(point), np.concatenate(nonnegative)).all():
             return ""
     return (
-        "has an odd power e ** p or an xexp, for which CVXPY also requires e >= 0. Write "
+        "has a power e ** p or an xexp, for which CVXPY also requires e >= 0. Write "
         "cp.abs(e) ** p for moves of either sign, or add the constraint e >= 0 if you mean it."
     )
 
 
+def _is_fractional_power_of_move(node: Node, declaration: Declaration, row: Floats) -> bool:
+    """Say whether a node is e ** 1.5 or the like, for an e of either sign that is 0 at z = x."""
+    if type(node) not in atoms.POWERS or is_fixed(node) or node.args[0].is_nonneg():
+        return False
+    if not (node.p.value > 1 and node.p.value % 1):
+        return False
+    at_x = arbitrary_point(declaration, row) | {declaration.z.id: row[None]}
+    with np.errstate(all="ignore"):
+        return not evaluator(node.args[0])(at_x).any()
+
+
 @contextmanager
 def linting_labels(features: Features) -> Iterator[None]:
-    """Warn if the code inside takes by position a Series that names the features in another order.
+    """Warn if the code inside takes by position a Series whose labels are in another order.
 
+    That is another than X's columns, a column's levels, or a list of either that the code selects.
     CVXPY keeps no trace of the labels, so this watches for the calls in which pandas drops them.
     """
+    columns = () if features.layout is None else features.layout.columns
+    known = [
+        list(order) for order in (features.columns.names, *(c.levels for c in columns)) if order
+    ]
     orders: list[list[Any]] = []
 
     def note(frame: FrameType, event: str, _: object) -> None:
+        if event == "call" and frame.f_code is ColumnIndex.select.__code__:
+            known.extend(_listed_in(frame.f_locals["key"]))
         if event != "call" or frame.f_code.co_name not in _DROPPING_LABELS:
             return
         is_pandas = [
@@ -105,8 +124,7 @@ def linting_labels(features: Features) -> Iterator[None]:
         if is_pandas == [True, False]:
             orders.extend(list(axis) for axis in getattr(frame.f_locals.get("self"), "axes", ()))
 
-    names = list(features.columns.names or ())
-    if not names or sys.getprofile() is not None:  # a profiler could not be put back afterwards
+    if not known or sys.getprofile() is not None:  # a profiler could not be put back afterwards
         yield
         return
     sys.setprofile(note)
@@ -114,13 +132,21 @@ def linting_labels(features: Features) -> Iterator[None]:
         yield
     finally:
         sys.setprofile(None)
-    for order in orders:
-        if order != names and len(order) == len(names) and set(order) == set(names):
+    for order in (order for order in orders if order not in known):
+        for own in (own for own in known if len(own) == len(order) and set(own) == set(order)):
             warnings.warn(
-                f"The threat uses values labelled {abbreviate(order)}, but X's columns are "
-                f"{abbreviate(names)}. CVXPY takes them by position, and ignores the labels. "
-                "Put them in X's order first, as with limits[X.columns].",
+                f"The function uses values labelled {abbreviate(order)}, but the entries of z are "
+                f"{abbreviate(own)}. CVXPY takes them by position, and ignores the labels. "
+                "Put them in z's order first, as with limits[X.columns].",
                 DeclarationWarning,
                 stacklevel=3,
             )
             return
+
+
+def _listed_in(key: object) -> list[list[Any]]:
+    """Return the columns or the levels that an index lists, if it lists any."""
+    listed = key[1] if isinstance(key, tuple) and len(key) == 2 else key
+    is_list = isinstance(listed, list) or getattr(listed, "ndim", 0) == 1
+    items = list(listed) if is_list and isinstance(listed, Iterable) else []
+    return [items] if items and all(isinstance(item, Hashable) for item in items) else []
