@@ -32,9 +32,10 @@ _KEYWORDS = re.compile(
 )
 _PHRASES = {
     "To compare X, pass the model": "To compare --data, pass --model",
-    "pass cost or p as well": "pass --cost or --p as well",
+    "pass cost or p as well": "pass --cost, or --p with no --radius",
     "Pass either cost, or p with or without scale": "Pass either --cost, or --p",
     "within=Only(...) or Frozen(...)": "--only or --frozen",
+    "pass row_data as well": "pass --row-data as well",
     "pass X as well": "pass --data as well",
 }
 

@@ -131,6 +131,8 @@ def test_a_table_verifies_with_neither_scikit_learn_nor_cvxpy(tmp_path):
     found.save(path)
     subjects = {"model": model, "X": rows, "y": y, "row_data": data}
     assert verify_certificate(path, **subjects, cost=cost, threat=loans.small_moves()).valid
+    with pytest.raises(rerm.InputError, match="pass row_data as well"):
+        verify_certificate(path, model=model, X=rows, cost=cost, threat=loans.small_moves())
     script = (
         "import sys; sys.modules['sklearn'] = sys.modules['cvxpy'] = None; import rerm;"
         "found = rerm.verify_certificate(sys.argv[1]); assert found.valid; print(*found.lower)"

@@ -86,7 +86,7 @@ def path(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "names", ["model X y threat row_data", "model X", "threat", "row_data", "y", "model X threat"]
+    "names", ["model X y threat row_data", "model X", "threat", "row_data", "y"]
 )
 def test_a_saved_certificate_matches_its_job(path, names):
     job = {"model": scorecard(), "X": X, "y": y, "threat": threat()}
@@ -119,7 +119,13 @@ def change_a_weight(model):
         (lambda: {"X": X.iloc[:, ::-1]}, "does not fit"),
         (lambda: {"row_data": {"budget": BUDGETS[::-1]}}, "row_data['budget'] differs"),
         (lambda: {"row_data": {"effort": BUDGETS}}, "has the entries"),
-        (lambda: {"threat": rerm.Only(["age", "months"]) & effort}, "The threat"),
+        (
+            lambda: {
+                "threat": rerm.Only(["age", "months"]) & effort,
+                "row_data": {"budget": BUDGETS},
+            },
+            "The threat",
+        ),
     ],
 )
 def test_another_job_does_not_match(path, changed, message):

@@ -96,6 +96,7 @@ def verify_certificate(
     model, X, y, threat, row_data : optional
         Whatever is passed must match what the file is about. Only `threat` imports CVXPY. The
         encoding of a table depends on both `model` and `X`, so one may need the other.
+        With `X` and `threat`, a file that has `row_data` needs yours too.
     cost, p, scale : optional
         For a file of cheapest changes or radii, the arguments that they were found with. Their
         `within` is then the `threat`.

@@ -19,6 +19,7 @@ from rerm.certify.verification.lifted import (
 from rerm.certify.verification.sets import Question, first_unproven, threat_mismatches
 from rerm.data.features import Features
 from rerm.data.labels import positions_among, read_positions
+from rerm.data.messages import abbreviate
 from rerm.data.partitions import LocalRows
 from rerm.data.reading import read_stored
 from rerm.data.storage import Storage
@@ -52,11 +53,17 @@ def mismatches(
             "The certificate is about an encoded table, and the encoding depends on the model. To "
             "compare X, pass the model as well."
         )
+    is_asked = any(part is not None for part in question)
+    if row_data is None and X is not None and is_asked and (entries := own_row_data(document)):
+        raise InputError(
+            f"The file's sets also depend on each row's {abbreviate([*entries])}. To compare them "
+            "with yours, pass row_data as well."
+        )
     if row_data is not None:
         yield from row_data_mismatches(document, row_data, table.order)
     if y is not None:
         yield from _label_mismatches(document, table.order.fetch("y", y))
-    if any(part is not None for part in question):
+    if is_asked:
         yield from threat_mismatches(proofs, question, table)
 
 
