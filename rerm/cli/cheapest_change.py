@@ -11,7 +11,6 @@ from rerm.cli.files import (
     job_options,
     open_model_and_data,
     require_outputs,
-    with_decisions,
     write_changes,
     write_rows,
 )
@@ -41,11 +40,10 @@ def find_changes(
     outputs = {"--output": flags.output, "--rows": flags.rows, "--changes": flags.changes}
     require_outputs(outputs, [flags.model, flags.data, flags.sets.threat, cost_file])
     with (
-        open_model_and_data(flags, report) as (model, data),
+        open_model_and_data(flags, report, flags.decisions) as (model, data),
         open_cost(cost_file, flags.norm, data.features) as cost,
         open_sets(flags.sets, data.features, classes_of(model, data)) as within,
     ):
-        data = with_decisions(model, data) if flags.decisions else data
         find = rerm.certified_radius if cost_file is None else rerm.cheapest_change
         found = find(model, data.X, data.y, **cost, within=within, **job_options(data, flags.job))
         if flags.output is not None:

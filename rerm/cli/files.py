@@ -26,7 +26,6 @@ from rerm.formats.data.loading import read_data
 from rerm.formats.data.writing import write_csv
 from rerm.formats.models.loading import read_model_file
 from rerm.models.additive import AdditiveForm
-from rerm.models.additive_model import with_form
 from rerm.models.linear import LinearModel
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.runtime.files import descriptor_of
@@ -37,14 +36,16 @@ Model: TypeAlias = LinearModel | AdditiveForm
 
 
 @contextmanager
-def open_model_and_data(flags: ModelFlags, report: Report) -> Iterator[tuple[Model, Dataset]]:
+def open_model_and_data(
+    flags: ModelFlags, report: Report, decisions: bool = False
+) -> Iterator[tuple[Model, Dataset]]:
     if flags.sparse_attacks and (flags.rows is None or flags.no_attacks):
         raise InputError(
             "--sparse-attacks says how --rows writes the attacks. Pass it with --rows, and without "
             "--no-attacks."
         )
     model, is_liblinear = read_model_file(flags.model, flags.allow_pickle)
-    with open_data(flags.data, flags.reading, report, model, is_liblinear) as data:
+    with open_data(flags.data, flags.reading, report, model, is_liblinear, decisions) as data:
         if flags.sparse_attacks and not data.is_numeric:
             raise InputError(
                 f"{flags.data} has categories or missing cells, which --sparse-attacks cannot "
@@ -72,11 +73,12 @@ def open_data(
     report: Report,
     model: Model | None = None,
     is_liblinear: bool = False,
+    decisions: bool = False,
 ) -> Iterator[Dataset]:
     """Yield the rows. An error about one of them gets the line on which to find it."""
     # LIBLINEAR leaves out the features past its model's last, so its models are read likewise.
     flags = replace(flags, drop_extra_features=flags.drop_extra_features or is_liblinear)
-    data = read_data(path, ReadOptions(**given(flags)), model)
+    data = read_data(path, ReadOptions(**given(flags), decisions=decisions), model)
     report.notes += data.notes
     try:
         yield data
@@ -95,12 +97,6 @@ def classes_of(model: Model | None, data: Dataset | None) -> list[Any]:
     if linear is not None and linear.classes is not None:
         return list(linear.classes.tolist())
     return [] if data is None else list(dict.fromkeys(data.y.tolist()))
-
-
-def with_decisions(model: Model, data: Dataset) -> Dataset:
-    """Return the rows, labelled by the model itself."""
-    predictor = with_form(model) if isinstance(model, AdditiveForm) else model
-    return replace(data, y=predictor.predict(data.X))
 
 
 def job_options(data: Dataset, flags: JobFlags) -> dict[str, Any]:

@@ -29,11 +29,11 @@ def run(flags: VerifyFlags, report: Report) -> None:
         model, is_liblinear = read_model_file(flags.model, flags.allow_pickle)
         features = columns_of(model)
     if flags.data is not None:
-        from rerm.cli.files import open_data, with_decisions
+        from rerm.cli.files import open_data
 
-        with open_data(flags.data, flags.reading, report, model, is_liblinear) as data:
-            if flags.decisions and model is not None:
-                data = with_decisions(model, data)
+        with open_data(
+            flags.data, flags.reading, report, model, is_liblinear, flags.decisions
+        ) as data:
             X, y, features, row_data = data.X, data.y, data.features, data.row_data or None
     classes = []
     if flags.sets.moving_classes:

@@ -20,7 +20,7 @@ def test_costs_changes_and_a_proof_that_verifies(shell):
     assert verified["compared"] == ["model", "data", "cost"]
     assert verified["robust_accuracy"] is None
     assert not shell.json("verify p.npz --p 1", code=1)["valid"]
-    assert "--cost or --p" in shell.error("verify p.npz --bounds 0 1")
+    assert "--cost, or --p" in shell.error("verify p.npz --bounds 0 1")
 
 
 def test_decisions_give_every_row_a_change(shell):
@@ -62,3 +62,11 @@ def test_bad_costs_are_refused(shell, text, flags, message):
     shell.write("cost.py", text)
     shell.write("threat.py", "def threat(z, x):\n    return [z <= 9]\n")
     assert message in shell.error(f"{COMMAND} {flags}")
+
+
+def test_decisions_need_no_labels(shell):
+    shell.write("new.csv", "b,a\n1,1\n-0.5,-0.5\n")
+    shell.run("cheapest-change model.json new.csv --p 1 --decisions --rows rows.csv")
+    rows = shell.columns("rows.csv")
+    assert rows["label"] == ["ok", "bad"]
+    assert [*map(float, rows["lower"])] == pytest.approx([7 / 4, 3.5 / 4])

@@ -34,6 +34,7 @@ class ReadOptions:
     match_case: bool = False
     zero_based: bool = False
     drop_extra_features: bool = False
+    decisions: bool = False  # the model will label the rows, so a table need not
 
 
 @final

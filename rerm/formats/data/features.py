@@ -52,7 +52,7 @@ def read_table(
 
 def _read_columns(
     table: TableSource,
-    label: int,
+    label: int | None,
     expected: dict[int, Expected],
     options: ReadOptions,
     *,
@@ -65,10 +65,10 @@ def _read_columns(
     textual = _text_columns(table, expected, stated, has_model=not is_new)
     numeric = sorted(place.keys() - textual, key=place.__getitem__)
     optional = {j for j in numeric if expected[j].takes_missing}
-    values, (labels, *texts), lines = table.read(
-        numeric, [label, *textual], optional, advise=is_new
-    )
-    origin = Origin(columns.path, lines, columns.describe(label))
+    labelled = [] if label is None else [label]
+    values, texts, lines = table.read(numeric, [*labelled, *textual], optional, advise=is_new)
+    labels, *texts = texts if labelled else [[""] * len(values), *texts]
+    origin = Origin(columns.path, lines, None if label is None else columns.describe(label))
     if textual:
         numbers, values = values, np.empty((len(labels), len(expected)))
         values[:, [place[j] for j in numeric]] = numbers

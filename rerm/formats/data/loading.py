@@ -22,6 +22,7 @@ from rerm.formats.data.source import TableSource
 from rerm.formats.data.table import CsvTable
 from rerm.formats.data.text import TextFile
 from rerm.models.additive import AdditiveForm
+from rerm.models.additive_model import with_form
 from rerm.models.linear import LinearModel
 
 
@@ -52,6 +53,9 @@ def read_data(
     # The readers leave each label as the text that the file has.
     if model is None:
         return _relabelled(data, _new_classes(data, options.match_case))
+    if options.decisions:
+        predictor = with_form(model) if isinstance(model, AdditiveForm) else model
+        return replace(data, y=predictor.predict(data.X))
     linear = model.linear if isinstance(model, AdditiveForm) else model
     return _relabelled(data, _model_classes(data, linear, options.match_case))
 

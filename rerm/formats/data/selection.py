@@ -23,10 +23,12 @@ class FeatureColumns(NamedTuple):
     by_name: bool
 
 
-def choose_label(columns: FileColumns, options: ReadOptions, wanted: Features | None) -> int:
+def choose_label(columns: FileColumns, options: ReadOptions, wanted: Features | None) -> int | None:
     """Return the column that --label names, or else the only one that the model leaves over."""
     if options.label is not None:
         return columns.find("--label", options.label)
+    if options.decisions:
+        return None
     if wanted is not None and wanted.names is not None and columns.names is not None:
         taken = {*columns.match(wanted.names), *columns.find_all("--ignore", options.ignore)}
         taken |= columns.set_aside(options)
