@@ -49,7 +49,8 @@ def find_changes(
         if flags.output is not None:
             found.save(flags.output, progress=flags.job.progress)
     results = {"checked": found.checked, "lower": found.lower, "upper": found.upper}
-    write_rows(flags, data, results, cells_of(found.points).__getitem__, np.isfinite(found.upper))
+    points = cells_of(found.points, data)
+    write_rows(flags, data, results, points.__getitem__, np.isfinite(found.upper))
     if flags.changes is not None:
         write_changes(flags.changes, data, found.changes())
     report.add(*subject)

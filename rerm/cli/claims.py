@@ -46,7 +46,7 @@ def run(flags: ClaimsFlags, report: Report) -> None:
     miss = results.pop("miss")
     if claims.adversarial is not None:
         results["miss"] = np.where(miss.isna(), np.array(None), miss)
-    points = cells_of(found.counterexamples)
+    points = cells_of(found.counterexamples, data)
     write_rows(flags, data, results, points.__getitem__, pd.notna(points).any(axis=1))
     _describe_outcomes(found, claims, report)
     if claims.adversarial is not None:

@@ -103,10 +103,11 @@ def job_options(data: Dataset, flags: JobFlags) -> dict[str, Any]:
     return {"row_data": data.row_data or None, **given(flags)}
 
 
-def cells_of(points: Any) -> NDArray[Any]:
-    """Return points as an array, which is of objects if they came in a frame with levels."""
-    is_frame = isinstance(points, pd.DataFrame)
-    return np.asarray(points.to_numpy(object) if is_frame else flat_rows(points)[0])
+def cells_of(points: Any, data: Dataset) -> NDArray[Any]:
+    """Return points as flat rows, which are of objects if they came in a frame with levels."""
+    if isinstance(points, pd.DataFrame):
+        return np.asarray(points.to_numpy(object))
+    return np.asarray(flat_rows(points, data.image and data.image.shape)[0])
 
 
 def require_outputs(outputs: Mapping[str, str | None], inputs: Iterable[str | None]) -> None:
@@ -160,7 +161,7 @@ def write_rows(
 
     def attacks() -> Iterator[Floats | None]:
         for span in row_blocks(len(data), width=width, cells=SMALL_CELLS):
-            found = iter(cells_of(points(rows[span][has_point[span]])))
+            found = iter(cells_of(points(rows[span][has_point[span]]), data))
             yield from (next(found) if has else None for has in has_point[span])
 
     if flags.no_attacks:
@@ -179,7 +180,7 @@ def write_points(
 ) -> None:
     """Write a line for each of `rows`, with a column for each value of its point."""
     _write_lines(
-        path, data, rows, results, data.attack_columns, (z.tolist() for z in cells_of(points))
+        path, data, rows, results, data.attack_columns, (z.tolist() for z in cells_of(points, data))
     )
 
 

@@ -14,10 +14,11 @@ def read_fitted(model: Any, *, regressor: bool | None) -> LinearModel | Additive
         return read_result(model, regressor=regressor)
     from rerm.models.predictors import all_steps  # scikit-learn takes a second to import
     from rerm.models.scikit_learn import read_estimator
+    from rerm.models.thresholds import opened
 
     found = read_estimator(model, regressor=regressor)
     # Our own estimators remember the shape of the images that they were fitted on.
-    if (shape := getattr(all_steps(model)[0], "_input_shape", None)) is not None:
+    if (shape := getattr(opened(all_steps(model))[0][0], "_input_shape", None)) is not None:
         vars(linear_part(found)).update(_input_shape=shape)
     return found
 

@@ -128,4 +128,9 @@ class ImageTransforms(ListedSet):
                 f"{self} does not fit images of shape {own}. Give it their height and width, and "
                 "then their channels, wherever those are in X."
             )
+        if features.image is not None and own == (sides[2],) * 3 and 1 < sides[2] <= 4:
+            raise DeclarationError(
+                f"In images of shape {own}, {self} cannot tell which axis holds the channels. "
+                "Pass flat rows, with the channels last."
+            )
         return ImageLayout(own, self.shape, axes)

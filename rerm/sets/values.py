@@ -58,6 +58,8 @@ class PerFeature:
             return given
         if self.shape is not None:
             values = flat_values(owner, values.reshape(self.shape), features.image)
+        elif features.image and values.shape == features.image.given[-1:] != (columns.count,):
+            values = flat_values(owner, values, features.image)
         if values.shape not in ((), (columns.count,)):
             raise InputError(
                 f"{owner} has {len(values)} values, but there are {columns.count} features."

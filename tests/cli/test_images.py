@@ -1,7 +1,7 @@
 """NPZ files of images and one-hot labels."""
 
 import numpy as np
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import rerm
 from tests.images import FIRST, LABELS, LAST, ONE_HOT, worst_margins, write_graph
@@ -37,3 +37,19 @@ def test_faults_name_the_file(shell):
     np.savez("soft.npz", X=FIRST, y=ONE_HOT / 2)
     assert "turned.npz: 'X' holds images" in shell.error(f"certify model.onnx turned.npz {THREAT}")
     assert "soft.npz: y has 3 columns" in shell.error(f"certify model.onnx soft.npz {THREAT}")
+
+
+def test_a_threats_values_broadcast_to_the_files_own_layout(shell):
+    write_graph("model.onnx")
+    np.savez("last.npz", X=LAST, y=LABELS)
+    shell.write("threat.py", "import rerm\nthreat = rerm.Ball(0.01, 'inf', scale=[[[1, 2, 4]]])\n")
+    shell.run("certify model.onnx last.npz --threat threat.py --rows rows.csv")
+    expected = worst_margins(np.repeat([0.01, 0.02, 0.04], 20))
+    assert_allclose([*map(float, shell.columns("rows.csv")["lower"])], expected, atol=1e-4)
+
+
+def test_flat_attacks_on_transposed_images_are_refused(shell):
+    write_graph("model.onnx")
+    np.savez("last.npz", X=LAST, y=LABELS)
+    np.savetxt("flat.csv", LAST.reshape(12, -1), delimiter=",")
+    assert "could be in X's order" in shell.error(f"claims model.onnx last.npz flat.csv {THREAT}")

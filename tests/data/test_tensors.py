@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import Ridge
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 
 import rerm
 from rerm.data.tensors import transposition
@@ -219,3 +219,23 @@ def test_dask_images_in_any_blocks(network):
     model = rerm.RobustClassifier(BALL, tol=0.1).fit(X, y)
     expected = LAST.reshape(12, -1) @ model.coef_.T + model.intercept_
     assert_allclose(model.decision_function(da.from_array(FIRST, chunks=7)), expected)
+
+
+def test_a_moved_threshold_keeps_the_layout_of_the_model_inside():
+    y, ball = LABELS == 0, rerm.Ball(1e-6, 2)
+    inner = rerm.RobustClassifier(ball)
+    model = FixedThresholdClassifier(inner, threshold=0.1, response_method="decision_function")
+    found = rerm.certify_model(model.fit(FIRST, y), LAST, y, ball)
+    assert_allclose(found.lower, (2 * y - 1) * (model.decision_function(FIRST) - 0.1), atol=1e-4)
+
+
+def test_a_value_for_each_last_channel_broadcasts(network):
+    by_channel = np.array([1, 2, 4]) / 128
+    found = rerm.certify_model(network, LAST, LABELS, rerm.Ball(1, np.inf, scale=by_channel))
+    assert_allclose(found.lower, worst_margins(by_channel.repeat(20)), atol=1e-4)
+
+
+def test_shifts_of_a_cube_are_refused():
+    shifts = rerm.ImageTransforms((3, 3, 3), max_shift=1)
+    with pytest.raises(rerm.DeclarationError, match="which axis holds the channels"):
+        rerm.certify_model((np.ones(27), 0), np.ones((1, 3, 3, 3)), [1], shifts)

@@ -72,7 +72,7 @@ def subject_of(
         "model": [*kind, *_scoring(classes, scores.precision.name)],
         "rows": _rows(len(positions), features),
         "threat": _by_class(classes, [statements[at] for at in of_class]),
-        "conventions": _conventions(features) if is_declared else [],
+        "conventions": [*(_conventions(features) if is_declared else []), *_constants(features)],
         "has_row_data": bool(wording.row_data),
         "classes": classes,
         "is_still": np.array(list(map(is_still, threats)))[of_class],
@@ -144,6 +144,10 @@ def _rows(count: int, features: Features) -> list[str]:
     columns, categorical = features.columns, int(features.is_categorical.sum())
     kinds = f", {categorical:,} of them categorical" if categorical else ""
     size = f"The data is {counted(count, 'labelled row')} of {counted(columns.count, 'feature')}"
+    if (image := features.image) is not None and columns.names is None:
+        order = f"Features are the pixels of an image of shape {image.shape}, counted from 0"
+        given = f" The rows were given as {image.given}, and transposed." * image.is_transposed
+        return [f"{size}.", f"{order} with the last axis fastest.{given}"]
     if columns.names is None:
         return [f"{size}{kinds}.", "Features have no names, and go by their position from 0."]
     names = feature_list(columns, np.arange(columns.count))
@@ -171,11 +175,14 @@ def _conventions(features: Features) -> list[str]:
         sentences.append("A category can switch only to one that the model knows.")
     if any(column.missing is not None for column in columns):
         sentences.append("A missing value stays missing.")
-    fixed = np.flatnonzero([c.levels is None and features.owners[c.start] < 0 for c in columns])
-    if len(fixed):
-        names = feature_list(features.columns, fixed)
-        sentences.append(f"The model's constant, {names}, never moves, whatever the rules say.")
     return sentences
+
+
+def _constants(features: Features) -> list[str]:
+    if features.layout is None or not features.layout.constants:
+        return []
+    names = feature_list(features.columns, np.array([*features.layout.constants]))
+    return [f"The model's constant, {names}, never moves, whatever the rules say."]
 
 
 def _owners(features: Features) -> Indices | None:

@@ -51,7 +51,8 @@ class ClaimsFile:
         if self.adversarial is None:
             return None
         values = np.asarray(self.adversarial, precision)
-        return replace(data, values=values, levels=self.levels).X if data.levels else values
+        is_plain = not data.levels and data.image is None
+        return values if is_plain else replace(data, values=values, levels=self.levels).X
 
 
 def read_claims(
@@ -107,6 +108,11 @@ def _from_table(
 ) -> ClaimsFile:
     columns = table.columns
     attack = attack_columns(columns, data, _KNOWN_NAMES)
+    if attack and columns.names is None and data.image is not None and data.image.is_transposed:
+        raise FormatError(
+            f"{columns.path} is flat, so its pixels could be in X's order, {data.image.given}, or "
+            f"in the model's, {data.image.shape}. Save the attacks as NPZ, in X's shape."
+        )
 
     def first_of(*names: str) -> list[int]:
         return [j for j in map(columns.named, names) if j is not None and j not in attack][:1]

@@ -95,7 +95,7 @@ class Dataset:
     def X(self) -> Any:
         """The rows as the library takes them: in a DataFrame if they have names or categories."""
         if self.image is not None and not self.names:
-            return self.values.reshape(len(self), *self.image.shape)
+            return self.image.restored(self.values)
         if hasattr(self.values, "tocsr") or not (self.names or self.levels or self.coded):
             return self.values
         frame = pd.DataFrame(self.values, columns=self.names and list(self.names), copy=False)
