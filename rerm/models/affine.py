@@ -10,12 +10,14 @@ from scipy import sparse
 
 from rerm.data.reading import coarsest, read_numbers
 from rerm.errors import InputError
+from rerm.models.factors import Factors
 from rerm.models.linear import IntermediateBound, LinearModel, Rounding, with_rounding
 from rerm.numerics.arrays import Floats, Indices, Sparse
 
 _DOUBLE, _HALF = np.dtype(np.float64), np.dtype(np.float16)
 # A step may round its input and its parameters to its own precision, and invert a divisor.
 _CONVERSIONS = 4
+_NO_FACTORS = Factors()
 
 
 @final
@@ -43,6 +45,8 @@ class Affine:
         Whether a stage computes in the precision of the rows that it is given.
     earlier
         A bound on the values that the program computes before its outputs, if there are any.
+    factors
+        What is needed to bound a program that multiplies in another order.
     picked, elementwise
         For a single step that only picks columns, their positions. For one that applies an
         operation to each column and a number of its own, that operation and those numbers.
@@ -57,6 +61,7 @@ class Affine:
     precision: np.dtype[Any] = _DOUBLE
     follows_input: bool = False
     earlier: IntermediateBound | None = None
+    factors: Factors = _NO_FACTORS
     picked: Indices | None = None
     elementwise: tuple[np.ufunc, Any] | None = None
 
@@ -100,6 +105,7 @@ class Affine:
                 coarsest(self.precision, outer.precision),
                 self.follows_input or outer.follows_input,
                 _greatest([self.intermediate, later]),
+                self.factors.then(outer.factors),
             )
 
     def as_model(self, classes: Any, feature_names: Iterable[Hashable] | None) -> LinearModel:
@@ -140,7 +146,8 @@ def product(matrix: Any, offset: Any = 0.0) -> Affine:
     sizes = abs(weights)
     step = Affine(weights, offsets, sizes, np.abs(offsets), _terms(sizes) + 1 + _CONVERSIONS)
     earlier = IntermediateBound(np.zeros(step.inputs), 0.0, _is_integer(matrix))
-    return _allow_underflow(replace(step, precision=precision, earlier=earlier), precision)
+    step = replace(step, earlier=earlier, factors=Factors.of(sizes, step.offset_size))
+    return _allow_underflow(replace(step, precision=precision), precision)
 
 
 def scaling(factors: Any, *, divide: bool = False) -> Affine:
@@ -156,6 +163,7 @@ def scaling(factors: Any, *, divide: bool = False) -> Affine:
         largest = np.maximum(sizes, 1 / sizes).max(initial=0.0)
     earlier = IntermediateBound(zeros, largest, _is_integer(factors))
     elementwise = np.divide if divide else np.multiply, values.astype(precision)
+    step = replace(step, factors=Factors.of(step.matrix_size, zeros, bool((sizes != 1).any())))
     return _allow_underflow(replace(step, earlier=earlier, elementwise=elementwise), _HALF)
 
 
@@ -164,6 +172,7 @@ def shift(offsets: Any) -> Affine:
     values, precision = read_numbers("mean", np.ravel(offsets))
     same = sparse.eye_array(len(values), format="csr")
     step = Affine(same, values, same, np.abs(values), 1 + _CONVERSIONS, 0, precision, True)
+    step = replace(step, factors=Factors.of(same, step.offset_size))
     return replace(step, elementwise=(np.add, values.astype(precision)))
 
 
@@ -203,6 +212,7 @@ def side_by_side(branches: Sequence[Affine]) -> Affine:
         coarsest(*(branch.precision for branch in branches)),
         any(branch.follows_input for branch in branches),
         _greatest([branch.intermediate for branch in branches]),
+        reduce(Factors.beside, (branch.factors for branch in branches)),
     )
 
 

@@ -115,7 +115,7 @@ class LinearModel:
     _voting: str | None = None  # the rule for equal votes, if the rows are duels
     _input_shape: tuple[int, ...] | None = None  # of one row, if the model takes images
     _constant: tuple[Any, ...] | None = None  # a `Constant` column that X may hold as well
-    _hides_last_step: bool = False  # whether its graph ends in a softmax, a label or the like
+    _has_other_scores: bool = False  # whether its original gives other numbers than these scores
 
     def __init__(
         self,

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, final
+from typing import NamedTuple, final
 
 import numpy as np
 from scipy import sparse
@@ -15,19 +15,22 @@ from rerm.proofs.properties.outputs import Outputs
 
 
 @final
+class TensorType(NamedTuple):
+    """The shape of one row's input or output, and the name of its type, where they are known."""
+
+    shape: tuple[int, ...] | None = None
+    element_type: str | None = None
+
+
+@final
 @dataclass(frozen=True)
 class Network:
     """If `run` only stands in for the original, a point must hold under any rounding."""
 
     outputs: Outputs
     run: Callable[[Floats], Floats]
-    is_stand_in: bool = False
-
-    @classmethod
-    def of_graph(
-        cls, model: LinearModel, input_type: np.dtype[Any], run: Callable[[Floats], Floats]
-    ) -> "Network":
-        return cls(Outputs(Scores.of(model).outputs(), input_type), run)
+    is_stand_in: bool
+    tensors: tuple[TensorType, TensorType]  # of the input and the output
 
     @classmethod
     def of_model(cls, model: LinearModel) -> "Network":
@@ -38,6 +41,7 @@ class Network:
             Outputs(Scores.of(plain).outputs(), rounding.precision),
             lambda x: plain.decision_function(x[None]).ravel(),
             is_stand_in=model._rounding is not None,
+            tensors=(TensorType(model._input_shape), TensorType()),
         )
 
     @cached_property
@@ -47,7 +51,5 @@ class Network:
         return sparse.vstack([same, sparse.csr_array(self.outputs.W)], "csr")
 
     def doubt_at(self, x: Floats) -> Floats:
-        """Bound how far the original's outputs are from those of `run`."""
-        if not self.is_stand_in:
-            return np.zeros(self.outputs.count)
+        """Bound how far the outputs of any other evaluation are from those of `run`."""
         return np.asarray(2 * (self.outputs.D @ np.abs(x) + self.outputs.e))

@@ -1,5 +1,6 @@
 """Turning a solver's point into one that meets the constraints exactly, and running it."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
@@ -23,7 +24,7 @@ class Point:
     unrounded
         The true values of the inputs that the constraints pin to a number which that type lacks.
     doubts
-        How far each variable may be from its value.
+        How far each variable may be from its value in another evaluation of the network.
     """
 
     values: list[float]
@@ -33,11 +34,18 @@ class Point:
     def __getitem__(self, j: int) -> Fraction:
         return self.unrounded[j] if j in self.unrounded else Fraction(self.values[j])
 
-    def meets(self, constraint: Constraint) -> bool:
+    def meets_with_room(self, constraint: Constraint) -> bool:
+        """Say whether it holds however the network rounds."""
+        return self.meets(constraint, with_room=True)
+
+    def meets(self, constraint: Constraint, *, with_room: bool = False) -> bool:
         total: Any = None
         for j, a in constraint.terms.items():
             term = self[j] if a == 1 else a * self[j]
-            term = term + abs(a) * Fraction(self.doubts[j]) if self.doubts[j] else term
+            if with_room and self.doubts[j]:
+                if not math.isfinite(self.doubts[j]):
+                    return False
+                term += abs(a) * Fraction(self.doubts[j])
             total = term if total is None else total + term
         return constraint.admits(total)
 
@@ -113,7 +121,7 @@ def _run(x: Floats, exact: dict[int, Fraction], network: Network) -> Iterator[Po
         if not np.isfinite(x).all():
             return
         y, doubts = network.run(x), network.doubt_at(x)
-    if np.isfinite([y, doubts]).all():
+    if np.isfinite(y).all():
         values = [*x.tolist(), *y.tolist()]
         unrounded = {j: value for j, value in exact.items() if value != values[j]}
         yield Point(values, unrounded, [0.0] * len(x) + doubts.tolist())

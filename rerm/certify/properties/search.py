@@ -6,7 +6,7 @@ disjunctions are never multiplied out, and memory grows only with their depth.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple, TypeAlias, final
 
 import numpy as np
@@ -14,25 +14,19 @@ import numpy as np
 from rerm.certify.properties.network import Network
 from rerm.certify.properties.points import Point, are_equalities, points_near
 from rerm.certify.properties.programme import Programme, Suggestion
-from rerm.proofs.properties.formula import Conjunction
+from rerm.certify.properties.reasons import may_overflow, why_undecided
+from rerm.proofs.properties.formula import Conjunction, Constraint
 from rerm.proofs.properties.refutation import enclosed, propagated, refutes
 from rerm.proofs.properties.region import Region
 from rerm.runtime.clock import Clock
 
 # Without a time limit, the search stops after this many cases more than the file has alternatives.
 MOST_EXTRA_CASES = 20_000
+_CASES_FOR_ROOM = 20  # that are searched for a better point, once there is a tight one
+_REACHES = (1e4, 16.0)  # beyond which bounds count as far, in turn
 
 _Open: TypeAlias = list[list[Conjunction]]
-_NEAR_TIE = (
-    "One case was neither refuted nor confirmed, as happens within the network's rounding error "
-    "of a tie."
-)
-_UNBOUNDED = (
-    "One case was neither refuted nor confirmed. The network's rounding error grows with its "
-    "inputs, and some may be unbounded. Give each input a lower and an upper bound."
-)
 _VACUOUS = "The bounds on some input contradict each other, so every network is unsat."
-_OVERFLOW = "One case was neither refuted nor confirmed, and the network may overflow in it."
 
 
 @final
@@ -44,28 +38,88 @@ class Answer(NamedTuple):
 
 def decide(formula: Conjunction, network: Network, clock: Clock) -> Answer:
     """Find a point that meets the formula, or refute every case of it."""
-    most = formula.count_alternatives() + MOST_EXTRA_CASES if clock.remaining() == math.inf else -1
-    stack = [_cases([formula], Region.everywhere(network.outputs.inputs), [])]
-    answer, count = Answer("unsat"), 0
-    while stack:
-        if (case := next(stack[-1], None)) is None:
-            stack.pop()
-            continue
-        if clock.is_spent() or count == most:
-            return _stopped(count, clock)
-        clock.advance()
-        count, (region, still_open) = count + 1, case
-        if count == 1 and region.is_empty:
-            return Answer("unsat", reason=_VACUOUS)
-        outcome = _examine(region, still_open, formula, network, clock)
-        if isinstance(outcome, Point):
-            return Answer("sat", outcome)
-        if outcome is not None and still_open:
-            others = still_open[:outcome] + still_open[outcome + 1 :]
-            stack.append(_cases(still_open[outcome], region, others))
-        elif outcome is not None:
-            answer = Answer("unknown", reason=_why_undecided(region, network))
-    return _stopped(count, clock) if answer.status == "unknown" and clock.is_spent() else answer
+    search = _Search(formula, network, clock)
+    answer = search.run()
+    return Answer("sat", search.tight) if search.tight and not answer.point else answer
+
+
+@final
+class _Search:
+    """It looks for a point that meets the formula however the network rounds.
+
+    `tight` is the first that met it only as the network was run, which will do if none is better.
+    """
+
+    def __init__(self, formula: Conjunction, network: Network, clock: Clock) -> None:
+        self._formula, self._network, self._clock = formula, network, clock
+        self._count, self._most = 0, math.inf
+        if clock.remaining() == math.inf:
+            self._most = formula.count_alternatives() + MOST_EXTRA_CASES
+        self.tight: Point | None = None
+
+    def run(self) -> Answer:
+        stack = [_cases([self._formula], Region.everywhere(self._network.outputs.inputs), [])]
+        answer, clock = Answer("unsat"), self._clock
+        while stack:
+            if (case := next(stack[-1], None)) is None:
+                stack.pop()
+                continue
+            if clock.is_spent() or self._count >= self._most:
+                return _stopped(self._count, clock)
+            clock.advance()
+            self._count, (region, still_open) = self._count + 1, case
+            if self._count == 1 and region.is_empty:
+                return Answer("unsat", reason=_VACUOUS)
+            outcome = self._examine(region, still_open) if still_open else self._settle(region)
+            if isinstance(outcome, Point):
+                return Answer("sat", outcome)
+            if outcome is not None and still_open:
+                others = still_open[:outcome] + still_open[outcome + 1 :]
+                stack.append(_cases(still_open[outcome], region, others))
+            elif outcome is not None:
+                answer = Answer("unknown", reason=why_undecided(region, self._network.outputs))
+        is_cut_short = answer.status == "unknown" and clock.is_spent()
+        return _stopped(self._count, clock) if is_cut_short else answer
+
+    def _settle(self, region: Region) -> Point | int | None:
+        """Examine a case that cannot be split, and if need be again without its far bounds.
+
+        Those draw the solver to large points, and make a refutation pay for their rounding. Without
+        them, points stay small, and the bounds that the rows imply are looked for.
+        """
+        outcome, tried = self._examine(region, []), len(region.bounds)
+        for reach in _REACHES:
+            if not isinstance(outcome, int) or may_overflow(region, self._network.outputs):
+                break
+            if len((wider := region.without_far_bounds(reach)).bounds) < tried:
+                outcome, tried = self._examine(wider, []), len(wider.bounds)
+        return outcome
+
+    def _examine(self, region: Region, still_open: _Open) -> Point | int | None:
+        """Return a counterexample, None if the case is refuted, or the disjunction to split."""
+        if region.is_empty or not all(still_open):
+            return None
+        programme = Programme(region, network := self._network, self._clock)
+        for suggestion in _suggestions(programme, region):
+            is_empty = suggestion.seems_empty
+            if is_empty and refutes(suggestion.multipliers, region, region.box, network.outputs):
+                return None
+            for point in points_near(suggestion.x, region, network):
+                number = _first_failed(still_open, point.meets_with_room)
+                if number is None and self._formula.holds(point.meets_with_room):
+                    return point
+                self._keep_if_it_holds(point, still_open)
+                if number is not None:
+                    return number
+            if is_empty and _refutes_once_bounded(suggestion, programme, region, network):
+                return None
+        return 0
+
+    def _keep_if_it_holds(self, point: Point, still_open: _Open) -> None:
+        if self.tight or self._network.is_stand_in:
+            return
+        if _first_failed(still_open, point.meets) is None and self._formula.holds(point.meets):
+            self.tight, self._most = point, self._count + _CASES_FOR_ROOM
 
 
 def _cases(
@@ -74,31 +128,9 @@ def _cases(
     return ((region.narrowed(a.constraints), a.disjunctions + others) for a in alternatives)
 
 
-def _examine(
-    region: Region, still_open: _Open, formula: Conjunction, network: Network, clock: Clock
-) -> Point | int | None:
-    """Return a counterexample, None if the case is refuted, or else the disjunction to split."""
-    if region.is_empty or not all(still_open):
-        return None
-    programme = Programme(region, network, clock)
-    for suggestion in _suggestions(programme, region):
-        if suggestion.seems_empty and refutes(
-            suggestion.multipliers, region, region.box, network.outputs
-        ):
-            return None
-        for point in points_near(suggestion.x, region, network):
-            failed = (
-                number
-                for number, disjunction in enumerate(still_open)
-                if not any(alternative.holds(point.meets) for alternative in disjunction)
-            )
-            if (number := next(failed, None)) is not None:
-                return number
-            if formula.holds(point.meets):
-                return point
-        if suggestion.seems_empty and _refutes_once_bounded(suggestion, programme, region, network):
-            return None
-    return 0
+def _first_failed(still_open: _Open, meets: Callable[[Constraint], bool]) -> int | None:
+    failed = (n for n, parts in enumerate(still_open) if not any(p.holds(meets) for p in parts))
+    return next(failed, None)
 
 
 def _suggestions(programme: Programme, region: Region) -> Iterator[Suggestion]:
@@ -124,14 +156,9 @@ def _refutes_once_bounded(
     if not (multipliers := dict(programme.bounding_multipliers(box))):
         return False
     box = enclosed(multipliers, region, box, network.outputs)
+    if (box.lower > box.upper).any():
+        return not may_overflow(region, network.outputs)
     return refutes(suggestion.multipliers, region, box, network.outputs)
-
-
-def _why_undecided(region: Region, network: Network) -> str:
-    box = propagated(region)
-    if any(network.outputs.may_overflow(row.terms, box) for row in region.rows):
-        return _OVERFLOW
-    return _NEAR_TIE if box.bounded().all() else _UNBOUNDED
 
 
 def _stopped(count: int, clock: Clock) -> Answer:

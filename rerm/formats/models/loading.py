@@ -79,7 +79,7 @@ def _read(content: bytes, path: Path, allow_pickle: bool) -> tuple[_Model, bool]
     if content.startswith(b"\x08"):  # protobuf's tag for an ONNX file's first field
         return _read_onnx(content, path.parent), False
     if content.startswith(b"PK\x03\x04"):  # a zip archive
-        return _from_object(_read_skops(content)), False
+        return from_object(_read_skops(content)), False
     encoding = detect_encoding(content) or "utf-8"
     start = content[:4096].decode(encoding, errors="ignore").lstrip("\ufeff").lstrip()
     try:
@@ -132,7 +132,7 @@ def _read_pickle(content: bytes, allow_pickle: bool) -> _Model:
             f"Unpickling it failed with {error!r:.200}. Check that it is whole, and that the "
             "packages that wrote it are installed."
         ) from error
-    return _from_object(model)
+    return from_object(model)
 
 
 def _read_skops(content: bytes) -> Any:
@@ -145,9 +145,19 @@ def _read_skops(content: bytes) -> Any:
     return read_skops(content)
 
 
-def _from_object(model: Any) -> _Model:
-    if isinstance(model, tuple) and len(model) == 2:
+def from_object(model: Any) -> _Model:
+    """Read a classifier or a regressor, and note if the scores that are read are not its own."""
+    if isinstance(model, tuple):
+        if len(model) != 2:
+            raise InputError(f"A model as a tuple is (coef, intercept), not {len(model)} items.")
         return LinearModel(*model)
     if isinstance(model, AdditiveModel):
         return model._form
-    return model if isinstance(model, LinearModel) else read_fitted(model, regressor=None)
+    if isinstance(model, LinearModel):
+        return model
+    found = read_fitted(model, regressor=None)
+    if isinstance(found, LinearModel) and found.classes is not None:
+        # Reading has compared the scores with `_estimator`'s, which may only stand in for it.
+        are_its_own = found._estimator is model and hasattr(model, "decision_function")
+        vars(found).update(_has_other_scores=not are_its_own)
+    return found

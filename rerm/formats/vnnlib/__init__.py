@@ -13,7 +13,7 @@ from rerm.certify.properties.search import decide
 from rerm.compatibility import public
 from rerm.errors import FormatError, InputError
 from rerm.formats.data.text import read_content
-from rerm.formats.models.loading import load_model
+from rerm.formats.models.loading import from_object, load_model
 from rerm.formats.vnnlib.result import PropertyResult, result_of
 from rerm.models.linear import LinearModel
 from rerm.runtime.clock import Clock
@@ -32,8 +32,8 @@ def verify_property(
     Parameters
     ----------
     model : path, LinearModel, (coef, intercept) or fitted scikit-learn model
-        For an ONNX file, Y is the graph's output. Otherwise it has one score for each row of
-        weights, as `LinearModel.decision_function` gives them.
+        For an ONNX file, Y is the graph's output. Otherwise it is what the model's
+        `decision_function` gives, or a regressor's `predict`.
     path : str or path
         A property in VNN-LIB 1.0 or 2.0. It may be gzipped, as may the ONNX file.
     time_limit : float, optional
@@ -47,7 +47,7 @@ def verify_property(
     ------
     FormatError
         If a file is damaged, the network is not affine, the property is not linear, or their
-        sizes differ.
+        sizes, shapes or types differ.
     """
     with Clock(time_limit, None, "Cases") as clock:
         if not isinstance(path, str | os.PathLike):
@@ -57,7 +57,7 @@ def verify_property(
         except ImportError as error:
             raise FormatError(_EXTRA) from error
         network = model if isinstance(model, Network) else read_network(model)
-        declarations, formula = read_property(os.fspath(path), network.outputs)
+        declarations, formula = read_property(os.fspath(path), network)
         return result_of(decide(formula, network, clock), declarations)
 
 
@@ -67,24 +67,23 @@ def read_network(model: Any, allow_pickle: bool = False) -> Network:
         if (content := read_content(os.fspath(model))).startswith(b"\x08"):
             return _read_graph(content, Path(model))
         model = load_model(model, allow_pickle=allow_pickle)
-    from rerm.models.reading import read_model
-
-    is_regressor: Any = None  # either kind will do
-    if not isinstance(linear := read_model(model, regressor=is_regressor), LinearModel):
+    if not isinstance(linear := from_object(model), LinearModel):
         raise InputError(
-            "The model has encoders, imputers, bins or curves, and properties are verified only "
-            "for affine models. Use rerm.certify_model, or pass its final linear step."
-        )
-    if linear._hides_last_step:
-        raise InputError(
-            "The model was loaded from a graph that ends in a softmax, a sigmoid or a label, so "
-            "its scores may not be the property's Y. Pass the ONNX file's path. If the property is "
-            "about the scores, pass (model.coef, model.intercept)."
+            "The model has encoders, imputers, bins, curves or a formula, and properties are "
+            "verified only for affine models. Use rerm.certify_model, or pass its final linear "
+            "step or its (coef, intercept)."
         )
     if linear._voting is not None:
         raise InputError(
             "The model votes one against one, so it has no score for each class that could be the "
             "property's Y. Use rerm.certify_model."
+        )
+    if linear._has_other_scores:
+        raise InputError(
+            "The model gives other numbers than its linear scores, so these may not be the "
+            "property's Y. It has a moved threshold, a calibration, a link or only probabilities, "
+            "or was loaded from a graph that ends in a softmax, a sigmoid or a label. Pass the "
+            "classifier inside it, the ONNX file's path, or the (coef, intercept) that give Y."
         )
     return Network.of_model(linear)
 
@@ -95,6 +94,6 @@ def _read_graph(content: bytes, path: Path) -> Network:
     except ImportError as error:
         raise FormatError(_EXTRA) from error
     try:
-        return Network.of_graph(*network.read_network(content, path.parent))
+        return network.read_network(content, path.parent)
     except InputError as error:
         raise FormatError(f"Cannot load {path}. {error}") from error.__cause__

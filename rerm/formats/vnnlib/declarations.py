@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, final
 
+from rerm.certify.properties.network import TensorType
 from rerm.errors import FormatError
 
 _SCALAR = re.compile(r"([XY])_(0|[1-9][0-9]{0,11})")
@@ -69,6 +70,21 @@ class Declarations:
                 if name not in self.scalars:
                     raise FormatError(f"It does not declare {name}. Number the variables from 0.")
 
+    def require_types(self, own: tuple[TensorType, TensorType]) -> None:
+        """Refuse tensors whose entries would be other ones, or other numbers, in the network."""
+        for (name, tensor), (shape, element_type) in zip(self.tensors.items(), own, strict=False):
+            sides = _long_axes(tensor.shape)
+            if shape is not None and len(sides) > 1 and sides != _long_axes(shape):
+                raise FormatError(
+                    f"It declares {name:.60} with the shape {list(tensor.shape)}, but the "
+                    f"network's is {list(shape)} for one row. Declare and index it in that shape."
+                )
+            if element_type and tensor.element_type.lower() not in ("real", element_type):
+                raise FormatError(
+                    f"It declares {name:.60} as {tensor.element_type}, but the network's is "
+                    f"{element_type}. Declare it so, or as real."
+                )
+
     def position_of(self, word: str) -> int:
         if (position := self.scalars.get(word)) is not None:
             return position
@@ -81,6 +97,10 @@ class Declarations:
         for index, length in zip(indices, tensor.shape, strict=True):
             position = position * length + index
         return tensor.start + position
+
+
+def _long_axes(shape: tuple[int, ...]) -> list[int]:
+    return [length for length in shape if length != 1]
 
 
 def _indices(word: str) -> tuple[int, ...]:

@@ -3,6 +3,7 @@
 import decimal
 import os
 from dataclasses import dataclass, field
+from fractions import Fraction
 from typing import Literal, final
 
 import numpy as np
@@ -14,7 +15,7 @@ from rerm.formats.vnnlib.declarations import Declarations
 from rerm.numerics.arrays import Floats
 from rerm.runtime.files import atomic_write
 
-_DIGITS = decimal.Context(prec=800)  # enough to write any float in full
+_ROUNDED_DIGITS = 40  # of a number whose decimal never ends
 
 
 @public
@@ -33,7 +34,7 @@ class PropertyResult:
         What the network gives for it.
     reason : str
         Why the status is "unknown". It also tells of bounds that contradict each other, and of
-        inputs in a counterexample that the network must round.
+        inputs in a counterexample that the network, or `text`, must round.
     text : str
         The content of VNN-COMP's result file.
     """
@@ -62,15 +63,31 @@ def result_of(answer: Answer, declarations: Declarations) -> PropertyResult:
             "values that the network's input type lacks. The counterexample has those values, and "
             "its outputs are the network's once they are rounded."
         )
+    if endless := [j for j in pinned if not _is_decimal(point[j])]:
+        reason += (
+            f" The result as written is not exact: input {endless[0]} has "
+            f"no finite decimal, so any such input is given to {_ROUNDED_DIGITS} digits."
+        )
     x, y = np.split(values, [declarations.inputs])
     return PropertyResult(status, x, y, reason, f"sat\n{_assignment(point, declarations)}\n")
+
+
+def _is_decimal(value: Fraction) -> bool:
+    """Say whether it can be written with finitely many digits."""
+    return pow(10, value.denominator.bit_length(), value.denominator) == 0
+
+
+def _as_decimal(value: Fraction) -> decimal.Decimal:
+    top, bottom = value.as_integer_ratio()
+    digits = top.bit_length() + bottom.bit_length() if _is_decimal(value) else _ROUNDED_DIGITS
+    return decimal.Context(prec=digits).divide(top, bottom)
 
 
 def _assignment(point: Point, declarations: Declarations) -> str:
     """Write each number in full, so that it meets the constraints however exactly it is read."""
     exact = [decimal.Decimal(value) for value in point.values]
     for j, value in point.unrounded.items():
-        exact[j] = _DIGITS.divide(value.numerator, value.denominator)
+        exact[j] = _as_decimal(value)
     numbers = [text if "." in (text := f"{value:f}") else f"{text}.0" for value in exact]
     if not declarations.tensors:
         names = {position: name for name, position in declarations.scalars.items()}

@@ -54,7 +54,20 @@ def all_of(parts: Iterable[Conjunction]) -> Conjunction:
 
 
 def any_of(parts: list[Conjunction]) -> Conjunction:
-    return parts[0] if len(parts) == 1 else Conjunction([], [parts])
+    return parts[0] if len(parts) == 1 else Conjunction(_hull(parts), [parts])
+
+
+def _hull(parts: list[Conjunction]) -> list[Constraint]:
+    """Return the bounds on single variables that hold whichever of the parts does."""
+    first, *others = [
+        {(j, a > 0): c for c in part.constraints if len(c.terms) == 1 for j, a in c.terms.items()}
+        for part in parts
+    ] or [{}]
+    return [
+        Constraint(bound.terms, max(bound.limit, *(o[key].limit for o in others)), False)
+        for key, bound in first.items()
+        if all(key in other for other in others)
+    ]
 
 
 def weighted_sum(parts: Iterable[tuple[Fraction | int, Terms]]) -> Terms:

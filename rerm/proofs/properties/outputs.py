@@ -7,6 +7,7 @@ from typing import Any, final
 import numpy as np
 from scipy import sparse
 
+from rerm.numerics.arrays import Floats
 from rerm.numerics.cones import ConeProduct, Nonnegative
 from rerm.numerics.intervals import Interval
 from rerm.numerics.rounding import TINY, add_up
@@ -61,13 +62,24 @@ class Outputs:
         return float(dual_bound(system, np.append(a, -a), y, Interval(b, b), parts)[0])
 
     @np.errstate(all="ignore")
+    def error(self, terms: Terms, box: Interval) -> float:
+        """Return the allowance for rounding in `terms`, between the finite ends of the box."""
+        each = self.D @ _finite_sizes(box) + self.e
+        used = ((j - self.inputs, a) for j, a in terms.items() if j >= self.inputs)
+        return float(sum(abs(float(a)) * each[k] for k, a in used))
+
+    @np.errstate(all="ignore")
     def may_overflow(self, terms: Terms, box: Interval) -> bool:
         """Say whether an output in `terms` may overflow between the finite ends of the box."""
-        ends = np.abs([box.lower, box.upper])
-        sizes = np.where(np.isfinite(ends), ends, 0.0).max(axis=0)
+        sizes = _finite_sizes(box)
         is_too_large = sizes > float(np.finfo(self.input_type).max)
         return any(
             margin.direction_error[is_too_large].any()
             or not np.isfinite(margin.errors(np.asarray(margin.direction_error @ sizes))[1])
             for margin in (self._guarded[j - self.inputs] for j in terms if j >= self.inputs)
         )
+
+
+def _finite_sizes(box: Interval) -> Floats:
+    ends = np.abs([box.lower, box.upper])
+    return np.asarray(np.where(np.isfinite(ends), ends, 0.0).max(axis=0))

@@ -53,6 +53,14 @@ class Region:
             negated, upper = np.nextafter(self.ends, np.inf)
         return Interval(-negated, upper)
 
+    @np.errstate(all="ignore")
+    def without_far_bounds(self, reach: float) -> "Region":
+        """Drop the bounds that are over `reach` times the size of the box's point nearest 0."""
+        nearest = np.abs(np.clip(0.0, self.box.lower, self.box.upper))
+        is_far = self.ends > reach * np.maximum(nearest, 1.0)
+        bounds = {key: bound for key, bound in self.bounds.items() if not is_far[key]}
+        return Region(bounds, np.where(is_far, np.inf, self.ends), self.rows)
+
     def narrowed(self, constraints: Iterable[Constraint]) -> "Region":
         bounds, ends, rows = dict(self.bounds), self.ends.copy(), list(self.rows)
         for new in constraints:

@@ -216,3 +216,42 @@ def test_scores_are_not_taken_for_other_outputs(name, tmp_path):
     model = voters.svc() if name == "votes" else rerm.load_model(samples / f"{name}.onnx")
     with pytest.raises(rerm.InputError, match="the property's Y"):
         rerm.verify_property(model, tmp_path / "p.vnnlib")
+
+
+@pytest.mark.parametrize("far", [1e6, 1e9, 1e15])
+def test_far_bounds_do_not_hide_an_easy_answer(verify, far):
+    bands, ranges = ["(<= 1 Y_0 1.02)", "(<= 1 Y_1 1.02)"], [(-far, far)] * 3
+    assert verify([[1, 2], [1, -1]], *box(*ranges[:2]), *bands, "(>= X_0 10)").status == "unsat"
+    found = verify([[0.3, 0.7, -1.3], [1.1, -0.9, 0.2]], *box(*ranges), *bands)
+    assert found.status == "sat"
+    assert np.abs(found.counterexample).max() < 10
+
+
+def test_far_bounds_still_count_for_overflow(verify):
+    bands = ["(<= 1 Y_0 1.02)", "(<= 1 Y_1 1.02)", "(>= X_0 10)"]
+    assert "overflow" in verify([[1, 2], [1, -1]], *box(*[(-3e38, 3e38)] * 2), *bands).reason
+
+
+def test_a_counterexample_with_room_is_preferred(verify):
+    assert verify(SUM, *UNIT, "(or (>= Y_0 1) (<= Y_0 0))").outputs.tolist() == [2]
+
+
+def test_unknown_gives_its_true_cause(verify):
+    # γ(26) in float32, times the terms' sizes of 2
+    assert "up to 3.1e-06" in verify(SUM, *UNIT, "(> Y_0 2)").reason
+    long = verify(np.ones((1, 1100)), *box(*[(0, 0.001)] * 1100), "(>= Y_0 9)", kind="float16")
+    assert "too long" in long.reason
+
+
+def test_a_decimal_is_written_in_full_or_else_admitted_to_be_rounded(verify):
+    assert "not exact" in verify(SUM, *UNIT, "(= (* 3 X_0) 1)").reason
+    found = verify(SUM, *UNIT, f"(= (* 8 X_0) 0.{'7' * 900})")
+    assert 8 * assignment(found.text)["X_0"] == Fraction(f"0.{'7' * 900}")
+    assert "not exact" not in found.reason
+
+
+def test_binary_inputs_need_no_box(verify, monkeypatch):
+    monkeypatch.setattr(search, "MOST_EXTRA_CASES", 10)
+    bits = [f"(or (= X_{j} 0) (= X_{j} 1))" for j in range(30)]
+    assert verify(np.ones((1, 30)), *bits, "(>= Y_0 30.5)").status == "unsat"
+    assert verify(np.ones((1, 30)), *bits, "(>= Y_0 29.5)").counterexample.tolist() == [1] * 30

@@ -101,6 +101,14 @@ def test_files_as_people_save_them(read, content):
     assert read(content).text == "sat\n((X_0 1.0)\n (X_1 1.0)\n (Y_0 3.0)\n (Y_1 2.5))\n"
 
 
+@pytest.mark.parametrize(
+    "value", ['|a " b|', "|a; b|", "|a (\nb|", '"a | b"', '"a; b"', '"a\\"', '"a "" b"', "||", '""']
+)
+def test_what_is_quoted_hides_no_assertion(read, value):
+    note = f"(set-info :source {value})"
+    assert read(f"{CLEAN}{note}(assert (<= |Y_0| 2)){note}").status == "unsat"
+
+
 def test_the_second_version_is_answered_in_its_own_format(read):
     assert read(SECOND).text == "sat\nX float32 [1,2]\n1.0\n-0.5\nY real [2]\n0.0\n4.0\n"
     assert read(SECOND.replace("3.9", "4.1")).text == "unsat\n"
@@ -143,8 +151,12 @@ def test_tensors_are_flattened_row_by_row(read):
         (SECOND.replace("float32", "int32"), "Declare each tensor"),
         (SECOND.replace("2.0", "3.0"), "Only versions"),
         (SECOND + SECOND, "Only one network"),
+        (CLEAN + "(set-info :a |b) (assert false)", "do not match"),
+        (CLEAN + "(set-info :a \\) (assert false))", "do not match"),
+        (CLEAN + "(set-info :a b (assert false))", "an assertion inside"),
+        (CLEAN + asserted("(<= X_0 |1|)"), "is neither"),
     ],
-    ids=range(29),
+    ids=range(33),
 )
 def test_what_is_not_read_is_named(read, content, message):
     with pytest.raises(FormatError, match=message):

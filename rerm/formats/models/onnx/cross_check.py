@@ -52,6 +52,19 @@ class Session:
         """The type of each column."""
         return [kind for shape, kind in self._inputs.values() for _ in range(math.prod(shape))]
 
+    def use_file_as_it_is(self) -> bool:
+        """Run the file itself from now on, if ONNX Runtime can, and say whether it can.
+
+        Even to fix the number of rows changes which nodes it fuses, and so the last digits.
+        """
+        try:
+            self._runtime = _loaded(self._file)
+            self._run(np.zeros(len(self.kinds)))
+        except Exception:  # its errors share no other base class
+            vars(self).pop("_runtime", None)
+            return False
+        return True
+
     def scores_at(self, row: Floats) -> Floats:
         return np.asarray(self._run(row)[0], dtype=float)
 
@@ -96,11 +109,14 @@ class Session:
 
     @cached_property
     def _runtime(self) -> Any:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, 4  # no threads or printing
         part = _subgraph_for(self._file, self._wanted)
-        graph = _runnable(part, self._wanted, self._rows).SerializeToString()
-        return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        return _loaded(_runnable(part, self._wanted, self._rows))
+
+
+def _loaded(file: Any) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4  # no threads or printing
+    return onnxruntime.InferenceSession(file.SerializeToString(), options, ["CPUExecutionProvider"])
 
 
 def _subgraph_for(file: Any, wanted: list[str]) -> Any:

@@ -10,6 +10,7 @@ import onnx
 from rerm.formats.models.onnx import (
     axes,
     column_operators,
+    constants,
     encoders,
     ml_operators,
     operators,
@@ -79,7 +80,10 @@ def run_node(node: Any, values: dict[str, Any], rows: int | None) -> list[Any]:
     try:
         outputs = _outputs(node, given, rows)
     except Unsupported as cause:
-        return [Unsupported(f"Its {node.op_type:.60} node {cause}")] * len(node.output)
+        text = f"Its {node.op_type:.60} node {cause}"
+        if (rows or 1) > 1 and " rows" in str(cause):
+            text += f" (the input's first axis is read as {rows} rows; for one, add an axis of 1)"
+        return [Unsupported(text)] * len(node.output)
     if node.op_type == "LinearClassifier" and outputs[0].scores.width > 1:
         outputs[0] = replace(outputs[0], scores=_named(outputs[0].scores, node.output[1]))
     return [_named(value, name) for value, name in zip(outputs, node.output, strict=False)]
@@ -93,7 +97,13 @@ def _outputs(node: Any, given: list[Any], rows: int | None) -> list[Any]:
     takes_levels = name in encoders.OPERATORS or name in encoders.ML_OPERATORS
     if on_integers and name in ("Add", "Sub", "Neg", "ReduceProd"):
         raise Unsupported("computes in integers, which may wrap around")
-    if operator is None or "broadcast" in attributes:  # an early rule, which aligns other axes
+    if "broadcast" in attributes:
+        raise Unsupported("broadcasts by the rule of opset 6 and earlier")
+    if (node.domain, name) == ("", "Dropout"):
+        return _dropout(*given)
+    if not node.domain and _computes_a_constant(name, given):
+        return [constants.folded(name, attributes, given)]
+    if operator is None:
         raise Unsupported("is not known to be affine, or additive")
     if not takes_levels and any(isinstance(value, encoders.Truncated) for value in given):
         raise Unsupported("takes numbers that a Cast rounds to int64")
@@ -114,6 +124,18 @@ def _outputs(node: Any, given: list[Any], rows: int | None) -> list[Any]:
     if isinstance(result, AffineTensor) and name == "Cast":
         return [replace(result, is_integer=attributes["to"] == onnx.TensorProto.INT64)]
     return list(result) if isinstance(result, tuple) else [result]
+
+
+def _dropout(value: Any, _ratio: Any = None, is_training: Any = None) -> list[Any]:
+    if is_training is not None and (not isinstance(is_training, np.ndarray) or is_training.any()):
+        raise Unsupported("is in training mode, where it is random")
+    return [value, Unsupported("Its Dropout node's mask is used")]
+
+
+def _computes_a_constant(name: str, given: list[Any]) -> bool:
+    if name in constants.ELSEWHERE or (name in sizes.OPERATORS and sizes.are_sizes(given)):
+        return False
+    return bool(given) and all(value is None or isinstance(value, np.ndarray) for value in given)
 
 
 def _one_row(value: Any, rows: int | None, rank: int) -> Any:

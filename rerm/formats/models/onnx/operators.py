@@ -73,7 +73,8 @@ def _add(_: Attributes, left: Any, right: Any) -> AffineTensor:
     if rows.shape != other.shape or other.activation:
         raise Unsupported("adds tensors of different shapes or kinds")
     same = sparse.eye_array(rows.map.outputs)
-    return _concatenate({"axis": 1}, rows, other).then(product(sparse.hstack([same, same])))
+    both = _concatenate({"axis": 1}, *(replace(t, shape=same.shape[:1]) for t in (rows, other)))
+    return replace(both.then(product(sparse.hstack([same, same]))), shape=rows.shape)
 
 
 def _subtract(attributes: Attributes, left: Any, right: Any) -> AffineTensor:
@@ -97,6 +98,8 @@ def _divide(_: Attributes, rows: Any, divisors: Any) -> AffineTensor:
 
 
 def _matmul(_: Attributes, rows: Any, weights: Any) -> AffineTensor:
+    if isinstance(rows, np.ndarray):
+        raise Unsupported("has its weights on the left, where the rows should be")
     *outer, width = affine(rows).shape or (rows.width,)
     if constant(weights).ndim not in (1, 2) or len(weights) != width:
         raise Unsupported(f"multiplies {width} columns by weights of shape {weights.shape}")
@@ -110,6 +113,8 @@ def _matmul(_: Attributes, rows: Any, weights: Any) -> AffineTensor:
 
 
 def _gemm(attributes: Attributes, rows: Any, weights: Any, offsets: Any = None) -> AffineTensor:
+    if isinstance(rows, np.ndarray):
+        raise Unsupported("has its weights on the left, where the rows should be")
     if attributes.get("transA"):
         raise Unsupported("works across rows")
     weights = constant(weights).T if attributes.get("transB") else constant(weights)

@@ -14,6 +14,7 @@ import onnx
 from rerm.errors import FormatError, InputError
 from rerm.formats.models.onnx.cross_check import Inputs, Session, rows_taken
 from rerm.formats.models.onnx.external_data import load_external_data
+from rerm.formats.models.onnx.fusion import in_any_order
 from rerm.formats.models.onnx.nodes import run_node
 from rerm.formats.models.onnx.sizes import Sizes
 from rerm.formats.models.onnx.tensors import (
@@ -83,7 +84,7 @@ def _read(file: Any, folder: Path) -> LinearModel | AdditiveForm:
     # Without labels or probabilities, two opposite columns may be two outputs of a regressor.
     folded = scores.map if classes is None and not scores.activation else scores.scores()
     require_small(folded.outputs, folded.outputs * folded.inputs)
-    traced = replace(scores.traced, map=replace(folded, follows_input=False))
+    traced = replace(scores.traced, map=replace(in_any_order(folded), follows_input=False))
     width = traced.signals.width
     names = inputs if len(inputs) == width > 1 else None  # an input for each
     session = Session(file, inputs, scores.source, None if classes is None else name)
@@ -94,7 +95,7 @@ def _read(file: Any, folder: Path) -> LinearModel | AdditiveForm:
     model = traced.map.as_model(classes, names)
     session.require_same_on_trial_rows(model)
     has_last_step = classes is not None or scores.activation is not None
-    vars(model).update(_input_shape=_image_shape(inputs), _hides_last_step=has_last_step)
+    vars(model).update(_input_shape=_image_shape(inputs), _has_other_scores=has_last_step)
     return model
 
 

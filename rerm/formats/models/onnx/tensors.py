@@ -40,6 +40,7 @@ class AffineTensor:
     is_integer: bool = False
     is_text: bool = False
     has_rows: bool = True  # if not, the graph takes one row, and `shape` is the whole shape
+    stages: tuple[Affine, ...] = ()  # the steps that make up `map`, if it is known by more than one
 
     @property
     def map(self) -> Affine:
@@ -62,7 +63,8 @@ class AffineTensor:
                 require_small(step.outputs, step.outputs * result.map.inputs)
             result = result.then(step)
         same = result.map.outputs == self.map.outputs
-        return AffineTensor(result, self.shape if same else (result.map.outputs,))
+        shape = self.shape if same else (result.map.outputs,)
+        return AffineTensor(result, shape, stages=(*(self.stages or [self.map]), *steps))
 
     def rounded_to(self, kind: Any) -> "AffineTensor":
         """Convert the entries to a type of float. The `map` must allow for that already."""
