@@ -14,6 +14,7 @@ from rerm.compatibility import public
 from rerm.data.reading import read_numbers
 from rerm.data.row_order import RowOrder, index_of
 from rerm.errors import InputError
+from rerm.models.statsmodels.results import predicts_numbers
 from rerm.numerics.arrays import Floats
 from rerm.runtime.cluster import computed
 from rerm.sets.base import PerturbationSet, Threat, as_set
@@ -50,7 +51,8 @@ class _RobustScorer:
         return robust_scorer, (self.threat,)
 
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
-        if isinstance(estimator, BaseEstimator) and is_regressor(estimator):
+        is_scikit_learn = isinstance(estimator, BaseEstimator)
+        if is_regressor(estimator) if is_scikit_learn else predicts_numbers(estimator):
             order = RowOrder.of(X, index_of(stored := computed("X", X)))
             errors = self._squared_errors(estimator, stored, order.fetch("y", y))
             return -_mean(errors, order.fetch("sample_weight", sample_weight))

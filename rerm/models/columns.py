@@ -4,6 +4,7 @@ One of them may be a constant, which stands for the intercept and never moves. A
 formula also takes any others, and finds its own among them by name.
 """
 
+import warnings
 from collections.abc import Hashable
 from dataclasses import fields, replace
 from functools import partial
@@ -13,7 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from rerm.data.cells import read_cells
-from rerm.data.containers import as_container, names_of
+from rerm.data.containers import as_container, names_of, take_rows
 from rerm.data.messages import abbreviate
 from rerm.data.storage import column_ranges
 from rerm.errors import InputError
@@ -59,7 +60,25 @@ def for_columns(model: LinearModel | AdditiveForm, X: Any) -> LinearModel | Addi
             "remove_data() has taken the value of the model's constant column, so its intercept "
             "is not known. Pass X with that column, or a result that has its data."
         )
+    if constant and shape[1:] == (form.width,) and None in (names, form.feature_names):
+        _warn_of_constant(X, constant, form.width)
     return model
+
+
+def _warn_of_constant(X: Any, constant: Constant, width: int) -> None:
+    """Warn if rows that are as wide as the features alone seem to hold the constant instead."""
+    # The lack of an earlier feature would move it one place forward.
+    places = [j for j in (constant.position, constant.position - 1) if 0 <= j < width]
+    if not is_dask(X):  # one row mostly settles it, which spares a pass over them all
+        first = take_rows(X := as_container("X", X), np.arange(min(X.shape[0], 1)))
+        places = [j for j in places if _always_equals(first, constant.value)[j]]
+    if places and (found := np.array(places)[_always_equals(X, constant.value)[places]]).size:
+        warnings.warn(
+            f"Column {found[0]} of X is {constant.value:g} in every row, like the model's "
+            f"constant, but is read as a feature, since X has only {width} column(s). If it is the "
+            f"constant, a feature is missing. Pass all {width + 1} columns of the fit.",
+            stacklevel=2,
+        )
 
 
 def _adapts(model: LinearModel | AdditiveForm) -> bool:

@@ -103,6 +103,7 @@ class Encoding:
                     f"X is sparse, but the model takes text in {cells.features.describe(position)}."
                     " Pass a DataFrame."
                 )
+            cells.require(~np.isinf(cells.column(position)), position, _NOT_FINITE)
             is_missing = self._missing_numbers(cells, position)
             indicators[:, (column.missing or 0) - len(columns)] = is_missing
         gaps = np.flatnonzero(~np.isfinite(numbers.data))

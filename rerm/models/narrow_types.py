@@ -1,5 +1,7 @@
 """Columns of types in which a pipeline computes with less than float64."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,8 +10,12 @@ from rerm.data.cells import Cells
 from rerm.data.reading import coarsest, precision_of
 from rerm.errors import InputError
 from rerm.models.additive import AdditiveForm
-from rerm.models.linear import rounding_of
+from rerm.models.linear import rounding_of, with_rounding
+from rerm.models.statsmodels.integers import largest_safe
+from rerm.models.statsmodels.original import Original
 from rerm.numerics.curves import BOX_COX
+
+GUARDED_INTEGER = 2.0**63  # the `largest_integer` of the rows that `with_wrap_guard` is for
 
 
 def precision_of_cells(model: AdditiveForm, cells: Cells) -> np.dtype[Any]:
@@ -19,6 +25,36 @@ def precision_of_cells(model: AdditiveForm, cells: Cells) -> np.dtype[Any]:
     logged = {cells.types[j] for j in model.sources[model.curves.owners[takes_logs]].tolist()}
     promoted = [np.result_type(kind, np.float16) for kind in logged if kind.kind in "biu"]
     return coarsest(*map(precision_of, {*cells.types, *promoted}))
+
+
+def safe_integers(model: AdditiveForm, cells: Cells) -> dict[int, float]:
+    """Return the size past which a formula may wrap each column around. Refuse cells beyond it."""
+    if not isinstance(model.estimator, Original):
+        return {}
+    sizes = {}
+    for name, curves in model.estimator.integer_steps.items():
+        position = (model.feature_names or ()).index(name)
+        if (kind := cells.types[position]).kind in "biu":
+            sizes[position] = min(largest_safe(steps, kind) for steps in curves)
+            cause = (
+                f", and the formula computes with it in {kind}, where it may wrap around. Convert "
+                "the column to float64, for the model and for rerm."
+            )
+            cells.require(np.abs(cells.column(position)) < sizes[position], position, cause)
+    return sizes
+
+
+def with_wrap_guard(model: AdditiveForm, sizes: Mapping[int, float]) -> AdditiveForm:
+    """Return the model, such that it counts as overflowing where a column passes its size."""
+    if not sizes:
+        return model
+    rounding = rounding_of(model.linear)
+    assert rounding.intermediate is not None
+    weights = rounding.intermediate.weights.copy()
+    for position, size in sizes.items():  # the guard allows half of the largest integer
+        weights[position] = max(weights[position], GUARDED_INTEGER / 2 / size)
+    bound = replace(rounding.intermediate, weights=weights, multiplies_integers=True)
+    return replace(model, linear=with_rounding(model.linear, replace(rounding, intermediate=bound)))
 
 
 def require_same_jumps(model: AdditiveForm, cells: Cells) -> None:

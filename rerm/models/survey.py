@@ -1,7 +1,7 @@
 """What a table's encoding depends on besides the model, gathered from all the blocks of X."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import final
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from rerm.data.cells import MISSING, UNHASHABLE, Cells, Factor, is_number
 from rerm.data.features import Features
 from rerm.models.additive import AdditiveForm
+from rerm.models.narrow_types import safe_integers
 from rerm.numerics.arrays import Floats
 
 MOST_OWN_LEVELS = 100  # of a text column that no encoder takes
@@ -25,14 +26,16 @@ class Survey:
         The distinct cells of the columns that may be categorical. Of those that no encoder takes
         only one more than `MOST_OWN_LEVELS` are kept.
     categories, gaps
-        The columns that have a category type, and those that have a missing cell.
+        The columns whose type makes them categorical, and those that have a missing cell.
     examples
         A number from each column, or NaN if it has none. In a column with gaps it is whole if any
         is, so that it suits a class whose threat keeps the column whole.
     has_text
-        Whether any cell is text.
+        Whether any cell is text, or is infinite. The features keep neither.
     booleans
         The columns of that type.
+    safe_integers
+        For some columns of integers, the size past which a formula may wrap them around.
     """
 
     features: Features
@@ -42,12 +45,15 @@ class Survey:
     examples: Floats
     has_text: bool
     booleans: frozenset[int] = frozenset()
+    safe_integers: Mapping[int, float] = field(default_factory=dict)
 
     @classmethod
     def of(cls, model: AdditiveForm, cells: Cells) -> "Survey":
         values, gaps, examples = {}, set(), np.zeros(cells.features.count)
         text_levels = {j for j, levels in model.levels.items() if has_text(levels)}
-        for position in cells.factors.keys() | text_levels:
+        booleans = frozenset(j for j, kind in enumerate(cells.types) if kind.kind == "b")
+        flags = booleans.intersection(model.levels if model.by_name else ())  # a formula's levels
+        for position in cells.factors.keys() | text_levels | flags:
             factor = factor_of(model, cells, position)
             values[position] = _kept(model, position, tuple(factor.values))
             gaps |= {position} if (factor.codes == MISSING).any() else set()
@@ -61,9 +67,16 @@ class Survey:
         examples[~np.isfinite(examples)] = np.nan
         categories = frozenset(j for j, factor in cells.factors.items() if factor.is_category)
         any_text = any(factor.has_text for factor in cells.factors.values())
-        booleans = frozenset(j for j, kind in enumerate(cells.types) if kind.kind == "b")
+        any_text |= any(bool(np.isinf(cells.column(j)).any()) for j in irregular)
         return cls(
-            cells.features, values, categories, frozenset(gaps), examples, any_text, booleans
+            cells.features,
+            values,
+            categories | flags,
+            frozenset(gaps),
+            examples,
+            any_text,
+            booleans,
+            safe_integers(model, cells),
         )
 
     def merged(self, other: "Survey", model: AdditiveForm) -> "Survey":
@@ -72,6 +85,7 @@ class Survey:
             j: _kept(model, j, (*self.values.get(j, ()), *other.values.get(j, ())))
             for j in self.values.keys() | other.values.keys()
         }
+        sizes = [*self.safe_integers.items(), *other.safe_integers.items()]
         is_fitter = _fitness(other.examples) > _fitness(self.examples)
         return Survey(
             self.features,
@@ -81,6 +95,7 @@ class Survey:
             np.where(is_fitter, other.examples, self.examples),
             self.has_text or other.has_text,
             self.booleans | other.booleans,
+            dict(sorted(sizes, reverse=True)),  # a column's least size comes last, and stays
         )
 
     def levels_of(self, model: AdditiveForm, position: int) -> tuple[Hashable, ...] | None:

@@ -51,7 +51,10 @@ def choose_features(
     free = [j for j in columns.used if j not in taken]
     names = None if wanted is None else wanted.names
     if names is not None and columns.names is not None:
-        return _choose_by_name(columns, free, names, columns.set_aside(options))
+        aside = columns.set_aside(options)
+        if takes_constant:
+            names = _with_constant(columns, [j for j in free if j not in aside], names)
+        return _choose_by_name(columns, free, names, aside)
     kept = columns.find_all("--keep", options.keep)
     kept += columns.find_all("--categorical", options.categorical)
     aside = columns.set_aside(options).difference(kept)
@@ -70,6 +73,18 @@ def choose_features(
         nameless = "the model" if wanted.names is None else columns.path
         notes.append(f"Matched columns to weights by position, since {nameless} has no names.")
     return FeatureColumns(positions, names or _names_of(columns, positions), notes, by_name=False)
+
+
+def _with_constant(
+    columns: FileColumns, free: list[int], names: tuple[Hashable, ...]
+) -> tuple[Hashable, ...]:
+    """Add the file's constant column in its place, since a threat's positions count it."""
+    features = columns.match(names)
+    for name in ("const", "Intercept"):  # as statsmodels names it
+        if (position := columns.named(name)) in set(free).difference(features):
+            at = sum(j < position for j in features)
+            return (*names[:at], name, *names[at:])
+    return names
 
 
 def _choose_by_name(

@@ -6,6 +6,7 @@ from collections.abc import Container, Hashable, Sequence
 import numpy as np
 
 from rerm.errors import InputError
+from rerm.models.statsmodels.integers import IntegerSteps
 from rerm.models.tracing.terms import Term, Transform
 from rerm.models.tracing.traced import arithmetic
 from rerm.models.tracing.transforms import FUNCTIONS, monomial
@@ -72,6 +73,20 @@ def _curve(node: ast.expr, columns: Sequence[Hashable]) -> Term | None:
             return None
     term = _curve(inner, columns)
     return None if term is None or last is None else term.then(Transform(last))
+
+
+def integer_steps_in(code: str, columns: Container[Hashable]) -> IntegerSteps:
+    """Return the steps of a factor that is a curve, up to the first that gives floats."""
+    steps: IntegerSteps = []
+    for node in () if code in columns else ast.walk(_parsed(code)):  # from the outermost
+        match node:
+            case ast.BinOp(_, operator, ast.Constant(int() as number)) | ast.BinOp(
+                ast.Constant(int() as number), operator, _
+            ) if not isinstance(operator, ast.Div):
+                steps.insert(0, (operator, number))
+            case ast.BinOp() | ast.Call(ast.Attribute()):
+                steps.clear()
+    return steps
 
 
 def _with_number(operator: ast.operator, number: float) -> Piecewise | None:

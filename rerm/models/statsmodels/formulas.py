@@ -14,8 +14,16 @@ from scipy import sparse
 
 from rerm.models.additive import OpaqueStep
 from rerm.models.affine import Affine, selection, shift
-from rerm.models.statsmodels.factors import column_named, columns_in, curve_in, encoded_column
-from rerm.models.statsmodels.original import as_frame, called
+from rerm.models.statsmodels.factors import (
+    column_named,
+    columns_in,
+    curve_in,
+    encoded_column,
+    integer_steps_in,
+)
+from rerm.models.statsmodels.frames import FormulaColumns
+from rerm.models.statsmodels.integers import IntegerSteps
+from rerm.models.statsmodels.original import called
 from rerm.models.tracing.encoders import Encoding
 from rerm.models.tracing.opaque import Call
 from rerm.models.tracing.terms import Term
@@ -31,6 +39,8 @@ class Formula:
     ----------
     names
         The columns that it reads, in the order of the design matrix.
+    columns
+        The same, with the types that they had in the fit.
     intercept
         The position of the design matrix's column of ones, or None.
     """
@@ -43,6 +53,7 @@ class Formula:
         self._terms = [(self._codes(term), spans[term]) for term in self._spec.terms]
         read = (columns_in(code, self._frame) for codes, _ in self._terms for code in codes)
         self.names = tuple(dict.fromkeys(name for names in read for name in names))
+        self.columns = FormulaColumns.of(self._frame, self.names)
         self.intercept = next((span.start for codes, span in self._terms if not codes), None)
 
     @property
@@ -55,6 +66,15 @@ class Formula:
             for codes, _ in self._terms
             if codes
         )
+
+    def integer_steps(self) -> dict[Hashable, list[IntegerSteps]]:
+        """Return, by column, what the curves compute in its own type if that is an integer."""
+        found: dict[Hashable, list[IntegerSteps]] = {}
+        for code in (codes[0] for codes, _ in self._terms if len(codes) == 1):
+            term = curve_in(code, self.names)
+            if term is not None and (steps := integer_steps_in(code, self.names)):
+                found.setdefault(self.names[term.column], []).append(steps)
+        return found
 
     def traced(self) -> Traced:
         """Return the design matrix."""
@@ -74,7 +94,7 @@ class Formula:
 
     def _contrasts(self, name: Hashable, levels: list[Any], span: slice) -> Iterator[Term]:
         """Yield the term's columns, from their values at each level. Other cells are refused."""
-        table = self._design(pd.DataFrame({name: levels}), span)
+        table = self._design(pd.DataFrame({name: pd.Categorical(levels, levels)}), span)
         table = np.vstack([table, np.full(table.shape[1], np.nan)])
         for transform in Encoding(levels, sparse.csr_array(table)).transforms():
             term = Term(self.names.index(name)).then(transform)
@@ -84,7 +104,7 @@ class Formula:
     def _opaque(self, codes: list[str], span: slice) -> list[Signal]:
         name, count = f"the term {':'.join(codes)}", span.stop - span.start
         read = {self.names.index(own) for code in codes for own in columns_in(code, self.names)}
-        calls = [partial(as_frame, names=self.names), partial(self._design, span=span)]
+        calls = [partial(self.columns.evaluate, partial(self._design, span=span))]
         step = OpaqueStep(name, (*sorted(read),), count, Call(name, calls, count, np.arange(count)))
         return [OpaqueOutput(step, position) for position in range(count)]
 

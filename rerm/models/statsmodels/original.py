@@ -1,16 +1,16 @@
 """A statsmodels result behind the methods by which an imported model is checked."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, final
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
-from scipy import sparse
 
-from rerm.data.containers import columns_of, names_of
 from rerm.models.affine import Affine
+from rerm.models.statsmodels.frames import FormulaColumns
+from rerm.models.statsmodels.integers import IntegerSteps
 from rerm.numerics.arrays import Floats
 
 REGRESSIONS = ("OLS", "WLS", "GLS", "GLSAR", "QuantReg", "RLM")  # which have no link
@@ -29,8 +29,10 @@ class Original:
         None for a regressor, whose predictions here are its linear predictors.
     success
         With two classes, the position of the one whose probability it predicts.
-    names
-        The columns that its formula reads, if it has one.
+    columns
+        Those that its formula reads, if it has one.
+    integer_steps
+        For some of them, what each curve of the formula computes in the column's integer type.
     constant
         Without a formula, the position and value of the column that the rows lack, if any.
     """
@@ -39,7 +41,8 @@ class Original:
     head: Affine
     classes: NDArray[Any] | None
     success: int = 1
-    names: tuple[Hashable, ...] | None = None
+    columns: FormulaColumns | None = None
+    integer_steps: Mapping[Hashable, list[IntegerSteps]] = field(default_factory=dict)
     constant: tuple[int, float] | None = None
 
     def decision_function(self, X: Any) -> Floats:
@@ -52,6 +55,8 @@ class Original:
             return self.decision_function(X)
         chances = self._predicted(X)
         if chances.shape[1] > 1:
+            if (overflows := np.isnan(chances).any(axis=1)).any():  # as exp does, past 709
+                chances = np.where(overflows[:, None], self.decision_function(X), chances)
             return np.asarray(self.classes[chances.argmax(axis=1)])
         if np.isnan(chances).any():
             raise ValueError("it predicts NaN")
@@ -59,23 +64,17 @@ class Original:
         return np.asarray(self.classes[np.where(succeeds, self.success, 1 - self.success)])
 
     def _predicted(self, X: Any, **options: str) -> Floats:
-        if self.names is not None:
-            rows = as_frame(X, self.names)
-        elif self.constant is not None:
-            rows = np.insert(np.asarray(X), *self.constant, axis=1)
-        else:
-            rows = np.asarray(X)
+        if self.columns is not None:
+            return self.columns.evaluate(partial(self._own_predictions, **options), X)
+        rows = np.asarray(X)
+        if self.constant is not None:
+            rows = np.insert(rows, *self.constant, axis=1)
+        return self._own_predictions(rows, **options)
+
+    def _own_predictions(self, rows: Any, **options: str) -> Floats:
         with np.errstate(all="ignore"):
             found = called(self.original.predict, rows, **options)
         return np.asarray(found, dtype=float).reshape(len(rows), -1)
-
-
-def as_frame(X: Any, names: tuple[Hashable, ...]) -> Any:
-    """Return the columns of X that have these `names`, or all of them if it has no names."""
-    if (own := names_of(X)) is None:
-        return pd.DataFrame(X.toarray() if sparse.issparse(X) else X, columns=list(names))
-    columns = dict(zip(own, (column for column, _ in columns_of(X)), strict=True))
-    return pd.DataFrame({name: columns[name] for name in names})
 
 
 def called(function: Any, *arguments: Any, **options: Any) -> Any:

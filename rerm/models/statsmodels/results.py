@@ -27,6 +27,18 @@ def is_statsmodels(model: Any) -> bool:
     return any(kind.__module__.startswith("statsmodels.") for kind in type(model).__mro__)
 
 
+def predicts_numbers(result: Any) -> bool:
+    """Say whether something is a statsmodels result that has no classes."""
+    if not is_statsmodels(result) or not hasattr(result, "model"):
+        return False
+    return not _is_binary(result.model) and type(result.model).__name__ != "MNLogit"
+
+
+def _is_binary(model: Any) -> bool:
+    family = type(getattr(model, "family", None)).__name__
+    return type(model).__name__ in ("Logit", "Probit") or family == "Binomial"
+
+
 def response_link(model: Any) -> Link:
     """Return what turns the scores of any regressor that has been read into its predictions."""
     return link_of(model.model) if is_statsmodels(model) else IDENTITY
@@ -65,8 +77,7 @@ def _original(result: Any, regressor: bool | None) -> Original:
             raise InputError("An MNLogit predicts classes, and no number. Use certify_model.")
         classes = multinomial_classes(model)
         return Original(result, _deciding(np.eye(len(classes)), 0.0), classes)
-    family = type(getattr(model, "family", None)).__name__
-    is_binary = kind in ("Logit", "Probit") or family == "Binomial"
+    is_binary = _is_binary(model)
     if regressor or (regressor is None and not is_binary and link is IDENTITY):
         outputs = params[0].size
         return Original(result, selection(np.arange(outputs), outputs), None)
@@ -170,8 +181,10 @@ def _from_formula(original: Original, scores: Affine) -> AdditiveForm:
     _require_features(len(formula.names))
     design = formula.traced()
     design.mark_as_read()
-    original = replace(original, names=formula.names)
-    model = checked_model(design.then(scores), original.classes, formula.names, original)
+    on_trials = replace(original, columns=replace(formula.columns, for_trials=True))
+    model = checked_model(design.then(scores), original.classes, formula.names, on_trials)
+    own = replace(original, columns=formula.columns, integer_steps=formula.integer_steps())
+    model = replace(model, estimator=own)
     if formula.intercept is not None:
         vars(model.linear).update(_constant=tuple(Constant(formula.intercept, "Intercept", 1.0)))
     needs_names = not formula.is_plain

@@ -65,17 +65,23 @@ def require_same_at_breaks(model: AdditiveForm, X: Any) -> None:
     first = first.toarray() if is_sparse else first
     kinds = enumerate(column.dtype for column, _ in columns_of(first))
     narrow = {j: kind for j, kind in kinds if kind.kind in "fiu" and kind.itemsize < 8}
-    if not (model.opaque_steps or narrow or is_sparse):
+    is_typed = model.by_name and model.levels  # a formula tells levels by their column's type
+    if not (model.opaque_steps or narrow or is_sparse or is_typed):
         return
     pinned = {column for step in model.opaque_steps for column in step.columns}
     own = {j: column[0] for j, (column, _) in enumerate(columns_of(first)) if j in pinned}
     cells = [level for _, level in model.states]
+    flags = {
+        j for j, (v, is_category) in enumerate(columns_of(first)) if is_category and v.dtype == bool
+    }
 
     def as_rows(trials: TrialRows) -> Any:
         every = np.arange(len(trials.numbers))
         if is_sparse:
             return sparse.csr_matrix(trials.numbers.astype(narrow.get(0, float)))
-        columns = enumerate(trials.columns(cells))
+        columns = (
+            (j, v.astype(bool) if j in flags else v) for j, v in enumerate(trials.columns(cells))
+        )
         edits = {j: (every, v) for j, v in columns if j not in pinned and j not in model.ignored}
         rows = with_cells(first, 0 * every, edits)
         is_named = names_of(rows) is not None or model.feature_names is None or model.vectorizer

@@ -265,3 +265,28 @@ def test_a_row_whose_probability_rounds_to_a_half_is_not_robust():
     row = 1e-17 * np.sign(result.params)[None]
     assert result.predict(row) == 0.5
     assert not rerm.certify_model(result, row, [1], rerm.Ball(0, 2)).robust[0]
+
+
+@pytest.mark.parametrize("at", [0, 3])
+def test_a_constant_in_place_of_a_feature_is_warned_of(at):
+    result = sm.Logit(Y, design := np.insert(X, at, 1, axis=1)).fit(disp=0)
+    with pytest.warns(UserWarning, match="If it is the constant, a feature is missing"):
+        rerm.certify_model(result, np.delete(design, 1, axis=1), Y, BOX)
+
+
+@pytest.mark.parametrize("name", ["OLS", "Poisson", "Gamma", "Logit"])
+def test_the_scorer_tells_a_regressor_from_a_classifier(name):
+    result = REGRESSORS[name]()
+    reached = at_corners(result)
+    expected = -((reached - Y) ** 2).max(axis=0).mean()
+    expected = ((reached > 0.5) == Y).all(axis=0).mean() if name == "Logit" else expected
+    assert_allclose(rerm.robust_scorer(BOX)(result, DESIGN, Y), expected)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", CLASSIFIERS)
+def test_a_binary_probability_keeps_its_side_where_exp_overflows(name):
+    result, far = CLASSIFIERS[name](), np.array([[1, -1e6, 0, 0], [1, 1e6, 0, 0]])
+    chances = result.predict(far)
+    assert not np.isnan(chances).any()
+    assert rerm.certify_model(result, far, 1 * (chances > 0.5), BOX).robust.all()
