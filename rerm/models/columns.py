@@ -6,7 +6,7 @@ formula also takes any others, and finds its own among them by name.
 
 import warnings
 from collections.abc import Hashable
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, final
 
@@ -19,10 +19,10 @@ from rerm.data.messages import abbreviate
 from rerm.data.storage import column_ranges
 from rerm.errors import InputError
 from rerm.models.additive import AdditiveForm
+from rerm.models.basis import in_order, on_moved_basis
 from rerm.models.lifting import as_additive
-from rerm.models.linear import LinearModel, rounding_of, with_rounding
+from rerm.models.linear import LinearModel
 from rerm.numerics.arrays import Indices, Mask
-from rerm.numerics.curves import Curves
 from rerm.runtime.cluster import DaskBlocks, is_dask
 
 
@@ -145,29 +145,14 @@ def _spread(model: AdditiveForm, positions: Indices, width: int) -> AdditiveForm
     )
     return replace(
         model,
-        linear=_on_basis(model.linear, moved),
+        linear=on_moved_basis(model.linear, moved),
         width=width,
         levels={to[j]: levels for j, levels in model.levels.items()},
         states=tuple((to[j], state) for j, state in model.states),
-        curves=_in_order(model.curves, order),
+        curves=in_order(model.curves, order),
         sources=positions[model.sources[order]],
         ignored=frozenset(range(width)) - {to[j] for j in range(model.width)},
         opaque_steps=tuple(
             step._replace(columns=tuple(to[j] for j in step.columns)) for step in model.opaque_steps
         ),
     )
-
-
-def _on_basis(linear: LinearModel, moved: Any) -> LinearModel:
-    rounding = rounding_of(linear)
-    between = rounding.intermediate
-    between = between and replace(between, weights=between.weights @ moved)
-    rounding = replace(rounding, coef_size=rounding.coef_size @ moved, intermediate=between)
-    weights = LinearModel(linear.coef @ moved, linear.intercept, linear.classes)
-    return with_rounding(weights, rounding)
-
-
-def _in_order(curves: Curves, order: Indices) -> Curves:
-    pieces = np.argsort(np.argsort(order)[curves.owners], kind="stable")
-    parts = (getattr(curves, part.name)[pieces] for part in fields(Curves)[1:])
-    return Curves(np.append(0, np.cumsum(np.diff(curves.starts)[order])), *parts)

@@ -26,7 +26,7 @@ from rerm.models.encoding import Encoding
 from rerm.models.images import images_of
 from rerm.models.lifted_weights import lifted_model
 from rerm.models.linear import LinearModel
-from rerm.models.narrow_types import GUARDED_INTEGER, precision_of_cells, with_wrap_guard
+from rerm.models.narrow_types import precision_of_cells, with_wrap_errors
 from rerm.models.opaque import folded_outputs
 from rerm.models.survey import Survey
 from rerm.numerics.arrays import Floats, Matrix
@@ -45,12 +45,12 @@ class Lifting:
 
     @classmethod
     def of(cls, model: AdditiveForm, survey: Survey, row_data: Mapping[str, Floats]) -> "Lifting":
+        model = with_wrap_errors(model, survey.safe_integers)
         return cls(Encoding.of(model, survey, row_data), row_data)
 
     @cached_property
     def linear(self) -> LinearModel:
-        guarded = with_wrap_guard(self.encoding.model, self.encoding.survey.safe_integers)
-        return lifted_model(replace(self.encoding, model=guarded))
+        return lifted_model(self.encoding)
 
     @cached_property
     def features(self) -> Features:
@@ -75,8 +75,7 @@ class Lifting:
             parts, precision = [*parts, folded], coarsest(precision, own)
         if encoding.layout.feature_map is not None:
             parts.append(images_of(encoding.layout, parts[0], cells))
-        numbers = np.arange(span.start, span.stop)
-        largest = GUARDED_INTEGER if encoding.survey.safe_integers else cells.largest_integer
+        numbers, largest = np.arange(span.start, span.stop), cells.largest_integer
         return Table(
             Storage(_side_by_side(parts)), self.features, numbers, precision, None, largest
         )

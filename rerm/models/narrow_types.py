@@ -1,7 +1,6 @@
 """Columns of types in which a pipeline computes with less than float64."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,14 @@ from rerm.data.cells import Cells
 from rerm.data.reading import coarsest, precision_of
 from rerm.errors import InputError
 from rerm.models.additive import AdditiveForm
-from rerm.models.linear import rounding_of, with_rounding
+from rerm.models.basis import with_error_curve
+from rerm.models.linear import rounding_of
 from rerm.models.statsmodels.integers import largest_safe
 from rerm.models.statsmodels.original import Original
 from rerm.numerics.curves import BOX_COX
+from rerm.numerics.piecewise import Piecewise, constant
 
-GUARDED_INTEGER = 2.0**63  # the `largest_integer` of the rows that `with_wrap_guard` is for
+_WRAPPED = 1e250  # its rounding error outweighs any margin, and sums of it are still finite
 
 
 def precision_of_cells(model: AdditiveForm, cells: Cells) -> np.dtype[Any]:
@@ -44,17 +45,12 @@ def safe_integers(model: AdditiveForm, cells: Cells) -> dict[int, float]:
     return sizes
 
 
-def with_wrap_guard(model: AdditiveForm, sizes: Mapping[int, float]) -> AdditiveForm:
-    """Return the model, such that it counts as overflowing where a column passes its size."""
-    if not sizes:
-        return model
-    rounding = rounding_of(model.linear)
-    assert rounding.intermediate is not None
-    weights = rounding.intermediate.weights.copy()
-    for position, size in sizes.items():  # the guard allows half of the largest integer
-        weights[position] = max(weights[position], GUARDED_INTEGER / 2 / size)
-    bound = replace(rounding.intermediate, weights=weights, multiplies_integers=True)
-    return replace(model, linear=with_rounding(model.linear, replace(rounding, intermediate=bound)))
+def with_wrap_errors(model: AdditiveForm, sizes: Mapping[int, float]) -> AdditiveForm:
+    """Return the model, with an error that no margin clears where a column passes its size."""
+    for position, size in sorted(sizes.items()):
+        pieces = (-np.inf, constant(_WRAPPED)), (-size, constant(0)), (size, constant(_WRAPPED))
+        model = with_error_curve(model, position, Piecewise.of(pieces).curve)
+    return model
 
 
 def require_same_jumps(model: AdditiveForm, cells: Cells) -> None:

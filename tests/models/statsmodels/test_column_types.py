@@ -106,7 +106,7 @@ def test_there_is_no_bound_where_integers_may_wrap_around(kind, term, safe, wrap
     assert not np.allclose(
         wrapped[:, 0, None], result.predict(pd.DataFrame({"age": [1.0 * wraps]}))
     )
-    assert_array_equal([-lower, upper], np.inf)
+    assert (np.array([-lower, upper]) > 1e100).all()
 
 
 def test_verdicts_on_ordinary_integers_are_kept():
@@ -115,6 +115,17 @@ def test_verdicts_on_ordinary_integers_are_kept():
     found = rerm.certify_model(result, DATA.astype({"y": "int8"}), Y, threat)
     ends = [is_right(result, DATA.assign(age=DATA["age"] + step)) for step in (-9, 9)]
     assert_array_equal([found.robust, ~found.attacked], [np.all(ends, axis=0)] * 2)
+
+
+def test_a_row_is_not_robust_if_a_move_in_its_favour_wraps_around():
+    rows = DATA.astype({"age": "int8"}).assign(y=(y := 1 * (DATA["age"] + 9 * DATA["a"] > 44)))
+    result = smf.logit("y ~ I(age + 20)", rows).fit(disp=0)
+    is_old = (y == 1) & (result.predict(rows) > 0.5)
+    for most in (100, 110):
+        threat = rerm.Only("age") & rerm.IncreaseOnly("age") & rerm.Bounds(upper={"age": most})
+        stays = result.predict(rows.assign(age=np.int8(most))) > 0.5
+        assert stays.all() == (most == 100)
+        assert_array_equal(rerm.certify_model(result, rows, y, threat).robust, is_old & stays)
 
 
 def test_a_subtraction_from_unsigned_integers_is_refused():
