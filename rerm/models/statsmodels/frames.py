@@ -61,7 +61,9 @@ class FormulaColumns:
     def _is_as_fitted(self, column: Any) -> bool:
         own, fitted = _category(column), self.categories.get(column.name)
         if own is None or fitted is None:
-            return own is fitted
+            # patsy takes none of pandas' nullable numbers.
+            is_nullable = column.dtype.kind in "biuf" and not isinstance(column.dtype, np.dtype)
+            return own is fitted and not is_nullable
         return bool(own.ordered == fitted.ordered and own.categories.equals(fitted.categories))
 
 

@@ -55,8 +55,8 @@ class Original:
             return self.decision_function(X)
         chances = self._predicted(X)
         if chances.shape[1] > 1:
-            if (overflows := np.isnan(chances).any(axis=1)).any():  # as exp does, past 709
-                chances = np.where(overflows[:, None], self.decision_function(X), chances)
+            if (overflows := np.isnan(chances.sum(axis=1, keepdims=True))).any():  # exp, past 709
+                chances = np.where(overflows, self.decision_function(X), chances)
             return np.asarray(self.classes[chances.argmax(axis=1)])
         if np.isnan(chances).any():
             raise ValueError("it predicts NaN")

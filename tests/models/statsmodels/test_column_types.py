@@ -61,8 +61,8 @@ def test_a_level_switches_to_any_other(column):
 
 @pytest.mark.usefixtures("engine")
 def test_other_types_than_the_fits_are_taken_only_if_they_mean_the_same():
-    text = DATA.astype({"edu": str}).set_axis([0] * 80)
-    for term in ("edu", "I(edu == 'mid')", "I(edu.cat.codes)"):
+    text = DATA.astype({"edu": str, "a": "Float64", "owns": "boolean"}).set_axis([0] * 80)
+    for term in ("edu + owns", "I(edu == 'mid')", "I(edu.cat.codes)"):
         result = smf.logit(f"y ~ a + {term}", DATA).fit(disp=0)
         found = rerm.certify_model(result, text, Y.to_numpy(), BALL)
         assert_array_equal(found.robust, survives_ball(result))
