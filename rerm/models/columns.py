@@ -4,8 +4,9 @@ One of them may be a constant, which stands for the intercept and never moves. A
 formula also takes any others, and finds its own among them by name.
 """
 
+import warnings
 from collections.abc import Hashable
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, final
 
@@ -13,15 +14,15 @@ import numpy as np
 from scipy import sparse
 
 from rerm.data.cells import read_cells
-from rerm.data.containers import as_container, names_of
+from rerm.data.containers import as_container, names_of, take_rows
 from rerm.data.messages import abbreviate
 from rerm.data.storage import column_ranges
 from rerm.errors import InputError
 from rerm.models.additive import AdditiveForm
+from rerm.models.basis import in_order, on_moved_basis
 from rerm.models.lifting import as_additive
-from rerm.models.linear import LinearModel, rounding_of, with_rounding
+from rerm.models.linear import LinearModel
 from rerm.numerics.arrays import Indices, Mask
-from rerm.numerics.curves import Curves
 from rerm.runtime.cluster import DaskBlocks, is_dask
 
 
@@ -59,7 +60,25 @@ def for_columns(model: LinearModel | AdditiveForm, X: Any) -> LinearModel | Addi
             "remove_data() has taken the value of the model's constant column, so its intercept "
             "is not known. Pass X with that column, or a result that has its data."
         )
+    if constant and shape[1:] == (form.width,) and None in (names, form.feature_names):
+        _warn_of_constant(X, constant, form.width)
     return model
+
+
+def _warn_of_constant(X: Any, constant: Constant, width: int) -> None:
+    """Warn if rows that are as wide as the features alone seem to hold the constant instead."""
+    # The lack of an earlier feature would move it one place forward.
+    places = [j for j in (constant.position, constant.position - 1) if 0 <= j < width]
+    if not is_dask(X):  # one row mostly settles it, which spares a pass over them all
+        first = take_rows(X := as_container("X", X), np.arange(min(X.shape[0], 1)))
+        places = [j for j in places if _always_equals(first, constant.value)[j]]
+    if places and (found := np.array(places)[_always_equals(X, constant.value)[places]]).size:
+        warnings.warn(
+            f"Column {found[0]} of X is {constant.value:g} in every row, like the model's "
+            f"constant, but is read as a feature, since X has only {width} column(s). If it is the "
+            f"constant, a feature is missing. Pass all {width + 1} columns of the fit.",
+            stacklevel=2,
+        )
 
 
 def _adapts(model: LinearModel | AdditiveForm) -> bool:
@@ -126,29 +145,14 @@ def _spread(model: AdditiveForm, positions: Indices, width: int) -> AdditiveForm
     )
     return replace(
         model,
-        linear=_on_basis(model.linear, moved),
+        linear=on_moved_basis(model.linear, moved),
         width=width,
         levels={to[j]: levels for j, levels in model.levels.items()},
         states=tuple((to[j], state) for j, state in model.states),
-        curves=_in_order(model.curves, order),
+        curves=in_order(model.curves, order),
         sources=positions[model.sources[order]],
         ignored=frozenset(range(width)) - {to[j] for j in range(model.width)},
         opaque_steps=tuple(
             step._replace(columns=tuple(to[j] for j in step.columns)) for step in model.opaque_steps
         ),
     )
-
-
-def _on_basis(linear: LinearModel, moved: Any) -> LinearModel:
-    rounding = rounding_of(linear)
-    between = rounding.intermediate
-    between = between and replace(between, weights=between.weights @ moved)
-    rounding = replace(rounding, coef_size=rounding.coef_size @ moved, intermediate=between)
-    weights = LinearModel(linear.coef @ moved, linear.intercept, linear.classes)
-    return with_rounding(weights, rounding)
-
-
-def _in_order(curves: Curves, order: Indices) -> Curves:
-    pieces = np.argsort(np.argsort(order)[curves.owners], kind="stable")
-    parts = (getattr(curves, part.name)[pieces] for part in fields(Curves)[1:])
-    return Curves(np.append(0, np.cumsum(np.diff(curves.starts)[order])), *parts)

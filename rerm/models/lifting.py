@@ -26,7 +26,7 @@ from rerm.models.encoding import Encoding
 from rerm.models.images import images_of
 from rerm.models.lifted_weights import lifted_model
 from rerm.models.linear import LinearModel
-from rerm.models.narrow_types import precision_of_cells
+from rerm.models.narrow_types import precision_of_cells, with_wrap_errors
 from rerm.models.opaque import folded_outputs
 from rerm.models.survey import Survey
 from rerm.numerics.arrays import Floats, Matrix
@@ -45,6 +45,7 @@ class Lifting:
 
     @classmethod
     def of(cls, model: AdditiveForm, survey: Survey, row_data: Mapping[str, Floats]) -> "Lifting":
+        model = with_wrap_errors(model, survey.safe_integers)
         return cls(Encoding.of(model, survey, row_data), row_data)
 
     @cached_property
