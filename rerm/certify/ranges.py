@@ -6,6 +6,7 @@ from typing import Any, final
 
 import numpy as np
 
+from rerm.certify.overflow import may_overflow
 from rerm.compatibility import public
 from rerm.models.reading import read_job
 from rerm.models.statsmodels.results import response_link
@@ -84,6 +85,8 @@ def prediction_bounds(
             negated, upper_checked = _lower_bound(oracle, PairwiseMargin(output, 0, 1), clock)
             upper[:, column] = 0.0 - negated
             checked &= lower_checked & upper_checked
+        unsafe = may_overflow(oracle, job.scores.guard, clock)
+        lower[unsafe], upper[unsafe] = -np.inf, np.inf
     lower[:], upper[:] = response_link(model).bounds(lower, upper, job.scores.precision)
     if len(outputs) == 1:
         return PredictionBounds(lower[:, 0], upper[:, 0], checked)

@@ -24,6 +24,7 @@ import numpy as np
 
 from rerm.certify.certificate import Certificate
 from rerm.certify.export import NO_RIVAL, ClassResults, StoredResults, margin_query
+from rerm.certify.overflow import may_overflow
 from rerm.certify.sample import ClassRows, Sample
 from rerm.certify.votes import with_votes_counted
 from rerm.data.blocks import SMALL_CELLS, row_blocks
@@ -144,6 +145,11 @@ class _MarginBounds:
             self._clock.advance(len(self._table) * int(pruned.sum()))
         if waiting.any():
             self._update_at_x_for_all(np.flatnonzero(waiting))
+        if self.is_safe.any():
+            unsafe = self.is_safe & may_overflow(
+                self._group.oracle, self._scores.guard, self._clock
+            )
+            self.is_safe[unsafe], self.reason[unsafe] = False, self._overflow_reason()
         return ClassResults(self._group, results, self._worst_rival, pruned)
 
     def _unpruned(self, rivals: Indices) -> Iterator[int]:
@@ -262,16 +268,20 @@ class _MarginBounds:
         np.copyto(self._worst_rival[span], rival, where=better)
         np.copyto(self._point_checked[span], checked, where=better)
 
+    def _overflow_reason(self) -> str:
+        precision, guard = self._scores.precision, self._scores.guard
+        wraps = guard is not None and not guard.limits_scores and precision == np.float64
+        wraps &= self._scores.voting is None or self._table.largest_integer < np.inf
+        narrow = "the rows' integer type" if wraps else precision
+        return f"evaluating the model in {narrow} may overflow on this set"
+
     def _why(self, given: Reasons, lower: Floats, evaluation_error: Floats) -> Reasons:
         """Say why rows are unknown. The oracle's reason stands, if it has one and L_j <= 0."""
         precision = self._scores.precision
-        wraps = self._scores.guard is not None and precision == np.float64
-        wraps &= self._scores.voting is None or self._table.largest_integer < np.inf
-        narrow = "the rows' integer type" if wraps else precision
         ours = np.select(
             [(lower > 0) & np.isinf(evaluation_error), lower > 0],
             [
-                f"evaluating the model in {narrow} may overflow on this set",
+                self._overflow_reason(),
                 f"the margin is positive, but within the rounding error of the model's {precision}",
             ],
             "the margin is too close to 0 for rounding to tell its sign",

@@ -221,6 +221,7 @@ def _greatest(bounds: Sequence[IntermediateBound]) -> IntermediateBound:
         reduce(np.maximum, (bound.weights for bound in bounds)),
         np.max([bound.offset for bound in bounds]),
         any(bound.multiplies_integers for bound in bounds),
+        min(bound.largest_score for bound in bounds),
     )
 
 

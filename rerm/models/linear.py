@@ -46,11 +46,14 @@ class IntermediateBound:
     ----------
     multiplies_integers
         Whether a step multiplies integer rows by integers, so that the product may wrap around.
+    largest_score
+        The score past which a last step overflows, as the exponential of a softmax does.
     """
 
     weights: Floats
     offset: float
     multiplies_integers: bool = False
+    largest_score: float = np.inf
 
 
 @final

@@ -46,7 +46,9 @@ class Scores(Weights):
             features=features_of(model),
             classes=model.classes,
             weight_rows=len(coef),
-            guard=_overflow_guard(rounding, precision, largest_integer, votes),
+            guard=_with_largest_score(
+                _overflow_guard(rounding, precision, largest_integer, votes), rounding
+            ),
             voting=model._voting,
         )
 
@@ -112,6 +114,21 @@ def _overflow_guard(
     # allowance for rounding, so this one lies midway.
     unit = math.sqrt(max(limit, 1 / float(np.finfo(precision).eps)))
     return OverflowGuard(bound.weights * (unit / limit), bound.offset * (unit / limit), unit / 2)
+
+
+def _with_largest_score(guard: OverflowGuard | None, rounding: Rounding) -> OverflowGuard | None:
+    """Return a guard that also holds the terms of every score below the model's largest."""
+    if (bound := rounding.intermediate) is None or bound.largest_score == math.inf:
+        return guard
+    # All are doubled, since a margin adds up the terms of two scores against the same ceiling.
+    sizes, offset = 2 * rounding.coef_size.max(axis=0), 2 * rounding.intercept_size.max()
+    ceiling = 2 * bound.largest_score
+    if guard is not None:
+        if not guard.ceiling:
+            return guard
+        sizes = np.maximum(sizes, guard.coef_size * (ceiling / guard.ceiling))
+        offset = max(offset, guard.intercept_size * (ceiling / guard.ceiling))
+    return OverflowGuard(sizes, offset, ceiling, limits_scores=True)
 
 
 def _named(arrays: Iterable[Floats]) -> dict[str, Any]:

@@ -31,6 +31,7 @@ class OverflowGuard:
     coef_size: Floats
     intercept_size: float
     ceiling: float
+    limits_scores: bool = False  # as a softmax does, whose exponentials overflow
 
 
 @dataclass(frozen=True)

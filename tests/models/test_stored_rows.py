@@ -135,3 +135,13 @@ def test_a_masked_array_keeps_its_precision(tmp_path):
     rows, threat = np.float32([[1e6]]), Ball(0.001, 2)
     assert certify_model(model, rows.astype(float), [1], threat).robust.all()
     assert not certify_model(model, np.ma.array(rows), [1], threat).robust.any()
+
+
+def test_a_move_that_raises_the_margin_may_wrap_around_too():
+    union = FeatureUnion([("same", "passthrough")], transformer_weights={"same": 3})
+    model = make_pipeline(union, LogisticRegression()).fit(np.array([[-9], [9]]), [0, 1])
+    rows = np.array([[10]], dtype=np.int8)
+    for step, label in ((1, 1), (40, 0)):
+        assert model.predict(rows + step) == label
+        threat = rerm.IncreaseOnly([0]) & Ball(step, np.inf)
+        assert certify_model(model, rows, [1], threat).robust == label

@@ -20,6 +20,7 @@ from rerm.numerics.arrays import Floats
 _MODELS = ("Logit", "Probit", "GLM", "MNLogit", "Poisson", *REGRESSIONS)
 # Probabilities round too, so that they tie where the scores differ by a few roundings of this.
 _PROBABILITY_SIZE = 16.0
+_LARGEST_EXPONENT = 709.0  # past it, an MNLogit's probabilities are NaN
 _TRIAL_PREDICTORS = np.array([-5.0, -1.0, -0.25, 0.125, 0.5, 2.0, 5.0])
 
 
@@ -76,7 +77,12 @@ def _original(result: Any, regressor: bool | None) -> Original:
         if regressor:
             raise InputError("An MNLogit predicts classes, and no number. Use certify_model.")
         classes = multinomial_classes(model)
-        return Original(result, _deciding(np.eye(len(classes)), 0.0), classes)
+        head, largest = (
+            _deciding(np.eye(len(classes)), 0.0),
+            _LARGEST_EXPONENT - np.log(len(classes)),
+        )
+        head = replace(head, earlier=replace(head.intermediate, largest_score=largest))
+        return Original(result, head, classes)
     is_binary = _is_binary(model)
     if regressor or (regressor is None and not is_binary and link is IDENTITY):
         outputs = params[0].size

@@ -290,3 +290,16 @@ def test_a_binary_probability_keeps_its_side_where_exp_overflows(name):
     chances = result.predict(far)
     assert not np.isnan(chances).any()
     assert rerm.certify_model(result, far, 1 * (chances > 0.5), BOX).robust.all()
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("first", [0, 1], ids=["constant", "bare"])
+def test_mnlogit_is_unknown_where_its_probabilities_are_nan(first):
+    y = np.repeat([0, 1, 2], 50)
+    design = sm.add_constant(2 * y + np.random.default_rng(0).normal(size=150))
+    result = sm.MNLogit(y, design).fit(disp=0)
+    for step in (50, 500):
+        threat = rerm.IncreaseOnly([1 - first]) & rerm.Ball(step, np.inf)
+        found = rerm.certify_model(result, design[-1:, first:], y[-1:], threat)
+        is_nan = np.isnan(result.predict(design[-1] + [0, step])).any()
+        assert is_nan == (step == 500) == found.unknown[0] != found.robust[0]
