@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from rerm.data.messages import percent
-from rerm.data.prose import printable
+from rerm.data.messages import percent, printable
 from rerm.numerics.arrays import Mask
 
 if TYPE_CHECKING:

@@ -19,7 +19,7 @@ import typer
 import rerm
 from rerm.cli.commands import COMMANDS
 from rerm.cli.report import Report
-from rerm.data.prose import printable
+from rerm.data.messages import printable
 from rerm.errors import FormatError, RermError
 
 # Python's own code for a crash is 1, which would pass for a failed check.

@@ -1,4 +1,4 @@
-"""Writing percentages and lists for people to read."""
+"""Writing percentages, lists and text for people to read."""
 
 from collections.abc import Sequence
 
@@ -12,3 +12,8 @@ def abbreviate(items: Sequence[object], most: int = 6) -> str:
     """Write a list for a message, leaving out the tail of a long one."""
     shown = [repr(item) for item in items[:most]]
     return "[" + ", ".join(shown + ["..."] * (len(items) > most)) + "]"
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that text cannot steer a terminal or reorder a page."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

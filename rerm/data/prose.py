@@ -11,11 +11,6 @@ from rerm.numerics.arrays import Indices
 MOST_LISTED = 30  # items of any one list
 
 
-def printable(text: str) -> str:
-    """Spell out control characters, so that text cannot steer a terminal or reorder a page."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-
-
 def shortened(text: str, most: int) -> str:
     """Leave out the middle of a long text, since names often differ only at one end."""
     return text if len(text) <= most else f"{text[: most - most // 4]}…{text[-(most // 4) :]}"

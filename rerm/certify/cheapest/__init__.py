@@ -24,6 +24,7 @@ from rerm.errors import DeclarationWarning
 from rerm.models.job import Job
 from rerm.models.reading import read_job
 from rerm.runtime.clock import Clock
+from rerm.runtime.memory import require_memory
 from rerm.sets.base import Threat, as_set
 from rerm.sets.by_class import Labels, members_of
 from rerm.sets.row_data import require_row_data
@@ -121,6 +122,7 @@ def find(
     positions = read_positions(y, table, scores.classes, scores.weight_rows)
     allowed, steps = Bounds() if within is None else as_set(within), scores.class_count - 1
     require_row_data([*members_of(allowed), *cost.functions], table.features)
+    require_memory("The nearest points", (len(table), table.features.count), "Pass fewer rows.")
     labels = Labels(positions, scores.classes, scores.weight_rows)
     samples = BudgetedSamples(cost, allowed, table, labels, solver, n_jobs)
     title = "Finding radii" if isinstance(cost, Distance) else "Finding changes"

@@ -8,7 +8,6 @@ from rerm.certify.certificate import Certificate
 from rerm.certify.cheapest.costs import Cost
 from rerm.data.table import Table
 from rerm.numerics.arrays import Floats, Indices, Mask
-from rerm.runtime.memory import require_memory
 
 
 @final
@@ -24,7 +23,6 @@ class CostBounds:
     def __init__(self, table: Table, cost: Cost, is_wrong: Mask | bool = False) -> None:
         """A row that `is_wrong` already needs no change."""
         self.table, self.cost, self._is_wrong = table, cost, np.full(len(table), is_wrong)
-        require_memory("The nearest points", (len(table), table.features.count), "Pass fewer rows.")
         self.lower, self.spent, self.upper = np.tile(np.where(self._is_wrong, 0, np.inf), (3, 1))
         self.points = table.dense(np.arange(len(table)))
         self.checked = np.ones(len(table), dtype=bool)

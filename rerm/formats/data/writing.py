@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 
-from rerm.data.prose import printable
+from rerm.data.messages import printable
 from rerm.runtime.files import atomic_write
 
 # Of the text that starts with a letter, a spreadsheet converts truth values and dates.

@@ -10,7 +10,6 @@ whether its operators treat an array as they treat the placeholder.
 
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, final
 
 import numpy as np
@@ -32,8 +31,6 @@ from rerm.sets.base import ConstraintSet, DeclaredSet, PerturbationSet, parts_of
 _MOST_ROWS = 256  # up to this many, every row is compared, at under a millisecond each
 _SAMPLED, MOST_EXTREMES = 16, 64  # of a longer table, a sample and the rows with extreme values
 _MOST_NODES = 20_000  # in all the declarations that are compared, so that long ones get fewer rows
-# CVXPY drops a zero x from z == x + k, which must not then be read as something else.
-_declare = partial(declare, infers_whole=False)
 
 
 @final
@@ -60,6 +57,11 @@ def probe_declared(
             _require_usable(threat, features, rows, obstacle)
             return threat & RowByRow()
     return threat
+
+
+def _declare(threat: PerturbationSet, features: Features, row: Floats | None = None) -> Declaration:
+    # CVXPY drops a zero x from z == x + k, which must not then be read as something else.
+    return declare(threat, features, row, infers_whole=False)
 
 
 def _probe_rows(rows: Table | None, most: int) -> list[Floats]:
