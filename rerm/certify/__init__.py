@@ -5,5 +5,6 @@ which are robust (`verdicts`) and returns a `certificate`, whose points and proo
 
 `cheapest` finds each row's cost or distance to a mistake, `ranges` bounds a regressor's output,
 `claims` checks another tool's results, and `verification` rechecks a saved certificate.
-`report` writes a page for a reviewer, and `display` the tables that it shares with notebooks.
+`properties` decides VNN-LIB properties. `report` writes a page for a reviewer, and `display` the
+tables that it shares with notebooks.
 """
