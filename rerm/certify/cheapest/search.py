@@ -113,9 +113,8 @@ class CostSearch:
             rows = rivals.attack_directly()
             others = np.setdiff1d(every, rows)
             if not len(rows) or bounds.upper[others].any():
-                rows = np.union1d(
-                    rows, self._rows_to_search(compiled(cost.finite(checked)), others)
-                )
+                unsafe = self._rows_to_search(compiled(cost.finite(checked)), others)
+                rows = np.union1d(rows, unsafe)
             rivals.settle(rows)
         if not self.clock.is_spent():
             prune(bounds, np.flatnonzero(bounds.upper < before), self.positions, scores, route)

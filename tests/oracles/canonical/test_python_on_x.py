@@ -80,7 +80,9 @@ def test_parameters_and_long_sums_mix_with_x():
 
 
 def test_a_power_cone_keeps_the_domain_of_its_power():
+    def threat(z, x):
+        return [cp.sum(cp.power(z - x, np.pi)) <= 1]
+
     with pytest.warns(rerm.DeclarationWarning, match="also requires e >= 0"):
-        oracle = rerm.compile_oracle(lambda z, x: [cp.sum(cp.power(z - x, np.pi)) <= 1], 4)
-    found, q = oracle.minimize(C, X), np.pi / (np.pi - 1)
+        found, q = rerm.compile_oracle(threat, 4).minimize(C, X), np.pi / (np.pi - 1)
     assert_allclose([found.lower, found.upper], [X @ C - (2**q) ** (1 / q)] * 2, atol=1e-6)
