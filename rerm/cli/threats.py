@@ -204,9 +204,9 @@ def _errors_located_in(path: str, name: str) -> Iterator[None]:
         if cause is not None:
             text = error if isinstance(error, RermError) else f"{type(error).__name__}: {error}"
             raise _LocatedError(f"{path}, line {line}: {text}") from error
-        if isinstance(error, DeclarationError) and ("the cost " in str(error).lower()) == (
-            name == "cost"
-        ):
+        # With both files open, a cost's errors are known by the name that they give it.
+        is_about_cost = "the cost " in str(error).lower()
+        if isinstance(error, DeclarationError) and is_about_cost == (name == "cost"):
             raise _LocatedError(f"{path}: {error}") from error
         raise
 

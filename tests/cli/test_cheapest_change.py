@@ -56,6 +56,11 @@ def test_radii_are_saved_too(shell):
             "--cost cost.py --threat threat.py",
             "Error: cost.py: ",
         ),
+        (
+            "import cvxpy as cp\ndef cost(z, x):\n    return cp.norm1(z - x - cp.Variable(2))\n",
+            "--cost cost.py --threat threat.py",
+            "Error: cost.py: ",
+        ),
     ],
 )
 def test_bad_costs_are_refused(shell, text, flags, message):

@@ -22,7 +22,7 @@ from rerm.oracles.canonical.probes import RowByRow
 from rerm.oracles.canonical.trees import cvxpy_guard
 from rerm.oracles.routing import probed
 from rerm.proofs.duality import EQUALITY_TOLERANCE
-from rerm.sets.base import PerturbationSet, name_of, parts_of, require_function
+from rerm.sets.base import PerturbationSet, parts_of, require_function
 from rerm.sets.budgets import WithinCost, WithinRadius
 from rerm.sets.standard import Ball, Frozen, Only
 from rerm.sets.values import PerFeature
@@ -202,8 +202,8 @@ class DeclaredCost(Cost):
         own = [clause for clause in declaration.clauses if clause.source is self.set]
         if any(variable is not z for clause in own for variable in clause.constraint.variables()):
             raise DeclarationError(
-                f"{name_of(self.set.declare)} has a CVXPY variable of its own, so a point's cost "
-                "cannot be evaluated. Write the cost in z and x alone."
+                f"{self!r} has a CVXPY variable of its own, so a point's cost cannot be evaluated. "
+                "Write it in z and x alone."
             )
         # A cost that reads only a missing cell does not apply to the row.
         evaluate = error_evaluator(own[0].constraint.args[0]) if own else lambda _: (0.0, 0.0)
