@@ -34,6 +34,12 @@ class FeatureMap:
         """Where the features that it computes end."""
         return self.first + len(self.curves) + len(self.rounded_sources)
 
+    def with_images_of(self, X: Floats, Z: Floats) -> Floats:
+        """Return a copy of Z with X's images, as a declaration sees it, which freezes them."""
+        points = Z.copy()
+        points[..., self.first : self.stop] = X[..., self.first : self.stop]
+        return points
+
     def moving_sources(self, steps: Floats) -> Indices:
         """Return the sources that may move, given limits on moves with the features last."""
         sources = np.unique(self.sources)

@@ -144,9 +144,7 @@ class _MappedOracle(BatchOracle):
         return found._replace(point=self._map.update(found.point[None].copy(), X)[0])
 
     def _with_images_of_x(self, z: Floats) -> Floats:
-        images, point = slice(self._map.first, self._map.stop), z.copy()
-        point[images] = self.table.dense(slice(0, 1))[0, images]
-        return point
+        return self._map.with_images_of(self.table.dense(slice(0, 1))[0], z)
 
     def minimize(self, query: Query) -> OracleResult:
         return self._inner.minimize(query)

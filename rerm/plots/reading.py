@@ -79,8 +79,7 @@ def scores_of(model: Any, points: Floats, columns: Any = None) -> tuple[Floats, 
 
 
 def votes(model: Any) -> bool:
-    read = read_model(model)
-    return (read if isinstance(read, LinearModel) else read.linear)._voting is not None
+    return linear_part(read_model(model))._voting is not None
 
 
 def names_of(model: Any) -> tuple[Hashable, ...] | None:

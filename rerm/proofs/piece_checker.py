@@ -139,9 +139,7 @@ class PieceChecker:
         """Give the points their centres' images, which the piece describes as frozen."""
         if (feature_map := self._weights.feature_map) is None:
             return Z
-        images, Z = slice(feature_map.first, feature_map.stop), Z.copy()
-        Z[:, images] = self._centres[:, images]
-        return Z
+        return feature_map.with_images_of(self._centres, Z)
 
     def _closed_form(self, support: BoxBallSupport, rival: int) -> tuple[Floats, Floats]:
         ball, (down, up) = self.piece.ball, self._limits

@@ -23,16 +23,15 @@ class SecantSearch:
 
     def __init__(self, trials: BudgetTrials) -> None:
         self._trials, pairwise = trials, trials.pairwise
-        X = np.pad(trials.table.dense(slice(None)), ((0, 0), (0, 1)))
         margin_error, self._resolution = (
             _EXACT_TOLERANCES if trials.route.is_tight_to_rounding else _SOLVER_TOLERANCES
         )
         # The last budget that is known to be below the root, with g and −g' there.
-        self._left, self._margin = trials.proven.copy(), pairwise.upper_at(X)
-        guess = trials.bounds.cost.to_lower(X[:, :-1], pairwise.c[:-1], self._margin)
-        self._slope = self._margin / guess
+        self._margin, guess = trials.first_guesses()
+        self._left, self._slope = trials.proven.copy(), self._margin / guess
         # A first guess at the margin that a verdict needs. The move is taken to add as much as x.
-        rounding = 2 * (np.abs(X) @ pairwise.direction_error + pairwise.threshold_error)
+        sizes = np.abs(trials.table.dense(slice(None)))
+        rounding = 2 * (sizes @ pairwise.direction_error[:-1] + pairwise.threshold_error)
         self._noise = rounding + margin_error * np.abs(self._margin)
 
     def run(self) -> None:

@@ -51,6 +51,12 @@ class BudgetTrials:
         """The cost of each row's cheapest attack so far, by any rival."""
         return np.asarray(self.bounds.spent[self.rows])
 
+    def first_guesses(self) -> tuple[Floats, Floats]:
+        """Return each row's margin at x, and a guess at what it costs to bring that to 0."""
+        X = self.table.dense(slice(None))
+        margins = self.pairwise.upper_at(np.pad(X, ((0, 0), (0, 1))))
+        return margins, self.bounds.cost.to_lower(X, self.pairwise.c[:-1], margins)
+
     def certify(self, at: Indices, budgets: Floats, *, tight: bool) -> Certificate:
         """Certify each of some rows within its own budget."""
         positions = np.ones(len(at), dtype=np.intp)
@@ -67,9 +73,7 @@ class BudgetTrials:
 
     def minimize_from_guesses(self) -> None:
         """Minimise the cost within a few times a guess at it, for rows that have no attack yet."""
-        X, cost = self.table.dense(slice(None)), self.bounds.cost
-        margins = self.pairwise.upper_at(np.pad(X, ((0, 0), (0, 1))))
-        guesses = cost.to_lower(X, self.pairwise.c[:-1], margins)
+        _, guesses = self.first_guesses()
         waiting = np.flatnonzero((guesses > 0) & (guesses < LARGEST_BUDGET / max(_MULTIPLES)))
         found = waiting[:0]
         for multiple in _MULTIPLES:

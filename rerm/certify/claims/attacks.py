@@ -88,9 +88,9 @@ def _by_margin(scores: Scores, own: int, z: Floats, *, moved: bool) -> AttackVer
         if wins:
             return AttackVerdict("refuted", "the true class still wins the vote at the point")
         return AttackVerdict("unknown", "the vote at the point is too close for rounding to tell")
-    rivals = [rival for rival in range(len(scores.coef)) if rival != own]
-    if any(PairwiseMargin(scores, own, rival).upper_at(z[None])[0] <= 0 for rival in rivals):
+    if scores.misclassifies(np.array([own]), z[None])[0]:
         return AttackVerdict("confirmed", point=z)
+    rivals = scores.rivals_of(own).tolist()
     # A rival's margin over the true class is the margin negated, so this bounds it from below.
     if all(PairwiseMargin(scores, rival, own).upper_at(z[None])[0] < 0 for rival in rivals):
         when = ", once it is moved inside the set" if moved else ""

@@ -112,7 +112,7 @@ class _MemberSearch:
 
     def _with_images_of_x(self) -> Floats:
         """Return z as a declaration sees it, which freezes the images of a feature map."""
-        z, layout = self._z.copy(), self._oracle.table.features.layout
-        if layout is not None and (curves := layout.feature_map) is not None:
-            z[curves.first : curves.stop] = self._x[curves.first : curves.stop]
-        return z
+        layout = self._oracle.table.features.layout
+        if layout is None or layout.feature_map is None:
+            return self._z.copy()
+        return layout.feature_map.with_images_of(self._x, self._z)
