@@ -52,10 +52,8 @@ def open_model_and_data(
                 "write. Leave it out."
             )
         # A column for each feature is too much for wide rows, and it is better to hear so at once.
-        cells, has_columns = (
-            len(data) * data.features.count,
-            not (flags.no_attacks or flags.sparse_attacks),
-        )
+        cells = len(data) * data.features.count
+        has_columns = not (flags.no_attacks or flags.sparse_attacks)
         if flags.rows is not None and has_columns and cells > MOST_ATTACK_CELLS:
             raise InputError(
                 f"--rows would hold {cells:,} numbers for the attacks, and the limit is "

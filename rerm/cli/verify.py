@@ -47,10 +47,8 @@ def run(flags: VerifyFlags, report: Report) -> None:
             cost = files.enter_context(open_cost(flags.cost, flags.norm, features))
             threat = files.enter_context(open_sets(flags.sets, features, classes))
         else:
-            cost, threat = (
-                {},
-                files.enter_context(open_threat(flags.radius, flags, features, classes)),
-            )
+            cost = {}
+            threat = files.enter_context(open_threat(flags.radius, flags, features, classes))
         result = rerm.verify_certificate(
             flags.certificate,
             model=model,

@@ -15,7 +15,7 @@ from rerm.data.containers import names_of
 from rerm.data.tensors import ImageLayout, Shape, flat_rows
 from rerm.numerics.arrays import Floats
 from rerm.plots.canvas import escaped, given_axes, new_figure
-from rerm.plots.reading import dense, labels_for, read_classes, scores_of, shape_of
+from rerm.plots.reading import dense, plain_labels, read_classes, scores_of, shape_of
 from rerm.runtime.cluster import is_dask
 from rerm.sets.base import Threat
 
@@ -52,7 +52,7 @@ def plot_attack(
     sides = _read_shape(shape, features)
     if not isinstance(row, Integral) or isinstance(row, bool) or not -count <= row < count:
         raise InputError(f"row must be a position in X, from 0 to {count - 1}, not {row!r:.60}.")
-    classes, positions = read_classes(labels_for(model, y), count)
+    classes, positions = read_classes(plain_labels(model, y), count)
     lone, label = _take(X, row), classes[positions[row]]
     certificate = certify_model(model, lone, [label], threat)
     points, image = np.concatenate([dense(lone), certificate.adversarial]), certificate._image

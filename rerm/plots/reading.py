@@ -49,7 +49,7 @@ def read_classes(y: Any, rows: int) -> tuple[list[Any], Indices]:
     return list(classes), positions
 
 
-def labels_for(model: Any, y: Any) -> Any:
+def plain_labels(model: Any, y: Any) -> Any:
     """Return y, or the model's own labels for it if it is one-hot."""
     if not is_one_hot(y):
         return y

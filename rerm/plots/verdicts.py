@@ -21,7 +21,7 @@ from rerm.plots.canvas import (
     legend_entries,
     one_axes,
 )
-from rerm.plots.reading import labels_for, names_of, read_plane
+from rerm.plots.reading import names_of, plain_labels, read_plane
 from rerm.plots.scene import MARKERS, Scene
 from rerm.sets.base import Threat
 
@@ -67,7 +67,7 @@ def plot_verdicts(model: Any, X: Any, y: Any, threat: Threat, *, ax: Axes | None
     # In an unbounded set an attack may be anywhere. A far one would shrink all else to a dot.
     is_near = (np.abs(attacks - plane[attacked]) <= 2 * np.ptp(plane, axis=0)).all(axis=1)
     scene = Scene.read(
-        X, labels_for(model, y), threat, names=names_of(model), extra=attacks[is_near]
+        X, plain_labels(model, y), threat, names=names_of(model), extra=attacks[is_near]
     )
     ax = one_axes(ax)
     entries: dict[str, Artist] = {

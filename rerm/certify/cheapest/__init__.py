@@ -68,7 +68,7 @@ def cheapest_change(
         Whether to show a bar on standard error. By default, long jobs do on a terminal.
     """
     job = read_job(model, X, row_data)
-    found = find(
+    found = bound_costs(
         job, y, DeclaredCost(cost, job.table), within, solver, n_jobs, time_limit, progress
     )
     _warn_of_free_changes(found)
@@ -104,10 +104,10 @@ def certified_radius(
     """
     job = read_job(model, X, row_data)
     distance = Distance(p, scale, job.table.features)
-    return Radii._of(find(job, y, distance, within, solver, n_jobs, time_limit, progress))
+    return Radii._of(bound_costs(job, y, distance, within, solver, n_jobs, time_limit, progress))
 
 
-def find(
+def bound_costs(
     job: Job,
     y: Any,
     cost: Cost,

@@ -17,7 +17,9 @@ class CostBounds:
     Attributes
     ----------
     spent, upper
-        Bounds on the cost of each row's point, which differ by rounding.
+        The cost of each row's point, rounded down and rounded up.
+    lower
+        What each row is proven to cost at least.
     """
 
     def __init__(self, table: Table, cost: Cost, is_wrong: Mask | bool = False) -> None:

@@ -55,11 +55,8 @@ class Brackets:
         sides = np.where(is_short, 0, 1)
         self._is_flat[at] = np.isclose(margins, self._margins[sides, at], rtol=1e-6, atol=0)
         self._margins[1 - sides, at] /= np.where(sides == self._last_side[at], 2, 1)
-        self.ends[sides, at], self._margins[sides, at], self._last_side[at] = (
-            budgets,
-            margins,
-            sides,
-        )
+        self.ends[sides, at], self._margins[sides, at] = budgets, margins
+        self._last_side[at] = sides
 
 
 def search_brackets(trials: BudgetTrials) -> None:

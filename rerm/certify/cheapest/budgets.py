@@ -13,16 +13,17 @@ from rerm.numerics.arrays import Floats
 LARGEST_BUDGET = 1e300
 
 
-def with_budget(features: Features) -> Features:
+def budgeted_features(features: Features) -> Features:
+    """Return the features with one more, last, for the budget."""
     layout = features.layout or Layout(tuple(map(Column, range(features.count))), features.names)
     return Features(features.count + 1, None, layout, features.image)
 
 
 def with_budgets(table: Table, budgets: Floats, features: Features | None = None) -> Table:
-    """Return the rows, each with its budget. `features` may hold `with_budget` of theirs."""
+    """Return the rows, each with its budget. Pass their `budgeted_features` if at hand."""
     X = table.block(slice(None))
     if sparse.issparse(X):
         X = sparse.hstack([X, sparse.csr_array(budgets[:, None])], "csr")
     else:
         X = np.column_stack([X, budgets])
-    return replace(table.with_values(X), features=features or with_budget(table.features))
+    return replace(table.with_values(X), features=features or budgeted_features(table.features))

@@ -7,7 +7,7 @@ from typing import Any, final
 
 import numpy as np
 
-from rerm.certify.cheapest.budgets import LARGEST_BUDGET, with_budget, with_budgets
+from rerm.certify.cheapest.budgets import LARGEST_BUDGET, budgeted_features, with_budgets
 from rerm.data.features import Features
 from rerm.data.table import Table
 from rerm.errors import DeclarationError
@@ -115,7 +115,7 @@ class Distance(Cost):
         return WithinRadius(self.p, scale) & within
 
     def at_most(self, changes: int, within: PerturbationSet) -> PerturbationSet:
-        """Return what `affordable` cannot, if it `counts`."""
+        """Return the points of a set with at most so many changes. It is `affordable` for p = 0."""
         return within & Ball(changes, 0, scale=self.scale)
 
     def finite(self, within: PerturbationSet) -> PerturbationSet:
@@ -197,7 +197,7 @@ class DeclaredCost(Cost):
 
     def _evaluator(self, row: Floats | None) -> Callable[[Floats, Floats], tuple[Floats, Floats]]:
         with cvxpy_guard(self.set):
-            declaration = declare(self.set, with_budget(self.features), row)
+            declaration = declare(self.set, budgeted_features(self.features), row)
         z, x = declaration.z, declaration.x
         own = [clause for clause in declaration.clauses if clause.source is self.set]
         if any(variable is not z for clause in own for variable in clause.constraint.variables()):

@@ -21,10 +21,12 @@ from rerm.oracles.interface import Route
 from rerm.runtime.clock import Clock
 
 _BLOCK_CELLS = 2**21  # of the rows that are searched together
-_TIMED_ROWS = 32
+_TIMED_ROWS = 32  # searched together instead, on a slow route under a time limit
 
 
-def at_x(scores: Scores, table: Table, positions: Indices, cost: Cost) -> tuple[Floats, Indices]:
+def margins_and_likeliest_rivals(
+    scores: Scores, table: Table, positions: Indices, cost: Cost
+) -> tuple[Floats, Indices]:
     """Bound each row's margin from above, and guess which rival is the cheapest for it."""
     least, likeliest = np.empty(len(table)), np.empty(len(table), dtype=np.intp)
     for own, rows in rows_by_class(positions, np.arange(len(table))):
@@ -111,11 +113,8 @@ class RivalSearch:
         row robust on the whole ball:  ⟨c, z⟩ >= ⟨c, x⟩ − r ‖c‖*,  where ‖·‖* is the dual norm.
         """
         bounds, margins = self._bounds, RivalMargins(self._scores, own)
-        X, radius, dual_norm = (
-            bounds.table.dense(rows),
-            bounds.upper[rows, None],
-            bounds.cost.slopes,
-        )
+        X, radius = bounds.table.dense(rows), bounds.upper[rows, None]
+        dual_norm = bounds.cost.slopes
         pairwise, width = margins.pairwise, X.shape[1]
         c, c_error = pairwise.c[:, :-1], pairwise.direction_error[:, :-1]
         fall = radius * (dual_norm(c) + TINY * width)

@@ -5,7 +5,7 @@ from typing import final
 
 import numpy as np
 
-from rerm.certify.cheapest.budgets import with_budget, with_budgets
+from rerm.certify.cheapest.budgets import budgeted_features, with_budgets
 from rerm.certify.cheapest.costs import Cost, Distance
 from rerm.certify.sample import ClassRows, Sample
 from rerm.data.table import Table
@@ -38,7 +38,7 @@ class BudgetedSamples:
         self._split = class_threats(within, labels) or ClassThreats(
             (within,), np.zeros(len(labels.known), dtype=np.intp)
         )
-        self.features, self._route = with_budget(table.features), cache(self._compile)
+        self.features, self._route = budgeted_features(table.features), cache(self._compile)
         name = repr(cost) if repr(within) == repr(Bounds()) else f"{cost!r}, within {within!r}"
         self._options = solver, n_jobs, name
         self._probed = cache(self._probe)

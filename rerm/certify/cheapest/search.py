@@ -7,11 +7,11 @@ import numpy as np
 
 from rerm.certify.certificate import Certificate
 from rerm.certify.cheapest.bounds import CostBounds
-from rerm.certify.cheapest.budgets import with_budget
+from rerm.certify.cheapest.budgets import budgeted_features
 from rerm.certify.cheapest.costs import Cost, Distance
 from rerm.certify.cheapest.counting import bisect_changes
 from rerm.certify.cheapest.pruning import prune
-from rerm.certify.cheapest.rivals import RivalSearch, at_x, rows_by_class
+from rerm.certify.cheapest.rivals import RivalSearch, margins_and_likeliest_rivals, rows_by_class
 from rerm.certify.cheapest.samples import is_declared
 from rerm.certify.sample import Sample
 from rerm.certify.verdicts import RivalMargins, certify_sample
@@ -63,7 +63,9 @@ class CostSearch:
         return self.scores.class_count - 1
 
     def _run(self, within: PerturbationSet) -> CostBounds:
-        margins, self._likeliest = at_x(self.scores, self.table, self.positions, self.cost)
+        margins, self._likeliest = margins_and_likeliest_rivals(
+            self.scores, self.table, self.positions, self.cost
+        )
         self._bounds = CostBounds(self.table, self.cost, margins <= 0)
         self._search(within)
         return self._bounds
@@ -106,7 +108,7 @@ class CostSearch:
             bisect_changes(certify, bounds, rows, self.clock)
             self.clock.advance(len(self.table) * self._rivals)
         else:
-            scores = scores.padded(with_budget(features))
+            scores = scores.padded(budgeted_features(features))
             route = compiled(cost.affordable(checked), scores.features)
             rivals = RivalSearch(route, scores, self.positions, self._likeliest, bounds, self.clock)
             # A row with an attack has no use for a verdict on the whole set.

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from rerm.certify.certificate import Certificate
-from rerm.certify.cheapest import find
+from rerm.certify.cheapest import bound_costs
 from rerm.certify.cheapest.costs import Distance
 from rerm.certify.claims.attacks import NOWHERE, AttackVerdict, judge_attack, read_attacks
 from rerm.certify.claims.placement import place
@@ -168,7 +168,7 @@ def verify_radii(
     job = read_job(model, X, row_data)
     claimed = _read_radii(radii, job.table)
     distance = Distance(p, scale, job.table.features)
-    ours = find(job, y, distance, within, solver, n_jobs, time_limit, progress).bounds
+    ours = bound_costs(job, y, distance, within, solver, n_jobs, time_limit, progress).bounds
     confirmed, refuted = claimed <= ours.lower, claimed > ours.upper
     unknown = ~(confirmed | refuted | np.isnan(claimed))
     reason = no_reasons(len(claimed))

@@ -94,8 +94,8 @@ def verify_certificate(
     ----------
     path : str or path
     model, X, y, threat, row_data : optional
-        Whatever is passed must match what the file is about. Only `threat` imports CVXPY. The
-        encoding of a table depends on both `model` and `X`, so one may need the other.
+        Whatever is passed must match what the file is about. Only comparing a set or a cost
+        imports CVXPY. A table's encoding depends on `model` and `X`, so one may need the other.
         With `X` and `threat`, a file that has `row_data` needs yours too.
     cost, p, scale : optional
         For a file of cheapest changes or radii, the arguments that they were found with. Their
@@ -116,10 +116,8 @@ def verify_certificate(
     unchecked = ~document.checked
     if (costs := document.costs) is not None:
         fault = "has a lower bound on its cost that its verdict does not support"
-        found[fault], unchecked = (
-            costs.unsupported(document.budgets, document.robust),
-            unchecked & (costs.lower > 0),
-        )
+        found[fault] = costs.unsupported(document.budgets, document.robust)
+        unchecked = unchecked & (costs.lower > 0)
     if not allow_unchecked:
         found["carries no checkable proof, and unchecked rows were not allowed"] = unchecked
     not_exact = np.zeros(len(document.y), dtype=bool)

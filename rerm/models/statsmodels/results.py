@@ -77,10 +77,8 @@ def _original(result: Any, regressor: bool | None) -> Original:
         if regressor:
             raise InputError("An MNLogit predicts classes, and no number. Use certify_model.")
         classes = multinomial_classes(model)
-        head, largest = (
-            _deciding(np.eye(len(classes)), 0.0),
-            _LARGEST_EXPONENT - np.log(len(classes)),
-        )
+        head = _deciding(np.eye(len(classes)), 0.0)
+        largest = _LARGEST_EXPONENT - np.log(len(classes))
         head = replace(head, earlier=replace(head.intermediate, largest_score=largest))
         return Original(result, head, classes)
     is_binary = _is_binary(model)

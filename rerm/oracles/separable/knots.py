@@ -7,10 +7,8 @@ from rerm.numerics.taylor import midpoints
 from rerm.proofs.separable.form import Knots
 from rerm.proofs.separable.minorants import CurvedObjective, Intervals
 
-CURVE_TOLERANCE, _FAR_TOLERANCE = (
-    1e-8,
-    1e-2,
-)  # of a score's terms: near the rows, and far beyond them
+CURVE_TOLERANCE = 1e-8  # of a score's terms, near the rows
+_FAR_TOLERANCE = 1e-2  # the same, far beyond them
 _MOST_INTERVALS = 2**13  # of one feature
 _MOST_ROUNDS = 64
 _MOST_LISTED = 256  # whole numbers in a loose interval, for each to get one of its own
