@@ -85,7 +85,8 @@ def prediction_bounds(
             negated, upper_checked = _lower_bound(oracle, PairwiseMargin(output, 0, 1), clock)
             upper[:, column] = 0.0 - negated
             checked &= lower_checked & upper_checked
-        unsafe = may_overflow(oracle, job.scores.guard, clock)
+        unsafe, is_proven = may_overflow(oracle, job.scores.guard, clock)
+        checked &= unsafe | is_proven
         lower[unsafe], upper[unsafe] = -np.inf, np.inf
     lower[:], upper[:] = response_link(model).bounds(lower, upper, job.scores.precision)
     if len(outputs) == 1:

@@ -146,9 +146,9 @@ class _MarginBounds:
         if waiting.any():
             self._update_at_x_for_all(np.flatnonzero(waiting))
         if self.is_safe.any():
-            unsafe = self.is_safe & may_overflow(
-                self._group.oracle, self._scores.guard, self._clock
-            )
+            unsafe, is_proven = may_overflow(self._group.oracle, self._scores.guard, self._clock)
+            unsafe &= self.is_safe
+            self._safe_checked &= is_proven
             self.is_safe[unsafe], self.reason[unsafe] = False, self._overflow_reason()
         return ClassResults(self._group, results, self._worst_rival, pruned)
 

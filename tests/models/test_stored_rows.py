@@ -1,5 +1,7 @@
 """A verdict is about what the model computes on the rows as they are stored."""
 
+from dataclasses import replace
+
 import dask.array as da
 import joblib
 import numpy as np
@@ -16,6 +18,7 @@ from sklearn.preprocessing import RobustScaler, StandardScaler
 
 import rerm
 from rerm import Ball, InputError, certify_model
+from rerm.oracles.closed_form.oracle import ClosedFormOracle
 
 X, Y, BALL = np.array([[8.0], [9], [11], [12]]), np.array([0, 0, 1, 1]), Ball(0.5, 2)
 CENTRED = make_pipeline(RobustScaler(), LogisticRegression()).fit(X, Y)
@@ -106,6 +109,19 @@ def test_overflow_between_steps_is_never_robust(kind, large, is_loaded, tmp_path
 
     assert certify_model(model, rows[:1], y[:1], reaching).unknown.all()
     assert certify_model(model, rows[:1].astype(float), y[:1], reaching).robust.all()
+
+
+def test_an_overflow_that_is_ruled_out_on_trust_leaves_the_row_unchecked(monkeypatch):
+    minimize, rows = ClosedFormOracle.minimize, np.float32([[5, 0]])
+
+    def on_trust(oracle, query):
+        found = minimize(oracle, query)
+        return found if query.c.any() else replace(found, checked_lower=np.array([-np.inf]))
+
+    assert certify_model(overflowing(), rows, [1], BALL).checked.all()
+    monkeypatch.setattr(ClosedFormOracle, "minimize", on_trust)
+    found = certify_model(overflowing(), rows, [1], BALL)
+    assert (found.robust & ~found.checked).all()
 
 
 def test_a_file_cannot_vouch_for_steps_that_it_does_not_hold(tmp_path):
