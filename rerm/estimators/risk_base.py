@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -32,17 +33,27 @@ from rerm.solvers.risk.problem import Penalty, local_problem
 from rerm.solvers.risk.remote import distributed_problem
 from rerm.solvers.risk.tasks import LearningTask
 
+Constraints = Callable[[Any, Any], Any]
+
 _LARGEST_MAX_NORM = 1e50  # beyond this it is no limit, and its square could overflow
 
 
 class RiskMinimiser(LinearEstimator):
     """Reads the options and the data, and runs `minimise_risk`."""
 
+    # Estimators that were pickled before these options existed find their defaults here.
+    l1_ratio: float = 0
+    constraints: Constraints | None = None
+    feature_map: Any = None
+
     def __init__(
         self,
         threat: Threat | None = None,
         *,
         alpha: float = 0.01,
+        l1_ratio: float = 0,
+        constraints: Constraints | None = None,
+        feature_map: Any = None,
         standardize: bool = False,
         fit_intercept: bool = True,
         max_norm: float | None = None,
@@ -56,6 +67,7 @@ class RiskMinimiser(LinearEstimator):
         progress: bool | None = None,
     ) -> None:
         self.threat, self.alpha, self.max_norm = threat, alpha, max_norm
+        self.l1_ratio, self.constraints, self.feature_map = l1_ratio, constraints, feature_map
         self.standardize, self.fit_intercept = standardize, fit_intercept
         self.method, self.tol, self.max_iter = method, tol, max_iter
         self.random_state, self.solver, self.n_jobs = random_state, solver, n_jobs
@@ -71,8 +83,20 @@ class RiskMinimiser(LinearEstimator):
                 "With alpha=0 and no max_norm there may be no minimum, and no gap can be proven. "
                 "Give alpha a positive value, or set max_norm."
             )
+        l1_ratio = require_number("l1_ratio", self.l1_ratio)
+        if l1_ratio > 1:
+            raise InputError(
+                f"l1_ratio is the ℓ1 norm's share of the penalty, from 0 to 1, not {l1_ratio:g}. "
+                "For a stronger penalty, raise alpha."
+            )
+        if not (self.constraints is None or callable(self.constraints)):
+            raise InputError(
+                "constraints must be a function of the weights and the intercept, such as "
+                f"`lambda w, b: [w >= 0]`, not {type(self.constraints).__name__}."
+            )
         spread = bool(self.standardize) or self.method == "projected_gradient"
-        return Penalty(alpha, max_norm, bool(self.standardize), bool(self.fit_intercept), spread)
+        flags = bool(self.standardize), bool(self.fit_intercept), spread
+        return Penalty(alpha, max_norm, *flags, l1_ratio=l1_ratio, constraints=self.constraints)
 
     def _stopping_criteria(self) -> StoppingCriteria:
         require_choice("method", self.method, METHODS)

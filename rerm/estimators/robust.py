@@ -14,7 +14,7 @@ from rerm.compatibility import public
 from rerm.data.reading import read_numbers
 from rerm.errors import InputError
 from rerm.estimators.base import LinearClassifier, as_input_errors, encode_labels
-from rerm.estimators.risk_base import RiskMinimiser
+from rerm.estimators.risk_base import Constraints, RiskMinimiser
 from rerm.numerics.arrays import Floats, Sparse
 from rerm.numerics.options import require_choice
 from rerm.numerics.randomness import Seed
@@ -38,6 +38,12 @@ class RobustClassifier(LinearClassifier, RiskMinimiser):
         loss is log(1 + Σ exp(−margin)), an upper bound on the worst-case softmax loss.
     alpha : float
         The strength of the penalty. The intercept is not penalised.
+    l1_ratio : float in [0, 1]
+        The penalty is alpha · (l1_ratio ‖w‖₁ + (1 − l1_ratio)/2 ‖w‖²), as in an elastic net.
+    constraints : function (w, b) -> CVXPY constraints, optional
+        Convex limits on the model, in the units of `coef_`. For two classes w has shape (d,) and
+        b is a scalar; for K they have shapes (K, d) and (K,). A column's name picks its weight,
+        as in `lambda w, b: [w["income"] >= 0]`.
     standardize : bool
         Penalise the weights of standardised features. The threat, `coef_` and `intercept_` stay
         in the units of X.
@@ -76,6 +82,9 @@ class RobustClassifier(LinearClassifier, RiskMinimiser):
         *,
         loss: str = "hinge",
         alpha: float = 0.01,
+        l1_ratio: float = 0,
+        constraints: Constraints | None = None,
+        feature_map: Any = None,
         standardize: bool = False,
         fit_intercept: bool = True,
         max_norm: float | None = None,
@@ -91,6 +100,7 @@ class RobustClassifier(LinearClassifier, RiskMinimiser):
     ) -> None:
         self.threat, self.loss, self.class_weight = threat, loss, class_weight
         self.alpha, self.max_norm = alpha, max_norm
+        self.l1_ratio, self.constraints, self.feature_map = l1_ratio, constraints, feature_map
         self.standardize, self.fit_intercept = standardize, fit_intercept
         self.method, self.tol, self.max_iter = method, tol, max_iter
         self.random_state, self.solver, self.n_jobs = random_state, solver, n_jobs
