@@ -1,23 +1,39 @@
 site_name: rerm
 site_description: Proofs, attacks and robust linear models from a threat declared in CVXPY
-# The built pages then open from disk, with no server.
-use_directory_urls: false
-exclude_docs: |
-  *.py
-  __pycache__/
+exclude_docs: /hooks/
+watch: [examples]
 
 theme:
-  name: readthedocs
-  highlightjs: false  # it would be fetched from the web; Pygments colours the code instead
+  name: material
+  font: false  # they would be fetched from the web
+  icon: {logo: material/vector-line}
+  features:
+    - content.code.copy
+    - navigation.footer
+    - navigation.indexes
+    - navigation.sections
+    - search.highlight
 extra_css: [manual.css]
 
+hooks:
+  - docs/hooks/scripts.py
+  - docs/hooks/outputs.py
+  - docs/hooks/offline.py
+
 markdown_extensions:
-  - pymdownx.highlight: {noclasses: true}
+  - admonition
+  - attr_list
+  - pymdownx.arithmatex: {generic: true}
+  - pymdownx.details
+  - pymdownx.highlight
   - pymdownx.superfences
-  - toc: {permalink: true}
+  - toc: {permalink: true, toc_depth: 3}
 
 plugins:
-  - search
+  - search:
+      # A name such as rerm.certify_model is then found by any of its parts.
+      separator: '[\s\-_.,:=()\[\]"/]+'
+  - offline
   - mkdocstrings:
       handlers:
         python:
@@ -26,7 +42,7 @@ plugins:
             docstring_style: numpy
             docstring_section_style: list
             docstring_options: {warn_missing_types: false}
-            extensions: [docs/signatures.py]
+            extensions: [docs/hooks/signatures.py]
             show_labels: false
             filters: ["!^_"]
             heading_level: 3
@@ -45,33 +61,36 @@ validation:
 
 nav:
   - Overview: index.md
-  - choosing.md
-  - plots.md
-  - Threats:
-      - sets.md
-      - table-threats.md
-      - cookbook.md
-      - nonconvex-sets.md
-      - black-box-sets.md
-  - Certifying:
-      - verdicts.md
-      - models.md
-      - tables.md
-      - cheapest-change.md
-      - claims.md
-      - certificates.md
-      - report.md
-      - vnnlib.md
-  - Training:
-      - separators.md
-      - training.md
-      - label-noise.md
-  - Running:
-      - command-line.md
-      - data-files.md
-      - scale.md
-      - performance.md
+  - install.md
+  - Course:
+      - course/index.md
+      - course/01_erm.md
+      - course/02_oracles.md
+      - course/03_ellipsoid.md
+      - course/04_rerm.md
+      - course/05_necessity.md
+      - course/06_label_noise.md
+  - Case studies:
+      - studies/credit_scorecard.md
+      - studies/spam_filter.md
+      - studies/auditing_claims.md
+  - How-to guides:
+      - how-to/declare.md
+      - how-to/certify.md
+      - how-to/audit.md
+      - how-to/train.md
+      - how-to/scale.md
+  - Explanations:
+      - explanation/verdicts.md
+      - explanation/training.md
+      - explanation/paper.md
+      - explanation/architecture.md
   - Reference:
-      - paper.md
-      - reference.md
-      - architecture.md
+      - reference/threats.md
+      - reference/models.md
+      - reference/results.md
+      - reference/command-line.md
+      - reference/file-formats.md
+      - performance.md
+      - reference/glossary.md
+      - reference/api.md
