@@ -1,24 +1,40 @@
 """`row_data`: a value or a vector for each row, which threats may ask for by name."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from typing import Any
 
 import numpy as np
 
+from rerm.data.containers import names_of
 from rerm.data.reading import read_numbers
-from rerm.data.row_order import RowOrder
+from rerm.data.row_order import RowOrder, index_of
 from rerm.errors import InputError
 from rerm.numerics.arrays import Floats
+from rerm.runtime.cluster import is_dask
 
 
 def read_row_data(given: Any, rows: int, order: RowOrder) -> dict[str, Floats]:
     """Check each entry, and return them in the order of their names."""
+    entries = entries_of(given)
+    return {
+        key: _read_entry(f"row_data[{key!r}]", entries[key], rows, order) for key in sorted(entries)
+    }
+
+
+def entries_of(given: Any) -> Mapping[str, Any]:
+    """Return a dict as it is, or the columns of a frame or the fields of a structured array."""
     if given is None:
         return {}
+    if (fields := getattr(getattr(given, "dtype", None), "names", None)) is not None:
+        given = {name: given[name] for name in fields}
+    elif (names := names_of(given)) is not None:
+        # Columns that share a name, or the first level of one, make a vector.
+        keys = [name[0] if isinstance(name, tuple) else name for name in names]
+        given = {key: given[key] for key in keys}
     if not isinstance(given, Mapping):
         raise InputError(
             "row_data must be a dict from the names of a threat's parameters to one value for each "
-            f'row, such as {{"effort": values}}, not a {type(given).__name__}.'
+            f'row, such as {{"effort": values}}, or a DataFrame, not a {type(given).__name__}.'
         )
     for key in given:
         if not (isinstance(key, str) and key.isidentifier()):
@@ -26,9 +42,30 @@ def read_row_data(given: Any, rows: int, order: RowOrder) -> dict[str, Floats]:
                 f"row_data has the key {key!r:.60}, which cannot be the name of a parameter. "
                 "Name each entry as the threat function names its parameter."
             )
-    return {
-        key: _read_entry(f"row_data[{key!r}]", given[key], rows, order) for key in sorted(given)
-    }
+    return given
+
+
+def for_fold(given: Any, rows: int, index: Any) -> dict[str, Any]:
+    """Cut the entries down to a fold of `rows` rows with the pandas `index`, or with none.
+
+    Cross-validation splits a frame or an array as it does X, but hands a dict to each fold whole.
+    Then only the labels of a pandas index can tell which of its values are the fold's.
+    """
+    entries = dict(entries_of(given))
+    for key, values in entries.items():
+        if is_dask(values) or not isinstance(values, Sized) or getattr(values, "ndim", 1) == 0:
+            continue
+        if len(values) > rows:
+            own = index_of(values)
+            if index is None or own is None or not own.is_unique or not index.isin(own).all():
+                raise InputError(
+                    f"row_data[{key!r}] has {len(values):,} values, but X has {rows:,} rows, and "
+                    "no pandas index tells which are theirs. scikit-learn does not split a dict in "
+                    f"cross-validation: pass row_data=pandas.DataFrame({{{key!r}: values}}), which "
+                    "it splits like sample_weight."
+                )
+            entries[key] = values.loc[index]
+    return entries
 
 
 def _read_entry(name: str, given: Any, rows: int, order: RowOrder) -> Floats:

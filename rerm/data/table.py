@@ -31,6 +31,9 @@ class Table:
         The greatest value that every integer column of X can hold, or inf if there is none.
     order
         What to check the labels, and other values that come one per row, against.
+    preimage
+        If these rows are φ(x) for a feature map φ, the encoded rows x that the threat acts on.
+        Rows that are equal here may differ there, and so have different sets.
     """
 
     storage: Storage
@@ -40,6 +43,7 @@ class Table:
     storage_rows: Indices | None = None  # each row's position in the storage, unless it is its own
     largest_integer: float = math.inf
     order: RowOrder = field(default_factory=RowOrder)
+    preimage: "Table | None" = None
 
     def __len__(self) -> int:
         return self.storage.rows if self.storage_rows is None else len(self.storage_rows)
@@ -53,13 +57,10 @@ class Table:
         """Return a table of some rows, which shares the storage if that is borrowed."""
         if not self.storage.is_borrowed:
             return self.copy(rows)
-        storage_rows = self.stored(rows)
-        return replace(
-            self, storage_rows=storage_rows, numbers=self._numbers(rows), order=RowOrder()
-        )
+        return replace(self, storage_rows=self.stored(rows), order=RowOrder())._labelled(self, rows)
 
     def copy(self, rows: Indices) -> "Table":
-        return replace(self.with_values(self.block(rows)), numbers=self._numbers(rows))
+        return self.with_values(self.block(rows))._labelled(self, rows)
 
     def with_values(self, values: Matrix) -> "Table":
         return replace(self, storage=Storage(values), storage_rows=None, order=RowOrder())
@@ -114,8 +115,11 @@ class Table:
     def describe(self, row: int) -> str:
         return "x" if self.numbers is None else f"Row {self.numbers[row]}"
 
-    def _numbers(self, rows: Indices) -> Indices | None:
-        return None if self.numbers is None else self.numbers[rows]
+    def _labelled(self, whole: "Table", rows: Indices) -> "Table":
+        """Return this table with the numbers and preimages of the rows that it was taken from."""
+        numbers = None if whole.numbers is None else whole.numbers[rows]
+        preimage = None if whole.preimage is None else whole.preimage.take(rows)
+        return replace(self, numbers=numbers, preimage=preimage)
 
     def stored(self, rows: Any) -> Any:
         """Return where some rows are in the storage."""

@@ -3,31 +3,25 @@
 import math
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import validate_data
 
-from rerm.data.labels import read_labels
 from rerm.data.partitions import RemoteRows
-from rerm.data.reading import read_numbers
 from rerm.data.table import Table
 from rerm.errors import InputError
-from rerm.estimators.base import LinearEstimator, as_input_errors, blank_row
-from rerm.numerics.arrays import Floats
+from rerm.estimators.tables import TableEstimator, TrainingData
 from rerm.numerics.options import require_choice, require_count, require_number, require_positive
 from rerm.numerics.randomness import Seed, make_generator
 from rerm.oracles.remote import RemoteRoute
 from rerm.oracles.routing import route_of
 from rerm.runtime.clock import Clock
-from rerm.runtime.cluster import DaskBlocks, is_dask
 from rerm.runtime.parallel import count_jobs
 from rerm.sets.base import Threat
 from rerm.sets.by_class import Labels
 from rerm.sets.standard import Ball
+from rerm.solvers.feature_space import image_route, image_sets
 from rerm.solvers.risk.driver import METHODS, RiskSolution, StoppingCriteria, minimise_risk
 from rerm.solvers.risk.problem import Penalty, local_problem
 from rerm.solvers.risk.remote import distributed_problem
@@ -38,13 +32,12 @@ Constraints = Callable[[Any, Any], Any]
 _LARGEST_MAX_NORM = 1e50  # beyond this it is no limit, and its square could overflow
 
 
-class RiskMinimiser(LinearEstimator):
-    """Reads the options and the data, and runs `minimise_risk`."""
+class RiskMinimiser(TableEstimator):
+    """Reads the options, and runs `minimise_risk`."""
 
     # Estimators that were pickled before these options existed find their defaults here.
     l1_ratio: float = 0
     constraints: Constraints | None = None
-    feature_map: Any = None
 
     def __init__(
         self,
@@ -104,48 +97,27 @@ class RiskMinimiser(LinearEstimator):
         tol = require_positive("tol", self.tol)
         return StoppingCriteria(tol, require_count("max_iter", self.max_iter), clock)
 
-    def _read(
-        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, *, y_numeric: bool = False
-    ) -> tuple[Table | RemoteRows, NDArray[Any], Floats]:
-        if hasattr(self, "coef_"):
-            del self.coef_  # a failed fit must not leave the last one's model behind
-        if isinstance(X, Table):  # of an `EncodedTable`
-            return X, np.asarray(y), _read_weights(sample_weight, len(X))
-        read = self._validate_blocks if is_dask(X) else self._validate_training_data
-        rows, targets = read(X, y, y_numeric=y_numeric)
-        sample_weight = rows.order.fetch("sample_weight", sample_weight)
-        return rows, targets, _read_weights(sample_weight, len(rows))
-
-    def _validate_blocks(
-        self, X: Any, y: ArrayLike, *, y_numeric: bool
-    ) -> tuple[RemoteRows, NDArray[Any]]:
-        X, image = self._flat_rows(X, reset=True)
-        rows = RemoteRows.of(DaskBlocks.of(X, persist=True))
-        rows = replace(rows, template=rows.template.with_image(image))
-        with as_input_errors():
-            y = self._plain_targets(rows.order.fetch("y", y))
-            targets = validate_data(self, y=y, y_numeric=y_numeric)
-            validate_data(self, blank_row(rows.blocks))
-        read_labels(targets, len(rows))
-        return rows, targets
-
     def _solve(
         self,
-        rows: Table | RemoteRows,
+        data: TrainingData,
         targets: NDArray[Any],
-        weights: Floats,
         task: LearningTask,
         penalty: Penalty,
         stopping: StoppingCriteria,
         labels: Labels | None = None,
     ) -> RiskSolution:
         threat = Ball(0, math.inf) if self.threat is None else self.threat
-        if isinstance(rows, RemoteRows):
+        rows, space, weights = data.rows, data.space, data.weights
+        attacked = rows if space is None else space.rows
+        if isinstance(attacked, RemoteRows):
             count_jobs(self.n_jobs)  # Dask does not use it, but a bad value is still an error
-            sets = RemoteRoute.of(threat, rows, self.solver, stopping.clock, labels)
-            problem = distributed_problem(rows.blocks, sets, targets, weights, task, penalty)
+            sets = RemoteRoute.of(threat, attacked, self.solver, stopping.clock, labels)
+            sets = sets if space is None else image_sets(sets, space.map)
+            problem = distributed_problem(attacked.blocks, sets, targets, weights, task, penalty)
         else:
-            route = route_of(threat, rows, self.solver, self.n_jobs, labels=labels)
+            assert isinstance(rows, Table)
+            route = route_of(threat, attacked, self.solver, self.n_jobs, labels=labels)
+            route = route if space is None else image_route(route, space.map)
             problem = local_problem(rows, route, targets, weights, task, penalty)
         with stopping.clock:
             random = make_generator(self.random_state)
@@ -158,17 +130,3 @@ class RiskMinimiser(LinearEstimator):
     def _warn_if_short(fit: RiskSolution) -> None:
         if fit.shortfall:
             warnings.warn(fit.shortfall, ConvergenceWarning, stacklevel=3)
-
-
-def _read_weights(given: ArrayLike | None, rows: int) -> Floats:
-    weights, _ = read_numbers("sample_weight", 1.0 if given is None else given)
-    if weights.shape not in ((), (rows,)):
-        raise InputError(f"sample_weight must have shape ({rows},), not {weights.shape}.")
-    weights = np.full(rows, weights)
-    for row in np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))[:1]:
-        raise InputError(
-            f"sample_weight is {weights[row]} in row {row}. Weights must be finite and at least 0."
-        )
-    if not weights.any():
-        raise InputError("Every sample_weight is zero. Give at least one row a positive weight.")
-    return weights

@@ -44,6 +44,11 @@ class RobustClassifier(LinearClassifier, RiskMinimiser):
         Convex limits on the model, in the units of `coef_`. For two classes w has shape (d,) and
         b is a scalar; for K they have shapes (K, d) and (K,). A column's name picks its weight,
         as in `lambda w, b: [w["income"] >= 0]`.
+    feature_map : scikit-learn transformer, optional
+        A clone of it is fitted first, and the model is linear in its outputs. The threat acts
+        before it, on X; the penalty, `standardize` and `constraints` act after it. It must
+        transform by itself each column that the threat may move. By default, a DataFrame with text
+        in it gets an indicator for each level, and medians with indicators for missing numbers.
     standardize : bool
         Penalise the weights of standardised features. The threat, `coef_` and `intercept_` stay
         in the units of X.
@@ -64,6 +69,8 @@ class RobustClassifier(LinearClassifier, RiskMinimiser):
     Attributes
     ----------
     coef_ : ndarray of shape (1, n_features), or (n_classes, n_features) for more than two classes
+        With a `feature_map_`, the features are its outputs.
+    feature_map_ : fitted transformer, or None
     intercept_ : ndarray of shape (1,) or (n_classes,)
     classes_ : ndarray of shape (n_classes,)
     objective_ : float
@@ -107,17 +114,35 @@ class RobustClassifier(LinearClassifier, RiskMinimiser):
         self.time_limit, self.progress = time_limit, progress
 
     def fit(
-        self, X: ArrayLike | Sparse, y: ArrayLike, sample_weight: ArrayLike | None = None
+        self,
+        X: ArrayLike | Sparse,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        row_data: Any = None,
     ) -> Self:
-        """Train on X of shape (n_rows, n_features). A row with weight 0 is left out."""
+        """Train on X, forgetting any earlier fit.
+
+        Parameters
+        ----------
+        X : array, DataFrame or sparse matrix of shape (n_rows, n_features)
+            With a `feature_map`, it may hold whatever that takes, or be documents.
+        y : array of shape (n_rows,)
+        sample_weight : array of shape (n_rows,), optional
+            A row with weight 0 is left out of the objective. A `feature_map` is fitted on all rows.
+        row_data : dict or DataFrame, optional
+            A value or a vector for each row, for the threat functions with a parameter of that
+            name. Cross-validation splits a DataFrame like `sample_weight`. It does not split a
+            dict, whose entries must then be Series that share a pandas index with X or y.
+        """
         loss = LOSSES[require_choice("loss", self.loss, LOSSES)]
         penalty, stopping = self._penalty(), self._stopping_criteria()
-        rows, labels, weights = self._read(X, y, sample_weight)
+        data = self._read(X, y, sample_weight, row_data)
+        labels, weights = data.targets, data.weights
         classes, _ = encode_labels(labels[weights > 0])
         class_weights = self._class_weights(classes, labels[weights > 0], weights[weights > 0])
         positions, task = np.searchsorted(classes, labels), Classification(loss, class_weights)
         trained = Labels(np.where(weights > 0, positions, -1), classes)
-        fit = self._solve(rows, positions, weights, task, penalty, stopping, trained)
+        fit = self._solve(data, positions, task, penalty, stopping, trained)
         self.classes_, self.coef_, self.intercept_ = classes, fit.coef, fit.intercept
         self._warn_if_short(fit)
         return self
@@ -157,17 +182,22 @@ class RobustRegressor(RegressorMixin, RiskMinimiser):  # type: ignore[misc]
     ----------
     coef_ : ndarray of shape (n_features,)
     intercept_ : float
+    feature_map_ : fitted transformer, or None
     """
 
     def fit(
-        self, X: ArrayLike | Sparse, y: ArrayLike, sample_weight: ArrayLike | None = None
+        self,
+        X: ArrayLike | Sparse,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        row_data: Any = None,
     ) -> Self:
-        """Train on X of shape (n_rows, n_features). A row with weight 0 is left out."""
+        """Train on X. The arguments are as in `RobustClassifier.fit`."""
         penalty, stopping = self._penalty(), self._stopping_criteria()
-        rows, targets, weights = self._read(X, y, sample_weight, y_numeric=True)
-        targets = read_numbers("y", targets)[0]
+        data = self._read(X, y, sample_weight, row_data, y_numeric=True)
+        targets, weights = read_numbers("y", data.targets)[0], data.weights
         task = Regression(mean_target(targets, weights) if penalty.fit_intercept else 0.0)
-        fit = self._solve(rows, targets, weights, task, penalty, stopping)
+        fit = self._solve(data, targets, task, penalty, stopping)
         self.coef_, self.intercept_ = fit.coef[0], float(fit.intercept[0] + task.level)
         self._warn_if_short(fit)
         return self

@@ -18,9 +18,16 @@ def read_fitted(model: Any, *, regressor: bool | None) -> LinearModel | Additive
 
     found = read_estimator(model, regressor=regressor)
     # Our own estimators remember the shape of the images that they were fitted on.
-    if (shape := getattr(opened(all_steps(model))[0][0], "_input_shape", None)) is not None:
+    steps = opened(all_steps(model))[0]
+    if (shape := getattr(steps[0], "_input_shape", None) or _mapped_shape(steps)) is not None:
         vars(linear_part(found)).update(_input_shape=shape)
     return found
+
+
+def _mapped_shape(steps: list[Any]) -> Any:
+    """Return the shape that our estimator's own feature map takes, if no other step comes first."""
+    shape, count = getattr(steps[-1], "_mapped_input", (None, 0))
+    return shape if count == len(steps) - 1 else None
 
 
 def linear_part(model: LinearModel | AdditiveForm) -> LinearModel:

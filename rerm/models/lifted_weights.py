@@ -27,18 +27,24 @@ _Entries: TypeAlias = tuple[Any, Any, Any, Any]
 
 def lifted_model(encoding: Encoding) -> LinearModel:
     model, outer = encoding.model, _on_folded_basis(encoding.model)
-    entries = (np.broadcast_arrays(*map(np.atleast_1d, each)) for each in _basis(encoding))
-    rows, features, values, sizes = (np.concatenate(part) for part in zip(*entries, strict=True))
-    places, shape = (rows.astype(np.intp), features.astype(np.intp)), (outer.inputs, encoding.width)
-    matrix, size = (sparse.csr_array((part, places), shape, float) for part in (values, sizes))
-    picks = (values == 1).all() and (sizes == 1).all() and model.curves.is_exact.all()
-    zeros = np.zeros(outer.inputs)
-    # Curves are computed in the precision of the rows.
-    inner = Affine(matrix, zeros, size, zeros, int(not picks), follows_input=len(model.curves) > 0)
-    lifted = inner.then(outer).as_model(classes_of(model.linear), None)
+    lifted = basis_map(encoding).then(outer).as_model(classes_of(model.linear), None)
     if outer.earlier is not None:
         return lifted
     return with_rounding(lifted, replace(rounding_of(lifted), intermediate=None))
+
+
+def basis_map(encoding: Encoding) -> Affine:
+    """Return the map from the features to the basis, in which the opaque outputs are folded."""
+    model = encoding.model
+    count = model.linear.coef.shape[-1] - opaque_outputs(model) + folded_width(model)
+    entries = (np.broadcast_arrays(*map(np.atleast_1d, each)) for each in _basis(encoding))
+    rows, features, values, sizes = (np.concatenate(part) for part in zip(*entries, strict=True))
+    places, shape = (rows.astype(np.intp), features.astype(np.intp)), (count, encoding.width)
+    matrix, size = (sparse.csr_array((part, places), shape, float) for part in (values, sizes))
+    picks = (values == 1).all() and (sizes == 1).all() and model.curves.is_exact.all()
+    zeros = np.zeros(count)
+    # Curves are computed in the precision of the rows.
+    return Affine(matrix, zeros, size, zeros, int(not picks), follows_input=len(model.curves) > 0)
 
 
 def _on_folded_basis(model: AdditiveForm) -> Affine:

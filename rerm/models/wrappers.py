@@ -44,8 +44,17 @@ def steps_of(model: Any) -> Iterator[Any]:
     elif isinstance(model, RANSACRegressor | SelfTrainingClassifier):
         require_fitted(model)
         yield from steps_of(model.estimator_)
+    elif has_feature_map(model):
+        yield from steps_of(model.feature_map_)
+        yield model._after_feature_map()
     else:
         yield model
+
+
+def has_feature_map(model: Any) -> bool:
+    """Say whether it is one of our estimators, with a `coef_` that does not weigh X's columns."""
+    is_ours = is_defined_in(model, "_after_feature_map", ("rerm.",))
+    return is_ours and model.feature_map_ is not None
 
 
 def is_defined_in(step: Any, method: str, modules: tuple[str, ...]) -> bool:

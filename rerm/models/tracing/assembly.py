@@ -2,27 +2,40 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from rerm.data.features import Features
-from rerm.models.additive import AdditiveForm, OpaqueStep
+from rerm.models.additive import AdditiveForm, OpaqueStep, Special
 from rerm.models.affine import Affine, widened
 from rerm.models.linear import rounding_of, with_rounding
 from rerm.models.tracing.columns import ONE, ColumnTerms, Entry, State
 from rerm.models.tracing.terms import Term
 from rerm.models.tracing.traced import OpaqueOutput, Traced
 from rerm.numerics.curves import STAGE_ROUNDINGS, Curves
+from rerm.numerics.piecewise import Piecewise
 
 
-def assemble(
-    scores: Traced, classes: Any, names: Any, refused: frozenset[State] = frozenset()
-) -> tuple[AdditiveForm, dict[State, Any]]:
-    """Return the model, and a cell for each of its states. The `refused` states are left out."""
+class _Basis(NamedTuple):
+    """The parts of an `AdditiveForm`'s basis, and the traced rows as a `map` of it."""
+
+    columns: dict[int, ColumnTerms]
+    cells: dict[State, Any]
+    curves: list[tuple[int, Piecewise]]
+    steps: tuple[OpaqueStep, ...]
+    map: Affine
+
+
+def on_basis_of(model: AdditiveForm, rows: Traced) -> Affine:
+    """Return traced rows as a map of the basis of a model that has a weight on each of them."""
+    special = {(column, state) for column in range(model.width) for state in Special}
+    return _basis(rows, Features(model.width), frozenset(special - set(model.states))).map
+
+
+def _basis(scores: Traced, features: Features, refused: frozenset[State]) -> _Basis:
     signals, used = scores.signals, set(scores.signals_used().tolist())
-    features = Features(signals.width, None if names is None else tuple(names))
     terms: dict[int, dict[int, Term]] = defaultdict(dict)
     for position, signal in enumerate(signals.later, signals.width):
         if isinstance(signal, Term):
@@ -40,9 +53,17 @@ def assemble(
     keys: list[tuple[Any, ...]] = [("number", j) for j in range(signals.width)]
     keys += [("state", *state) for state in cells] + [("curve", *curve) for curve in curves]
     keys += [("output", id(step), k) for step in steps for k in range(step.outputs)]
-    folded = _expansion(entries + outputs, keys, len(signals)).then(
-        widened(scores.map, len(signals))
-    )
+    expansion = _expansion(entries + outputs, keys, len(signals))
+    return _Basis(columns, cells, curves, steps, expansion.then(widened(scores.map, len(signals))))
+
+
+def assemble(
+    scores: Traced, classes: Any, names: Any, refused: frozenset[State] = frozenset()
+) -> tuple[AdditiveForm, dict[State, Any]]:
+    """Return the model, and a cell for each of its states. The `refused` states are left out."""
+    signals, used = scores.signals, set(scores.signals_used().tolist())
+    features = Features(signals.width, None if names is None else tuple(names))
+    columns, cells, curves, steps, folded = _basis(scores, features, refused)
     linear = folded.as_model(classes, None)
     # Fewer features than the basis has may be certified, so they cannot pay for any roundings.
     rounding = replace(rounding_of(linear), roundings=max(folded.folding, folded.depth))
@@ -55,7 +76,7 @@ def assemble(
         states=tuple(cells),
         curves=Curves.joined([function.curve for _, function in curves]),
         sources=np.array([j for j, _ in curves], dtype=np.intp),
-        ignored=frozenset(range(signals.width)) - signals.read - used - set(terms) - opaque,
+        ignored=frozenset(range(signals.width)) - signals.read - used - set(columns) - opaque,
         missing_markers={j: c.marker for j, c in columns.items() if c.marker is not None},
         opaque_steps=steps,
     )
