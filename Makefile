@@ -3,13 +3,21 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test oldest lint docs figures bench
+.PHONY: demo test live oldest lint docs bench
 
 demo: $(VENV)/has-base
 	$(BIN)/rerm demo
 
 test: $(VENV)/has-dev
 	$(BIN)/pytest -n auto
+
+# `make test` reads files that LIBLINEAR and skl2onnx once wrote. This runs those tests against the
+# tools themselves, apart, since one needs a C++ compiler and the other an older scikit-learn.
+live: $(VENV)/has-dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(VENV)/live
+	$(BIN)/uv pip install --quiet --python $(VENV)/live -e '.[live]'
+	$(VENV)/live/bin/python -c 'import liblinear.liblinearutil, skl2onnx'
+	$(VENV)/live/bin/pytest -m live $$(grep -rl --include='test_*.py' tests.other_tools tests)
 
 # The lower bounds in pyproject.toml must be true.
 oldest: $(VENV)/has-dev
@@ -27,9 +35,6 @@ lint: $(VENV)/has-dev
 
 docs: $(VENV)/has-dev
 	$(BIN)/mkdocs build --strict
-
-figures: $(VENV)/has-dev
-	$(BIN)/python docs/figures/draw.py
 
 bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks

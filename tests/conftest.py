@@ -22,6 +22,7 @@ def _one_blas_thread():
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "solver_routes: no set is separable, in this process")
+    config.addinivalue_line("markers", "live: runs another tool, and not on what it once wrote")
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,9 @@ from numpy.testing import assert_array_equal
 from sklearn.linear_model import LogisticRegression
 
 from rerm import Ball, Bounds, Frozen, Integer, verify_claims
-from tests.certify import art_attacks
+from tests.other_tools import art_attacks
+
+art = art_attacks.SAMPLES.fixture()
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.uniform(size=(20, 8))
@@ -81,11 +83,14 @@ def test_numbers_that_people_type_are_taken_as_exact(x, z, threat):
     assert found.reason[0].startswith("the point is outside the set by")
 
 
-def assert_confirmed_where_they_flip(arrays, classes, kind):
-    model, rows, y = LogisticRegression(), arrays["X"], arrays[f"y {classes}"]
-    model.coef_, model.intercept_ = arrays[f"coef {classes}"], arrays[f"intercept {classes}"]
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_attacks_that_art_wrote_are_confirmed_where_they_flip(art, classes, kind):
+    theirs = art(f"{classes} classes")
+    model, rows, y = LogisticRegression(), theirs.X, theirs.y
+    model.coef_, model.intercept_ = theirs.coef, theirs.intercept
     model.classes_, model.n_features_in_, forgiven = np.arange(classes), rows.shape[1], 0
-    for (_, p, is_clipped), Z in zip(art_attacks.SETTINGS, arrays[f"Z {classes}"], strict=True):
+    for (_, p, is_clipped), Z in zip(art_attacks.SETTINGS, theirs.Z, strict=True):
         ball = Ball(radius := art_attacks.RADII[p], p)
         threat, flips = ball & Bounds(0, 1) if is_clipped else ball, model.predict(Z) != y
         found = verify_claims(model, rows, y, threat, adversarial=Z.astype(kind))
@@ -97,17 +102,3 @@ def assert_confirmed_where_they_flip(arrays, classes, kind):
         assert found.miss.max() < 2e-7
         forgiven += (flips & (np.linalg.norm(Z - rows, p, axis=1) > radius)).sum()
     assert forgiven > len(rows)
-
-
-@pytest.mark.parametrize("kind", [np.float32, np.float64])
-@pytest.mark.parametrize("classes", [2, 3])
-def test_attacks_that_art_wrote(classes, kind):
-    with np.load(art_attacks.SAMPLE) as arrays:
-        assert_confirmed_where_they_flip(arrays, classes, kind)
-
-
-def test_attacks_that_art_makes_now():
-    pytest.importorskip("art")
-    arrays = art_attacks.make(22)
-    for classes in (2, 3):
-        assert_confirmed_where_they_flip(arrays, classes, np.float64)

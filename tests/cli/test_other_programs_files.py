@@ -4,21 +4,22 @@ import csv
 
 import numpy as np
 import pytest
-from liblinear import liblinearutil
 from numpy.testing import assert_allclose, assert_array_equal
 
 from rerm import LinearModel, load_model
 from rerm.formats.data.dataset import ReadOptions
 from rerm.formats.data.loading import read_data
+from tests.other_tools import liblinear_models
+
+liblinear = liblinear_models.SAMPLES.fixture()
 
 
 @pytest.mark.parametrize("bias", [-1, 2])
-def test_indices_past_a_liblinear_model_are_left_out_as_it_does(shell, bias):
-    theirs = liblinearutil.train([1, 1, -1], [{1: 2}, {1: 1, 2: 1}, {2: 3}], f"-q -B {bias}")
-    liblinearutil.save_model("model.txt", theirs)
-    shell.write("rows.svm", "1 1:2\n1 1:1 3:-50\n-1 2:4 9:70\n")
-    y, X = liblinearutil.svm_read_problem("rows.svm")
-    margins = np.ravel(liblinearutil.predict(y, X, theirs, "-q")[2]) * y
+def test_indices_past_a_liblinear_model_are_left_out_as_it_does(liblinear, shell, bias):
+    theirs = liblinear(f"wider rows, -B {bias}")
+    shell.write("model.txt", theirs.file.decode())
+    shell.write("rows.svm", liblinear_models.WIDER_ROWS)
+    margins = theirs.scores.ravel() * theirs.y
     result = shell.json("certify model.txt rows.svm --radius 0 --p 2 --rows out.csv -o proof.npz")
     assert_allclose(np.array(shell.columns("out.csv")["lower"], float), margins, atol=1e-9)
     assert "on 2 line(s), of which the first is line 2" in result["notes"][0]

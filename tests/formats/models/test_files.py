@@ -7,9 +7,7 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pytest
-from liblinear import liblinearutil
 from numpy.testing import assert_allclose, assert_array_equal
-from skl2onnx import to_onnx
 from sklearn.decomposition import PCA
 from sklearn.linear_model import Ridge, RidgeClassifier
 from sklearn.pipeline import make_pipeline
@@ -18,23 +16,17 @@ from sklearn.preprocessing import StandardScaler
 from rerm import Ball, FormatError, InputError, LinearModel, certify_model, load_model
 from rerm.models.linear import MOST_BYTES
 from tests.models.data import X, labels
+from tests.other_tools import liblinear_models, skl2onnx_graphs
 
 SAMPLE = Path(__file__).parent / "samples" / "version-1.json"
 PIPELINE = make_pipeline(StandardScaler(), PCA(3), RidgeClassifier()).fit(X, labels(3))
+
+liblinear = liblinear_models.SAMPLES.fixture()
 
 
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "model"
-
-
-def train_liblinear(path, options, classes):
-    y = np.array([7, -2, 4])[np.unique(labels(classes), return_inverse=True)[1]]
-    liblinearutil.save_model(str(path), liblinearutil.train(y, X.copy(), options + " -q"))
-    predicted, _, scores = liblinearutil.predict(
-        y, X.copy(), liblinearutil.load_model(str(path)), "-q"
-    )
-    return np.array(predicted), np.array(scores)
 
 
 def test_version_1_opens_in_every_release():
@@ -111,8 +103,8 @@ def test_json_that_is_wrong(path, change, message):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_text_as_windows_saves_it(path, encoding):
-    train_liblinear(path, "-s 0 -B 1", 3)
+def test_text_as_windows_saves_it(liblinear, path, encoding):
+    path.write_bytes(liblinear("-s 0 -B 1").file)
     for source in (path, SAMPLE):
         expected = load_model(source).coef
         path.write_text(source.read_text("utf-8"), encoding, newline="\r\n")
@@ -120,21 +112,20 @@ def test_text_as_windows_saves_it(path, encoding):
 
 
 @pytest.mark.parametrize("classes", [2, 3])
-@pytest.mark.parametrize("bias", ["", "-B 0", "-B 2.5"])
-@pytest.mark.parametrize("solver", range(8))
-def test_liblinear_classifiers(path, solver, bias, classes):
-    predicted, scores = train_liblinear(path, f"-s {solver} {bias}", classes)
-    model = load_model(path)
-    assert_array_equal(model.predict(X), predicted)
-    assert_allclose(
-        model.decision_function(X), scores[:, 0] if classes == 2 else scores, atol=1e-12
-    )
+@pytest.mark.parametrize("options", liblinear_models.CLASSIFIERS)
+def test_liblinear_classifiers(liblinear, path, options, classes):
+    theirs = liblinear(f"{options}, {classes} classes")
+    path.write_bytes(theirs.file)
+    model, scores = load_model(path), theirs.scores[:, 0] if classes == 2 else theirs.scores
+    assert_array_equal(model.predict(X), theirs.predicted)
+    assert_allclose(model.decision_function(X), scores, atol=1e-12)
 
 
-@pytest.mark.parametrize("options", ["-s 11 -B 1", "-s 12", "-s 13 -B 3", "-s 21"])
-def test_liblinear_regressors_and_one_class(path, options):
-    _, scores = train_liblinear(path, options, 3)
-    assert_allclose(load_model(path).decision_function(X), scores[:, 0], atol=1e-10)
+@pytest.mark.parametrize("options", liblinear_models.OTHERS)
+def test_liblinear_regressors_and_one_class(liblinear, path, options):
+    theirs = liblinear(options)
+    path.write_bytes(theirs.file)
+    assert_allclose(load_model(path).decision_function(X), theirs.scores[:, 0], atol=1e-10)
 
 
 class Touch:
@@ -184,13 +175,12 @@ def test_missing_huge_and_foreign_files(path):
 
 
 @pytest.fixture(params=["json", "liblinear", "onnx"])
-def content(request, path):
+def content(request):
     if request.param == "json":
         return SAMPLE.read_bytes().rstrip()
     if request.param == "onnx":
-        return to_onnx(PIPELINE, X[:1].astype(np.float32)).SerializeToString()
-    train_liblinear(path, "-s 0 -B 1", 3)
-    return path.read_bytes().rstrip() + b"\n"
+        return skl2onnx_graphs.SAMPLES.stored("scaler, PCA, ridge").file
+    return liblinear_models.SAMPLES.stored("-s 0 -B 1").file.rstrip() + b"\n"
 
 
 def test_a_file_cut_anywhere_is_refused(content, path):

@@ -3,43 +3,18 @@
 import numpy as np
 import onnx
 import onnxruntime
-import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx.helper import make_node as node
-from skl2onnx import to_onnx
-from sklearn import linear_model as lm
-from sklearn import preprocessing as pp
-from sklearn.base import clone
-from sklearn.compose import make_column_transformer
-from sklearn.decomposition import PCA, TruncatedSVD
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.feature_selection import SelectKBest
-from sklearn.multiclass import OneVsRestClassifier
-from sklearn.pipeline import make_pipeline
-from sklearn.svm import SVC, SVR, LinearSVC
 
 from rerm import Ball, FormatError, certify_model, load_model, prediction_bounds
-from tests.models.data import NAMES, X, labels, short
+from tests.models.data import NAMES, X, short
+from tests.other_tools import skl2onnx_graphs as graphs
 
-# skl2onnx reads attributes of SVC that scikit-learn has deprecated.
-pytestmark = pytest.mark.filterwarnings("ignore:Attribute `prob[AB]_`:FutureWarning")
-
-LOGISTIC = lm.LogisticRegression(max_iter=1000)
-SCALERS = [pp.StandardScaler(), pp.MinMaxScaler(), pp.RobustScaler(), pp.MaxAbsScaler()]
-COLUMNS = make_column_transformer((pp.StandardScaler(), [3, 0]), remainder="passthrough")
-CLASSIFIERS = [
-    LOGISTIC,
-    lm.RidgeClassifier(),
-    lm.SGDClassifier(random_state=0),
-    LinearSVC(),
-    LinearDiscriminantAnalysis(),
-    make_pipeline(*SCALERS, LOGISTIC),
-    make_pipeline(PCA(4, whiten=True), TruncatedSVD(3), SelectKBest(k=2), LOGISTIC),
-    make_pipeline(COLUMNS, LOGISTIC),
-]
 W = np.random.default_rng(1).normal(size=(5, 3)).astype(np.float32)
 B = np.float32([0.5, -1, 2])
+
+skl2onnx = graphs.SAMPLES.fixture()
 
 
 @pytest.fixture
@@ -49,6 +24,17 @@ def load(tmp_path):
         return load_model(tmp_path / "model.onnx")
 
     return load
+
+
+@pytest.fixture
+def exported(skl2onnx):
+    """Return a function from a job's name to its graph, and its estimator's own scores."""
+
+    def exported(name):
+        result = skl2onnx(name)
+        return onnx.load_from_string(result.file), result.scores
+
+    return exported
 
 
 def run(graph, rows):
@@ -72,68 +58,52 @@ def plain(nodes, constants, shape=(None, 5), output=onnx.TensorProto.FLOAT):
     return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=9)
 
 
-@pytest.mark.parametrize("classes", [2, 3])
-@pytest.mark.parametrize("model", CLASSIFIERS, ids=short)
-def test_classifiers_score_as_the_original_and_predict_as_the_runtime(load, model, classes):
-    model, rows = clone(model).fit(X, labels(classes)), X.astype(np.float32)
-    ours = load(graph := to_onnx(model, rows[:1]))
-    assert_allclose(ours.decision_function(X), model.decision_function(X), rtol=1e-4, atol=1e-4)
+@pytest.mark.parametrize("name", graphs.SINGLE)
+def test_classifiers_score_as_the_original_and_predict_as_the_runtime(load, exported, name):
+    graph, scores = exported(name)
+    ours, rows = load(graph), X.astype(np.float32)
+    assert_allclose(ours.decision_function(X), scores, rtol=1e-4, atol=1e-4)
     assert_array_equal(ours.predict(rows), run(graph, rows))
 
 
-@pytest.mark.parametrize(
-    ("model", "classes", "options"),
-    [
-        (SVC(kernel="linear"), 2, None),
-        (lm.SGDClassifier("log_loss", random_state=0), 3, {"raw_scores": True}),
-        (OneVsRestClassifier(LOGISTIC), 2, None),
-        (OneVsRestClassifier(LinearSVC()), 3, None),
-        (OneVsRestClassifier(LOGISTIC), 3, {"raw_scores": True, "zipmap": False}),
-        (LOGISTIC, 3, {"zipmap": False, "output_class_labels": True}),
-    ],
-    ids=short,
-)
-def test_other_layouts(load, model, classes, options):
-    y, rows = np.unique(labels(classes), return_inverse=True)[1] * 3 + 1, X.astype(np.float32)
-    model = clone(model).fit(X, y)
-    ours = load(graph := to_onnx(model, rows[:1], options=options))
-    assert_allclose(ours.decision_function(X), model.decision_function(X), atol=1e-4)
+@pytest.mark.parametrize("name", graphs.LAYOUTS)
+def test_other_layouts(load, exported, name):
+    graph, scores = exported(name)
+    ours, rows = load(graph), X.astype(np.float32)
+    assert_allclose(ours.decision_function(X), scores, atol=1e-4)
     assert_array_equal(ours.predict(rows), run(graph, rows))
 
 
-@pytest.mark.parametrize("classes", [2, 3])
-@pytest.mark.parametrize("model", CLASSIFIERS[-3:], ids=short)
-def test_graphs_in_double_precision(load, model, classes):
-    model = clone(model).fit(X, labels(classes))
-    ours = load(graph := to_onnx(model, X[:1], options={"zipmap": False}))
-    assert_allclose(ours.decision_function(X), model.decision_function(X), atol=1e-10)
+@pytest.mark.parametrize("name", graphs.DOUBLE)
+def test_graphs_in_double_precision(load, exported, name):
+    graph, scores = exported(name)
+    ours = load(graph)
+    assert_allclose(ours.decision_function(X), scores, atol=1e-10)
     assert_array_equal(ours.predict(X), run(graph, X))
 
 
-def test_an_input_for_each_column_gives_feature_names(load):
-    frame = pd.DataFrame(X.astype(np.float32), columns=NAMES)
-    model = clone(make_pipeline(COLUMNS, LOGISTIC)).fit(frame, labels(2))
-    ours = load(to_onnx(model, frame[:1]))
+def test_an_input_for_each_column_gives_feature_names(load, exported):
+    graph, scores = exported("named columns")
+    ours = load(graph)
     assert ours.feature_names == tuple(NAMES)
-    assert_allclose(ours.decision_function(frame), model.decision_function(frame), atol=1e-4)
+    assert_allclose(ours.decision_function(graphs.FRAME), scores, atol=1e-4)
 
 
-@pytest.mark.parametrize("last", [lm.Ridge(), SVR(kernel="linear")], ids=short)
+@pytest.mark.parametrize("name", graphs.FAR_REGRESSORS)
 def test_bounds_hold_the_runtimes_float32_output_behind_a_scaler_even_after_saving(
-    load, last, tmp_path
+    load, exported, name, tmp_path
 ):
-    rows = (X + 1e4).astype(np.float32)
-    model = make_pipeline(pp.MinMaxScaler(), clone(last)).fit(X + 1e4, X @ W[:, 0])
-    load(graph := to_onnx(model, rows[:1])).save(tmp_path / "model.json")
+    rows, (graph, _) = (X + 1e4).astype(np.float32), exported(name)
+    load(graph).save(tmp_path / "model.json")
     ours, seen = load_model(tmp_path / "model.json"), run(graph, rows).ravel()
     bounds = prediction_bounds(ours, rows.astype(float), Ball(0, 2))
     assert 1e-5 < abs(seen - ours.decision_function(rows)).max() < 1e-2
     assert np.all((bounds.lower <= seen) & (seen <= bounds.upper))
 
 
-def test_no_row_is_robust_that_the_runtime_gets_wrong(load):
-    model = clone(make_pipeline(pp.MinMaxScaler(), LOGISTIC)).fit(X + 1e3, labels(2))
-    ours = load(graph := to_onnx(model, X[:1].astype(np.float32)))
+def test_no_row_is_robust_that_the_runtime_gets_wrong(load, exported):
+    graph, _ = exported("logistic, far from 0")
+    ours = load(graph)
     w, start = ours.coef[0], np.tile(X + 1e3, (20, 1))
     gaps = ours.decision_function(start) - np.geomspace(1e-7, 1, len(start))
     rows = (start - np.outer(gaps, w / (w @ w))).astype(np.float32)
@@ -200,18 +170,17 @@ def test_plain_graphs_that_are_not_linear(load, last, message):
 
 
 @pytest.mark.parametrize(
-    ("model", "classes", "message"),
+    ("name", "message"),
     [
-        (make_pipeline(pp.Normalizer(), LOGISTIC), 2, "Normalizer"),
-        (make_pipeline(PCA(), pp.MinMaxScaler(clip=True), LOGISTIC), 2, "Clip"),
-        (SVC(), 2, "kernel RBF"),
-        (SVC(kernel="linear"), 3, "one against one"),
-        (OneVsRestClassifier(LOGISTIC), 3, "raw_scores"),
+        ("normalizer", "Normalizer"),
+        ("PCA, clip", "Clip"),
+        ("RBF kernel", "kernel RBF"),
+        ("one against one", "one against one"),
+        ("one against the rest, normalised", "raw_scores"),
     ],
-    ids=short,
 )
-def test_exported_models_that_are_not_linear(load, model, classes, message):
-    graph = to_onnx(clone(model).fit(X, labels(classes)), X[:1].astype(np.float32))
+def test_exported_models_that_are_not_linear(load, exported, name, message):
+    graph, _ = exported(name)
     with pytest.raises(FormatError, match=message):
         load(graph)
 
@@ -245,29 +214,16 @@ def test_a_scaler_on_other_types(load, kind):
     assert_allclose(load(graph).decision_function(rows), run(graph, rows), rtol=1e-5, atol=1e-5)
 
 
-@pytest.mark.parametrize("kind", ["float32", "float64", "int64"])
-@pytest.mark.parametrize(
-    "model",
-    [
-        SVC(kernel="linear"),
-        OneVsRestClassifier(LOGISTIC),
-        OneVsRestClassifier(SVC(kernel="linear")),
-        lm.SGDClassifier("modified_huber", random_state=0),
-        make_pipeline(pp.StandardScaler(), LOGISTIC),
-        make_pipeline(pp.RobustScaler(), pp.MaxAbsScaler(), LOGISTIC),
-    ],
-    ids=short,
-)
-def test_text_labels_on_each_type_of_input(load, model, kind):
-    rows, model = X.astype(kind), clone(model).fit(X, labels(2))
-    options = {"zipmap": False}
-    graph = to_onnx(model, rows[:1], options=options)
+@pytest.mark.parametrize("kind", graphs.INPUT_TYPES)
+@pytest.mark.parametrize("name", graphs.TEXT_LABELS)
+def test_text_labels_on_each_type_of_input(load, exported, name, kind):
+    rows, (graph, _) = X.astype(kind), exported(f"{name}, on {kind}")
     assert_array_equal(load(graph).predict(rows), run(graph, rows))
 
 
-def test_graphs_that_the_runtime_does_not_take_as_they_are(load):
-    model = SVR(kernel="linear").fit(X, X @ W[:, 0])
-    assert_allclose(load(to_onnx(model, X[:1])).decision_function(X), model.predict(X), atol=1e-4)
+def test_graphs_that_the_runtime_does_not_take_as_they_are(load, exported):
+    graph, predicted = exported("SVR, float64")
+    assert_allclose(load(graph).decision_function(X), predicted, atol=1e-4)
     for version in (6, onnx.defs.onnx_opset_version()):
         graph = plain([node("MatMul", ["X", "W"], ["Y"])], {"W": W}, (8, 5))
         graph.ir_version, graph.opset_import[0].version = onnx.IR_VERSION, version
