@@ -1,8 +1,8 @@
 """Proofs, attacks and robust linear models from a threat declared in CVXPY.
 
 The public API is the names in `__init__.pyi`, with `rerm.datasets` and `rerm.plots`. Each loads on
-first use, since CVXPY and scikit-learn take seconds to import. docs/architecture.md is the guide to
-everything behind them.
+first use, since CVXPY and scikit-learn take seconds to import. The guide to everything behind them
+is docs/explanation/architecture.md.
 """
 
 import importlib.util

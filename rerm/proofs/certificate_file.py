@@ -1,4 +1,4 @@
-"""The certificate file: one NPZ archive, which docs/certificates.md describes."""
+"""The certificate file: one NPZ archive, which docs/reference/file-formats.md describes."""
 
 import json
 import math

@@ -26,7 +26,7 @@ def documents(rows, words, length, classes=3):
 
 
 def points_in(file):
-    """Decode the points as docs/certificates.md says."""
+    """Decode the points as docs/reference/file-formats.md says."""
 
     def entries(name):
         data, indices, starts = (file[f"{name}/{part}"] for part in ("data", "indices", "indptr"))
