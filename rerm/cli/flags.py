@@ -152,6 +152,9 @@ class TrainingFlags:
         str | None, _training(metavar="NAME", help="erm: hinge, squared_hinge or logistic.")
     ] = None
     alpha: Annotated[float | None, _training(help="erm: the penalty's strength.")] = None
+    l1_ratio: Annotated[
+        float | None, _training(help="erm: the ℓ1 norm's share of the penalty, from 0 to 1.")
+    ] = None
     standardize: Annotated[
         bool, _training("--standardize", help="erm: penalise standardised weights.")
     ] = False
@@ -164,6 +167,14 @@ class TrainingFlags:
     )
     margin: Annotated[
         float | None, _training(help="noise-tolerant: the clean classes' margin.")
+    ] = None
+    noise: Annotated[
+        str | None,
+        _training(
+            metavar="NAME",
+            help="noise-tolerant: uniform, if each label flips with the chance --noise-rate; or "
+            "massart, if each flips with a chance of its own, which is at most that.",
+        ),
     ] = None
     noise_rate: Annotated[float | None, _training(help="noise-tolerant: estimated by default.")] = (
         None

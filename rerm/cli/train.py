@@ -6,22 +6,24 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from scipy import sparse
 
 import rerm
 from rerm.cli.certify import describe_verdicts
 from rerm.cli.commands import TrainFlags
-from rerm.cli.files import Model, classes_of, open_data, require_outputs, write_points
+from rerm.cli.files import classes_of, job_options, open_data, require_outputs, write_points
 from rerm.cli.flags import Learner, given
 from rerm.cli.report import Report
 from rerm.cli.threats import open_threat, require_threat
 from rerm.errors import InputError
-from rerm.estimators.encoded import EncodedTable
 from rerm.formats.data.cells import is_number, quote
 from rerm.formats.data.dataset import Dataset
-from rerm.models.additive import AdditiveForm
-from rerm.models.additive_model import with_form
+from rerm.models.additive_model import AdditiveModel
 from rerm.models.linear import LinearModel
+from rerm.models.table_encoder import table_encoder
+
+Model = LinearModel | AdditiveModel
 
 _FREE_FEATURES = 2**22  # that a model may have, however few values its rows hold
 _FEATURES_PER_VALUE = 10_000  # beyond that, the features allowed for each value
@@ -34,11 +36,6 @@ def run(flags: TrainFlags, report: Report) -> None:
     require_outputs(outputs, [flags.data, flags.sets.threat])
     if flags.witness is not None and flags.learner is not Learner.SEPARATOR:
         raise InputError("--witness needs --learner separator. Add that, or leave it out.")
-    if flags.reading.row_data:
-        raise InputError(
-            "Training cannot use --row-data. Keep the column as a feature, make it --frozen, and "
-            "read it in the threat as x[name]."
-        )
     with open_data(flags.data, flags.reading, report) as data:
         report.add("rows", len(data))
         report.add("features", data.features.count)
@@ -49,7 +46,7 @@ def run(flags: TrainFlags, report: Report) -> None:
             report.add("learner", flags.learner.value)
             model = _LEARNERS[flags.learner](data, threat, flags, report)
     if model is not None:
-        (with_form(model) if isinstance(model, AdditiveForm) else model).save(flags.output)
+        model.save(flags.output)
     report.passed = model is not None
     report.add("model_file", flags.output if report.passed else None)
 
@@ -98,24 +95,23 @@ def _options_for(learner: Callable[..., Any], flags: TrainFlags, **more: Any) ->
     return options
 
 
-def _encoded(data: Dataset) -> EncodedTable | None:
-    """Encode a table's categories and missing cells, if it has any."""
+def _encoder(data: Dataset) -> Any:
+    """Return the feature map for a table's categories and missing cells, if it has any."""
     if data.is_numeric:
         return None
     # In Python, a column of codes may well arrive as numbers, which must not pass for new levels.
-    words = frozenset(
-        j for j, own in data.levels.items() if not all(is_number(str(v)) for v in own)
-    )
-    return EncodedTable.of(data.X, data.names, data.levels, words)
+    codes = {
+        j: [*own, np.nan] for j, own in data.levels.items() if all(is_number(str(v)) for v in own)
+    }
+    return table_encoder(data.features.count, data.levels, codes)
 
 
-def _model_of(fitted: Any, data: Dataset, encoded: EncodedTable | None) -> Model:
-    weights = fitted.coef_, fitted.intercept_, fitted.classes_
-    if encoded is None:
-        model = LinearModel(*weights, feature_names=data.names)
-        vars(model).update(_input_shape=fitted._input_shape)
-        return model
-    return encoded.model(LinearModel(*weights))
+def _model_of(fitted: Any, data: Dataset) -> Model:
+    if not data.is_numeric:
+        return AdditiveModel(fitted)
+    model = LinearModel(fitted.coef_, fitted.intercept_, fitted.classes_, feature_names=data.names)
+    vars(model).update(_input_shape=fitted._input_shape)
+    return model
 
 
 def _minimise_risk(data: Dataset, threat: Any, flags: TrainFlags, report: Report) -> Model:
@@ -126,14 +122,13 @@ def _minimise_risk(data: Dataset, threat: Any, flags: TrainFlags, report: Report
             "a round of training attacks each class on behalf of every other, which makes "
             f"{count * (count - 1):,} pairs. Check that --label names the classes, or merge some."
         )
-    encoded = _encoded(data)
-    X: Any = data.X if encoded is None else encoded.table
-    fitted = rerm.RobustClassifier(threat, **options).fit(X, data.y)
+    learner = rerm.RobustClassifier(threat, feature_map=_encoder(data), **options)
+    fitted = learner.fit(data.X, data.y, row_data=data.row_data)
     report.add("iterations", int(fitted.n_iter_))
     report.add("objective", float(fitted.objective_))
     report.add("gap", float(fitted.gap_))
     report.add("converged", bool(fitted.gap_ <= fitted.tol * fitted.objective_))
-    return _certified(_model_of(fitted, data, encoded), data, threat, flags, report)
+    return _certified(_model_of(fitted, data), data, threat, flags, report)
 
 
 def _tolerate_noise(data: Dataset, ball: Any, flags: TrainFlags, report: Report) -> Model:
@@ -142,7 +137,7 @@ def _tolerate_noise(data: Dataset, ball: Any, flags: TrainFlags, report: Report)
             f"--learner noise-tolerant needs a number in every cell, and {data.origin.path} has "
             "categories or missing cells. Use --learner erm, or --ignore those columns."
         )
-    if given(flags.sets) or flags.norm.scale:
+    if given(flags.sets) or flags.norm.scale or data.row_data:
         raise InputError(
             "--learner noise-tolerant defends a plain ball. Give only --radius and --p, "
             "or use --learner erm for other threats."
@@ -153,23 +148,23 @@ def _tolerate_noise(data: Dataset, ball: Any, flags: TrainFlags, report: Report)
     fitted = rerm.NoiseTolerantClassifier(ball.radius, ball.p, **options).fit(data.X, data.y)
     report.add("iterations", int(fitted.n_iter_))
     report.add("noise_rate", float(fitted.noise_rate_))
-    return _certified(_model_of(fitted, data, None), data, ball, flags, report)
+    return _certified(_model_of(fitted, data), data, ball, flags, report)
 
 
 def _certified(
     model: Model, data: Dataset, threat: Any, flags: TrainFlags, report: Report
 ) -> Model:
     """Return the fitted model, after reporting its verdicts on the training rows."""
-    certificate = rerm.certify_model(model, data.X, data.y, threat, tight=False, **given(flags.job))
+    job = job_options(data, flags.job)
+    certificate = rerm.certify_model(model, data.X, data.y, threat, tight=False, **job)
     describe_verdicts(certificate, report)
     return model
 
 
 def _separate(data: Dataset, threat: Any, flags: TrainFlags, report: Report) -> Model | None:
     options = _options_for(rerm.find_separator, flags, **given(flags.job))
-    encoded = _encoded(data)
-    X = data.X if encoded is None else encoded.table
-    solution = rerm.find_separator(X, data.y, threat, **options)
+    table = {"feature_map": _encoder(data), "row_data": data.row_data}
+    solution = rerm.find_separator(data.X, data.y, threat, **table, **options)
     witness = solution.witness
     report.add("status", solution.status)
     report.add("iterations", len(solution.history))
@@ -178,20 +173,11 @@ def _separate(data: Dataset, threat: Any, flags: TrainFlags, report: Report) -> 
     report.add("witness_points", None if witness is None else len(witness.rows))
     report.add("witness_file", None if witness is None else flags.witness)
     if witness is not None and flags.witness is not None:
-        rows, points = witness.rows, witness.points
-        points = points if encoded is None else encoded.decoded(data.X, rows, points)
-        write_points(flags.witness, data, rows, {"weight": witness.weights}, points)
-    model: Model | None = solution.model
-    certificate = solution.certificate
-    if encoded is not None and solution.model is not None:
-        # Folding the medians into the weights rounds them, so the saved model is judged afresh.
-        model = encoded.model(solution.model)
-        job = given(flags.job)
-        certificate = rerm.certify_model(model, data.X, data.y, threat, tight=False, **job)
-    if certificate is not None:
-        describe_verdicts(certificate, report)
-        if solution.status == "separated" and certificate.robust.all():
-            return model
+        write_points(flags.witness, data, witness.rows, {"weight": witness.weights}, witness.points)
+    if solution.certificate is not None:
+        describe_verdicts(solution.certificate, report)
+    if solution.status == "separated":
+        return solution.model
     report.notes.append(
         f"{flags.output} was not written. For classes that overlap, use --learner erm."
     )

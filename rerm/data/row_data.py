@@ -55,17 +55,24 @@ def for_fold(given: Any, rows: int, index: Any) -> dict[str, Any]:
     for key, values in entries.items():
         if is_dask(values) or not isinstance(values, Sized) or getattr(values, "ndim", 1) == 0:
             continue
-        if len(values) > rows:
-            own = index_of(values)
-            if index is None or own is None or not own.is_unique or not index.isin(own).all():
-                raise InputError(
-                    f"row_data[{key!r}] has {len(values):,} values, but X has {rows:,} rows, and "
-                    "no pandas index tells which are theirs. scikit-learn does not split a dict in "
-                    f"cross-validation: pass row_data=pandas.DataFrame({{{key!r}: values}}), which "
-                    "it splits like sample_weight."
-                )
-            entries[key] = values.loc[index]
+        if len(values) > rows and (own := by_label(values, index)) is not None:
+            entries[key] = own
+        elif len(values) > rows:
+            raise InputError(
+                f"row_data[{key!r}] has {len(values):,} values, but X has {rows:,} rows, and no "
+                "pandas index tells which are theirs. scikit-learn does not split a dict in "
+                f"cross-validation: pass row_data=pandas.DataFrame({{{key!r}: values}}), which it "
+                "splits like sample_weight."
+            )
     return entries
+
+
+def by_label(values: Any, index: Any) -> Any:
+    """Return the values that a pandas index names, or None unless each label names just one."""
+    own = index_of(values)
+    if index is None or own is None or not own.is_unique or not index.isin(own).all():
+        return None
+    return values.loc[index]
 
 
 def _read_entry(name: str, given: Any, rows: int, order: RowOrder) -> Floats:

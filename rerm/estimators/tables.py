@@ -62,9 +62,7 @@ class TableEstimator(LinearEstimator):
         self.feature_map_ = None
         feature_map = default_feature_map(X) if self.feature_map is None else self.feature_map
         rows: Table | RemoteRows
-        if isinstance(X, Table):  # of an `EncodedTable`
-            rows, targets, space = X, np.asarray(y), None
-        elif feature_map is not None:
+        if feature_map is not None:
             rows, targets, space = self._read_mapped(feature_map, X, y, row_data, y_numeric)
         else:
             read = self._validate_blocks if is_dask(X) else self._validate_training_data

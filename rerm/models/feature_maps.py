@@ -15,7 +15,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, Perceptron
 from sklearn.pipeline import make_pipeline
 
 from rerm.data.containers import as_container
@@ -24,11 +24,13 @@ from rerm.data.partitions import LocalRows
 from rerm.data.reading import read_table
 from rerm.data.storage import column_ranges
 from rerm.data.table import Table
+from rerm.data.tensors import Shape
 from rerm.errors import InputError
 from rerm.models.affine import Affine
 from rerm.models.lifted_map import FeatureSpace, LiftedMap
 from rerm.models.lifted_weights import basis_map
 from rerm.models.lifting import Lifting
+from rerm.models.linear import LinearModel
 from rerm.models.opaque import opaque_outputs
 from rerm.models.reading import read_model_and_partitions
 from rerm.models.tracing.assembly import on_basis_of
@@ -100,6 +102,15 @@ def outputs_of(fitted: Any, X: Any) -> Table:
     if len(names) != table.features.count:
         return table
     return replace(table, features=Features(len(names), names))
+
+
+def classifier_after(fitted: Any, halfspace: LinearModel, shape: Shape | None) -> Any:
+    """Return the pipeline of a transformer and a halfspace. `shape` is that of X's images."""
+    last: Any = Perceptron()
+    last.coef_, last.intercept_ = np.atleast_2d(halfspace.coef), np.atleast_1d(halfspace.intercept)
+    last.classes_, last.n_features_in_ = halfspace.classes, last.coef_.shape[1]
+    last._mapped_input = shape, len(list(steps_of(fitted)))
+    return make_pipeline(fitted, last)
 
 
 def _output_names(fitted: Any) -> tuple[Hashable, ...] | None:

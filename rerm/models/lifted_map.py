@@ -134,7 +134,7 @@ class FeatureSpace:
         survey = Survey(features, {}, frozenset(), frozenset(), np.zeros(features.count), False)
         lifting = Lifting.of(model, survey, read_row_data(row_data, len(rows), rows.order))
         if isinstance(rows, Table):
-            rows = lifting.read_block(rows.block(slice(None)), 0)
+            rows = replace(lifting.read_block(rows.block(slice(None)), 0), order=rows.order)
         else:
             rows = RemoteRows.of(rows.blocks, lifting.read_block)
         picked = selection(np.arange(features.count), lifting.features.count)

@@ -49,6 +49,11 @@ class Scene:
         """Read the problem of `solution`, and refuse one that is plainly another."""
         if not isinstance(solution, Solution):
             raise InputError(f"solution must come from find_separator, not be {solution!r:.60}.")
+        if solution.feature_map is not None:
+            raise InputError(
+                "This picture is of halfplanes, but the solution's rounds are among the outputs of "
+                "its feature_map. plot_convergence takes it, and plot_verdicts takes its model."
+            )
         if (count := len(solution.history[0].coef)) != 2:
             raise InputError(
                 f"This picture is of the plane, but the solution has {count} feature(s). "

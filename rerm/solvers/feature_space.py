@@ -78,13 +78,13 @@ class ImageOracle(ConvexHullOracle):
 
     def __init__(self, table: Table, inner: BatchOracle, lifted: LiftedMap) -> None:
         super().__init__(table)
-        self.inner, self._map = inner, lifted
+        self.inner, self.lifted = inner, lifted
         self._frozen = None if lifted.frozen is None else lifted.frozen[table.numbers]
         self._error_by_feature = sparse.csr_array(lifted.matrix_error.T)
 
     def minimize(self, query: Query) -> OracleResult:
         assert query.direction_error is None  # verdicts are for the certifier, on the real model
-        lifted, c = self._map, query.c
+        lifted, c = self.lifted, query.c
         shifts = lifted.offset @ c + (0.0 if self._frozen is None else self._frozen @ c)
         error, shift_error = self._error_by_feature @ np.abs(c), lifted.offset_error @ np.abs(c)
         own = replace(
@@ -117,17 +117,17 @@ class ImageOracle(ConvexHullOracle):
         raise AssertionError("Ask the inner oracle about the point's preimage.")
 
     def unlimited(self) -> Mask:
-        return self._map.unlimited(self.inner.unlimited())
+        return self.lifted.unlimited(self.inner.unlimited())
 
     def accuracy(self) -> float:
         if not (distance := self.inner.accuracy()):
             return 0.0
-        sizes = abs(self._map.matrix)  # ‖M‖₂² <= ‖M‖₁ ‖M‖∞
+        sizes = abs(self.lifted.matrix)  # ‖M‖₂² <= ‖M‖₁ ‖M‖∞
         return distance * float(np.sqrt(sizes.sum(axis=0).max() * sizes.sum(axis=1).max()))
 
     def _weighted_sum(self, found: OracleResult, weights: Floats) -> Floats:
-        total = self._map.matrix @ self.inner.weighted_sum(found, weights)
-        total += weights.sum() * self._map.offset
+        total = self.lifted.matrix @ self.inner.weighted_sum(found, weights)
+        total += weights.sum() * self.lifted.offset
         return np.asarray(total if self._frozen is None else total + weights @ self._frozen)
 
 

@@ -156,7 +156,7 @@ def test_a_rows_file_is_a_claims_file_whose_levels_are_checked(shell):
 
 
 def encoded(points):
-    median = LOANS.debt.quantile(0.5, interpolation="lower")
+    median = LOANS.debt.median()
     levels = [points.plan == plan for plan in PLANS]
     return np.column_stack([*levels, points.debt.fillna(median), points.years, points.debt.isna()])
 
@@ -235,7 +235,11 @@ def test_a_separator_or_its_witness_is_in_the_tables_own_terms(shell):
             "--learner noise-tolerant",
             "needs a number in every cell",
         ),
-        ("train loans.csv --label status -o m.json --radius 0 --row-data years", "--frozen"),
+        (
+            "train loans.csv --label status --categorical plan -o m.json --radius 0 "
+            "--row-data years",
+            "no function in the threat has a parameter of that name",
+        ),
         (f"certify {CERTIFY} {ONE_STEP} --rows rows.csv --sparse-attacks", "has categories"),
         (f"certify {CERTIFY} {ONE_STEP} --moving-classes good", "the classes are ['bad', 'ok']"),
         (f"certify {CERTIFY} {ONE_STEP} --row-data 1x=years", "a parameter's name"),

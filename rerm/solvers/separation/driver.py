@@ -4,18 +4,19 @@ import math
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, final
 
 from numpy.typing import NDArray
 
 from rerm.certify.certificate import Certificate
+from rerm.certify.certifier import certify_model
 from rerm.certify.report.subject import subject_of
 from rerm.certify.sample import Sample
 from rerm.certify.verdicts import certify_sample
 from rerm.data.labels import read_labels, two_classes
 from rerm.data.reading import read_table
 from rerm.data.row_order import index_of
-from rerm.data.table import Table
 from rerm.errors import InputError
 from rerm.models.linear import LinearModel
 from rerm.models.reading import JobModel
@@ -28,8 +29,10 @@ from rerm.runtime.clock import Clock
 from rerm.runtime.memory import physical_memory
 from rerm.sets.base import Threat
 from rerm.sets.by_class import Labels
+from rerm.solvers.feature_space import image_route
 from rerm.solvers.separation.cutting_plane import CuttingPlanes
 from rerm.solvers.separation.ellipsoid import EllipsoidMethod, require_room_for_ellipsoid
+from rerm.solvers.separation.mapped import MappedRows
 from rerm.solvers.separation.problem import Candidate, RoundOutcome, SeparationProblem
 from rerm.solvers.separation.results import Round, Solution
 
@@ -43,6 +46,8 @@ def find_separator(
     y: Any,
     threat: Threat,
     *,
+    feature_map: Any = None,
+    row_data: Any = None,
     method: str = "cutting_plane",
     fit_intercept: bool = True,
     max_margin: bool = False,
@@ -61,6 +66,11 @@ def find_separator(
     X : array, DataFrame or sparse matrix of shape (n_rows, n_features)
     y : array of shape (n_rows,), with two classes
     threat : set, or function (z, x) -> CVXPY constraints
+    feature_map : scikit-learn transformer, optional
+        As in `RobustClassifier`. The halfspace is then one of its outputs, and the threat acts
+        before it.
+    row_data : dict or DataFrame, optional
+        As in `certify_model`.
     method : {"cutting_plane", "ellipsoid"}
         The second is the paper's. It takes about n_features² rounds.
     fit_intercept : bool
@@ -86,19 +96,28 @@ def find_separator(
     rounds = None if max_iter is None else require_count("max_iter", max_iter)
     if callback is not None and not callable(callback):
         raise InputError(f"callback must be a function of one Round, not {callback!r:.60}.")
-    table = X if isinstance(X, Table) else read_table(X)  # the first is an `EncodedTable`'s
+    job = {"solver": solver, "n_jobs": n_jobs, "progress": False}
+    certify = partial(certify_model, X=X, y=y, threat=threat, row_data=row_data, **job)
+    mapped = MappedRows.read(X, y, feature_map, row_data, certify)
+    table = read_table(X) if mapped is None else mapped.space.map.table(mapped.rows)
     if kind is EllipsoidMethod:
         require_room_for_ellipsoid(table.features.count + bool(fit_intercept))
     classes, positions = two_classes(read_labels(y, table))
     with Clock(time_limit, progress, "Separating") as clock:
-        route = route_of(threat, table, solver, n_jobs, labels=Labels(positions, classes))
+        attacked = table if mapped is None else mapped.rows
+        route = route_of(threat, attacked, solver, n_jobs, labels=Labels(positions, classes))
+        route = route if mapped is None else image_route(route, mapped.space.map)
         sample = Sample.by_class(table, positions, route, index_of(X))
         problem = SeparationProblem(sample, bool(fit_intercept), tol, clock.silent())
         chosen = kind(problem)
         rounds = rounds or chosen.default_rounds
-        search = _SeparatorSearch(problem, chosen, classes, rounds, callback, clock)
+        search = _SeparatorSearch(problem, chosen, classes, rounds, callback, clock, mapped)
         solution = search.solve(max_margin)
-    if solution.certificate is not None and solution.model is not None:
+    if (
+        mapped is None
+        and solution.certificate is not None
+        and isinstance(solution.model, LinearModel)
+    ):
         own = JobModel(solution.model, table.precision)
         subject = subject_of(solution.model, own, table.features, positions, threat)
         solution = replace(solution, certificate=replace(solution.certificate, _subject=subject))
@@ -120,6 +139,7 @@ class _SeparatorSearch:
     most_rounds: int
     callback: Callable[[Round], object] | None
     clock: Clock
+    mapped: MappedRows | None
     history: list[Round] = field(default_factory=list)
     history_bytes: int = 0
     shortfall: str = ""
@@ -142,7 +162,9 @@ class _SeparatorSearch:
         return self._finish(solution)
 
     def _finish(self, solution: Solution) -> Solution:
-        if (witness := solution.witness) is not None:
+        if self.mapped is not None:
+            solution = self.mapped.restored(solution)
+        elif (witness := solution.witness) is not None:
             points = self.problem.sample.table.features.shaped(witness.points)
             solution = replace(solution, witness=replace(witness, points=points))
         return replace(solution, history=tuple(self.history), oracle_calls=self.problem.calls)
@@ -201,9 +223,10 @@ class _SeparatorSearch:
     def _certify(self, coef: Floats, intercept: float) -> Solution:
         """Judge a halfspace as `certify_model` would. Only this can call it a separator."""
         names, length = self.problem.sample.table.features.names, float(norm(coef)) or 1.0
-        model = LinearModel(coef / length, intercept / length, self.classes, feature_names=names)
+        plane = LinearModel(coef / length, intercept / length, self.classes, feature_names=names)
         image = self.problem.sample.table.features.image
-        vars(model).update(_input_shape=image and image.shape)
+        vars(plane).update(_input_shape=image and image.shape)
+        model = plane if self.mapped is None else self.mapped.model(plane)
         if self.clock.remaining() == math.inf:
             certificate = self._judge(model, Clock(), tight=True)
         else:
@@ -215,15 +238,18 @@ class _SeparatorSearch:
         return Solution(
             status="separated" if certificate.robust.all() else "undecided",
             model=model,
-            certificate=replace(certificate, _image=image),
-            margin=float(certificate.lower.min() / (norm(model.coef) or 1.0)),
+            halfspace=None if model is plane else plane,
+            certificate=certificate if self.mapped else replace(certificate, _image=image),
+            margin=float(certificate.lower.min() / (norm(plane.coef) or 1.0)),
             history=(),
         )
 
-    def _judge(self, model: LinearModel, clock: Clock, *, tight: bool) -> Certificate:
-        certificate = certify_sample(
-            Scores.of(model), self.problem.sample, tight=tight, clock=clock
-        )
+    def _judge(self, model: Any, clock: Clock, *, tight: bool) -> Certificate:
+        if self.mapped is not None:
+            certificate = self.mapped.judge(model, clock, tight=tight)
+        else:
+            sample = self.problem.sample
+            certificate = certify_sample(Scores.of(model), sample, tight=tight, clock=clock)
         self.problem.calls += certificate.oracle_calls
         return certificate
 

@@ -13,6 +13,7 @@ from rerm.numerics.rounding import EXTRA_ROUNDINGS, gamma
 from rerm.oracles.query import Query, Workspace
 from rerm.oracles.results import OracleResult
 from rerm.runtime.clock import Clock
+from rerm.solvers.feature_space import ImageOracle, Images
 from rerm.solvers.moments import moments
 from rerm.solvers.separation.results import Round, Witness
 
@@ -20,21 +21,26 @@ from rerm.solvers.separation.results import Round, Witness
 @final
 @dataclass(frozen=True)
 class LabelledPoints:
-    """Allowed points, with the rows that they came from and those rows' signs."""
+    """Allowed points, with the rows that they came from and those rows' signs.
+
+    If they are images under a feature map, `preimages` are the encoded points that they come of.
+    Otherwise it has no columns.
+    """
 
     rows: Indices
     Z: Floats
     signs: Floats
+    preimages: Floats
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, which: np.ndarray) -> "LabelledPoints":
-        return LabelledPoints(self.rows[which], self.Z[which], self.signs[which])
+        return LabelledPoints(*(part[which] for part in vars(self).values()))
 
     def __add__(self, other: "LabelledPoints") -> "LabelledPoints":
-        rows, signs = np.append(self.rows, other.rows), np.append(self.signs, other.signs)
-        return LabelledPoints(rows, np.vstack([self.Z, other.Z]), signs)
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return LabelledPoints(*map(np.concatenate, pairs))
 
 
 @final
@@ -100,10 +106,17 @@ class Candidate:
         chosen = chosen[margins[chosen] < below]
         signs = np.where(chosen < len(negative), -1.0, 1.0)
         rows, Z = np.empty_like(chosen), np.empty((len(chosen), len(self.coef)))
+        encoded = self.sample.table.preimage
+        preimages = np.empty((len(chosen), 0 if encoded is None else encoded.features.count))
         for sign, group, result in zip((-1, 1), self.sample.groups, self.results, strict=True):
-            at = chosen[signs == sign] - (sign > 0) * len(negative)
-            rows[signs == sign], Z[signs == sign] = group.rows[at], result.points(at)
-        return LabelledPoints(rows, Z, signs)
+            at = chosen[own := signs == sign] - (sign > 0) * len(negative)
+            rows[own] = group.rows[at]
+            if isinstance(images := result.points.build, Images):
+                preimages[own] = images.preimages(at)
+                Z[own] = images.lifted.images(preimages[own], rows[own])
+            else:
+                Z[own] = result.points(at)
+        return LabelledPoints(rows, Z, signs, preimages)
 
 
 class RoundOutcome(NamedTuple):
@@ -137,7 +150,12 @@ class SeparationProblem:
         units = np.where(self.deviation > 0, self.deviation, np.abs(mean))
         units[units == 0] = 1.0
         self.standard = Embedding(mean * fit_intercept, units, float(fit_intercept))
-        self._unlimited = np.logical_and(*(group.oracle.unlimited() for group in sample.groups))
+        oracles = [group.oracle for group in sample.groups]
+        self._lifted = oracles[0].lifted if isinstance(oracles[0], ImageOracle) else None
+        inner = (own.inner if isinstance(own, ImageOracle) else own for own in oracles)
+        self._unlimited = self._free = np.logical_and(*(own.unlimited() for own in inner))
+        if self._lifted is not None:  # then `_free` are the encoded features behind those
+            self._unlimited = self._lifted.unlimited(self._free)
         self.embedding = self.with_units(units)
         self.accuracy = max(group.oracle.accuracy() for group in sample.groups)
         self.calls, self._query = 0, partial(Query, clock=clock, workspace=Workspace())
@@ -146,9 +164,9 @@ class SeparationProblem:
         return replace(self.standard, units=np.where(self._unlimited.any(axis=0), np.inf, units))
 
     def clean(self, rows: np.ndarray) -> LabelledPoints:
-        return LabelledPoints(
-            rows, self.sample.table.dense(rows), 2.0 * self.sample.positions[rows] - 1
-        )
+        table, signs = self.sample.table, 2.0 * self.sample.positions[rows] - 1
+        encoded = np.empty((len(rows), 0)) if table.preimage is None else table.preimage.dense(rows)
+        return LabelledPoints(rows, table.dense(rows), signs, encoded)
 
     def attack(self, coef: Floats, intercept: float, *, tight: bool) -> Candidate:
         """Bound every row's margin, and choose the intercept that makes the least the widest."""
@@ -169,15 +187,21 @@ class SeparationProblem:
 
         For their embeddings vᵢ with weights λᵢ, and any unit vector u, min ⟨u, vᵢ⟩ <= ‖Σ λᵢ vᵢ‖.
         Each entry of that sum is enlarged by 2γ Σ λᵢ |vᵢ|, where γ bounds its relative rounding.
+        Under a feature map, it is enlarged by the images' own errors too, and the witness holds
+        their preimages.
         """
         points, weights = points[weights > 0], weights[weights > 0] / weights[weights > 0].sum()
         points, weights = self._cancel_unlimited(points, weights)
         with np.errstate(all="ignore"):
             vectors = self.standard.embed(points)
             error = gamma(sum(vectors.shape) + EXTRA_ROUNDINGS) * (weights @ np.abs(vectors))
+            if self._lifted is not None:
+                moved = weights @ self._lifted.errors(points.preimages) / self.standard.units
+                error[: len(moved)] += moved
             bound = float(norm(np.abs(weights @ vectors) + 2 * error))
         bound = np.inf if np.isnan(bound) else bound
-        return Witness(rows=points.rows, points=points.Z, weights=weights, margin_bound=bound)
+        Z = points.Z if self._lifted is None else points.preimages
+        return Witness(rows=points.rows, points=Z, weights=weights, margin_bound=bound)
 
     def _cancel_unlimited(
         self, points: LabelledPoints, weights: Floats
@@ -192,9 +216,20 @@ class SeparationProblem:
             way = 1.0 if self._unlimited[1, feature] else -1.0
             able = weights * (points.signs * way * excess[feature] < 0)
             if able.any():
-                step = np.floor(abs(excess[feature]) / able.max()) + 1
-                moved, share = points[able.argmax(keepdims=True)], abs(excess[feature]) / step
-                moved.Z[0, feature] += way * step
+                moved = points[able.argmax(keepdims=True)]
+                step = self._move_past(moved, feature, way, abs(excess[feature]) / able.max())
+                share = abs(excess[feature]) / step
                 weights[able.argmax()] -= share
                 points, weights = points + moved, np.append(weights, share)
         return points[weights > 0], weights[weights > 0]
+
+    def _move_past(self, point: LabelledPoints, feature: int, way: float, least: float) -> float:
+        """Move one point's unlimited feature by more than `least`, in place, and say how far."""
+        source, slope = feature, 1.0
+        if self._lifted is not None:
+            source, slope = self._lifted.unlimited_source(self._free, feature, way)
+        steps = way * np.sign(slope) * (np.floor(least / abs(slope)) + 1)
+        point.Z[0, feature] += slope * steps
+        if self._lifted is not None:
+            point.preimages[0, source] += steps
+        return float(abs(slope * steps))

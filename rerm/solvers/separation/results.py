@@ -1,13 +1,14 @@
 """What `find_separator` returns, and how it shows in a notebook."""
 
 from dataclasses import dataclass
-from typing import Literal, final
+from typing import Any, Literal, final
 
 import numpy as np
 
 from rerm.certify.certificate import Certificate
 from rerm.certify.display import html_table
 from rerm.compatibility import public
+from rerm.models.additive_model import AdditiveModel
 from rerm.models.linear import LinearModel
 from rerm.numerics.arrays import Floats, Indices
 
@@ -27,6 +28,9 @@ class Witness:
     rows : ndarray of shape (k,)
         The row of X that each point is a perturbation of.
     points : ndarray of shape (k, n_features)
+        In X's own units. They are a DataFrame if X is one with text in it.
+    images : ndarray of shape (k, n_outputs), or None
+        With a feature map, its outputs at the points. It is their sum that vanishes.
     weights : ndarray of shape (k,)
         Positive, and adding up to 1. A point's sign is + for the second class and − for the first.
     margin_bound : float
@@ -38,16 +42,19 @@ class Witness:
     points: Floats
     weights: Floats
     margin_bound: float
+    images: Floats | None = None
 
     def _repr_html_(self) -> str:
+        points = self.points if self.images is None else self.images
         heaviest = np.argsort(-self.weights, kind="stable")[:_MOST_ROWS]
         rows = [
-            (self.rows[k], f"{self.weights[k]:.4g}", _point(self.points[k].ravel()))
-            for k in heaviest
+            (self.rows[k], f"{self.weights[k]:.4g}", _point(points[k].ravel())) for k in heaviest
         ]
         caption = f"Witness: no standardised margin is above {self.margin_bound:.2g}"
         caption += _omission(len(self.rows), "heaviest", "points")
-        return html_table(caption, ("row", "weight", "point"), rows)
+        return html_table(
+            caption, ("row", "weight", "point" if self.images is None else "image"), rows
+        )
 
 
 @public
@@ -55,6 +62,8 @@ class Witness:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Round:
     """One halfspace that a method tried, and the points that the adversary found against it.
+
+    With a feature map, the features here are its outputs.
 
     Attributes
     ----------
@@ -92,8 +101,12 @@ class Solution:
     Attributes
     ----------
     status : {"separated", "inseparable", "undecided"}
-    model : LinearModel or None
-        A separator; the best halfspace tried if undecided; None if inseparable.
+    model : LinearModel, AdditiveModel or None
+        A separator; the best halfspace tried if undecided; None if inseparable. It takes rows as X
+        holds them, so with a feature map it is an `AdditiveModel`.
+    feature_map, halfspace : fitted transformer and LinearModel, or None
+        With a feature map, the two parts of `model`. The second weighs the outputs of the first,
+        and `margin` is in their units.
     certificate : Certificate or None
         The verdicts on `model`. If separated, every row is robust.
     margin : float or None
@@ -107,7 +120,9 @@ class Solution:
     """
 
     status: Literal["separated", "inseparable", "undecided"]
-    model: LinearModel | None = None
+    model: LinearModel | AdditiveModel | None = None
+    feature_map: Any = None
+    halfspace: LinearModel | None = None
     certificate: Certificate | None = None
     margin: float | None = None
     witness: Witness | None = None
@@ -135,9 +150,10 @@ class Solution:
         if self.margin is not None:
             facts["worst-case margin"] = f"{self.margin:.4g}"
         facts |= {"rounds": f"{len(self.history):,}", "oracle calls": f"{self.oracle_calls:,}"}
+        weights = self.model if isinstance(self.model, LinearModel) else self.halfspace
         return (
             html_table("Solution", list(facts), [facts.values()])
-            + ("" if self.model is None else _model_html(self.model))
+            + ("" if weights is None else _model_html(weights))
             + ("" if certificate is None else certificate._repr_html_())
             + ("" if self.witness is None else self.witness._repr_html_())
         )
