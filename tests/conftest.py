@@ -2,6 +2,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
 
+from tests.versions import needs_ecos
+
 # Every run tries the same examples, and none fails because the machine is busy.
 settings.register_profile(
     "seeded",
@@ -23,6 +25,12 @@ def _one_blas_thread():
 def pytest_configure(config):
     config.addinivalue_line("markers", "solver_routes: no set is separable, in this process")
     config.addinivalue_line("markers", "live: runs another tool, and not on what it once wrote")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if hasattr(item, "callspec") and str(item.callspec.params.get("solver")) == "ecos":
+            item.add_marker(needs_ecos)
 
 
 @pytest.fixture(autouse=True)

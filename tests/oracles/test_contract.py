@@ -123,12 +123,13 @@ def test_a_point_just_outside_is_cut_off(entry):
 
 
 @pytest.mark.parametrize(
-    "entry", [e for e in EVERY_SET if len(e.solvers) <= len(SOLVERS)], ids=repr
+    ("entry", "solver"),
+    [(e, solver) for e in EVERY_SET for solver in SOLVERS if solver not in e.solvers],
+    ids=repr,
 )
-def test_a_solver_that_lacks_a_cone_is_refused(entry):
-    for solver in set(SOLVERS) - set(entry.solvers):
-        with pytest.raises(rerm.InputError, match=f"'{solver}' has no .* cone.* Use 'clarabel'"):
-            rerm.compile_oracle(entry.threat, FEATURES, solver=solver).minimize(DIRECTION, X)
+def test_a_solver_that_lacks_a_cone_is_refused(entry, solver):
+    with pytest.raises(rerm.InputError, match=f"'{solver}' has no .* cone.* Use 'clarabel'"):
+        rerm.compile_oracle(entry.threat, FEATURES, solver=solver).minimize(DIRECTION, X)
 
 
 @every_set

@@ -5,9 +5,9 @@ from itertools import product
 
 import numpy as np
 from sklearn.datasets import load_wine
-from sklearn.linear_model import LogisticRegression
 
 from tests.other_tools.storage import Samples
+from tests.versions import logistic
 
 RADII = {np.inf: 0.13, 2: 0.35, 1: 0.9}
 SETTINGS = list(product(("FGM", "PGD"), RADII, (False, True)))  # the last says whether it clips
@@ -20,7 +20,7 @@ def attack(classes):
 
     X, labels = load_wine(return_X_y=True)
     X, y = (X - X.min(axis=0)) / np.ptp(X, axis=0), labels % classes
-    model = LogisticRegression(C=10, max_iter=1000).fit(X, y)
+    model = logistic(C=10, max_iter=1000).fit(X, y)
     X, y, attacks = X[::15], y[::15], []
     for method, p, is_clipped in SETTINGS:
         target = SklearnClassifier(model, clip_values=(0, 1) if is_clipped else None)

@@ -21,6 +21,7 @@ from sklearn.preprocessing import StandardScaler
 import rerm
 from rerm import Ball, Bounds, certify_model, verify_certificate
 from tests.catalogue import EVERY_SET, FEATURES, STEPS, both_ways, some_rows
+from tests.versions import logistic
 
 X = some_rows(count=12)
 COEF = np.random.default_rng(0).normal(size=(3, FEATURES))
@@ -162,7 +163,7 @@ def test_what_is_passed_must_match(wine):
     assert verify_certificate(path, **subjects, exact=True)
     others = {
         "model": [
-            make_pipeline(StandardScaler(), LogisticRegression(C=1.01)).fit(rows, y),
+            make_pipeline(StandardScaler(), logistic(C=1.01)).fit(rows, y),
             make_pipeline(StandardScaler(), LogisticRegression()).fit(rows, y.replace("b", "c")),
             (np.ones(3), 0),
         ],

@@ -16,6 +16,7 @@ from rerm.oracles.backends.contract import Backend
 from rerm.oracles.conic import enclosure
 from rerm.runtime import deadline
 from tests.catalogue import plain_minimum
+from tests.versions import needs_ecos
 
 RANDOM = np.random.default_rng(0)
 A, W, X = RANDOM.normal(size=(5, 5)), RANDOM.normal(size=5), RANDOM.random((2, 5))
@@ -49,6 +50,7 @@ def test_work_is_done_here_if_no_process_can_start(monkeypatch, tmp_path):
     assert next(deadline.yielded_within(1e4, lambda: iter(os.getpid, None))) == os.getpid()
 
 
+@needs_ecos
 @pytest.mark.usefixtures("all_large")
 def test_under_a_limit_large_systems_are_solved_elsewhere(monkeypatch, tmp_path):
     with monkeypatch.context() as patch:

@@ -14,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import rerm
+from tests.versions import logistic
 
 X = pd.DataFrame(
     {
@@ -24,7 +25,7 @@ X = pd.DataFrame(
 )
 Y = X.debt > 5
 STEPS = make_column_transformer((OneHotEncoder(), ["plan", "region"]), remainder="passthrough")
-MODEL = make_pipeline(STEPS, LogisticRegression(C=100)).fit(X, Y)
+MODEL = make_pipeline(STEPS, logistic(C=100)).fit(X, Y)
 
 
 def as_function(is_free):

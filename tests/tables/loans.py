@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import (
     FunctionTransformer,
@@ -18,6 +17,7 @@ from sklearn.preprocessing import (
 )
 
 import rerm
+from tests.versions import logistic
 
 PURPOSES = ["car", "school", "tv"]
 
@@ -54,7 +54,7 @@ def columns():
 
 @cache
 def scorecard():
-    return make_pipeline(columns(), LogisticRegression(C=10, max_iter=1000)).fit(*loans())
+    return make_pipeline(columns(), logistic(C=10, max_iter=1000)).fit(*loans())
 
 
 def with_unknown_level(X):

@@ -32,6 +32,7 @@ from tests.tables.loans import (
     small_moves,
     with_unknown_level,
 )
+from tests.versions import logistic
 
 NO_MOVE = rerm.Ball(0, np.inf)
 CONTAINERS = {
@@ -61,7 +62,7 @@ def test_verdicts_are_those_of_trying_every_point(container):
 def test_several_classes():
     X, _ = loans()
     y = np.array(["a", "b", "c"])[(X.age.to_numpy() - 20) // 14]
-    model = make_pipeline(columns(), LogisticRegression(C=10, max_iter=1000)).fit(X, y)
+    model = make_pipeline(columns(), logistic(C=10, max_iter=1000)).fit(X, y)
     holds = np.all([model.predict(Z) == y for Z in allowed_points(X)], axis=0)
     found = rerm.certify_model(model, X, y, small_moves())
     assert 0 < holds.sum() < len(X)

@@ -1,7 +1,6 @@
 """Sets that go on for ever: proven where there is a minimum, attacked at a finite point if not."""
 
 import cvxpy as cp
-import ecos
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -84,6 +83,7 @@ def test_cuts_separate(threat):
 
 
 def test_ecos_never_gets_a_matrix_with_no_entries_which_may_crash_it(monkeypatch):
+    ecos = pytest.importorskip("ecos")
     entries, solve = [], ecos.solve
     monkeypatch.setattr(ecos, "solve", lambda *a, **k: entries.append(a[1].nnz) or solve(*a, **k))
     rerm.compile_oracle(rerm.Frozen([0]), 3, solver="ecos").minimize([1, 1, 0], X)
