@@ -12,7 +12,8 @@ minimum over further variables, which the user's solver then finds along with th
 2. `reading` turns a threat into `Moves`, which hold only numbers. `factors` splits a declared set
    into independent parts, once `whole` has put its convex hull in place of a discrete one.
 3. Each kind of `Moves` writes its own drop: `box`, `budget`, `conic`, and their `combinations`.
-   `regularity` makes sure that a conic dual has no gap, and `symmetry` lets two classes share it.
+   A conic dual has its `multipliers`, and `regularity` makes sure that it has no gap. More rows
+   can share it thanks to its `components` and its `symmetry`.
 """
 
 from rerm.solvers.counterpart.margins import robust_margins

@@ -1,6 +1,5 @@
 """The drop over a set in conic form, by conic duality."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, final
 
@@ -9,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from rerm.numerics import cones
-from rerm.numerics.arrays import Floats, Indices, Mask, Sparse
+from rerm.numerics.arrays import Floats, Indices, Sparse
 from rerm.numerics.cones import ConeProduct
 from rerm.solvers.counterpart.moves import (
     Direction,
@@ -22,25 +20,17 @@ from rerm.solvers.counterpart.moves import (
     picking,
     signed_cases,
 )
+from rerm.solvers.counterpart.multipliers import Multipliers, in_dual_cone, solving
 from rerm.solvers.counterpart.symmetry import is_symmetric
 
 
 class Dual(NamedTuple):
-    """The multipliers of some sets, each with a vector y in K* and a λ >= 0 for each finite limit.
+    """For each of some sets, a vector y in K* and a λ >= 0 for each finite limit.
 
-    Attributes
-    ----------
-    y
-        Those of all the sets, end to end.
-    residual
-        Aᵀy − λ_fall + λ_rise, at the variables that `has_equation`, of shape (sets, variables).
-    cost
-        ⟨b, y⟩ + ⟨limits, λ⟩ for each set.
+    The `multipliers` are every set's y and then every λ. A set's `cost` is ⟨b, y⟩ + ⟨limits, λ⟩.
     """
 
-    y: Expression
-    residual: Expression
-    has_equation: Mask
+    multipliers: Multipliers
     cost: Expression
     constraints: list[cp.Constraint]
 
@@ -50,7 +40,7 @@ class Dual(NamedTuple):
 class ConicMoves(Moves):
     """The moves δ within `limits` for which some v = (δ, auxiliaries) has b − A v in the cone K.
 
-    drop  =  min of the `Dual`'s cost,    subject to    its residual + (c, 0) = 0.
+        drop  =  min of the `Dual`'s cost,    subject to    Aᵀy − λ_fall + λ_rise + (c, 0) = 0.
 
     `matrices` holds the sparse A of each row. All three arrays have the same length.
     """
@@ -68,12 +58,10 @@ class ConicMoves(Moves):
         if len(own := np.unique(shape_of)) == 1 and shapes._is_symmetric(own[0]):
             signs = np.ones(len(rows))
         sets, is_negative, index = signed_cases(len(shapes.b), shape_of, signs)
-        dual = shapes.take(sets).dual()
-        cases, columns = np.nonzero(dual.has_equation)
-        is_move = columns < self.limits.shape[2]
-        slopes = np.where(is_move, 1.0 - 2 * is_negative[cases], 0.0)
-        target = picking(columns * is_move, direction.c.size, slopes) @ direction.c
-        direction.constraints += [*dual.constraints, dual.residual + target == 0]
+        on_moves = sparse.eye_array(self.matrices[0].shape[1], direction.c.size)
+        target = sparse.kron((1.0 - 2 * is_negative)[:, None], on_moves, format="csr")
+        dual = shapes.take(sets).dual(target, direction.c)
+        direction.constraints += dual.constraints
         return by_row(dual.cost, index, at_rows(scales, rows))
 
     def take(self, rows: Indices) -> "ConicMoves":
@@ -99,28 +87,24 @@ class ConicMoves(Moves):
         number_of = {at: numbers[key] for at, key in keys.items()}
         return np.array([number_of[id(A)] for A in self.matrices])
 
-    def dual(self, inset: Expression | None = None) -> Dual:
-        """Return multipliers for every set. With an `inset`, it is y − inset that lies in K*."""
+    def dual(self, target: Sparse, given: Expression) -> Dual:
+        """Return multipliers with Aᵀy − λ_fall + λ_rise + target @ given = 0, set after set."""
         (count, height), width = self.b.shape, self.matrices[0].shape[1]
-        features, y = self.limits.shape[2], cp.Variable(self.b.size)
-        transposed, may_move = self._transposed(), np.asarray(self.limits.any(axis=1))
-        has_equation = (np.diff(transposed.indptr) > 0).reshape(count, width)
-        has_equation[:, :features] = may_move  # the multiplier of a frozen feature is free
-        is_finite = self.b < np.inf
-        costs = np.where(is_finite, self.b, 0.0).ravel()
-        cost = picking(np.repeat(np.arange(count), height), count, costs).T @ y
-        residual = transposed[np.flatnonzero(has_equation)] @ y
-        if (is_limited := (self.limits < np.inf) & may_move[:, None]).any():
-            sets, sides, columns = np.nonzero(is_limited)
-            multipliers = cp.Variable(len(sets), nonneg=True)
-            equations = (np.cumsum(has_equation) - 1)[sets * width + columns]
-            residual += picking(equations, residual.size, 2 * sides - 1.0).T @ multipliers
-            cost += picking(sets, count, self.limits[is_limited]).T @ multipliers
-        constraints = list(_in_dual_cone(y if inset is None else y - inset, self.cones, count))
-        constraints += [] if is_finite.all() else [y[np.flatnonzero(~is_finite)] == 0]
-        return Dual(y, residual, has_equation, cost, constraints)
+        may_move, has_equation = self.limits.any(axis=1), np.ones((count, width), dtype=bool)
+        has_equation[:, : self.limits.shape[2]] = may_move  # a frozen feature's multiplier is free
+        is_limited = (self.limits < np.inf) & np.expand_dims(may_move, 1)
+        sets, sides, features = np.nonzero(is_limited)
+        on_limits = picking(sets * width + features, count * width, 2 * sides - 1.0).T
+        M, kept = sparse.hstack([self.transposed(), on_limits], "csr"), np.flatnonzero(has_equation)
+        costs = np.append(self.b, self.limits[is_limited])
+        u, constraints = solving(M[kept], target[kept], given, costs == 0, costs == np.inf)
+        constraints += in_dual_cone(u, self.cones, count)
+        constraints += [u[np.arange(self.b.size, len(costs))] >= 0] if len(sets) else []
+        owners = np.append(np.repeat(np.arange(count), height), sets)
+        cost = u.mapped(picking(owners, count, np.where(costs < np.inf, costs, 0.0)).T)
+        return Dual(u, cost, constraints)
 
-    def _transposed(self) -> Sparse:
+    def transposed(self) -> Sparse:
         """Return the block-diagonal matrix with each set's Aᵀ."""
         first = self.matrices[0]
         if all(A is first for A in self.matrices):
@@ -132,31 +116,3 @@ class ConicMoves(Moves):
         return np.array_equal(down, up) and is_symmetric(
             self.matrices[at], self.b[at], self.cones, len(down)
         )
-
-
-def _in_dual_cone(y: Expression, product: ConeProduct, count: int) -> Iterator[cp.Constraint]:
-    """Yield the constraints that put each of `count` vectors, laid end to end, in K*."""
-    positions = np.arange(y.size).reshape(count, -1)
-    for part, rows in product:
-        at = positions[:, rows].reshape(-1, part.size)  # one row for each single cone
-        match part:
-            case cones.Nonnegative():
-                yield y[at.ravel()] >= 0
-            case cones.SecondOrder():
-                tails = cp.reshape(y[at[:, 1:].ravel()], (len(at), part.size - 1), order="C")
-                yield cp.SOC(y[at[:, 0]], tails, axis=1)
-            case cones.Exponential():
-                u, v, w = (y[column] for column in at.T)
-                yield cp.ExpCone(u - v, -u, w)
-            case cones.Power(alpha=alpha):
-                u, v, w = (y[column] for column in at.T)
-                yield cp.PowCone3D(u / alpha, v / (1 - alpha), w, alpha)
-            case cones.Semidefinite(order=order):
-                place = np.empty((order, order), dtype=np.intp)
-                place[part.entries()] = place.T[part.entries()] = np.arange(part.size)
-                factors = np.where(np.eye(order), 1.0, np.sqrt(0.5)).ravel()
-                for own in at:
-                    entries = picking(own[place].ravel(), y.size, factors) @ y
-                    yield cp.reshape(entries, (order, order), order="C") >> 0
-            case _:
-                assert isinstance(part, cones.Zero)  # its multipliers are free

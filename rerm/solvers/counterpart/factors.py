@@ -6,6 +6,7 @@ from typing import final
 import numpy as np
 from scipy import sparse
 
+from rerm.data.table import Table
 from rerm.errors import DeclarationError
 from rerm.numerics import cones
 from rerm.numerics.arrays import Floats, Mask
@@ -40,12 +41,14 @@ class DeclaredMoves:
         self._balls = () if is_conic else balls or ()
         self.form = compile_conic(declaration, structure.other_clauses) if is_conic else None
 
-    @property
-    def is_translation_invariant(self) -> bool:
-        return (
-            self._box.is_translation_invariant
-            and not any(ball.radius.varies().any() for ball in self._balls)
-            and (self.form is None or self.form.is_translation_invariant)
+    def is_shared_by(self, table: Table) -> bool:
+        """Say whether all the rows have the same moves."""
+        radii_vary = any(ball.radius.varies().any() for ball in self._balls)
+        if radii_vary or not (self.form is None or self.form.is_translation_invariant):
+            return False
+        first = self._limits(table.dense(slice(1)))
+        return self._box.is_translation_invariant or all(
+            (self._limits(table.dense(span)) == first).all() for span in table.dense_blocks()
         )
 
     def factors(self, X: Floats) -> Iterator[Moves]:

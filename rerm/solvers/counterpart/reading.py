@@ -93,7 +93,7 @@ def _declared(threat: PerturbationSet, table: Table) -> Moves:
         ]
         return _product(threat, factors, rows)
 
-    if declared.is_translation_invariant:
+    if declared.is_shared_by(table):
         return moves(slice(1))
     spans = row_blocks(len(table), width=table.features.count, cells=_BLOCK_CELLS)
     return ByRows(tuple((np.arange(len(table))[span], moves(span)) for span in spans))

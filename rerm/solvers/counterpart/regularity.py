@@ -4,7 +4,7 @@ Weak duality keeps the dual's margin at or below the true one in any case. The t
 constraints are linear, and otherwise if either of these holds for the curved cones:
 
 - the slacks b − A v are bounded there, as they are for the usual bounded sets. That is so if some y
-  strictly inside those dual cones has a residual of 0;
+  strictly inside those dual cones has Aᵀy − λ_fall + λ_rise = 0;
 - some point of the set is strictly inside them, which is Slater's condition.
 
 With neither there may be a gap: ‖(δ, u)‖₂ <= u forces δ = 0, yet its dual cannot show that.
@@ -19,6 +19,7 @@ from dataclasses import replace
 
 import cvxpy as cp
 import numpy as np
+from scipy import sparse
 
 from rerm.data.table import Table
 from rerm.errors import DeclarationWarning, SolverError
@@ -81,10 +82,10 @@ def _may_move(moves: ConicMoves) -> Mask:
 
 
 def _is_bounded(moves: ConicMoves) -> Mask:
-    """Push y into the curved cones by up to 1. It scales freely, so it gets to 1 or stays at 0."""
+    """Look for a y in K* + depth · e. It scales freely, so the depth gets to 1 or stays at 0."""
     depth = cp.Variable(len(moves.b), bounds=[0, 1])
-    dual = moves.dual(inset=_as_columns(_centres(moves)) @ depth)
-    return np.asarray(_least(-depth, [*dual.constraints, dual.residual == 0]) < -0.5)
+    dual = moves.dual(sparse.csr_array(moves.transposed() @ _as_columns(_centres(moves))), depth)
+    return np.asarray(_least(-depth, dual.constraints) < -0.5)
 
 
 def _without_interior(
@@ -94,9 +95,10 @@ def _without_interior(
     if not len(rows):
         return rows
     shapes, shape_of, _ = moves.take(rows).shapes()
-    dual, rest = shapes.dual(), cp.Variable(len(shapes.b), nonneg=True)
-    normalised = _as_columns(centres(shapes)).T @ dual.y + rest == 1
-    depths = _least(dual.cost + rest, [*dual.constraints, dual.residual == 0, normalised])
+    rest = cp.Variable(len(shapes.b), nonneg=True)
+    dual = shapes.dual(sparse.csr_array((rest.size * moves.matrices[0].shape[1], rest.size)), rest)
+    normalised = dual.multipliers.mapped(_as_columns(centres(shapes)).T) + rest == 1
+    depths = _least(dual.cost + rest, [*dual.constraints, normalised])
     return rows[~(depths > _LEAST_DEPTH)[shape_of]]
 
 

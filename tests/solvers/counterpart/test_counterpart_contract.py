@@ -215,6 +215,8 @@ def paraboloid(z, x):
     [
         (paraboloid, [2, 0.5], 2),
         (paraboloid, [2, -0.5], np.inf),
+        (lambda z, x: [cp.SOC((z - x)[0], (z - x)[1:])], [2, -1], 0),
+        (lambda z, x: [cp.SOC((z - x)[0], (z - x)[1:])], [1, -2], np.inf),
         (lambda z, x: [cp.sum(z - x) >= -1], [3, 3], 3),
         (lambda z, x: [cp.sum(z - x) >= -1], [3, 2], np.inf),
         (lambda z, x: [cp.norm((z - x)[:1]) <= 1], [3, 0], 3),
@@ -226,6 +228,17 @@ def paraboloid(z, x):
 def test_unbounded_sets(threat, w, drop):
     x = np.array([1.0, 2.0])
     assert_allclose(reached(w, 0, [x], [1], threat), x @ w - drop, atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [np.eye(2), np.array([[0.6, 0.8], [-0.8, 0.6]])])
+def test_a_radius_that_is_infinite_in_one_row(shape):
+    def threat(z, x):
+        move = z - x if (shape == np.eye(2)).all() else shape @ (z - x)
+        return [cp.norm(move) <= cp.inv_pos(x[0]), cp.abs(z - x) <= 2]
+
+    with np.errstate(divide="ignore"):
+        found = reached([3, 4], 0, [[1, 0], [0, 1]], [1, 1], threat)
+    assert_allclose(found, [3 - 5, 4 - 14], atol=1e-6)
 
 
 def test_a_dual_with_a_gap_is_refused():

@@ -87,6 +87,20 @@ def test_a_clipped_box_keeps_rows_sparse():
     assert A.shape[1] <= 2 * 150 + 3
 
 
+def test_a_conic_dual_has_no_variable_that_can_be_solved_for():
+    def balanced(z, x):
+        return [cp.norm(z - x) <= 1, cp.sum(z) == cp.sum(x), z >= 0, z <= 1]
+
+    # Multipliers for the ball, the sum and each bound, and one variable for the drop.
+    assert growth(balanced)[0] == 1 + 1 + 2 * 6 + 1
+
+
+def test_blocks_of_rows_with_the_same_moves_share_one_dual(monkeypatch):
+    monkeypatch.setattr("rerm.solvers.counterpart.reading._BLOCK_CELLS", 18)
+    threat = rerm.Ball(3, 1) & rerm.IncreaseOnly(range(6)) & rerm.Bounds(lower=0)
+    assert growth(threat) == (0, 6 + 2)
+
+
 def test_a_pair_of_classes_has_one_norm():
     A = compiled(X, np.arange(ROWS) % 4, rerm.Ball(0.1, 2), classes=4)
     assert A.shape[1] <= 4 * 7 + ROWS + 2 * 6
