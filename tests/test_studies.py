@@ -97,6 +97,8 @@ def auditing_claims(s):
     one_step, pgd, unclipped, proven, moved, both = s.shares.values()
     assert unclipped + 0.1 < proven < pgd < min(proven + 0.02, one_step)
     assert both < moved < min(proven, 0.5)
+    assert s.retrained.robust_accuracy > moved + 0.15
+    assert s.ours.score(s.X, s.y) < s.theirs.score(s.X, s.y)
     assert (s.theirs.predict(s.moved.adversarial[s.fragile]) != s.y[s.fragile]).all()
 
 

@@ -215,6 +215,16 @@ fragile = np.flatnonzero(certificate.robust & moved.attacked)
 draw_digits({"image": X, "shifted or turned": moved.adversarial}, fragile[:5])
 
 # %% [markdown]
+# Before we ask for a better model, we check that one exists. `RobustClassifier` trains a linear
+# model on each image's worst move. A rough fit to a small part of the training images is enough to
+# tell: it reads fewer digits where they stand, and far more once they move.
+
+# %%
+ours = rerm.RobustClassifier(moves, loss="logistic", tol=0.2).fit(X_train[:500], y_train[:500])
+retrained = rerm.certify_model(ours, X, y, moves)
+print(retrained)
+
+# %% [markdown]
 # ## The decision
 #
 # **Sign the proven figure for pixel noise, with its certificate, and send the model back if the
@@ -223,6 +233,6 @@ draw_digits({"image": X, "shifted or turned": moved.adversarial}, fragile[:5])
 # be struck from the report.
 #
 # The larger risk is one that the report never tested: under shifts and turns, fewer than half of
-# the digits are robust. The supplier can train against that threat by passing it to
-# `RobustClassifier`, as in [the guide to training](../how-to/train.md), and we can then repeat
-# this audit. [The guide to auditing](../how-to/audit.md) shows how to do it from files.
+# the digits are robust. The supplier should train against that threat on all their images, and we
+# can then repeat this audit. [The guide to auditing](../how-to/audit.md) shows how to do it from
+# files.

@@ -92,7 +92,9 @@ print(pd.crosstab(y_test, decisions, rownames=["risk"], colnames=["decision"]))
 #
 # For a text field, `z["purpose"]` is a vector with a 1 at the chosen level and 0 elsewhere. So the
 # positive part of `z["purpose"] - x["purpose"]` sums to 1 if the answer changes, and to 0 if not.
-# Nobody games their way to a refusal, so `ByClass` lets only the bad risks move.
+# We write such limits in CVXPY, and `&` joins them to two ready-made rules: `Only` holds all other
+# fields still, and `Integer` keeps the numbers whole. Nobody games their way to a refusal, so
+# `ByClass` lets only the bad risks move.
 
 
 # %%

@@ -99,7 +99,8 @@ print(f"Ham flagged:  {np.mean(sorter.predict(ham) == 'spam'):.0%}")
 # \text{edits}(z, x) = \sum_j \frac{|z_j - x_j|}{u_j},
 # $$
 #
-# where $u_j$ is 20 for the lines and 1 for the rest.
+# where $u_j$ is 20 for the lines and 1 for the rest. In the code, `&` joins rules that must all
+# hold, and the cost is written in CVXPY, with `z` as its variable.
 
 # %%
 possible = (
