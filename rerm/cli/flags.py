@@ -153,7 +153,7 @@ class TrainingFlags:
     ] = None
     alpha: Annotated[float | None, _training(help="erm: the penalty's strength.")] = None
     l1_ratio: Annotated[
-        float | None, _training(help="erm: the ℓ1 norm's share of the penalty, from 0 to 1.")
+        float | None, _training(help="erm: the l1 norm's share of the penalty, from 0 to 1.")
     ] = None
     standardize: Annotated[
         bool, _training("--standardize", help="erm: penalise standardised weights.")

@@ -28,7 +28,7 @@ _LESS_MEMORY = "Use a machine with more, or fewer rows, features or classes: all
 _OUTPUT_FLAGS = ("output", "rows", "changes", "report", "witness")
 _KEYWORDS = re.compile(
     r"\b(?:(allow_unchecked|exact|standardize)=True"
-    r"|(max_iter|n_jobs|time_limit|max_norm|noise_rate|class_weight))\b(?!['_.]\w|')"
+    r"|(max_iter|n_jobs|time_limit|max_norm|noise_rate|class_weight|l1_ratio|loss(?==)))\b(?!['_.]\w|')"
 )
 _PHRASES = {
     "To compare X, pass the model": "To compare --data, pass --model",

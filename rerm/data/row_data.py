@@ -55,14 +55,17 @@ def for_fold(given: Any, rows: int, index: Any) -> dict[str, Any]:
     for key, values in entries.items():
         if is_dask(values) or not isinstance(values, Sized) or getattr(values, "ndim", 1) == 0:
             continue
-        if len(values) > rows and (own := by_label(values, index)) is not None:
+        own = by_label(values, index)
+        # A fold that draws its rows with replacement may be as long as the whole.
+        is_whole = len(values) > rows or (own is not None and not index.is_unique)
+        if own is not None and len(values) > rows:
             entries[key] = own
-        elif len(values) > rows:
+        elif is_whole:
             raise InputError(
-                f"row_data[{key!r}] has {len(values):,} values, but X has {rows:,} rows, and no "
-                "pandas index tells which are theirs. scikit-learn does not split a dict in "
+                f"row_data[{key!r}] has {len(values):,} values for X's {rows:,} rows, and no index "
+                "tells for certain which are theirs. scikit-learn does not split a dict in "
                 f"cross-validation: pass row_data=pandas.DataFrame({{{key!r}: values}}), which it "
-                "splits like sample_weight."
+                "splits like sample_weight. Outside it, pass an array with one value for each row."
             )
     return entries
 

@@ -99,7 +99,7 @@ class LinearEstimator(BaseEstimator):  # type: ignore[misc]
         if is_dask(X):
             blocks = DaskBlocks.of(X)
             self._scores(blank_row(blocks))
-            return np.concatenate(blocks.map(partial(_block_scores, self.coef_, self.intercept_)))
+            return np.concatenate(blocks.map(partial(block_scores, self.coef_, self.intercept_)))
         with as_input_errors():
             rows = validate_data(self, X, reset=False, accept_sparse="csr", dtype="numeric")
         return np.asarray(Storage(rows).times(self.coef_.T) + self.intercept_)
@@ -155,7 +155,8 @@ def blank_row(blocks: DaskBlocks) -> Any:
     return row if blocks.names is None else pd.DataFrame(row, columns=list(blocks.names))
 
 
-def _block_scores(coef: Floats, intercept: Any, block: Any, first: int) -> Floats:
+def block_scores(coef: Floats, intercept: Any, block: Any, first: int) -> Floats:
+    """Score one block of a Dask collection, whose first row has this number."""
     return np.asarray(read_table(block, first=first).times(coef.T) + intercept)
 
 

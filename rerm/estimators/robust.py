@@ -1,5 +1,6 @@
 """`RobustClassifier` and `RobustRegressor`: robust empirical risk minimisation."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any, Self, final
 
@@ -14,8 +15,10 @@ from rerm.compatibility import public
 from rerm.data.reading import read_numbers
 from rerm.errors import InputError
 from rerm.estimators.base import LinearClassifier, as_input_errors, encode_labels
+from rerm.estimators.constant import ConstantModelWarning, constant_symptom, least_constant_risk
 from rerm.estimators.risk_base import Constraints, RiskMinimiser
-from rerm.numerics.arrays import Floats, Sparse
+from rerm.estimators.tables import TrainingData
+from rerm.numerics.arrays import Floats, Indices, Sparse
 from rerm.numerics.options import require_choice
 from rerm.numerics.randomness import Seed
 from rerm.sets.base import Threat
@@ -81,6 +84,11 @@ class RobustClassifier(LinearClassifier, RiskMinimiser):
     gap_curve_ : ndarray of shape (n_iter_,)
         The gap after each round. The last is `gap_`.
     n_iter_ : int
+
+    Warns
+    -----
+    ConstantModelWarning
+        If the best model gives every training row one class, or does no better than one that does.
     """
 
     def __init__(
@@ -144,7 +152,12 @@ class RobustClassifier(LinearClassifier, RiskMinimiser):
         trained = Labels(np.where(weights > 0, positions, -1), classes)
         fit = self._solve(data, positions, task, penalty, stopping, trained)
         self.classes_, self.coef_, self.intercept_ = classes, fit.coef, fit.intercept
-        self._warn_if_short(fit)
+        symptom = self._constant_symptom(data, positions, task)
+        if fit.shortfall:
+            self._warn_if_short(fit._replace(shortfall=f"{fit.shortfall} {symptom}".strip()))
+        elif symptom:
+            remedy = self._remedy_for_constant()
+            warnings.warn(f"{symptom} {remedy}", ConstantModelWarning, stacklevel=2)
         return self
 
     @available_if(lambda self: self.loss == "logistic")  # type: ignore[untyped-decorator]
@@ -154,6 +167,39 @@ class RobustClassifier(LinearClassifier, RiskMinimiser):
         if scores.shape[1] == 1:
             scores = np.column_stack([np.zeros(len(scores)), scores])
         return np.asarray(special.softmax(scores, axis=1))
+
+    def _constant_symptom(
+        self, data: TrainingData, positions: Indices, task: Classification
+    ) -> str:
+        """Say if the model is constant, or would be but for weights that are the solver's noise."""
+        counted = data.weights > 0
+        scores = self._training_scores(data.rows)[counted]
+        predicted = scores.argmax(axis=1) if scores.shape[1] > 1 else 1 * (scores[:, 0] > 0)
+        if symptom := constant_symptom(predicted, self.classes_):
+            return symptom
+        shares: Any = np.bincount(positions[counted], task.shares(positions, data.weights)[counted])
+        least = least_constant_risk(self.loss, shares, bool(self.fit_intercept))
+        if self.objective_ < least * (1 - 1e-9):
+            return ""
+        return (
+            f"The fitted model is no better than a constant one: its objective is "
+            f"{self.objective_:.6g}, and a constant reaches {least:.6g}."
+        )
+
+    def _remedy_for_constant(self) -> str:
+        changes = {
+            "use loss='logistic', which keeps learning when many labels are wrong": (
+                self.loss != "logistic"
+            ),
+            "shrink the threat, which is in the units of X": self.threat is not None,
+            "lower alpha": self.alpha > 0,
+            "set standardize=True if the features are small": not self.standardize,
+            "raise max_norm": self.max_norm is not None,
+            "loosen the constraints": self.constraints is not None,
+            "set class_weight='balanced' if one class is rare": self.class_weight is None,
+        }
+        apt = [change for change, applies in changes.items() if applies]
+        return f"To change that, {'; or '.join(apt) or 'add features that tell the classes apart'}."
 
     def _class_weights(
         self, classes: NDArray[Any], labels: NDArray[Any], weights: Floats

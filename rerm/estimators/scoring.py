@@ -58,7 +58,7 @@ def robust_scorer(threat: Threat, *, row_data: Any = None) -> Callable[..., floa
 @dataclass(frozen=True, repr=False)
 class _RobustScorer:
     threat: PerturbationSet
-    row_data: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    row_data: Mapping[str, Any] | None = field(default=None, compare=False)
 
     def __repr__(self) -> str:
         return f"robust_scorer({self.threat!r})"
@@ -69,7 +69,7 @@ class _RobustScorer:
     def __call__(
         self, estimator: Any, X: Any, y: Any, sample_weight: Any = None, row_data: Any = None
     ) -> float:
-        job = {"row_data": self._row_data_of(X, y, row_data), "progress": False}
+        job: dict[str, Any] = {"row_data": self._row_data_of(X, y, row_data), "progress": False}
         is_scikit_learn = isinstance(estimator, BaseEstimator)
         if is_regressor(estimator) if is_scikit_learn else predicts_numbers(estimator):
             order = RowOrder.of(X, index_of(stored := computed("X", X)))
@@ -101,16 +101,15 @@ class _RobustScorer:
         index = next((index_of(part) for part in (X, y) if index_of(part) is not None), None)
         routed = {k: v for k, v in entries_of(given).items() if k in self._parameters}
         entries = routed if is_dask(X) or not routed else for_fold(routed, len(y), index)
-        for name in self.row_data.keys() - entries.keys():
-            if (values := by_label(self.row_data[name], None if is_dask(X) else index)) is None:
+        for name in (own := self.row_data or {}).keys() - entries.keys():
+            if (values := by_label(own[name], None if is_dask(X) else index)) is None:
                 raise InputError(
                     f"The scorer finds row_data[{name!r}] by the rows' pandas index. Give X or y "
                     "an index whose labels it has, each of them once."
                 )
             entries[name] = values
-        for name in (
-            k for k, is_needed in self._parameters.items() if is_needed and k not in entries
-        ):
+        needed = {name for name, is_needed in self._parameters.items() if is_needed}
+        for name in sorted(needed - entries.keys()):
             raise InputError(
                 f"The scorer's threat needs row_data[{name!r}]. scikit-learn hands fit's row_data "
                 "to a scorer only after sklearn.set_config(enable_metadata_routing=True). Do that, "

@@ -17,10 +17,10 @@ from rerm.data.row_order import RowOrder, index_of
 from rerm.data.table import Table
 from rerm.data.tensors import Shape
 from rerm.errors import InputError
-from rerm.estimators.base import LinearEstimator, as_input_errors, blank_row
+from rerm.estimators.base import LinearEstimator, as_input_errors, blank_row, block_scores
 from rerm.models.feature_maps import count_rows, fit_feature_map, outputs_of, read_feature_map
 from rerm.models.lifted_map import FeatureSpace
-from rerm.models.table_encoder import default_feature_map
+from rerm.models.table_encoder import advising_a_feature_map, default_feature_map
 from rerm.models.wrappers import steps_of
 from rerm.numerics.arrays import Floats, Sparse
 from rerm.runtime.cluster import DaskBlocks, is_dask
@@ -48,31 +48,30 @@ class TableEstimator(LinearEstimator):
 
     __metadata_request__fit: ClassVar = {"row_data": True}  # only a threat has a use for it
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        if self.feature_map is not None:  # it has the last word on these
-            tags.input_tags.allow_nan = tags.input_tags.string = True
-        return tags
-
     def _read(
         self, X: Any, y: Any, sample_weight: Any, row_data: Any, *, y_numeric: bool = False
     ) -> TrainingData:
-        for name in ("coef_", "feature_map_", *_OF_X):
-            vars(self).pop(name, None)  # a failed fit must not leave the last one's model behind
+        _forget(self, "coef_", *_OF_X)  # a failed fit must not leave the last one's model behind
         self.feature_map_ = None
         feature_map = default_feature_map(X) if self.feature_map is None else self.feature_map
         rows: Table | RemoteRows
         if feature_map is not None:
             rows, targets, space = self._read_mapped(feature_map, X, y, row_data, y_numeric)
         else:
-            read = self._validate_blocks if is_dask(X) else self._validate_training_data
-            rows, targets = read(X, y, y_numeric=y_numeric)
+            rows, targets = self._read_numbers(X, y, y_numeric)
             entries = for_fold(row_data, len(rows), _fold_index(X, y))
             space = FeatureSpace.of_columns(rows, entries) if entries else None
         weights = _read_weights(rows.order.fetch("sample_weight", sample_weight), len(rows))
         if space is not None and isinstance(space.rows, Table):
             rows = space.map.table(space.rows)
         return TrainingData(rows, targets, weights, space)
+
+    def _read_numbers(
+        self, X: Any, y: Any, y_numeric: bool
+    ) -> tuple[Table | RemoteRows, NDArray[Any]]:
+        read = self._validate_blocks if is_dask(X) else self._validate_training_data
+        with advising_a_feature_map():
+            return read(X, y, y_numeric=y_numeric)
 
     def _read_mapped(
         self, feature_map: Any, X: Any, y: Any, row_data: Any, y_numeric: bool
@@ -115,22 +114,31 @@ class TableEstimator(LinearEstimator):
         check_is_fitted(self)
         X, _ = self._flat_rows(X, reset=False)
         if is_dask(X):
-            return np.concatenate(DaskBlocks.of(X).map(partial(_block_scores, self)))
+            return np.concatenate(DaskBlocks.of(X).map(partial(_mapped_scores, self)))
         with as_input_errors():
             validate_data(self, X, reset=False, skip_check_array=True)
             outputs = outputs_of(self.feature_map_, X)
         return np.asarray(outputs.times(self.coef_.T) + self.intercept_)
 
+    def _training_scores(self, rows: Table | RemoteRows) -> Floats:
+        if isinstance(rows, Table):
+            return np.asarray(rows.times(self.coef_.T) + self.intercept_)
+        return np.concatenate(rows.blocks.map(partial(block_scores, self.coef_, self.intercept_)))
+
     def _after_feature_map(self) -> Self:
         """Return the same weights as a model of the feature map's outputs, to end a pipeline."""
         last = copy.copy(self)
-        for name in ("feature_map", "feature_map_", *_OF_X):
-            vars(last).pop(name, None)
+        _forget(last, "feature_map", "feature_map_", *_OF_X)
         last._mapped_input = self._input_shape, len(list(steps_of(self.feature_map_)))
         return last
 
 
-def _block_scores(model: TableEstimator, block: Any, first: int) -> Floats:
+def _forget(model: Any, *names: str) -> None:
+    for name in vars(model).keys() & names:
+        delattr(model, name)
+
+
+def _mapped_scores(model: TableEstimator, block: Any, first: int) -> Floats:
     return model._scores(block)
 
 

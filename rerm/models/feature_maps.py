@@ -83,7 +83,7 @@ def fit_feature_map(feature_map: Any, X: Any, y: Any) -> Any:
     fitted = clone(feature_map)
     try:
         fitted.fit(copy.deepcopy(X), y)  # a step with copy=False may overwrite its rows
-    except ValueError as error:
+    except (TypeError, ValueError) as error:
         raise InputError(f"feature_map cannot be fitted on X: {error}") from error
     return fitted
 
@@ -98,6 +98,11 @@ def outputs_of(fitted: Any, X: Any) -> Table:
             f"feature_map must give finite numbers, but of its output as X: {error} "
             "An encoder or a SimpleImputer among its steps can do so."
         ) from None
+    if len(table) != (rows := count_rows(X)):
+        raise InputError(
+            f"feature_map gives {len(table):,} rows for X's {rows:,}. It must keep every row; a "
+            "vectorizer takes a list or a Series of documents, and not a frame."
+        )
     names = _output_names(fitted) or ()
     if len(names) != table.features.count:
         return table

@@ -1,6 +1,7 @@
 """The feature map of a table that has text in it, for training that is given none."""
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from itertools import groupby
 from typing import Any
 
@@ -14,40 +15,64 @@ from rerm.runtime.cluster import is_dask
 
 
 def default_feature_map(X: Any) -> Any:
-    """Return a `table_encoder` for a frame with a column of text, and else None."""
-    if names_of(X) is None or is_dask(X) or not _has_words(X):
+    """Return a `table_encoder` for a frame or an array of objects with text, and else None."""
+    is_of_objects = isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 2
+    if (names_of(X) is None and not is_of_objects) or is_dask(X) or not _has_words(X):
         return None
     cells = read_cells(X)
     for position in cells.factors:
         _require_levels(cells, position)
-    return table_encoder(cells.features.count, cells.factors)
+    kinds = enumerate(X.dtypes if isinstance(X, pd.DataFrame) else ())
+    nullable = {j for j, kind in kinds if getattr(kind, "na_value", None) is pd.NA}
+    return table_encoder(cells.features.count, cells.factors, nullable=nullable)
 
 
 def table_encoder(
-    width: int, categorical: Collection[int], closed: Mapping[int, list[Hashable]] | None = None
+    width: int,
+    categorical: Collection[int],
+    closed: Mapping[int, list[Hashable]] | None = None,
+    nullable: Collection[int] = (),
 ) -> Any:
     """Return a transformer with an indicator for each level, that keeps the columns' order.
 
     A missing number becomes its column's median, with an indicator of its own. A level that no
     row had gets no weight, unless its column is `closed` to all but the levels that are listed.
+    The `nullable` columns mark a missing cell with `pandas.NA`, which an encoder does not take.
     """
     from sklearn.compose import ColumnTransformer  # scikit-learn takes a second to import
     from sklearn.impute import SimpleImputer
+    from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import OneHotEncoder
 
-    def kind_of(column: int) -> tuple[bool, Any]:
-        return column in categorical, (closed or {}).get(column)
+    def kind_of(column: int) -> tuple[bool, bool, Any]:
+        return column in categorical, column in nullable, (closed or {}).get(column)
 
-    def step_for(is_categorical: bool, levels: Any, count: int) -> Any:
+    def step_for(is_categorical: bool, is_nullable: bool, levels: Any, count: int) -> Any:
         if not is_categorical:
             return SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
-        if levels is None:
-            return OneHotEncoder(handle_unknown="ignore")
-        return OneHotEncoder(categories=[levels] * count)
+        if levels is not None:
+            return OneHotEncoder(categories=[levels] * count)
+        encoder = OneHotEncoder(handle_unknown="ignore")
+        filler = SimpleImputer(missing_values=pd.NA, strategy="constant", fill_value="<NA>")
+        return make_pipeline(filler, encoder) if is_nullable else encoder
 
     runs = [(kind, list(run)) for kind, run in groupby(range(width), kind_of)]
     steps = [(f"from {run[0]}", step_for(*kind, len(run)), run) for kind, run in runs]
     return ColumnTransformer(steps, verbose_feature_names_out=False)
+
+
+@contextmanager
+def advising_a_feature_map() -> Iterator[None]:
+    """Add to a complaint about a missing number in X that a feature map can take it."""
+    try:
+        yield
+    except InputError as error:
+        if not str(error).startswith(("X holds NaN", "X holds None", "X holds <NA>")):
+            raise
+        raise InputError(
+            f"{error} To train with missing cells, pass "
+            "feature_map=sklearn.impute.SimpleImputer(add_indicator=True)."
+        ) from None
 
 
 def _has_words(X: Any) -> bool:

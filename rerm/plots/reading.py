@@ -10,6 +10,7 @@ from scipy import sparse
 from rerm import AdditiveModel, InputError, LinearModel
 from rerm.data.one_hot import is_one_hot, plain_labels_of
 from rerm.data.reading import read_table
+from rerm.models.additive import AdditiveForm
 from rerm.models.fitted import linear_part
 from rerm.models.reading import read_model
 from rerm.models.statsmodels.results import is_statsmodels
@@ -60,8 +61,8 @@ def plain_labels(model: Any, y: Any) -> Any:
 def scores_of(model: Any, points: Floats, columns: Any = None) -> tuple[Floats, list[Any]]:
     """Return how far each class's score is above the first's, and the classes.
 
-    The model must have passed `certify_model`, so that these are affine in the points. If it
-    `votes`, they only mark the class that it elects.
+    The model must have passed `certify_model`. If it `votes`, they only mark the class that it
+    elects.
     `columns` are the points' names, for a model that finds its own among them.
     """
     model = _as_model(model)
@@ -76,6 +77,12 @@ def scores_of(model: Any, points: Floats, columns: Any = None) -> tuple[Floats, 
     if scores.shape[1] == 1:
         scores = np.column_stack([np.zeros(len(points)), scores])
     return scores - scores[:, :1], list(range(scores.shape[1]) if classes is None else classes)
+
+
+def is_curved(model: Any) -> bool:
+    """Say whether the scores may be other than affine in numeric columns."""
+    read = read_model(model)
+    return isinstance(read, AdditiveForm) and bool(len(read.curves) or read.opaque_steps)
 
 
 def votes(model: Any) -> bool:

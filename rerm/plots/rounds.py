@@ -44,8 +44,8 @@ def plot_rounds(
 ) -> NDArray[Any]:
     """Draw some rounds of `find_separator` on two features, a panel each, and then its outcome.
 
-    A panel shows the halfspace tried, and the adversary's points that became cuts. The ellipsoid
-    method gets a second row of panels, with its ellipsoids in the plane of the weights.
+    A panel shows the halfspace tried, and the adversary's points that became cutting planes. The
+    ellipsoid method gets a second row of panels, with its ellipsoids in the plane of the weights.
 
     Parameters
     ----------
@@ -182,8 +182,17 @@ class _RoundPanels:
     def _draw_round(self, ax: Axes, step: int) -> str:
         scene, (*earlier, current) = self.scene, self.solution.history[: step + 1]
         if len(old := np.vstack([np.empty((0, 2)), *(round_.points for round_ in earlier)])):
-            scatter(ax, old, s=26, marker="+", color=BLUE, lw=1, zorder=4, label="earlier cuts")
-        scene.draw_moves(ax, current.rows, current.points, "this round's cuts")
+            scatter(
+                ax,
+                old,
+                s=26,
+                marker="+",
+                color=BLUE,
+                lw=1,
+                zorder=4,
+                label="earlier cutting planes",
+            )
+        scene.draw_moves(ax, current.rows, current.points, "this round's cutting planes")
         draw_boundary(ax, (current.coef, current.intercept), scene.view, scene.classes[1])
         return f"Round {step}: {_describe_round(current)}"
 
@@ -200,4 +209,4 @@ class _RoundPanels:
 
 def _describe_round(round_: Round) -> str:
     notes = ["w = 0"] * (not round_.coef.any()) + ["widening"] * round_.widening
-    return ", ".join([*notes, counted(len(round_.rows), "cut")])
+    return ", ".join([*notes, counted(len(round_.rows), "cutting plane")])

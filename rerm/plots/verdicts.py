@@ -81,7 +81,7 @@ def plot_verdicts(model: Any, X: Any, y: Any, threat: Threat, *, ax: Axes | None
             entries |= _draw_group(ax, scene, rows, verdict, is_unchecked) if rows.any() else {}
     entries[scene.outlines.describe()] = Patch(facecolor=scene.fill(GREY), edgecolor=GREY)
     scene.draw_moves(ax, attacked, attacks, "attack")
-    draw_boundary(ax, model, scene.view, names=own_names)
+    draw_boundary(ax, model, scene.view, names=own_names, rows=plane)
     scene.frame(ax)
     ax.set_title(f"{certificate.robust.sum():,} of {counted(len(scene.X), 'row')} robust")
     if count := (certificate.robust & unchecked).sum():

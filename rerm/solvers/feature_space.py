@@ -16,6 +16,7 @@ import numpy as np
 from scipy import sparse
 
 from rerm.data.table import Table
+from rerm.errors import DeclarationError
 from rerm.models.lifted_map import LiftedMap
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.numerics.rounding import add_down, add_up
@@ -27,6 +28,7 @@ from rerm.oracles.remote import RemoteRoute
 from rerm.oracles.results import Minimizers, OracleResult
 
 _MOST_CORNER_CELLS = 2**24
+_UNDEFINED = "is not defined"  # in the reason that an oracle gives for such a row
 
 
 def image_route(route: Route, lifted: LiftedMap) -> Route:
@@ -91,6 +93,7 @@ class ImageOracle(ConvexHullOracle):
             query, c=lifted.transposed @ c, direction_error=error if error.any() else None
         )
         found = self.inner.minimize(_shifted(own, shifts))
+        self._require_defined(found)
         with np.errstate(invalid="ignore"):
             slack = found.objective_error * bool(error.any()) + shift_error
         slack = np.where(np.isnan(slack), np.inf if error.any() else shift_error, slack)
@@ -124,6 +127,15 @@ class ImageOracle(ConvexHullOracle):
             return 0.0
         sizes = abs(self.lifted.matrix)  # ‖M‖₂² <= ‖M‖₁ ‖M‖∞
         return distance * float(np.sqrt(sizes.sum(axis=0).max() * sizes.sum(axis=1).max()))
+
+    def _require_defined(self, found: OracleResult) -> None:
+        """Refuse a set that reaches beyond φ's domain, on which no model could be certified."""
+        for row in np.flatnonzero(found.lower == -np.inf).tolist():
+            if _UNDEFINED in found.reason[row]:
+                raise DeclarationError(
+                    f"{self.table.describe(row)} cannot be trained on through the feature map: "
+                    f"{found.reason[row]}."
+                )
 
     def _weighted_sum(self, found: OracleResult, weights: Floats) -> Floats:
         total = self.lifted.matrix @ self.inner.weighted_sum(found, weights)

@@ -193,6 +193,22 @@ def test_training_reaches_the_least_loss_over_every_allowed_point(flags, points_
     assert (found == np.where(np.array(margins) > 0, "robust", "attacked"))[is_clear].all()
 
 
+def test_training_takes_row_data_and_an_l1_penalty(shell):
+    shell.write("few.csv", "n,idle,reach,y\n-1,1,0.5,a\n-1,2,0,a\n1,2,0.5,b\n1,1,0,b\n")
+    shell.write(
+        "threat.py", "def threat(z, x, reach):\n    return [z <= x + reach, z >= x - reach]\n"
+    )
+    line = "train few.csv --label y --threat threat.py --row-data reach -o m.json"
+    # The rows that can come within 0.5 of the boundary have no loss at w = (2, 0).
+    assert shell.json(f"{line} --l1-ratio 1 --alpha 0.02")["objective"] == pytest.approx(
+        0.04, rel=1e-3
+    )
+    assert rerm.load_model("m.json").coef.tolist() == [[pytest.approx(2, rel=1e-2), 0]]
+    found = shell.json(f"{line} --learner separator --max-margin")
+    assert found["margin"] == pytest.approx(0.5, rel=1e-5)
+    assert "plain ball" in shell.error(f"{line} --learner noise-tolerant")
+
+
 def test_a_trained_model_takes_new_words_and_gaps_but_no_new_codes(shell):
     shell.write("old.csv", "a,zip,n,y\nu,01,1,0\nv,02,2,0\nu,01,8,1\nv,02,9,1\nv,02,9,1\n")
     shell.run("train old.csv --label y --categorical zip --radius 0 -o m.json")

@@ -17,6 +17,7 @@ from rerm import Ball, RobustClassifier, RobustRegressor
 from tests.solvers.risk.test_optima import overlapping
 
 
+@pytest.mark.filterwarnings("ignore::rerm.ConstantModelWarning")  # some checks have random labels
 @parametrize_with_checks(
     [RobustClassifier(), RobustClassifier(Ball(0.01, 2), loss="logistic"), RobustRegressor()]
 )
@@ -24,6 +25,7 @@ def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.filterwarnings("ignore:The fitted model is constant")  # under the large threat
 def test_a_grid_search_over_threats_in_two_processes():
     X, y = overlapping(rows=90)
     threats = [Ball(4, 2), lambda z, x: [cp.norm(z - x) <= 0.4]]

@@ -28,8 +28,8 @@ def test_a_panel_shows_its_round_and_the_last_the_outcome():
     first, model = solution.history[0], solution.model
     [[one, two, outcome]] = plots.plot_rounds(solution, X, y, rerm.Relative(0.3), rounds=[0, 1])
     assert_allclose(points_of(one, "boundary")[:2] @ first.coef, -first.intercept, atol=1e-9)
-    assert_array_equal(points_of(one, "this round's cuts"), first.points)
-    assert_array_equal(points_of(two, "earlier cuts"), first.points)
+    assert_array_equal(points_of(one, "this round's cutting planes"), first.points)
+    assert_array_equal(points_of(two, "earlier cutting planes"), first.points)
     assert_allclose(model.decision_function(points_of(outcome, "boundary")[:2]), 0, atol=1e-9)
     assert outcome.get_title() == f"Separated after {len(solution.history)} rounds"
 

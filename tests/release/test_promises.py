@@ -8,6 +8,8 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pytest
+from sklearn.base import clone
+from sklearn.preprocessing import StandardScaler
 
 import rerm
 from tests.release import objects
@@ -86,3 +88,27 @@ def test_a_new_pickle_names_only_what_is_public_and_loses_nothing(name, todays, 
         copy = recorder.load()
         assert recorder.names <= {f"rerm.{public}" for public in rerm.__all__}
         assert_same(objects.observe(name, copy, tmp_path), objects.observe(name, value, tmp_path))
+
+
+@pytest.mark.parametrize("name", ["estimator: classifier", "estimator: regressor"])
+def test_a_released_estimator_clones_and_refits_with_the_later_options(name):
+    old = pickle.loads(RECORD["pickles"][name])
+    new = type(old)(old.threat)
+    assert old.get_params() == clone(old).get_params() == new.get_params()
+    for each in (old, new):
+        each.set_params(feature_map=StandardScaler()).fit(objects.FRAME, objects.Y)
+    assert_same(old.coef_, new.coef_)
+
+
+def test_what_holds_a_feature_map_or_row_data_names_only_what_is_public():
+    X, y, ball, scaler = objects.FRAME, objects.Y, rerm.Ball(0.01, 2), StandardScaler()
+    values = [
+        rerm.RobustClassifier(ball, feature_map=scaler).fit(X, y),
+        rerm.find_separator(X, y, ball, feature_map=scaler),
+        rerm.robust_scorer(ball, row_data=X),
+    ]
+    recorder = _Recorder(pickle.dumps(values))
+    model, solution, _ = recorder.load()
+    assert recorder.names <= {f"rerm.{public}" for public in rerm.__all__}
+    assert_same(model.decision_function(X), values[0].decision_function(X))
+    assert_same(solution.model.predict(X), y)

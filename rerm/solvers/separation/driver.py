@@ -21,6 +21,7 @@ from rerm.errors import InputError
 from rerm.models.linear import LinearModel
 from rerm.models.reading import JobModel
 from rerm.models.scores import Scores
+from rerm.models.table_encoder import advising_a_feature_map
 from rerm.numerics.arrays import Floats
 from rerm.numerics.norms import norm
 from rerm.numerics.options import require_choice, require_count, require_positive
@@ -96,10 +97,11 @@ def find_separator(
     rounds = None if max_iter is None else require_count("max_iter", max_iter)
     if callback is not None and not callable(callback):
         raise InputError(f"callback must be a function of one Round, not {callback!r:.60}.")
-    job = {"solver": solver, "n_jobs": n_jobs, "progress": False}
+    job: dict[str, Any] = {"solver": solver, "n_jobs": n_jobs, "progress": False}
     certify = partial(certify_model, X=X, y=y, threat=threat, row_data=row_data, **job)
     mapped = MappedRows.read(X, y, feature_map, row_data, certify)
-    table = read_table(X) if mapped is None else mapped.space.map.table(mapped.rows)
+    with advising_a_feature_map():
+        table = read_table(X) if mapped is None else mapped.space.map.table(mapped.rows)
     if kind is EllipsoidMethod:
         require_room_for_ellipsoid(table.features.count + bool(fit_intercept))
     classes, positions = two_classes(read_labels(y, table))
@@ -207,7 +209,7 @@ class _SeparatorSearch:
             return "the time ran out. Raise time_limit"
         # The history holds every cut, densely, and the master takes a few copies of many.
         if self.history_bytes > physical_memory() / 8:
-            return "its cuts, which are dense, would outgrow the memory. Use RobustClassifier"
+            return "its dense cutting planes would outgrow the memory. Use RobustClassifier"
         if len(self.history) >= self.most_rounds:
             return f"max_iter={self.most_rounds} rounds were not enough. Raise max_iter or tol"
         return ""

@@ -212,7 +212,7 @@ class SeparationProblem:
         """
         weights = weights.copy()
         excess = (weights * points.signs) @ (points.Z - self.standard.centre)
-        for feature in np.flatnonzero(self._unlimited.any(axis=0) & (excess != 0)):
+        for feature in np.flatnonzero(self._unlimited.any(axis=0) & (excess != 0)).tolist():
             way = 1.0 if self._unlimited[1, feature] else -1.0
             able = weights * (points.signs * way * excess[feature] < 0)
             if able.any():

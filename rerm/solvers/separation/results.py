@@ -79,7 +79,7 @@ class Round:
         the units of X while `widening`.
     ellipsoid : ndarray of shape (n_features + 1, n_features + 1), or None
         For the ellipsoid method on up to 15 features: F such that the halfspaces still in question
-        before this round's cut are (coef, intercept) + F @ u with ‖u‖₂ <= 1.
+        at the start of this round are (coef, intercept) + F @ u with ‖u‖₂ <= 1.
     """
 
     coef: Floats
