@@ -7,6 +7,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple, final
 
 import numpy as np
+import sklearn
+from scipy.special import expit
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.multiclass import OneVsRestClassifier
@@ -20,6 +22,9 @@ from rerm.models.wrappers import require_fitted
 
 _THRESHOLDS = (FixedThresholdClassifier, TunedThresholdClassifierCV)
 _WRAPPERS = (*_THRESHOLDS, CalibratedClassifierCV)
+# From 1.10, a calibration starts from the classifier's probability wherever it has one. The sigmoid
+# and the temperature then take its logit. Before, it started from the score wherever there was one.
+_CALIBRATES_LOGITS = tuple(map(int, sklearn.__version__.split(".")[:2])) >= (1, 10)
 
 
 @final
@@ -40,6 +45,10 @@ class _Cut(NamedTuple):
     def before_sigmoid(self) -> "_Cut":
         p = self._as_probability()
         return _Cut(math.log(p) - math.log1p(-p), self.sign, (self.size + 1) / (p * (1 - p)))
+
+    def before_logit(self) -> "_Cut":
+        p = float(expit(self.at))
+        return _Cut(p, self.sign, (self.size + abs(self.at) + 1) * p * (1 - p) + 1)
 
     def before_huber(self) -> "_Cut":
         return _Cut(self._as_probability(), self.sign, self.size + 1).before_line(0.5, 0.5)
@@ -137,10 +146,9 @@ def _cut_of(wrappers: list[Any], last: Any) -> tuple[_Cut, np.dtype[Any]]:
         cut = _Cut(1 - threshold, size=1.0) if is_probability else _Cut(-threshold)
     if calibrations:
         (calibrated,) = calibrations[0].calibrated_classifiers_
-        calibrator, is_probability = (
-            calibrated.calibrators[0],
-            not hasattr(last, "decision_function"),
-        )
+        calibrator = calibrated.calibrators[0]
+        is_logit = _CALIBRATES_LOGITS and hasattr(last, "predict_proba")
+        is_probability = is_logit or not hasattr(last, "decision_function")
         if calibrated.method == "isotonic":
             decide = _decision(outermost, threshold, first_is_positive)
             cut, precision = (
@@ -149,6 +157,9 @@ def _cut_of(wrappers: list[Any], last: Any) -> tuple[_Cut, np.dtype[Any]]:
             )
         elif calibrated.method == "sigmoid":
             cut = cut.before_sigmoid().before_line(-float(calibrator.a_), -float(calibrator.b_))
+            cut = cut.before_logit() if is_logit else cut
+        elif calibrated.method == "temperature" and is_logit:
+            cut = cut.before_sigmoid().before_line(float(calibrator.beta_), 0.0).before_logit()
         elif calibrated.method == "temperature" and not is_probability:
             cut = cut.before_sigmoid().before_line(2 * float(calibrator.beta_), 0.0)
         else:

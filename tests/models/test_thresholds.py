@@ -22,6 +22,7 @@ from tests.models.pipelines import SCORE, TABLE, Y, scorecard
 
 X = (SCORE - np.median(SCORE) + np.random.default_rng(1).normal(size=len(Y)))[:, None]
 LOGISTIC, RIDGE = LogisticRegression(), RidgeClassifier()
+HUBER = SGDClassifier("modified_huber", alpha=1, random_state=0)
 
 
 def calibrated(model, method):
@@ -39,7 +40,7 @@ WRAPPED = {
     "first class": fixed(LOGISTIC, 0.8, pos_label="bad"),
     "score": fixed(LOGISTIC, 0.8, response_method="decision_function"),
     "score of the first class": fixed(RIDGE, 0.3, pos_label="bad"),
-    "huber": fixed(SGDClassifier("modified_huber", alpha=1, random_state=0), 0.7),
+    "huber": fixed(HUBER, 0.7),
     "discriminant": fixed(LinearDiscriminantAnalysis(), 0.3),
     "pipeline": fixed(make_pipeline(StandardScaler(), LOGISTIC), 0.3),
     "tuned": TunedThresholdClassifierCV(LOGISTIC, cv=2),
@@ -50,6 +51,11 @@ WRAPPED = {
     "isotonic": calibrated(RIDGE, "isotonic"),
     "temperature, threshold": fixed(calibrated(RIDGE, "temperature"), 0.7),
     "isotonic, threshold": fixed(calibrated(RIDGE, "isotonic"), 0.7, pos_label="bad"),
+    **{
+        f"{method} after {name}, threshold": fixed(calibrated(inner, method), 0.6)
+        for method in ("sigmoid", "isotonic", "temperature")
+        for name, inner in {"logistic": LOGISTIC, "huber": HUBER}.items()
+    },
     "threshold in a threshold": fixed(fixed(LOGISTIC, 0.9), 0.2),
 }
 

@@ -24,6 +24,7 @@ _PUBLIC_PARTS = (
 _TRUSTED = (
     *(f"{part.__module__}.{part.__name__}" for part in _PUBLIC_PARTS),
     "scipy._lib.array_api_compat.numpy._aliases.asarray",  # a BSpline holds it
+    "scipy.interpolate._bsplines._BSpline",  # and this, from SciPy 1.18
     "sklearn.calibration._CalibratedClassifier",
     "sklearn.calibration._SigmoidCalibration",
     "sklearn.calibration._TemperatureScaling",
