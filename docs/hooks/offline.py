@@ -8,7 +8,7 @@ import html
 import json
 import logging
 import re
-from importlib import resources
+from importlib.metadata import distribution
 from pathlib import Path
 
 from math_core import LatexError, LatexToMathML
@@ -36,7 +36,7 @@ def on_config(config: MkDocsConfig) -> None:
 def on_files(files: Files, config: MkDocsConfig) -> Files:
     [worker] = [file for file in files if Path(file.src_uri).match("workers/search.*.js")]
     script = START_FROM_TEXT % json.dumps(worker.content_string)
-    font = (resources.files("ziamath") / "fonts" / FONT).read_bytes()
+    font = distribution("ziamath").locate_file(f"ziamath/fonts/{FONT}").read_bytes()
     files.append(File.generated(config, SEARCH_WORKER, content=script))
     files.append(File.generated(config, f"assets/{FONT}", content=font))
     return files

@@ -26,8 +26,8 @@ X, X_test, y, y_test = train_test_split(
 # %% [markdown]
 # ## Empirical risk minimisation
 #
-# A linear classifier with weights $w$ predicts the sign of $\langle w, x \rangle$. It is right on
-# a row when the *clean margin* $s = y \langle w, x \rangle$ is positive. *Empirical risk
+# A linear classifier with weights $w$ predicts the sign of $\langle w, x \rangle$. It is right on a
+# row when the true label's *lead* $s = y \langle w, x \rangle$ is positive. *Empirical risk
 # minimisation* (ERM) chooses the weights whose mean loss on the $m$ training rows is least:
 #
 # $$
@@ -35,9 +35,9 @@ X, X_test, y, y_test = train_test_split(
 # L(w) = \frac{1}{m} \sum_{i=1}^m \ell\big(y_i \langle w, x_i \rangle\big).
 # $$
 #
-# The mean $L$ is called the *risk*, and the limit $R$ on the weights guards against overfitting.
-# We would like the loss $\ell$ to count mistakes, but minimising that count is NP-hard. So we use
-# a convex *surrogate loss*, such as the hinge loss $\max(0, 1 - s)$ or the logistic loss
+# The mean $L$ is called the *risk*, and the limit $R$ on the weights guards against overfitting. We
+# would like the loss $\ell$ to count mistakes, but minimising that count is NP-hard. So we use a
+# convex *surrogate loss*, such as the hinge loss $\max(0, 1 - s)$ or the logistic loss
 # $\ln(1 + e^{-s})$. Both charge more the further a row is on the wrong side.
 
 # %% tags=["drawing"]
@@ -46,7 +46,7 @@ figure, ax = plt.subplots(figsize=(6.5, 3), layout="constrained")
 ax.plot(s, 1.0 * (s <= 0), "k", label="0/1 loss: counts mistakes")
 ax.plot(s, np.maximum(1 - s, 0), "--", label="hinge loss")
 ax.plot(s, np.logaddexp(0, -s), label="logistic loss")
-ax.set(xlabel=r"clean margin $s = y\langle w, x\rangle$", ylabel="loss")
+ax.set(xlabel=r"lead $s = y\langle w, x\rangle$", ylabel="loss")
 ax.legend()
 plt.show()
 
@@ -62,8 +62,8 @@ plt.show()
 # w_{t+1} = \frac{v}{\max(1, \|v\|_2 / R)}.
 # $$
 #
-# The number $\alpha$ sets the size of the steps. For the logistic loss, the gradient is the mean
-# of $-y_i x_i / (1 + e^{s_i})$ over the rows.
+# The number $\alpha$, which is `step` in the code, sets the size of the steps. For the logistic
+# loss, the gradient is the mean of $-y_i x_i / (1 + e^{s_i})$ over the rows.
 
 # %%
 R = 2.0
@@ -71,16 +71,16 @@ R = 2.0
 
 def logistic_risk(w, points):
     """Return the mean logistic loss at the given points, and its gradient."""
-    margins = y * (points @ w)
-    return np.logaddexp(0, -margins).mean(), -(y * expit(-margins)) @ points / len(y)
+    leads = y * (points @ w)
+    return np.logaddexp(0, -leads).mean(), -(y * expit(-leads)) @ points / len(y)
 
 
-def descend(risk, d, alpha=1.5, steps=200):
+def descend(risk, d, step=1.5, count=200):
     """Minimise a convex risk over the weights of length at most R."""
     w = np.zeros(d)
-    for t in range(1, steps + 1):
+    for t in range(1, count + 1):
         _, gradient = risk(w)
-        w = w - alpha / np.sqrt(t) * gradient
+        w = w - step / np.sqrt(t) * gradient
         w = w / max(1, np.linalg.norm(w) / R)
     return w
 
@@ -92,7 +92,7 @@ print(f"Held-out accuracy: {np.mean(y_test * (X_test @ w_erm) > 0):.1%}")
 # ## Why ERM is not robust
 #
 # Now an adversary may replace $x$ by any point $z$ of a *perturbation set* $U(x)$. What counts is
-# the worst that it can do, so from here on the *margin* of a row means
+# the worst that it can do, so we define the *margin* of a row as its least lead,
 #
 # $$
 # \min_{z \in U(x)} y \langle w, z \rangle.
@@ -102,7 +102,7 @@ print(f"Held-out accuracy: {np.mean(y_test * (X_test @ w_erm) > 0):.1%}")
 # $y \langle w, z \rangle \le 0$, and we call that point an *attack*.
 #
 # Suppose that each pixel may change by $\varepsilon$. The adversary moves every pixel by the full
-# $\varepsilon$ in the direction that hurts, and pixel $j$ takes $\varepsilon |w_j|$ off the score.
+# $\varepsilon$ in the direction that hurts, and pixel $j$ takes $\varepsilon |w_j|$ off the lead.
 # This is Lemma 4.2 of [the paper](https://arxiv.org/abs/2005.07652), for the $\ell_\infty$ norm:
 #
 # $$
@@ -114,8 +114,9 @@ print(f"Held-out accuracy: {np.mean(y_test * (X_test @ w_erm) > 0):.1%}")
 # little, and hundreds of small changes then add up to a large one.
 #
 # In rerm, the rule that gives each row its perturbation set is called the *threat*. Ours allows a
-# change of 0.15 in each pixel, and keeps the pixels between 0 and 1. To *certify* a model is to
-# find, for each row, either a proof that it is robust or an attack.
+# change of 0.15 in each pixel, and keeps the pixels between 0 and 1; the operator `&` imposes both
+# limits. To *certify* a model is to find, for each row, either a proof that it is robust or an
+# attack. (The "route" in the output names the algorithm that rerm chose.)
 
 # %%
 threat = rerm.Ball(0.15, np.inf) & rerm.Bounds(0, 1)
@@ -146,7 +147,7 @@ plt.show()
 # worst points, hold them fixed, and differentiate as before. (This is Danskin's theorem. Where
 # several points are equally bad the risk has a kink, and any one of them will do.)
 #
-# The loss falls as the score $y \langle w, z \rangle$ rises, so the worst point is the one that
+# The loss falls as the lead $y \langle w, z \rangle$ rises, so the worst point is the one that
 # minimises this linear function. A routine that minimises a linear function $\langle c, z \rangle$
 # over $U(x)$ is a *linear minimisation oracle*, and rerm generates one from the threat.
 
@@ -205,9 +206,9 @@ assert library.objective_ - library.gap_ <= ours <= 1.03 * library.objective_
 # **1. Prove your own gap.** A convex risk lies above each of its tangents. If $g$ is the gradient
 # at $v$, then $L_U(w) \ge L_U(v) + \langle g, w - v \rangle$ for every $w$. Such a linear function
 # below the risk is called a *minorant*, and an average of minorants is a minorant too. Find the
-# least value of a minorant over $\|w\|_2 \le R$. Then average the minorants from the last 100
-# steps of the descent, to get a number that no weights can beat. It should be just under the
-# library's risk.
+# least value of a minorant over $\|w\|_2 \le R$. Then average the minorants from the last 100 steps
+# of the descent, to get a number that no weights can beat. It should be just under the library's
+# risk.
 
 # %% [markdown] tags=["solution"]
 # A linear function $a + \langle g, w \rangle$ is least on the ball at $w = -R g / \|g\|_2$, where
@@ -230,11 +231,11 @@ bound = np.mean(constants[-100:]) - R * np.linalg.norm(np.mean(slopes[-100:], ax
 print(f"The least robust risk is between {bound:.4f} and {ours:.4f}.")
 
 # %% [markdown]
-# **2. Robust regression.** Below are synthetic restaurant bills, in hundreds, and their tips. We
-# predict a tip as $w$ times the bill, with the squared loss. Each bill may have been misread by up
-# to 30%, which is the threat `rerm.Relative(0.3)`. Use `descend` and the oracle to find the $w$
-# with the least mean squared error in the worst case. Is it larger or smaller than the slope of
-# least squares? Check it with `rerm.RobustRegressor`.
+# **2. Robust regression.** Below are synthetic restaurant bills and their tips. We predict a tip as
+# $w$ times the bill, with the squared loss. Each bill may have been misread by up to 30%, which is
+# the threat `rerm.Relative(0.3)`. Use `descend`, with `step=0.2`, and an oracle for this threat to
+# find the $w$ with the least mean squared error in the worst case. Is it larger or smaller than the
+# slope of least squares? Check it with `rerm.RobustRegressor`.
 
 # %%
 random = np.random.default_rng(0)
@@ -257,7 +258,7 @@ def worst_squared_error(w):
     return np.mean(errors**2), 2 * errors @ worst / len(tips)
 
 
-slope = descend(worst_squared_error, d=1, alpha=0.2)[0]
+slope = descend(worst_squared_error, d=1, step=0.2)[0]
 regressor = rerm.RobustRegressor(rerm.Relative(0.3), alpha=0, max_norm=R, fit_intercept=False)
 regressor.fit(bills, tips)
 print(f"Least squares: {np.linalg.lstsq(bills, tips)[0][0]:.3f}")

@@ -1,8 +1,8 @@
 # %% [markdown]
 # # 2. A set, its oracles, and a proof
 #
-# **One attack shows that a classifier is not robust on a row. But a perturbation set has
-# infinitely many points, and we cannot try them all. What could show that it is robust?**
+# **One attack shows that a classifier is not robust on a row. But a perturbation set has infinitely
+# many points, and we cannot try them all. What could show that it is robust?**
 #
 # ## Three questions to ask a set
 #
@@ -41,8 +41,9 @@ def threat(z, x):
 # | separation (Definition 3.2) | a point $z$ | "inside", or a *separating hyperplane* |
 # | linear minimisation | a vector $c$ | a point of $U(x)$ where $\langle c, z \rangle$ is least |
 #
-# A separating hyperplane has all of $U(x)$ on one side, and $z$ on the other. `compile_oracle`
-# generates all three oracles. To draw them we take two features, and a budget of 0.55.
+# A separating hyperplane has all of $U(x)$ on one side, and $z$ on the other. It comes as a
+# `rerm.Cut`, which holds its `normal` and its `offset`. `compile_oracle` generates all three
+# oracles. To draw them we take two features, and a budget of 0.55.
 
 # %%
 small = rerm.Ball(0.55, 1) & rerm.Ball(STEP, np.inf) & rerm.Bounds(0, 1)  # ready-made constraints
@@ -77,25 +78,27 @@ plt.show()
 # ## Certifying is one convex programme
 #
 # Take a classifier with weights $w$ and intercept $b$, and a row $x$ with label $y = \pm 1$. Write
-# $c = y w$. The row's margin is the least score of any point in its set:
+# $c = y w$. The row's margin is the least lead $y(\langle w, z \rangle + b)$ of any point in its
+# set:
 #
 # $$
 # \text{margin} = y b + \min_{z \in U(x)} \langle c, z \rangle.
 # $$
 #
-# This minimises a linear function over a convex set, so it is one call of the linear minimisation
-# oracle. Any point of $U(x)$ gives an *upper* bound on the margin, and anyone can check it: test
-# the constraints, and compute the score. If the bound is at most 0, the point is an attack.
+# This minimises a linear function over a convex set, so it is a *convex programme*, and one call of
+# the linear minimisation oracle. Any point of $U(x)$ gives an *upper* bound on the margin, and
+# anyone can check it: test the constraints, and compute the lead. If the bound is at most 0, the
+# point is an attack.
 #
 # To call the row robust we need a *lower* bound above 0. We could trust that the oracle found the
-# best point, but solvers stop early and round their numbers. We want evidence that can be checked
+# worst point, but solvers stop early and round their numbers. We want evidence that can be checked
 # without one.
 #
 # ## The dual is the proof
 #
 # Let $a_j$ be how far feature $j$ can move in the direction that hurts: at most 0.4, and not past 0
-# or 1. If the adversary moves it by $t_j$ in that direction, the score falls by $|c_j| t_j$. With
-# $s$ for the clean margin $y(\langle w, x \rangle + b)$ and $B$ for the budget,
+# or 1. If the adversary moves it by $t_j$ in that direction, the lead falls by $|c_j| t_j$. With
+# $s$ for the lead at $x$ itself and $B$ for the budget,
 #
 # $$
 # \text{margin} = \min \Big\{ s - \sum_j |c_j| t_j \;:\;
@@ -103,7 +106,7 @@ plt.show()
 # $$
 #
 # Only the budget ties the features together. So we remove it, and charge a price $\lambda \ge 0$
-# for each unit spent instead, by adding $\lambda (\sum_j t_j - B)$ to the score. At every allowed
+# for each unit spent instead, by adding $\lambda (\sum_j t_j - B)$ to the lead. At every allowed
 # point this term is at most 0, so the minimum can only fall. Now each feature decides alone. It
 # moves all the way if its gain $|c_j|$ is above the price, and otherwise stays. Hence
 #
@@ -118,7 +121,8 @@ plt.show()
 # robust row has such a proof. Since $g$ is concave and bends only at the values $|c_j|$, the best
 # price is one of those, or 0.
 #
-# We try this on scikit-learn's small images of fours and nines (Alpaydin and Kaynak, UCI).
+# We try this on 150 images of fours and nines, of 8 by 8 pixels. They are from Alpaydin and
+# Kaynak's digits in the UCI repository, which ship with scikit-learn.
 
 # %%
 images, digits = load_digits(return_X_y=True)
@@ -155,7 +159,7 @@ print(f"The two bounds differ by at most {np.abs(upper - lower).max():.0e}.")
 # %% [markdown]
 # Here is the dual function of two rows. On the left, every price in the shaded range is a proof, so
 # the price need not be found exactly. On the right, the oracle's point is an attack, and no price
-# can lift $g$ above that point's score.
+# can lift $g$ above that point's lead.
 
 # %% tags=["drawing"]
 prices = np.linspace(0, 2.2, 400)
@@ -164,7 +168,7 @@ for ax, target, name in zip(axes, (1, -1), ("A robust row", "An attacked row"), 
     row = np.abs(lower - target).argmin()
     g = dual(prices, X[row], y[row])
     ax.axhline(0, color="black", linewidth=0.8)
-    ax.axhline(upper[row], color="C1", linestyle="--", label="score of the oracle's point")
+    ax.axhline(upper[row], color="C1", linestyle="--", label="lead at the oracle's point")
     ax.plot(prices, g, label=r"lower bound $g(\lambda)$")
     ax.fill_between(prices, g, where=g > 0, alpha=0.25, label="prices that are proofs")
     ax.plot(price[row], lower[row], "ko", label="the best price")
@@ -220,9 +224,8 @@ print("The margins agree:", np.allclose(trusted.lower, lower))
 # %% [markdown]
 # **2. The largest budget.** A row's *certified radius* is the budget at which it stops being
 # robust. Use the formula for $g$ to compute it for each row, without trying budgets one by one.
-# Compare your answer with the `lower` of
-# `rerm.certified_radius(model, X, y, p=1, within=limits)`, where `limits` is
-# `rerm.Ball(STEP, np.inf) & rerm.Bounds(0, 1)`.
+# Compare your answer with the `lower` of `rerm.certified_radius(model, X, y, p=1, within=limits)`,
+# where `limits` is `rerm.Ball(STEP, np.inf) & rerm.Bounds(0, 1)`.
 
 # %% [markdown] tags=["solution"]
 # Let $g_0$ be the dual function for a budget of 0, so that $g(\lambda) = g_0(\lambda) - \lambda B$.

@@ -8,7 +8,8 @@
 # Recall from [lesson 2](02_oracles.md) that a separation oracle takes a point $z$. It says that $z$
 # is in $U(x)$, or it returns a separating hyperplane: a normal $a$ and an offset $\beta$ with
 # $\langle a, z \rangle > \beta$, while $\langle a, z' \rangle \le \beta$ for every $z'$ in $U(x)$.
-# We also need to know a radius $R$ around $x$ that holds the whole set.
+# We also need to know a radius $R$ around $x$ that holds the whole set. In code, the hyperplane is
+# `rerm.Cut(normal, offset)`, and "inside" is `None`.
 #
 # Our set is a disc of radius 1, of which the adversary may use only a slanted band.
 
@@ -39,7 +40,7 @@ oracle = rerm.compile_oracle(threat, 2)
 # separation oracle for $K$ itself. Given a point $z$, there are three cases.
 #
 # 1. The classifier is right at $z$. Then its own boundary separates $z$ from $K$, with the normal
-#    $a = y w$.
+#    $a = y w$ and the offset $\beta = -y b$.
 # 2. It is wrong at $z$, but $z$ is outside $U(x)$. Then the oracle's hyperplane separates $z$ from
 #    $U(x)$, and so from $K$.
 # 3. It is wrong at $z$, and $z$ is in $U(x)$. Then $z$ is an attack.
@@ -80,7 +81,8 @@ oracle = rerm.compile_oracle(threat, 2)
 # %%
 def shrink(centre, F, normal):
     """Return the smallest ellipsoid around the half that the normal points away from."""
-    d, p = len(centre), F.T @ normal / np.linalg.norm(F.T @ normal)
+    d = len(centre)
+    p = F.T @ normal / np.linalg.norm(F.T @ normal)
     along = np.outer(F @ p, p)
     return centre - F @ p / (d + 1), d / np.sqrt(d**2 - 1) * (F - along) + d / (d + 1) * along
 
@@ -107,10 +109,9 @@ for b, (verdict, steps) in runs.items():
     print(f"With intercept {b}: {verdict} after {len(steps)} steps")
 
 # %% [markdown]
-# A `rerm.Cut` is simply a separating hyperplane, with its `normal` and its `offset`. The picture
-# shows the first two and the last two steps of each run. The method never sees the blue set. The
-# classifier is wrong in the grey region. The dashed line is the step's separating hyperplane, and
-# the orange half of the ellipse is the half that we keep.
+# The picture shows the first two and the last two steps of each run. The method never sees the blue
+# set. The classifier is wrong in the grey region. The dashed line is the step's separating
+# hyperplane, and the orange half of the ellipse is the half that we keep.
 
 # %% tags=["drawing"]
 angles = np.linspace(0, 2 * np.pi, 721)
@@ -169,8 +170,8 @@ plt.show()
 
 # %% [markdown]
 # The method is general, but each row costs up to about $d^2$ calls of the oracle. So rerm uses it
-# only for a set that you give as a separation oracle, a `rerm.SeparationSet`. Where it can read
-# the constraints, it finds the multipliers of lesson 2 directly.
+# only for a set that you give as a separation oracle, a `rerm.SeparationSet`. Where it can read the
+# constraints, it finds the multipliers of lesson 2 directly.
 #
 # ## Exercises
 #

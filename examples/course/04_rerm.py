@@ -78,7 +78,8 @@ def adversary(threat, X, y):
 def perceptron(worst, d):
     w, rounds = np.zeros(d), []
     while True:
-        rounds.append((w, a := worst(w)))
+        a = worst(w)
+        rounds.append((w, a))
         if w @ a > 0:
             return rounds
         w = w + a
@@ -90,20 +91,20 @@ def perceptron(worst, d):
 # The Perceptron forgets each attack, and may have to be shown it again. The cutting-plane method
 # keeps them all, and next tries the weights with the widest geometric margin on those points alone.
 # That is a small support vector machine. Its solution points towards the shortest vector in the
-# convex hull of $a_1, \dots, a_t$:
+# *convex hull* of $a_1, \dots, a_t$, which is the set of their weighted averages:
 #
 # $$
 # w = \sum_k u_k a_k, \quad \text{where } u \text{ minimises }
 # \Big\| \sum_k u_k a_k \Big\|_2 \text{ subject to } u \ge 0, \; \sum_k u_k = 1.
 # $$
 #
-# Non-negative least squares finds $u$, up to a positive factor, if we append the last constraint
-# to it as one more equation.
+# Non-negative least squares finds $u$, up to a positive factor, if we append the last constraint to
+# it as one more equation.
 
 
 # %%
 def hull_weights(A):
-    """Return the convex combination of A's rows that is nearest to 0."""
+    """Return the weights u for which u @ A is the shortest average of A's rows."""
     u, _ = nnls(np.vstack([A.T, np.ones(len(A))]), np.append(np.zeros(A.shape[1]), 1))
     return u / u.sum()
 
@@ -111,7 +112,8 @@ def hull_weights(A):
 def cutting_planes(worst, d):
     w, rounds = np.zeros(d), []
     while True:
-        rounds.append((w, a := worst(w)))
+        a = worst(w)
+        rounds.append((w, a))
         if w @ a > 0:
             return rounds
         A = np.array([a for _, a in rounds])
@@ -132,21 +134,24 @@ def cutting_planes(worst, d):
 # 2 d (d + 1) \ln(1 + R / \gamma) \quad \text{steps.}
 # $$
 #
-# This grows only with the logarithm of $1 / \gamma$, which is what "polynomial time" demands. If
-# the certifier is itself the ellipsoid method of lesson 3, then all we need of the threat is a
-# separation oracle. That is **Theorem 3.5**, the paper's main result.
+# This grows only with the logarithm of $1 / \gamma$, and so with the number of digits in the data.
+# That makes it a polynomial-time method, which the Perceptron is not. If the certifier is itself
+# the ellipsoid method of lesson 3, then all we need of the threat is a separation oracle. That is
+# **Theorem 3.5**, the paper's main result.
 
 
 # %%
 def ellipsoid(worst, d):
     w, F, rounds = np.zeros(d), np.eye(d), []
     while True:
-        rounds.append((w, a := worst(w), F))
+        a = worst(w)
+        rounds.append((w, a, F))
         if w @ a > 0:
             return rounds
         p = F.T @ a / np.linalg.norm(F.T @ a)
         along = np.outer(F @ p, p)
-        w, F = w + F @ p / (d + 1), d / np.sqrt(d**2 - 1) * (F - along) + d / (d + 1) * along
+        w = w + F @ p / (d + 1)
+        F = d / np.sqrt(d**2 - 1) * (F - along) + d / (d + 1) * along
 
 
 methods = {"Perceptron": perceptron, "cutting planes": cutting_planes, "ellipsoid": ellipsoid}
@@ -238,7 +243,9 @@ plt.show()
 # ## Check against the library
 #
 # `find_separator` has both of the last two methods. A problem has many separators, so we do not
-# expect the same weights. We check that its answers and ours are all certified on every row.
+# expect the same weights. We check that its answers and ours are all certified on every row. For a
+# lecture, `rerm.plots.plot_rounds` and `rerm.plots.animate_rounds` replay its search on any problem
+# with two features.
 
 # %%
 found = {name: (rounds[-1][0], 0) for name, rounds in runs.items()}
@@ -280,10 +287,11 @@ widest = rerm.find_separator(X, y, threat, fit_intercept=False, max_margin=True)
 print(f"Ours: {gamma:.5f}, library: {widest.margin:.5f}")
 
 # %% [markdown]
-# **2. When there is no separator.** Under the threat `rerm.Ball(1.25, 1, scale=[0.6, 1.0])` no
-# separator exists, and our loops never end. What happens to the shortest vector in the hull? Stop
-# the cutting-plane method when that happens, and explain why the points $a_k$ and their weights
-# $u_k$ then prove that there is no separator. What does `find_separator` return?
+# **2. When there is no separator.** The threat `rerm.Ball(1.25, 1, scale=[0.6, 1.0])` gives each
+# row a tall diamond. Under it no separator exists, and our loops never end. What happens to the
+# shortest vector in the hull? Stop the cutting-plane method when that happens, and explain why the
+# points $a_k$ and their weights $u_k$ then prove that there is no separator. What does
+# `find_separator` return?
 
 # %% [markdown] tags=["solution"]
 # The shortest vector becomes 0. A separator $w$ would have $\langle w, a_k \rangle > 0$ for every

@@ -7,8 +7,8 @@
 # ## Only the convex hull matters
 #
 # We take the second question first. The *convex hull* of a set consists of all the weighted
-# averages of its points. A linear score at an average is the average of the scores, so it is never
-# below the least of them. Hence
+# averages of its points. The value of a linear function at an average is the average of its values,
+# so it is never below the least of them. Hence
 #
 # $$
 # \min_{z \in U(x)} \langle c, z \rangle
@@ -52,8 +52,9 @@ def robust_loss(w, b):
 
 
 # %% [markdown]
-# The paper's proof runs an ellipsoid method over classifiers. We take a shorter way to the same
-# end, in three steps. All we know of the set is that it lies within a distance $R$ of the origin.
+# The paper's proof runs an ellipsoid method over classifiers. We take a way that is shorter to
+# write, though slower when high precision is wanted. It has three steps. All we know of the set is
+# that it lies within a distance $R$ of the origin.
 #
 # **Step 1: from bits to values.** Let $h(c)$ be the least value of $\langle c, z \rangle$ on the
 # set. The classifier $(c, -t)$ has a loss of 1 exactly when $h(c) \le t$. So bisection on $t$ finds
@@ -104,9 +105,9 @@ print(f"{outside} is beyond {hyperplane.normal.round(2)} @ z <= {hyperplane.offs
 print(f"{in_the_gap} gets the answer {separate(in_the_gap)}")
 
 # %% [markdown]
-# The second point is far from every point of the set, yet it is called inside. It lies in the
-# hull, and no linear classifier can tell the set from its hull. The first two panels show why: each
-# value of $h$ gives a line that touches the set, and together these lines trace the hull.
+# The second point is far from every point of the set, yet it is called inside. It lies in the hull,
+# and no linear classifier can tell the set from its hull. The first two panels show why: each value
+# of $h$ gives a line that touches the set, and together these lines trace the hull.
 
 # %% tags=["drawing"]
 figure, axes = plt.subplots(1, 3, figsize=(9, 3.2), layout="constrained")
@@ -202,9 +203,10 @@ right.set_title("The same classifier on the raw input")
 plt.show()
 
 # %% [markdown]
-# The hull is easy here because there is one raw input. With many inputs and all their products, to
-# minimise a score over a box is to minimise a general quadratic, which is NP-hard. We cannot expect
-# an efficient oracle then, nor, by Theorem 3.10, an efficient way to compute the robust loss.
+# On the left, each row's interval has become an arc, and its hull is shaded. The hull is easy here
+# because there is one raw input. With many inputs and all their products, to minimise a score over
+# a box is to minimise a general quadratic, which is NP-hard. We cannot expect an efficient oracle
+# then, nor, by Theorem 3.10, an efficient way to compute the robust loss.
 #
 # ## Exercises
 #
@@ -226,9 +228,10 @@ print(f"Margin {certificate.upper[0]:.4f}, at {certificate.adversarial[0].round(
 # %% [markdown]
 # **2. The price of knowing less.** Describe the $\ell_2$ ball of radius 0.5 to rerm in three ways:
 # as an `EvaluationSet(robust_loss, outer_radius)`, a `SeparationSet(separate, outer_radius)` and a
-# `MembershipSet(contains, inner_radius, outer_radius)`. For $d$ = 2, 3, 4 and 6, minimise one
-# linear function over each, and read `oracle_calls` from the result. As which power of $d$ does
-# each count grow, and why?
+# `MembershipSet(contains, inner_radius, outer_radius)`. The
+# [reference](../reference/threats.md#black-box-sets) says what each function takes and returns. For
+# $d$ = 2, 3, 4 and 6, minimise one linear function over each, and read `oracle_calls` from the
+# result. As which power of $d$ does each count grow, and why?
 
 # %% [markdown] tags=["solution"]
 # The robust loss needs one bisection for each coordinate of the gradient, so its count grows as

@@ -3,9 +3,10 @@
 #
 # **One training label in ten is flipped at random. Can we still learn a robust classifier?**
 #
-# It sounds harmless, since the majority of the labels is right everywhere. But there is no longer a
-# separator, so the methods of [lesson 4](04_rerm.md) do not apply. And Long and Servedio built data
-# on which such noise ruins the usual surrogate losses, however many rows there are.
+# It sounds harmless, since the majority of the labels is right everywhere. But no classifier is
+# right on every row any more, so the methods of [lesson 4](04_rerm.md) do not apply. And Long and
+# Servedio built data on which such noise ruins the usual surrogate losses, however many rows there
+# are.
 #
 # ## How convex losses fail
 #
@@ -51,13 +52,13 @@ for name, model in usual.items():
 #
 # Section 4 of [the paper](https://arxiv.org/abs/2005.07652) treats threats that are $\ell_p$ balls.
 # We take $p = \infty$, with $\|x\|_\infty \le 1$ and $\|w\|_1 \le 1$. By Lemma 4.2, which we met in
-# [lesson 1](01_erm.md), a row is then robust in a ball of radius $\rho$ if its clean margin
+# [lesson 1](01_erm.md), a row is then robust in a ball of radius $\rho$ if its lead
 # $s = y \langle w, x \rangle$ is above $\rho$. So we need no oracle for the set. We only draw rows,
 # each with its label flipped with probability $\eta < 1/2$.
 #
-# Assume that some $w^*$ gives every row a clean margin of at least $\gamma$ before the flips. For
-# the plain vote, each weight is $1/21$, and $\gamma = 1/21$. The paper's loss is a hinge that keeps
-# a slope $\lambda$ beyond its kink:
+# Assume that some $w^*$ gives every row a lead of at least $\gamma$ before the flips. For the plain
+# vote, each weight is $1/21$, and $\gamma = 1/21$. The paper's loss is convex too. It is a hinge
+# that keeps a slope $\lambda$ beyond its kink:
 #
 # $$
 # \phi(s) = \begin{cases}
@@ -66,8 +67,8 @@ for name, model in usual.items():
 # \end{cases}
 # $$
 #
-# Consider a row whose clean margin under its true label is $s > \gamma$. Over the random flip, its
-# expected loss is (Lemma 4.7)
+# Consider a row whose lead under its true label is $s > \gamma$. Over the random flip, its expected
+# loss is (Lemma 4.7)
 #
 # $$
 # (1 - \eta) \phi(s) + \eta \phi(-s) = (\eta - \lambda) \frac{s}{\gamma} + \text{constant}.
@@ -85,8 +86,8 @@ for name, model in usual.items():
 # $$
 #
 # Then weights that nearly minimise the expected loss are robust at radius $\gamma / 2$ on all but a
-# share $\eta + \varepsilon$ of the noisy rows. On average no classifier can do better than $\eta$,
-# since that share of the labels is wrong.
+# share $\eta + \varepsilon$ of the noisy rows. The share that is not robust is the *robust error*.
+# On average no classifier can do better than $\eta$, since that share of the labels is wrong.
 
 # %%
 gamma, epsilon = 1 / 21, 0.05
@@ -103,7 +104,7 @@ figure, (left, right) = plt.subplots(1, 2, figsize=(9, 3.3), sharey=True, layout
 for value, style, name in ((0, "C1--", r"hinge: $\lambda = 0$"), (leak, "C0", "the paper's loss")):
     left.plot(ratio, phi(ratio, value), style, label=name)
     right.plot(ratio, (1 - eta) * phi(ratio, value) + eta * phi(-ratio, value), style)
-left.set(title="The loss of one label", xlabel=r"clean margin $s / \gamma$", ylabel="loss")
+left.set(title="The loss of one label", xlabel=r"lead $s / \gamma$", ylabel="loss")
 right.set(title="Its mean when 10% are flipped", xlabel=r"$s / \gamma$ under the true label")
 for ax in (left, right):
     ax.axhline(0, color="black", linewidth=0.6)
@@ -139,7 +140,7 @@ def gradient(w, X, y, gamma, leak):
 
 
 def mirror_descent(X, y, gamma, leak, alpha=0.5, batch=20):
-    """Go once through the rows, and return the mean of the weights after each step."""
+    """Go once through the rows, and return the running mean of the weights at every step."""
     d = X.shape[1]
     logarithms, iterates = np.zeros(2 * d), []
     for start in range(0, len(X), batch):
@@ -198,8 +199,8 @@ needed = rerm.noise_sample_size(21, radius=gamma / 2, p=np.inf, noise_rate=eta, 
 print(f"The theorem asks for {needed:.0e} rows.")
 
 # %% [markdown]
-# The theorem needs every label to be flipped with the same probability. If some rows or classes
-# are noisier than others, see [the guide to training](../how-to/train.md).
+# The theorem needs every label to be flipped with the same probability. If some rows or classes are
+# noisier than others, see [the guide to training](../how-to/train.md).
 #
 # ## Exercises
 #
@@ -209,9 +210,9 @@ print(f"The theorem asks for {needed:.0e} rows.")
 
 # %% [markdown] tags=["solution"]
 # On these data, a guess within a factor of two will do. Beyond the kink, the expected loss has the
-# slope $(\eta - \lambda) / \gamma$. If $\lambda$ is much too small, large margins are punished, as
+# slope $(\eta - \lambda) / \gamma$. If $\lambda$ is much too small, large leads are punished, as
 # they are by the hinge loss. If it is much too large, they are rewarded so well that the learner
-# widens the margins of some rows and gives up others. That is why the theorem keeps $\lambda$ close
+# widens the leads of some rows and gives up others. That is why the theorem keeps $\lambda$ close
 # to $\eta$. The library's `noise_rate="auto"` tries several rates against held-out rows.
 
 # %% tags=["solution"]
