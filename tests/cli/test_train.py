@@ -65,14 +65,18 @@ def test_no_separator_fails_with_a_witness_and_no_model(shell):
     assert (abs(points - np.array([-2, -1, 1, 2])[np.array(witness["row"], int)]) <= 1.5).all()
 
 
-def test_the_noise_tolerant_learner(shell):
+@pytest.mark.parametrize("noise", [None, "massart"])
+def test_the_noise_tolerant_learner(noise, shell):
     generator = np.random.default_rng(0)
     X = generator.uniform(0.3, 1, (600, 2)) * generator.choice([-1, 1], (600, 2))
     y = np.sign(X[:, 0]) * np.where(generator.random(600) < 0.1, -1, 1)
     np.savez("noisy.npz", X=X, y=y)
     flags = "--learner noise-tolerant --radius 0.1 --p 2 --noise-rate 0.1 --seed 3"
+    flags, kind = flags + f" --noise {noise}" * bool(noise), {"noise": noise} if noise else {}
     assert shell.json(f"train noisy.npz {flags} -o out.json")["noise_rate"] == 0.1
-    expected = rerm.NoiseTolerantClassifier(0.1, 2, noise_rate=0.1, random_state=3).fit(X, y)
+    expected = rerm.NoiseTolerantClassifier(0.1, 2, noise_rate=0.1, random_state=3, **kind).fit(
+        X, y
+    )
     saved = rerm.load_model("out.json")
     assert_array_equal(saved.coef, expected.coef_)
     assert_array_equal(saved.predict(X), np.sign(X[:, 0]))
