@@ -29,7 +29,9 @@ def classifier(**options):
 # The checks train on random labels and overlapping blobs, about which the warnings are right.
 @pytest.mark.filterwarnings("ignore::rerm.solvers.mirror_descent.diagnosis.MarginWarning")
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@parametrize_with_checks([NoiseTolerantClassifier(), classifier(p=np.inf, surrogate="glm")])
+@parametrize_with_checks(
+    [NoiseTolerantClassifier(), classifier(p=np.inf, surrogate="glm"), classifier(noise="massart")]
+)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -110,6 +112,7 @@ def test_column_names_are_checked():
         {"radius": 0},
         {"p": 0.5},
         {"surrogate": "hinge"},
+        {"noise": "random"},
         {"epsilon": 0},
         {"fit_intercept": "no"},
         {"max_iter": 0},
@@ -128,7 +131,6 @@ def test_bad_options_are_named(option):
         (X * [1, 1, 1, 1, 1, np.nan], y, "NaN"),
         (X, y[1:], "inconsistent"),
         (X, np.ones(len(X)), "one class"),
-        (X, np.arange(len(X)) % 3, "Only binary"),
         (X, X[:, 0], "continuous"),
         (X * 1e306, y, "Rescale"),
     ],

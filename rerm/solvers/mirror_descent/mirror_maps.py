@@ -62,7 +62,8 @@ def with_extreme_exponent_rounded(problem: NoisyLabelProblem, n_features: int) -
 class Iterate(NamedTuple):
     """The weights, their image under the mirror map, and their running average.
 
-    A row's score is ⟨w, x − centre⟩ + bias. The compiled loop updates the arrays in place.
+    Each array has a row for each class, or just one for two classes. A class's score is
+    ⟨w, x − centre⟩ + bias. The compiled loop updates the arrays in place.
     """
 
     dual: Floats
@@ -71,10 +72,11 @@ class Iterate(NamedTuple):
     scalars: Floats
 
     @classmethod
-    def at_origin(cls, n_features: int) -> Self:
+    def at_origin(cls, n_classes: int, n_features: int) -> Self:
         """Return the iterate that minimises every potential."""
-        return cls(np.zeros(n_features), np.zeros(n_features), np.zeros(n_features), np.zeros(5))
+        count = 1 if n_classes == 2 else n_classes
+        return cls(*(np.zeros((count, size)) for size in (n_features, n_features, n_features, 5)))
 
 
-# Positions in `Iterate.scalars`. The two roots are of sums of squares over all steps so far.
+# Columns of `Iterate.scalars`. The two roots are of sums of squares over all steps so far.
 BIAS, AVERAGE_BIAS, GRADIENT_ROOT, SLOPE_ROOT, ROWS_VISITED = range(5)

@@ -11,7 +11,9 @@ from rerm.numerics.options import (
     require_number,
     require_positive,
 )
-from rerm.solvers.mirror_descent.surrogates import SURROGATES, Surrogate
+from rerm.solvers.mirror_descent.surrogates import SURROGATES, Perspectron, Surrogate
+
+NOISE_MODELS = ("uniform", "massart")
 
 
 @final
@@ -25,10 +27,18 @@ class NoisyLabelProblem:
     surrogate: str
     epsilon: float
     fit_intercept: bool
+    noise: str = "uniform"
 
     @classmethod
     def from_options(
-        cls, radius: Any, p: Any, margin: Any, surrogate: Any, epsilon: Any, fit_intercept: Any
+        cls,
+        radius: Any,
+        p: Any,
+        margin: Any,
+        surrogate: Any,
+        epsilon: Any,
+        fit_intercept: Any,
+        noise: Any = "uniform",
     ) -> Self:
         """Check a user's options, and fill in the default margin."""
         defended = require_number("radius", radius)
@@ -41,6 +51,7 @@ class NoisyLabelProblem:
             surrogate=require_choice("surrogate", surrogate, SURROGATES),
             epsilon=require_share("epsilon", epsilon),
             fit_intercept=bool(fit_intercept),
+            noise=require_choice("noise", noise, NOISE_MODELS),
         )
 
     def loss(self, noise_rate: float, data_norm: float) -> Surrogate:
@@ -48,7 +59,8 @@ class NoisyLabelProblem:
         largest_score = 2 * data_norm if self.fit_intercept else data_norm
         gamma = self.margin / max(largest_score, self.margin)
         undefended = 1 - self.radius / self.margin
-        return SURROGATES[self.surrogate](noise_rate, self.epsilon, undefended, gamma)
+        kind = Perspectron if self.noise == "massart" else SURROGATES[self.surrogate]
+        return kind(noise_rate, self.epsilon, undefended, gamma)
 
 
 def require_noise_rate(value: object) -> float:

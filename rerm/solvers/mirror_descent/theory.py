@@ -6,6 +6,7 @@ from rerm.errors import InputError
 from rerm.numerics.options import require_count, require_positive
 from rerm.solvers.mirror_descent.mirror_maps import choose_mirror_map
 from rerm.solvers.mirror_descent.problem import NoisyLabelProblem, require_noise_rate, require_share
+from rerm.solvers.mirror_descent.surrogates import ConvexSurrogate
 
 
 def noise_sample_size(
@@ -51,6 +52,7 @@ def noise_sample_size(
             "on both sides of a boundary. Give data_norm in the same units as radius and margin."
         )
     loss = problem.loss(noise_rate, data_norm)
+    assert isinstance(loss, ConvexSurrogate)  # the noise is uniform
     diameter = choose_mirror_map(problem.p, require_count("n_features", n_features)).diameter
     if problem.fit_intercept:
         # The bias adds 1 to the diameter. It doubles the scores too, which `lipschitz` counts.

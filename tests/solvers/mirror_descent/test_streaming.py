@@ -12,7 +12,7 @@ from rerm.datasets import make_margin_data
 from rerm.errors import InputError
 from rerm.estimators.noise_tolerant import NoiseTolerantClassifier
 from rerm.solvers.mirror_descent.diagnosis import MarginWarning
-from rerm.solvers.mirror_descent.optimizer import ColumnSummary, MirrorDescent
+from rerm.solvers.mirror_descent.optimizer import MirrorDescent
 from rerm.solvers.mirror_descent.problem import NoisyLabelProblem
 
 X, y, y_clean = make_margin_data(30_000, 10, noise_rate=0.2, intercept=0.1, random_state=0)
@@ -63,14 +63,14 @@ def test_the_boundary_may_lie_far_from_the_first_batch():
 def test_moving_the_centre_changes_no_score():
     problem = NoisyLabelProblem(0.05, 2.0, 0.1, "leaky", 0.05, True)
     table = read_table(X)
-    descent = MirrorDescent(problem, 0.2, ColumnSummary.of(table), np.random.default_rng(0))
-    descent.run(table, y.astype(float), passes=1)
-    before = descent.halfspace.scores(table)
-    descent.add_rows(ColumnSummary.of(read_table(sparse.csr_array(X + 7))))
-    assert_allclose(descent.columns.mean, X.mean(axis=0) + 3.5)
-    assert_allclose(descent.columns.lowest, X.min(axis=0))
-    assert_allclose(descent.columns.highest, X.max(axis=0) + 7)
-    assert_allclose(descent.halfspace.scores(table), before, atol=1e-12)
+    descent = MirrorDescent.start(problem, 0.2, table, 2, np.random.default_rng(0))
+    descent.run(table, (y > 0).astype(np.intp), passes=1)
+    before = descent.model.scores(table)
+    descent.add_rows(read_table(sparse.csr_array(X + 7)))
+    assert_allclose(descent.extent.mean, X.mean(axis=0) + 3.5)
+    assert_allclose(descent.extent.lowest, X.min(axis=0))
+    assert_allclose(descent.extent.highest, X.max(axis=0) + 7)
+    assert_allclose(descent.model.scores(table), before, atol=1e-12)
 
 
 def test_memory_does_not_grow():
