@@ -94,8 +94,8 @@ def perceptron(worst, d):
 # *convex hull* of $a_1, \dots, a_t$, which is the set of their weighted averages:
 #
 # $$
-# w = \sum_k u_k a_k, \quad \text{where } u \text{ minimises }
-# \Big\| \sum_k u_k a_k \Big\|_2 \text{ subject to } u \ge 0, \; \sum_k u_k = 1.
+# \text{minimise } \|w\|_2 \quad \text{subject to} \quad
+# w = \sum_k u_k a_k, \quad u \ge 0, \quad \sum_k u_k = 1.
 # $$
 #
 # Non-negative least squares finds $u$, up to a positive factor, if we append the last constraint to
@@ -110,13 +110,13 @@ def hull_weights(A):
 
 
 def cutting_planes(worst, d):
-    w, rounds = np.zeros(d), []
+    w, A, rounds = np.zeros(d), np.empty((0, d)), []
     while True:
         a = worst(w)
         rounds.append((w, a))
         if w @ a > 0:
             return rounds
-        A = np.array([a for _, a in rounds])
+        A = np.vstack([A, a])
         w = hull_weights(A) @ A
 
 
@@ -237,8 +237,8 @@ plt.show()
 # One call of the oracle for $W$ certifies all 200 rows. The bounds are for the worst problem, and
 # these runs stay below them. The Perceptron's count hardly depends on the dimension, but halving
 # $\gamma$ would multiply its bound by four. The ellipsoid's count grows with the dimension, but its
-# bound hardly depends on $\gamma$. Cutting planes need the fewest calls, which is why they are the
-# library's default.
+# bound hardly depends on $\gamma$. Beyond two dimensions, cutting planes need the fewest calls,
+# which is why they are the library's default.
 #
 # ## Check against the library
 #
