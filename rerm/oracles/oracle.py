@@ -163,9 +163,9 @@ class Oracle:
         return np.asarray(features.shaped(oracle.project(_point("z", z, features))))
 
     def separate(self, x: ArrayLike, z: ArrayLike) -> Cut | None:
-        """Return a proven cut between z and U(x).
+        """Return a proven separating hyperplane between z and U(x).
 
-        Return None if z is in the convex hull, or so near it that rounding hides every cut.
+        Return None if z is in the convex hull, or so near it that rounding hides every such plane.
         """
         oracle = self._around(x)
         return oracle.separate(_point("z", z, oracle.table.features))

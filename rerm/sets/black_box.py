@@ -86,7 +86,7 @@ class MembershipSet(BlackBoxSet):
         U(x) holds the ℓ2 ball of the first radius around x, and lies within that of the second.
     tol : float, optional
         A distance: minima are found to within `tol * ‖c‖₂`, and a point that is farther than
-        this from the set is cut off. By default `1e-4 * outer_radius`.
+        this from the set is separated from it. By default `1e-4 * outer_radius`.
     """
 
     contains: Callable[[Floats, Floats], Any]
@@ -126,8 +126,8 @@ class EvaluationSet(BlackBoxSet):
     outer_radius : float
         U(x) lies within this ℓ2 distance of x.
     tol : float, optional
-        A distance: points and cuts are within this of the hull, and minima are found to within
-        `tol * ‖c‖₂`. By default `1e-4 * outer_radius`.
+        A distance: points and separating hyperplanes are within this of the hull, and minima are
+        found to within `tol * ‖c‖₂`. By default `1e-4 * outer_radius`.
     """
 
     robust_loss: Callable[[Floats, float, Floats, int], Any]

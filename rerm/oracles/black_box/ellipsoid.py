@@ -149,7 +149,7 @@ class SeparationMinimizer(EllipsoidMinimizer):
         self._rounding = gamma(len(self.x) + EXTRA_ROUNDINGS)
         if not self.contains(self.x):
             raise function.outside_error(
-                "returned a cut for x itself. Return None for a point inside."
+                "returned a hyperplane for x itself. Return None for a point inside."
             )
 
     def contains(self, z: Floats) -> bool:
@@ -173,10 +173,10 @@ class SeparationMinimizer(EllipsoidMinimizer):
             offset = float(given) / length - float(normal @ self.x)
         if offset < -error - self.tol:
             raise function.outside_error(
-                "returned a cut that excludes x. A normal must point from the set towards z."
+                "returned a hyperplane that excludes x. A normal must point from the set towards z."
             )
         if offset > through_z + error + self.tol:
             raise function.error(
-                "returned a cut that does not exclude z. It needs normal @ z > offset."
+                "returned a hyperplane that does not exclude z. It needs normal @ z > offset."
             )
         return OracleResponse(cut=Cut(normal, max(offset, 0.0) + error))

@@ -103,7 +103,7 @@ class SolverOracle(DeclaredOracle):
             normal = np.where(noise, 0.0, found.normal)
             yield self._supporting(normal / np.abs(normal).max())
         if found.distance > _SURELY_OUTSIDE:
-            raise SolverError("z is outside the set, but no cut that excludes it could be proven.")
+            raise SolverError("z is outside the set, but no separating hyperplane could be proven.")
 
     def _violated_linear_cuts(self, z: Floats) -> Iterator[Cut]:
         """Yield the linear constraints on z alone that it breaks. They are exact cuts."""
