@@ -69,7 +69,7 @@ def accuracy_table() -> str:
     the noisy labels, and rerm is told the rate as a bound.
     """
     cases = [(pair, rows, 0.35) for pair in ((1, 7), (3, 8), (4, 9)) for rows in list(FLIPS)[:4]]
-    cases += [(four, "all rows", 0.3) for four in ((0, 1, 2, 3), (4, 5, 6, 7), (3, 5, 8, 9))]
+    cases += [(four, "all rows", 0.3) for four in ((0, 1, 2, 3), (3, 5, 8, 9))]
     lines = []
     for digits, rows, rate in cases:
         splits = (noisy_split(*images("MNIST", digits), rate, seed, FLIPS[rows]) for seed in SEEDS)

@@ -24,7 +24,7 @@ def evaluate(data, **options) -> tuple[float, float, str]:
         warnings.simplefilter("always")
         model = NoiseTolerantClassifier(random_state=0, **options).fit(X, y)
     robust_error = np.mean(y_test * model.decision_function(X_test) <= model.radius)
-    warning = caught[0].category.__name__.lstrip("_") if caught else "none"
+    warning = caught[0].category.__name__ if caught else "none"
     return robust_error, 1 - model.score(X_test, y_clean), warning
 
 

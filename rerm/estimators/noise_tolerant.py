@@ -28,7 +28,7 @@ _REMEDY = (
 _UNIFORM_REMEDY = ' If one class is mislabelled more often than another, use noise="massart".'
 
 
-class _ConstantModelWarning(ConstantModelWarning, MarginWarning):
+class ConstantModelMarginWarning(ConstantModelWarning, MarginWarning):
     """A constant model contradicts the margin too, so a filter for either warning applies."""
 
 
@@ -237,7 +237,7 @@ class NoiseTolerantClassifier(LinearClassifier):
         if isinstance(warning, MarginWarning) and constant_symptom(predicted, self.classes_):
             remedy, warning = f"{remedy} {warning}", None
         warn_if_constant(
-            predicted, self.classes_, remedy, category=_ConstantModelWarning, stacklevel=4
+            predicted, self.classes_, remedy, category=ConstantModelMarginWarning, stacklevel=4
         )
         if warning is not None:
             warnings.warn(warning, stacklevel=3)

@@ -29,6 +29,7 @@ _TRIED_BOUNDS = (0.1, 0.25, HIGHEST_TRIED_RATE)
 _PRODUCTS, _FEWEST_PASSES, _MOST_PASSES = 2**26, 8, 512
 
 _Path = Callable[[MirrorDescent, Table, Indices], Iterator[Run]]
+_Candidate = tuple[_Path, int]  # a path, and a stage along it
 
 
 class _Outcome(NamedTuple):
@@ -47,14 +48,14 @@ class _Outcome(NamedTuple):
     def error(self, labels: Indices) -> float:
         return float(np.mean(self.scores.argmax(axis=1) != labels))
 
-    def merit(self, credits: Floats, radius: float) -> float:
-        """Return the accuracy, with a third of the weight on the robust accuracy.
+    def merit(self, credits: Floats, radius: float) -> Floats:
+        """Return each row's accuracy, with a third of the weight on its robust accuracy.
 
         Robust accuracy alone would favour a constant classifier if the radius is too large.
         `credits`, of shape (n, K), are unbiased estimates of whether each row is of each class.
         """
         earned = credits[np.arange(len(credits)), self.scores.argmax(axis=1)]
-        return float(np.mean(earned * (2 + (self.distances > radius))) / 3)
+        return np.asarray(earned * (2 + (self.distances > radius)) / 3)
 
 
 def fit_best(
@@ -73,15 +74,29 @@ def fit_best(
     leader = min(outcomes.values(), key=lambda outcome: outcome.error(given))
     credits = np.linalg.inv(flip_matrix(leader.scores, given, origin.noise_rate))[given]
     merits = {key: outcome.merit(credits, problem.radius) for key, outcome in outcomes.items()}
-    for key in sorted(merits, key=lambda key: -merits[key]):
+    for key in _ranked(merits):
         method = partial(_up_to, *key)
         run = method(origin, X, labels)
         # No loss here is convex, so a new run may end in a worse minimum than its trials did.
         again = _Outcome.of([run.descent.model] * len(folds), held_out)
-        if again.merit(credits, problem.radius) >= merits[key] - problem.epsilon:
+        if np.mean(merits[key] - again.merit(credits, problem.radius)) <= problem.epsilon:
             break
     flips = flip_matrix(outcomes[key].scores, given, HIGHEST_ESTIMATE)
     return run, method, float(1 - flips.diagonal().min())
+
+
+def _ranked(merits: dict[_Candidate, Floats]) -> list[_Candidate]:
+    """Order the candidates by their mean merit, but let a middle stage of the best path lead.
+
+    The first stages are too blunt and the last follow the flips, yet either can win by luck. So the
+    stage nearest the middle leads, of those within one standard error of the best.
+    """
+    best, *_ = ranked = sorted(merits, key=lambda key: -merits[key].mean())
+    stages = [key for key in ranked if key[0] is best[0]]
+    behind = {key: merits[best] - merits[key] for key in stages}
+    close = [key for key, by in behind.items() if by.mean() <= by.std() / math.sqrt(len(by))]
+    leader = min(close, key=lambda key: abs(key[1] - len(stages) // 2))
+    return [leader, *(key for key in ranked if key != leader)]
 
 
 def _paths(origin: MirrorDescent, limit: int | None, bound_is_given: bool) -> list[_Path]:
@@ -117,7 +132,7 @@ def _up_to(path: _Path, stage: int, origin: MirrorDescent, X: Table, labels: Ind
 
 def _trained_without(
     fold: Indices, paths: list[_Path], origin: MirrorDescent, X: Table, labels: Indices
-) -> dict[tuple[_Path, int], Halfspaces]:
+) -> dict[_Candidate, Halfspaces]:
     """Return the model at each path and stage."""
     kept = np.delete(np.arange(len(labels)), fold)
     X_kept = X.take(kept)

@@ -48,6 +48,7 @@ class _Fit(NamedTuple):
     highest_rate: float  # a likely upper bound
     flips_explain: float | None  # the share of errors that is noise; None to judge by the far rows
     warning: Warning | None = None
+    is_limit_tried: bool = False
 
 
 def train(
@@ -74,7 +75,8 @@ def _fit_massart(
 ) -> _Fit:
     run, method, estimate = massart.fit_best(origin, X, labels, limit, bound_is_given=is_given)
     rate = origin.noise_rate if is_given else estimate
-    return _Fit(run, method, rate, rate, rate)
+    # The default budget was tried on held-out rows, so an error within chance is not blamed on it.
+    return _Fit(run, method, rate, rate, rate, is_limit_tried=limit is None)
 
 
 def _fit_uniform(
@@ -110,7 +112,7 @@ def _judge(fit: _Fit, X: Table, labels: Indices, scores: Floats) -> Warning | No
     margins = descent.model.margins(scores, labels)
     diagnosis = Diagnosis.of(problem, margins, fit.flips_explain, allowance)
     # Blame the data only for a fit that has settled, and the limit only for one that is poor.
-    is_poor = diagnosis.robust_error > fit.highest_rate + problem.epsilon
+    is_poor = diagnosis.robust_error > fit.highest_rate + problem.epsilon and not fit.is_limit_tried
     if not fit.run.is_settled and (is_poor or diagnosis.contradicts_assumption):
         unsettled: Warning = ConvergenceWarning(
             f"Mirror descent had not settled by pass {fit.run.passes}, and {diagnosis}. Raise "

@@ -8,9 +8,8 @@ import pytest
 from scipy import sparse
 from sklearn.datasets import load_digits
 
-from rerm import MarginWarning, NoiseTolerantClassifier
+from rerm import ConstantModelWarning, MarginWarning, NoiseTolerantClassifier
 from rerm.datasets import make_margin_data
-from rerm.estimators.constant import ConstantModelWarning
 
 
 def noisy_digits(rate, seed):

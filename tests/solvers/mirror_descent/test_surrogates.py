@@ -33,7 +33,10 @@ def evaluate(loss, t, labels):
 
 def values(surrogate, leads):
     """Return the loss of two classes at each lead of the label."""
-    return np.array([evaluate(surrogate.at_width(1.0), np.array([[0, t]]), [1])[0] for t in leads])
+    loss, label, slopes = surrogate.at_width(1.0), np.ones(1, np.intp), np.empty((1, 2))
+    return np.array(
+        [loss_and_slopes(loss, t[None], label, slopes) for t in np.c_[0 * leads, leads].copy()]
+    )
 
 
 def test_leak_is_that_of_theorem_4_5_at_half_the_margin():
