@@ -21,6 +21,7 @@ from .errors import OutsideSetError as OutsideSetError
 from .errors import RermError as RermError
 from .errors import ResourceError as ResourceError
 from .errors import SolverError as SolverError
+from .estimators.constant import ConstantModelWarning as ConstantModelWarning
 from .estimators.noise_tolerant import NoiseTolerantClassifier as NoiseTolerantClassifier
 from .estimators.robust import RobustClassifier as RobustClassifier
 from .estimators.robust import RobustRegressor as RobustRegressor
@@ -52,6 +53,7 @@ from .sets.standard import Integer as Integer
 from .sets.standard import OneHot as OneHot
 from .sets.standard import Only as Only
 from .sets.standard import Relative as Relative
+from .solvers.counterpart import robust_margins as robust_margins
 from .solvers.mirror_descent.diagnosis import MarginWarning as MarginWarning
 from .solvers.mirror_descent.theory import noise_sample_size as noise_sample_size
 from .solvers.separation.driver import find_separator as find_separator

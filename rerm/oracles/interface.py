@@ -187,6 +187,10 @@ class Route:
         Whether its bounds meet up to rounding, and not just up to a solver's tolerance.
     is_cheap
         Whether a query costs about as much as reading the rows.
+    is_shift
+        Whether U(x) = x + B for one set B.
+    ellipsoid_axes
+        If B is {axes · u : ‖u‖₂ <= 1}, those semi-axes, one for each feature and rounded down.
     finds_cheapest
         Whether `cheapest` is worth asking.
     checks_membership
@@ -207,6 +211,8 @@ class Route:
     is_convex: bool = False
     is_tight_to_rounding: bool = False
     is_cheap: bool = False
+    is_shift: bool = False
+    ellipsoid_axes: Floats | None = None
     finds_cheapest: bool = False
     checks_membership: bool = True
     threat: str = ""

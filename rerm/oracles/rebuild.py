@@ -22,7 +22,7 @@ def rebuild_route(route_at: Callable[[Floats], Route], sign: Callable[[Floats], 
     """Return the route, given functions that compile and digest the threat for one row."""
 
     def signature(table: Table) -> bytes:
-        return b"".join(_at(sign, table.take(row)) for row in np.arange(len(table))[:, None])
+        return b"".join(at_row(sign, table.take(row)) for row in np.arange(len(table))[:, None])
 
     oracle_for = partial(RebuildOracle, route_at)
     return Route("rebuild", oracle_for, signature=signature, shard_size=ShardSize(4, 64))
@@ -72,11 +72,11 @@ class RebuildOracle(BatchOracle):
     def _oracle(self, row: int) -> BatchOracle:
         if row not in self._oracles:
             lone = self.table.take(np.array([row]))
-            self._oracles[row] = _at(self._route_at, lone).oracle_for(lone)
+            self._oracles[row] = at_row(self._route_at, lone).oracle_for(lone)
         return self._oracles[row]
 
 
-def _at(function: Callable[[Floats], _Result], row: Table) -> _Result:
+def at_row(function: Callable[[Floats], _Result], row: Table) -> _Result:
     """Apply a function to the one row of a table, and name that row in any error."""
     name = row.describe(0)
     try:

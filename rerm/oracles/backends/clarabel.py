@@ -69,5 +69,6 @@ class Clarabel(ConeBackend):
                     cones += [clarabel.ExponentialConeT()] * part.count
                 case Power():
                     cones += [clarabel.PowerConeT(part.alpha)] * part.count
-        no_quadratic = sparse.csc_matrix((len(self.problem.c),) * 2)
-        return clarabel.DefaultSolver(no_quadratic, self.problem.c, self._A, b, cones, settings)
+        c, curvature = self.problem.c, self.problem.curvature
+        quadratic = (len(c), len(c)) if curvature is None else sparse.diags_array(curvature)
+        return clarabel.DefaultSolver(sparse.csc_matrix(quadratic), c, self._A, b, cones, settings)

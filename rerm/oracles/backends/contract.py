@@ -19,7 +19,10 @@ MOST_ITERATIONS = 100_000
 @final
 @dataclass(frozen=True)
 class ConicProblem:
-    """Minimise ⟨c, v⟩ subject to b − A v ∈ K and v in a box. b and the box come with each row."""
+    """Minimise ⟨c, v⟩ subject to b − A v ∈ K and v in a box. b and the box come with each row.
+
+    A `curvature` adds ½ Σ curvatureⱼ vⱼ² to the objective. Only Clarabel takes one.
+    """
 
     system: ConicSystem
     c: Floats
@@ -28,6 +31,7 @@ class ConicProblem:
     tolerance: float
     seconds: float
     iterations: int = MOST_ITERATIONS  # of a first-order solver
+    curvature: Floats | None = None
 
 
 @final

@@ -11,6 +11,7 @@ from rerm.data.blocks import row_blocks
 from rerm.data.table import Table
 from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.numerics.rounding import EXTRA_ROUNDINGS, TINY, gamma
+from rerm.oracles.canonical.ball import LpBall
 from rerm.oracles.canonical.box import Box
 from rerm.oracles.canonical.membership import FeasibilityChecks
 from rerm.oracles.closed_form.row_sums import RowSummation
@@ -38,7 +39,20 @@ def closed_form_route(checks: FeasibilityChecks, jobs: int) -> Route | None:
     route = Route(
         "closed_form", oracle_for, is_convex=True, is_tight_to_rounding=True, is_cheap=True
     )
-    return route if balls else replace(route, corners=partial(corners_of, box))
+    if not balls:
+        return replace(route, corners=partial(corners_of, box))
+    if not box.is_translation_invariant or balls[0].radius.varies().any():
+        return route
+    return replace(route, is_shift=True, ellipsoid_axes=_ellipsoid_axes(box, balls[0]))
+
+
+def _ellipsoid_axes(box: Box, ball: LpBall) -> Floats | None:
+    """Return the semi-axes of an ℓ2 ball, if the box does no more than freeze some features."""
+    moving, axes = box.may_move, np.zeros(len(ball.weights))
+    if ball.p != 2 or not (box.unlimited() & (ball.weights > 0))[:, moving].all():
+        return None
+    axes[moving] = ball.radii(axes[None])[0][0] / ball.weights[moving]
+    return axes * (1 - gamma(2 * (len(axes) + EXTRA_ROUNDINGS)))
 
 
 @final

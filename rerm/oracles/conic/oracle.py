@@ -37,7 +37,8 @@ def conic_route(checks: FeasibilityChecks, solver: type[Backend] | None) -> Rout
         and model.form.is_translation_invariant
         and structure.box.is_translation_invariant
     ):
-        return Route("shift", partial(ShiftOracle, model), is_convex=True, is_cheap=True)
+        oracle_for = partial(ShiftOracle, model)
+        return Route("shift", oracle_for, is_convex=True, is_cheap=True, is_shift=True)
     size = ShardSize(128, _BLOCK_ROWS)
     return Route("conic", partial(ConicOracle, model), shard_size=size, is_convex=True)
 

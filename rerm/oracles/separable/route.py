@@ -38,5 +38,6 @@ def separable_route(checks: FeasibilityChecks, fallback: Fallback, jobs: int) ->
         lambda table: maker()(table),
         is_convex=is_convex,
         is_cheap=form.is_shift,
+        is_shift=form.is_shift,
         finds_cheapest=True,
     )

@@ -20,7 +20,7 @@ from rerm.oracles.canonical.row_checks import require_inside
 from rerm.oracles.conic.oracle import conic_route
 from rerm.oracles.finite.listing import list_points
 from rerm.oracles.query import Query
-from rerm.oracles.rebuild import _at as at_row
+from rerm.oracles.rebuild import at_row
 from rerm.oracles.routing import probed
 from rerm.sets.algebra import simplify
 from rerm.sets.base import DeclaredSet, Intersection, PerturbationSet, Then, Union

@@ -4,18 +4,22 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, final
+from typing import NamedTuple, TypeAlias, final
 
 import numpy as np
 
 from rerm.data.table import Table
 from rerm.numerics.arrays import Floats, Indices
+from rerm.numerics.norms import norm
 from rerm.oracles.corners import Corners
 from rerm.oracles.interface import BatchOracle
 from rerm.oracles.query import Query, Workspace
 from rerm.runtime.clock import Clock
 
-_MOST_IDLE_QUERIES = 5  # to the oracle, before a pooled point that is never worst is dropped
+# Gives the lengths of some rows, or the sizes of their entries, and the slopes; maybe smoothed.
+Magnitude: TypeAlias = Callable[[Floats], tuple[Floats, Floats]]
+# Is told a direction's number, the direction, some rows, and their worst points along it.
+PointListener: TypeAlias = Callable[[int, Floats, Indices, Floats], None]
 
 
 class WorstCase(NamedTuple):
@@ -37,27 +41,93 @@ class Adversary(ABC):
 
 @final
 class NoAdversary(Adversary):
-    """Leaves every row where it is."""
+    """Leaves every row where it is. Other adversaries build on its `values` and `sums`.
+
+    Rows that are few enough are read once, so that each product need not gather them again.
+    """
 
     def __init__(self, table: Table) -> None:
-        self._table = table
+        self.table, self._rows = table, None
+        if table.is_small or len(table) <= table.storage.block_rows:
+            self._rows = (table.dense if len(table) == 1 else table.block)(slice(None))
+            self._columns = self._rows.T
+
+    def values(self, directions: Floats) -> Floats:
+        rows = self._rows
+        return np.asarray(self.table.times(directions.T) if rows is None else rows @ directions.T)
+
+    def sums(self, weights: Floats) -> Floats:
+        if self._rows is None:
+            return self.table.weighted_sum(weights.T)
+        is_dense = isinstance(self._rows, np.ndarray)
+        return np.asarray(weights.T @ self._rows if is_dense else (self._columns @ weights).T)
 
     def minimize(self, directions: Floats, thresholds: Floats, flat_above: bool) -> WorstCase:
-        values = self._table.times(directions.T)
-        return WorstCase(
-            values, values, lambda weights: np.asarray(self._table.weighted_sum(weights.T))
-        )
+        values = self.values(directions)
+        return WorstCase(values, values, self.sums)
+
+
+@final
+class ShiftAdversary(Adversary):
+    """For sets x + B: every row makes the move that another adversary finds for the first row."""
+
+    def __init__(self, clean: NoAdversary, of_first_row: Adversary) -> None:
+        self._clean, self._of_first_row = clean, of_first_row
+        self._first = clean.table.dense(np.zeros(1, dtype=np.intp))[0]
+
+    def minimize(self, directions: Floats, thresholds: Floats, flat_above: bool) -> WorstCase:
+        values = self._clean.values(directions)
+        values = values - values[0]
+        # If B is unbounded, the one move must take even the highest row below the threshold.
+        first = self._of_first_row.minimize(directions, thresholds - values.max(axis=0), False)
+
+        def sums(weights: Floats) -> Floats:
+            totals = weights.sum(axis=0, keepdims=True)
+            moves = first.sums(totals) - totals.T * self._first
+            return np.asarray(self._clean.sums(weights) + moves)
+
+        return WorstCase(values + first.lower, values + first.upper, sums)
+
+
+def _length(vectors: Floats) -> tuple[Floats, Floats]:
+    lengths = norm(vectors)[:, None]
+    return lengths, vectors / np.where(lengths > 0, lengths, 1.0)
+
+
+@final
+class EllipsoidAdversary(Adversary):
+    """For the sets {x + axes · u : ‖u‖₂ <= 1}: the minimum is ⟨c, x⟩ − ‖axes · c‖₂."""
+
+    def __init__(self, clean: NoAdversary, axes: Floats, length: Magnitude = _length) -> None:
+        self._clean, self._axes, self._length = clean, axes, length
+
+    def minimize(self, directions: Floats, thresholds: Floats, flat_above: bool) -> WorstCase:
+        lengths, slopes = self._length(directions * self._axes)
+        least = self._clean.values(directions) - lengths.T
+
+        def sums(weights: Floats) -> Floats:
+            moves = weights.sum(axis=0)[:, None] * self._axes * slopes
+            return np.asarray(self._clean.sums(weights) - moves)
+
+        return WorstCase(least, least, sums)
+
+
+def _absolute_value(directions: Floats) -> tuple[Floats, Floats]:
+    return np.abs(directions), np.where(directions >= 0, 1.0, -1.0)
 
 
 @final
 class CornerAdversary(Adversary):
-    """For boxes: the worst point is a corner, so all minima are two matrix products."""
+    """For boxes: the minimum is ⟨low, c + |c|⟩/2 + ⟨high, c − |c|⟩/2, two matrix products."""
 
-    def __init__(self, corners: Corners, rows: Indices) -> None:
-        self._corners, self._rows = corners, slice(int(rows[0]), int(rows[-1]) + 1)
+    def __init__(
+        self, corners: Corners, rows: slice, absolute_value: Magnitude = _absolute_value
+    ) -> None:
+        self._corners, self._rows, self._absolute_value = corners, rows, absolute_value
 
     def minimize(self, directions: Floats, thresholds: Floats, flat_above: bool) -> WorstCase:
-        rising, falling = np.maximum(directions, 0).T, np.minimum(directions, 0).T
+        sizes, signs = self._absolute_value(directions)
+        rising, falling = (directions + sizes).T / 2, (directions - sizes).T / 2
         least = np.empty((self._rows.stop - self._rows.start, len(directions)))
         for at, (low, high) in self._corners.blocks(self._rows):
             least[at] = low @ directions.T if low is high else low @ rising + high @ falling
@@ -65,7 +135,7 @@ class CornerAdversary(Adversary):
 
         def sums(weights: Floats) -> Floats:
             low, high = self.sums(weights)
-            return np.asarray(np.where(directions >= 0, low, high))
+            return np.asarray((low * (1 + signs) + high * (1 - signs)) / 2)
 
         return WorstCase(least, least, sums)
 
@@ -80,74 +150,17 @@ class CornerAdversary(Adversary):
 
 
 @final
-class PoolAdversary(Adversary):
-    """Chooses among x and the oracle's earlier points, which is cheaper than asking it again.
-
-    Its minima are too high, so they give valid cuts but not the objective.
-    """
-
-    def __init__(self, table: Table, directions: int) -> None:
-        self._table = table
-        self.pools = [_PointPool(table.features.count) for _ in range(directions)]
-
-    def minimize(self, directions: Floats, thresholds: Floats, flat_above: bool) -> WorstCase:
-        least = self._table.times(directions.T)
-        chosen = [
-            pool.improve(c, values)
-            for pool, c, values in zip(self.pools, directions, least.T, strict=True)
-        ]
-
-        def sums(weights: Floats) -> Floats:
-            weights, totals = weights.copy(), np.zeros(directions.shape)
-            for pool, at, shares, total in zip(self.pools, chosen, weights.T, totals, strict=True):
-                total += pool.weighted_sum(at, shares[pool.rows[at]])
-                shares[pool.rows[at]] = 0.0
-            return np.asarray(totals + self._table.weighted_sum(weights.T))
-
-        return WorstCase(least, least, sums)
-
-
-@final
-class _PointPool:
-    """The oracle's earlier points against one rival, with the rows that they belong to."""
-
-    def __init__(self, features: int) -> None:
-        self.rows: Indices = np.empty(0, dtype=np.intp)
-        self._points, self._idle = np.empty((0, features)), np.empty(0, dtype=int)
-
-    def add(self, rows: Indices, points: Floats) -> None:
-        kept = self._idle < _MOST_IDLE_QUERIES
-        self.rows = np.append(self.rows[kept], rows)
-        self._points = np.vstack([self._points[kept], points])
-        self._idle = np.append(self._idle[kept] + 1, np.zeros(len(rows), dtype=int))
-
-    def improve(self, c: Floats, least: Floats) -> Indices:
-        """Lower `least` in place, and return one point for each row that attains it."""
-        values = self._points @ c
-        np.minimum.at(least, self.rows, values)
-        best = np.full(len(least), -1)
-        attaining = np.flatnonzero(values == least[self.rows])
-        best[self.rows[attaining]] = attaining
-        return best[best >= 0]
-
-    def weighted_sum(self, at: Indices, weights: Floats) -> Floats:
-        at, weights = at[weights > 0], weights[weights > 0]
-        self._idle[at] = 0
-        return np.asarray(weights @ self._points[at])
-
-
-@final
 @dataclass(frozen=True)
 class OracleAdversary(Adversary):
     """Asks the set's own oracle, and takes its lower bounds as given, checked or not.
 
-    The points that it uses go to `pool`, and `accuracy` gives that of each `Query`.
+    The points that it uses go to the `listener`, and `accuracy` gives that of each `Query`.
     """
 
     oracle: BatchOracle
     clock: Clock
     workspace: Workspace
-    pool: PoolAdversary | None = None
+    listener: PointListener | None = None
     accuracy: Callable[[], float] = lambda: 0.0
 
     def minimize(self, directions: Floats, thresholds: Floats, flat_above: bool) -> WorstCase:
@@ -158,11 +171,11 @@ class OracleAdversary(Adversary):
         ]
 
         def total(direction: int, weights: Floats) -> Floats:
-            if self.pool is None:
+            if self.listener is None:
                 return self.oracle.weighted_sum(results[direction], weights)
             rows = np.flatnonzero(weights)
             points = results[direction].points(rows)
-            self.pool.pools[direction].add(rows, points)
+            self.listener(direction, directions[direction], rows, points)
             return np.asarray(weights[rows] @ points)
 
         return WorstCase(

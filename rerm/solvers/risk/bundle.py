@@ -1,4 +1,4 @@
-"""The bundle of cuts. Their maximum is below the risk, so minimising it proves a lower bound."""
+"""The bundle of minorants. Their maximum is below the risk, so minimising it proves a bound."""
 
 import math
 from typing import final
@@ -6,74 +6,109 @@ from typing import final
 import numpy as np
 
 from rerm.numerics.arrays import Floats
-from rerm.numerics.norms import norm
 from rerm.numerics.rounding import EXTRA_ROUNDINGS, gamma
-from rerm.numerics.simplex import minimize_on_simplex
+from rerm.solvers.risk.master import MasterProblem, solve_master
 from rerm.solvers.risk.objective import Evaluation, Minorant, Objective
+from rerm.solvers.risk.regulariser import share_of_room
 
-_IDLE_SOLVES = 50  # that a cut may stay slack before it is dropped
+_IDLE_SOLVES = 50  # that a minorant may stay slack before it is dropped
 _MASTER_TOLERANCE = 0.05  # as a share of the gap
 _NORM_SEARCHES = 12
+_STEP_GAINS = 0.15, 0.5  # the shares of the gap between which a proximal step should promise
 
 
 @final
 class Bundle:
-    """The cuts so far, the lower `bound` that they prove, and the `best` model that was tried."""
+    """The minorants so far, the lower `bound` that they prove, and the `best` model so far."""
 
     def __init__(self, objective: Objective, first: Evaluation) -> None:
         self._objective, self.best, self.bound = objective, first, 0.0
-        # No loss is negative, which is the first cut.
+        # No loss is negative, which is the first minorant.
         self._slopes: Floats = np.zeros((1, *first.theta.shape))
         self._weights: Floats = np.ones(1)
         self._heights, self._idle = np.zeros(1), np.zeros(1, dtype=int)
-        self._curvature, self.infinite_in_a_row = objective.alpha, 0
-        self.add(first.cut)
+        self._curvature, self._proximity = objective.regulariser.ridge, 0.0
+        self._for_constraints = Minorant(0.0, np.zeros_like(first.theta))
+        self.latest, self.infinite_in_a_row = first, 0
+        self.add(first.minorant)
 
     @property
     def gap(self) -> float:
         return max(self.best.objective - self.bound, 0.0)
 
-    def offer(self, found: Evaluation) -> bool:
-        """Take in an evaluation of the true objective. Say whether it is the best so far."""
-        self.add(found.cut)
+    def record(self, found: Evaluation) -> bool:
+        """Take note of an evaluation of the true objective. Say whether it is the best so far."""
         self.infinite_in_a_row = (self.infinite_in_a_row + 1) * (found.objective == math.inf)
         better = found.objective < self.best.objective
-        self.best = found if better else self.best
+        self.best, self.latest = found if better else self.best, found
         return better
 
-    def add(self, cut: Minorant) -> None:
-        if np.isfinite(cut.height) and np.isfinite(cut.slope).all():
-            kept = self._idle < _IDLE_SOLVES
-            self._slopes = np.concatenate([self._slopes[kept], cut.slope[None]])
-            self._heights = np.append(self._heights[kept], cut.height)
-            self._weights = np.append(self._weights[kept], 0.0)
-            self._idle = np.append(self._idle[kept], 0)
+    def offer(self, found: Evaluation) -> bool:
+        """`record` an evaluation, and `add` its minorant."""
+        self.add(found.minorant)
+        return self.record(found)
 
-    def minimise(self, near: Floats) -> Floats:
-        """Raise `bound`, and return the θ that minimises the cuts plus the penalty."""
+    def add(self, *minorants: Minorant) -> None:
+        finite = [m for m in minorants if np.isfinite(m.height) and np.isfinite(m.slope).all()]
+        if finite:
+            kept, (heights, slopes) = self._idle < _IDLE_SOLVES, zip(*finite, strict=True)
+            self._slopes = np.concatenate([self._slopes[kept], slopes])
+            self._heights = np.append(self._heights[kept], heights)
+            self._weights = np.append(self._weights[kept], np.zeros(len(finite)))
+            self._idle = np.append(self._idle[kept], np.zeros(len(finite), dtype=int))
+
+    def prove(self, minorant: Minorant) -> None:
+        """`add` a minorant, and raise `bound` to what it proves by itself."""
+        self.add(minorant)
+        alone = 1.0 * (np.arange(len(self._heights)) == len(self._heights) - 1)
+        self.bound = max(self.bound, self._proven_bound(alone))
+
+    def drop_slack(self) -> None:
+        """Keep only the minorants that the bound rests on, at the next `add`."""
+        self._idle[self._idle > 0] = _IDLE_SOLVES
+
+    def minimise(self, near: Floats, *, proximal: bool = False) -> Floats:
+        """Raise `bound`, and return the θ that minimises the minorants plus the regulariser.
+
+        A `proximal` step stays closer to `near`, and goes for only a share of what can be gained.
+        """
         objective, value = self._objective, self.best.objective
         if not 0 < value < math.inf:
             return near
-        limit = objective.intercept_limit(value)
-        gap = max(self.gap, 1e-13 * value)
-        # What is left of the slope in b costs the bound about proximal_weight · limit².
-        proximal_weight = gap / 8 / limit / limit
+        regulariser, limit = objective.regulariser, objective.intercept_limit(value)
+        gap, radius = max(self.gap, 1e-13 * value), regulariser.radius(value)
         # `max_norm` acts as extra curvature, as much as brings the weights to its edge.
-        least = max(objective.alpha, 1e-3 * gap / objective.max_norm**2)
-        start = max(self._curvature, least) if self._curvature else value / objective.max_norm**2
-        theta = self._within_norm(start, least, proximal_weight, near[:, -1])
+        least = max(regulariser.ridge, (0.2 if regulariser.lasso else 1e-3) * gap / radius**2)
+        start = max(self._curvature or value / radius**2, least)
+        start = start if regulariser.max_norm < math.inf else least
+        self._proximity = self._proximity or value / radius**2
+        # What is left of the slope in b costs the bound about its proximity · limit².
+        proximities = self._proximity * proximal, gap / 8 / limit / limit
+        problem = MasterProblem(self._heights, self._slopes, regulariser, start, near, *proximities)
+        theta = objective.feasible.within_norm(self._within_norm(problem, least))
         self._idle = np.where(self._weights > 0, 0, self._idle + 1)
-        self.bound = max(self.bound, self._proven_bound(limit))
-        return objective.project(theta)
+        self.bound = max(self.bound, self._proven_bound(self._weights))
+        if proximal:
+            self._adapt_proximity(problem, theta)
+        return theta
 
-    def _within_norm(
-        self, curvature: float, least: float, proximal_weight: float, anchor: Floats
-    ) -> Floats:
+    def _adapt_proximity(self, problem: MasterProblem, theta: Floats) -> None:
+        before, after = (
+            problem.values(at).max() + problem.regulariser.value(at)
+            for at in (problem.anchor, theta)
+        )
+        if 0 <= before - after < _STEP_GAINS[0] * (before - self.bound):
+            self._proximity = max(self._proximity / 1.5, 1e-6 * problem.curvature)
+        elif not 0 <= before - after <= _STEP_GAINS[1] * (before - self.bound):
+            self._proximity *= 1.5
+
+    def _within_norm(self, problem: MasterProblem, least: float) -> Floats:
         """Search for the curvature, at least `least`, at which the weights just fit `max_norm`."""
-        low, high, power = 0.0, math.inf, 1.0
+        low, high, power, curvature = 0.0, math.inf, 1.0, problem.curvature
+        shortest = self._objective.feasible.start[:, :-1]
         for _ in range(_NORM_SEARCHES):
-            self._curvature, theta = curvature, self._solve(curvature, proximal_weight, anchor)
-            ratio = float(norm(theta[:, :-1].ravel())) / self._objective.max_norm
+            self._curvature, theta = curvature, self._solve(problem._replace(curvature=curvature))
+            ratio = share_of_room(theta[:, :-1], shortest, problem.regulariser.max_norm)
             near_edge = abs(ratio - 1) < 0.1 * self.gap / self.best.objective
             if near_edge or (ratio < 1 and curvature <= least):
                 break
@@ -85,33 +120,35 @@ class Bundle:
                 curvature = math.sqrt(low * high)
         return theta
 
-    def _solve(self, curvature: float, proximal_weight: float, anchor: Floats) -> Floats:
-        """Solve the master problem's dual. A proximal term holds the intercepts near `anchor`."""
-        roots = np.sqrt(np.append(np.full(self._slopes.shape[2] - 1, curvature), proximal_weight))
-        points = (self._slopes / roots).reshape(len(self._slopes), -1)
-        gains = self._heights + self._slopes[:, :, -1] @ anchor
-        slack = _MASTER_TOLERANCE * self.gap / self.best.objective
-        self._weights, mixture = minimize_on_simplex(points, gains, self._weights, slack)
-        theta = -mixture.reshape(self._slopes.shape[1:]) / roots
-        theta[:, -1] += anchor
-        return np.asarray(theta)
+    def _solve(self, problem: MasterProblem) -> Floats:
+        if (constraints := self._objective.feasible.coupled) is None:
+            slack = _MASTER_TOLERANCE * self.gap / self.best.objective
+            self._weights, theta = solve_master(problem, self._weights, slack)
+            return theta
+        self._weights, found, answer = constraints.solve_master(problem)
+        value = self.best.objective
+        limits = problem.regulariser.radius(value), self._objective.intercept_limit(value)
+        self._for_constraints = Minorant(*constraints.inequality(answer.y, *limits))
+        return problem.anchor if found is None else found
 
-    def _proven_bound(self, limit: float) -> float:
-        """Minimise the weighted mean of the cuts plus the penalty: a bound, for any convex weights.
+    def _proven_bound(self, weights: Floats) -> float:
+        """Minimise a weighted mean of the minorants plus the regulariser: a bound, for any weights.
 
-        With h that mean's height, (G, g) its slope in (W, b), and |b| <= `limit` at a minimiser,
+        To that mean is added a linear function that is at most 0 under the user's constraints. With
+        h the sum's height, (G, g) its slope in (W, b), and |b| <= limit at a minimiser,
 
-            minimum  >=  h − ‖g‖₁ limit + min over 0 <= t <= max_norm of  alpha/2 t² − ‖G‖ t.
+            minimum  >=  h − ‖g‖₁ limit + min over W of  ⟨G, W⟩ + the regulariser.
 
         Each sum is first moved the safe way by a bound on its rounding error.
         """
-        objective, weights, heights = self._objective, self._weights, self._heights
+        objective, (height, slope) = self._objective, self._for_constraints
+        limit = objective.intercept_limit(self.best.objective)
         rounding = gamma(objective.rows + EXTRA_ROUNDINGS + len(weights))
-        slopes = self._slopes.reshape(len(weights), -1)
-        slope = np.abs(weights @ slopes) + rounding * (weights @ np.abs(slopes))
-        slope = slope.reshape(self._slopes.shape[1:])
-        norm_G = float(norm(slope[:, :-1].ravel()))
-        t = min(norm_G / objective.alpha if objective.alpha else math.inf, objective.max_norm)
-        lowest = objective.alpha / 2 * t * t - norm_G * t - slope[:, -1].sum() * limit
-        height = weights @ heights - rounding * (weights @ np.abs(heights))
-        return float(height + lowest * (1 + rounding))
+        heights, slopes = self._heights[weights > 0], self._slopes[weights > 0]
+        weights = weights[weights > 0]
+        error = rounding * (np.tensordot(weights, np.abs(slopes), 1) + np.abs(slope))
+        slope = np.tensordot(weights, slopes, 1) + slope
+        lowest = objective.regulariser.lowest(slope[:, :-1], error[:, :-1], self.best.objective)
+        lowest -= (np.abs(slope[:, -1]) + error[:, -1]).sum() * limit
+        sizes = weights @ np.abs(heights) + abs(height) + abs(lowest)
+        return float(weights @ heights + height + lowest - rounding * sizes)

@@ -33,7 +33,7 @@ def coordinate_ascent(
     clock: Clock,
 ) -> Iterator[None]:
     """Yield until progress stalls, as it does on features of very different sizes."""
-    adversaries = [CornerAdversary(corners, block.rows) for block in blocks]
+    adversaries = [CornerAdversary(corners, block.span) for block in blocks]
     evaluate, ascent = (
         objective.evaluator(blocks, adversaries),
         _DualAscent(objective, blocks, corners),
@@ -44,7 +44,7 @@ def coordinate_ascent(
         for _ in range(1 + _SWEEPS):
             order = ascent.sweep(random.permutation(order), clock)
         bundle.offer(evaluate(ascent.theta()))
-        bundle.add(_dual_cut(objective, blocks, adversaries, ascent.slopes))
+        bundle.add(_dual_minorant(objective, blocks, adversaries, ascent.slopes))
         bundle.minimise(bundle.best.theta)
         gaps.append(bundle.gap)
         yield
@@ -66,7 +66,8 @@ class _DualAscent:
         count, block_rows = len(corners.table), corners.table.storage.block_rows
         _, ends, places = next(corners.gather(np.arange(0, count, -(-count // block_rows))))
         bias = max(float(self._sums.squared_lengths(ends, places).mean()) / 100, 1e-300)
-        kink, alpha, bias = loss.kink or 0.0, objective.alpha, bias * objective.fit_intercept
+        kink, alpha = loss.kink or 0.0, objective.regulariser.ridge
+        bias *= objective.fit_intercept
         self._dual = DualProblem(
             signs, shares, constants, partners, self.slopes, np.zeros(2), kind, kink, alpha, bias
         )
@@ -143,13 +144,13 @@ def _list_margins(blocks: Sequence[MarginBlock]) -> list[NDArray[Any]]:
     return [np.concatenate(column) for column in zip(*parts, strict=True)]
 
 
-def _dual_cut(
+def _dual_minorant(
     objective: Objective,
     blocks: Sequence[MarginBlock],
     adversaries: Sequence[CornerAdversary],
     slopes: Floats,
 ) -> Minorant:
-    """Return the cut of these slopes, with the allowed points that make it flattest.
+    """Return the minorant of these slopes, with the allowed points that make it flattest.
 
     It is summed afresh from the corners, so that the bound does not rest on the compiled loop.
     """
@@ -159,8 +160,8 @@ def _dual_cut(
         own, start = slopes[start:stop].reshape(block.rivals, -1).T, stop
         (low, high), rising = adversary.sums(block.shares[:, None] * own), block.contrasts > 0
         sides.append(
-            [objective.cut(block, own, np.where(way, low, high)) for way in (rising, ~rising)]
+            [objective.minorant(block, own, np.where(way, low, high)) for way in (rising, ~rising)]
         )
-    most, least = (sum(cut.slope for cut in side) for side in zip(*sides, strict=True))
+    most, least = (sum(own.slope for own in side) for side in zip(*sides, strict=True))
     # Each feature's slope can be anything between those of the two corners.
-    return Minorant(sum(cuts[0].height for cuts in sides), np.minimum(np.maximum(least, 0.0), most))
+    return Minorant(sum(pair[0].height for pair in sides), np.minimum(np.maximum(least, 0.0), most))

@@ -1,25 +1,18 @@
 """The one loop that runs a method until its gap is proven small, or a limit is spent."""
 
-import itertools
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from rerm.errors import InputError
 from rerm.numerics.arrays import Floats
-from rerm.oracles.corners import Corners
-from rerm.oracles.query import Workspace
 from rerm.runtime.clock import Clock
-from rerm.solvers.risk.adversaries import CornerAdversary, OracleAdversary, PoolAdversary
 from rerm.solvers.risk.bundle import Bundle
-from rerm.solvers.risk.methods import cutting_planes, pooled_cutting_planes, projected_gradient
 from rerm.solvers.risk.objective import Objective
 from rerm.solvers.risk.problem import RiskProblem
 
 METHODS = ("auto", "cutting_plane", "projected_gradient")
 _PATIENCE = 400  # rounds, before a gap that has not moved in half of them counts as stuck
-_SHARE_OF_GAP = 0.125  # that the oracle's own bounds may add to it
 _INFINITE_ROUNDS = 4  # at the start, after which the threat counts as unbounded
 _UNBOUNDED = (
     "The threat lets features move together without limit, or no bound on it could be proven, so "
@@ -55,20 +48,27 @@ def minimise_risk(
     problem: RiskProblem, method: str, stopping: StoppingCriteria, random: np.random.Generator
 ) -> RiskSolution:
     """Run one of `METHODS`, and say why if it stops short of the tolerance."""
+    from rerm.solvers.risk.planning import plan_for  # Numba is slow to import
+
     objective, clock = problem.objective, stopping.clock
-    # At θ = 0 no move matters, so the rows themselves are the worst points.
-    bundle = Bundle(objective, problem.clean(objective.origin()))
+    # With no weights no move matters, so the rows themselves are the worst points.
+    start = objective.feasible.start
+    first = problem.oracle(Clock()) if start[:, :-1].any() else problem.clean
+    bundle = Bundle(objective, first(start))
+    if bundle.best.objective == np.inf:
+        raise InputError(_UNBOUNDED)
     floor = _NEGLIGIBLE * bundle.best.objective
 
     def is_close(value: float, share: float = 1.0) -> bool:
         return value - bundle.bound <= share * stopping.tol * value + floor
 
     def is_oracle_inexact() -> bool:
-        return bundle.best.oracle_gap > stopping.tol / 2 * bundle.best.objective
+        is_apart = bundle.best.oracle_gap > stopping.tol / 2 * bundle.best.objective
+        return is_apart or bundle.gap / 2 < bundle.latest.oracle_gap < np.inf
 
-    corners = None if method == "cutting_plane" else problem.corners()
+    plan = plan_for(problem, bundle, method, clock.silent(), random)
     gaps: list[float] = []
-    for _ in _rounds(problem, bundle, corners, method, clock.silent(), random):
+    for _ in plan.rounds:
         gaps.append(bundle.gap)
         relative_gap = bundle.gap / (bundle.best.objective or 1)
         clock.advance(note=f"round {len(gaps):,}, gap {relative_gap:.1e}")
@@ -82,8 +82,7 @@ def minimise_risk(
         if len(gaps) >= stopping.rounds or clock.is_spent():
             break
     rounds, best = len(gaps), bundle.best
-    # Corners only stand in for the oracle, whose own bounds give the objective that is reported.
-    value = best.objective if corners is None else objective.value(best.theta, problem.blocks)
+    value = best.objective if plan.every_row else objective.value(best.theta, problem.blocks)
     gap, shortfall = max(value - bundle.bound, 0.0), ""
     if not is_close(value):
         spent = "max_iter" if rounds >= stopping.rounds else "tol"
@@ -100,39 +99,3 @@ def _remedy(limit: str, objective: Objective, method: str) -> str:
     is_raw = bool(np.isin(objective.units, (1, np.inf)).all())
     hints = ", or use method='auto'" * (method != "auto") + ", or try standardize=True" * is_raw
     return f"Raise {limit}{hints}."
-
-
-def _rounds(
-    problem: RiskProblem,
-    bundle: Bundle,
-    corners: Corners | None,
-    method: str,
-    clock: Clock,
-    random: np.random.Generator,
-) -> Iterator[None]:
-    """Return the rounds of the fastest method that suits the problem and the user's choice."""
-    objective, blocks, evaluate = problem.objective, problem.blocks, problem.oracle(clock)
-    if corners is not None:
-        evaluate = objective.evaluator(blocks, [CornerAdversary(corners, b.rows) for b in blocks])
-    if method == "projected_gradient":
-        return projected_gradient(objective, bundle, evaluate)
-    if corners is None and problem.pools_points:
-
-        def accuracy() -> float:
-            """While the gap is wide, exact margins would be wasted on it."""
-            return _SHARE_OF_GAP * bundle.gap / objective.loss.slope_bound(bundle.best.objective)
-
-        pools = [PoolAdversary(block.oracle.table, block.rivals) for block in blocks]
-        oracles = [
-            OracleAdversary(b.oracle, clock, Workspace(), m, accuracy)
-            for b, m in zip(blocks, pools, strict=True)
-        ]
-        evaluate, from_pool = (objective.evaluator(blocks, side) for side in (oracles, pools))
-        return pooled_cutting_planes(bundle, evaluate, from_pool, clock)
-    general = cutting_planes(bundle, evaluate)
-    if corners is not None and objective.outputs == 1 and objective.max_norm == np.inf:
-        from rerm.solvers.risk.coordinate import coordinate_ascent  # Numba is slow to import
-
-        ascent = coordinate_ascent(objective, bundle, blocks, corners, random, clock)
-        return itertools.chain(ascent, general)
-    return general

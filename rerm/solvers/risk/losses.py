@@ -19,6 +19,7 @@ class Loss(ABC):
     """
 
     kink: float | None = None  # the loss is 0 once every margin is above this
+    greatest_slope = 1.0  # of the sum of a row's slopes
 
     def slope_bound(self, mean: float) -> float:
         """Bound the mean slope, where the mean loss is `mean`."""
@@ -32,6 +33,10 @@ class Loss(ABC):
 
     @abstractmethod
     def dual_value(self, slopes: Floats) -> Floats: ...
+
+    @abstractmethod
+    def derivatives(self, margins: Floats) -> tuple[Floats, Floats]:
+        """Return the slope and the second derivative at single margins, below any kink."""
 
 
 @final
@@ -49,6 +54,9 @@ class Hinge(Loss):
     def dual_value(self, slopes: Floats) -> Floats:
         return np.asarray(slopes.sum(axis=1))
 
+    def derivatives(self, margins: Floats) -> tuple[Floats, Floats]:
+        return np.ones_like(margins), np.zeros_like(margins)
+
 
 @final
 @dataclass(frozen=True)
@@ -60,6 +68,7 @@ class Squared(Loss):
     """
 
     kink: float
+    greatest_slope = math.inf
 
     def value(self, margins: Floats) -> Floats:
         return self._shortfall(margins) ** 2
@@ -70,6 +79,9 @@ class Squared(Loss):
     def dual_value(self, slopes: Floats) -> Floats:
         total = slopes.sum(axis=1)
         return np.asarray(total * (self.kink - total / 4))
+
+    def derivatives(self, margins: Floats) -> tuple[Floats, Floats]:
+        return 2 * (self.kink - margins), np.full_like(margins, 2.0)
 
     def slope_bound(self, mean: float) -> float:
         return 2 * math.sqrt(mean) or 1.0
@@ -91,6 +103,10 @@ class Logistic(Loss):
     def dual_value(self, slopes: Floats) -> Floats:
         rest = np.maximum(1 - slopes.sum(axis=1), 0.0)
         return np.asarray(special.entr(slopes).sum(axis=1) + special.entr(rest))
+
+    def derivatives(self, margins: Floats) -> tuple[Floats, Floats]:
+        slopes = special.expit(-margins)
+        return slopes, slopes * (1 - slopes)
 
 
 def _on_least(margins: Floats, slopes: Floats) -> Floats:

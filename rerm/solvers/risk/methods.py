@@ -1,6 +1,6 @@
 """The methods that need only evaluations of the objective: cutting planes and projected gradient.
 
-Each is a generator that hands its cuts to the bundle, and yields after each evaluation.
+Each is a generator that hands its minorants to the bundle, and yields after each evaluation.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,41 +14,64 @@ from rerm.solvers.risk.objective import Evaluator, Objective
 
 _MOST_INNER_ROUNDS = 100  # against pooled points, for each round against the oracle
 _STEPS_PER_BOUND = 5
+_PATIENCE = 20
 
 
-def cutting_planes(bundle: Bundle, evaluate: Evaluator) -> Iterator[None]:
-    """Add one averaged cut a round, and minimise the cuts to find the next model."""
-    return _stabilised(bundle, evaluate, lambda: bundle.minimise(bundle.best.theta), 0.1)
+def cutting_planes(objective: Objective, bundle: Bundle, evaluate: Evaluator) -> Iterator[None]:
+    """Add one minorant a round, and minimise their maximum to find the next model."""
+    step = _StabilisedStep(objective, bundle, 0.1)
+    while True:
+        step.adapt(bundle.offer(evaluate(step.from_(bundle.best.theta))))
+        yield
+
+
+def constraint_generation(
+    bundle: Bundle, evaluate: Evaluator, solve_restricted: Callable[[Floats], Floats]
+) -> Iterator[None]:
+    """Ask the oracle about the best model against its earlier points. Yield until that stalls."""
+    gaps: list[float] = []
+    fraction = _StepFraction(1.0)
+    while len(gaps) < _PATIENCE or gaps[-1] < gaps[len(gaps) // 2] / 2:
+        best = bundle.best.theta
+        fraction.adapt(bundle.offer(evaluate(fraction.towards(best, solve_restricted(best)))))
+        gaps.append(bundle.gap)
+        yield
 
 
 def pooled_cutting_planes(
-    bundle: Bundle, evaluate: Evaluator, from_pool: Evaluator, clock: Clock
+    objective: Objective, bundle: Bundle, evaluate: Evaluator, from_pool: Evaluator, clock: Clock
 ) -> Iterator[None]:
     """Before each query to the oracle, nearly solve the problem over its earlier points."""
-
-    def solve_over_pool() -> Floats:
-        best, fraction = from_pool(bundle.best.theta), _StepFraction(0.8)
+    outer = _StepFraction(1.0)
+    while True:
+        best, step = from_pool(bundle.best.theta), _StabilisedStep(objective, bundle, 0.8)
         for _ in range(_MOST_INNER_ROUNDS):
-            target = bundle.minimise(best.theta)
+            theta = step.from_(best.theta)
             if best.objective - bundle.bound <= bundle.gap / 4 or clock.is_spent():
                 break
-            found = from_pool(fraction.towards(best.theta, target))
-            bundle.add(found.cut)
-            best = found if fraction.adapt(found.objective < best.objective) else best
-        return best.theta
-
-    return _stabilised(bundle, evaluate, solve_over_pool, 1.0)
-
-
-def _stabilised(
-    bundle: Bundle, evaluate: Evaluator, propose: Callable[[], Floats], share: float
-) -> Iterator[None]:
-    """Evaluate between the best model and the proposed one, which by itself would oscillate."""
-    fraction = _StepFraction(share)
-    while True:
-        theta = fraction.towards(bundle.best.theta, propose())
-        fraction.adapt(bundle.offer(evaluate(theta)))
+            bundle.add((found := from_pool(theta)).minorant)
+            best = found if step.adapt(found.objective < best.objective) else best
+        is_exact = objective.regulariser.has_kinks
+        theta = best.theta if is_exact else outer.towards(bundle.best.theta, best.theta)
+        outer.adapt(bundle.offer(evaluate(theta)))
         yield
+
+
+class _StabilisedStep:
+    """The next model to try. The minorants' own minimiser would oscillate.
+
+    So the step goes only part of the way there. That would take weights off their kinks, so with
+    kinks it is a proximal step.
+    """
+
+    def __init__(self, objective: Objective, bundle: Bundle, share: float) -> None:
+        self._bundle, self._is_proximal = bundle, objective.regulariser.has_kinks
+        self._fraction = _StepFraction(share)
+        self.adapt = self._fraction.adapt
+
+    def from_(self, theta: Floats) -> Floats:
+        target = self._bundle.minimise(theta, proximal=self._is_proximal)
+        return target if self._is_proximal else self._fraction.towards(theta, target)
 
 
 class _StepFraction:
@@ -67,21 +90,22 @@ class _StepFraction:
 
 
 def projected_gradient(objective: Objective, bundle: Bundle, evaluate: Evaluator) -> Iterator[None]:
-    """Step θ ← Π(θ − η ∇), with ∇ taken at the worst points (Danskin), and Π onto `max_norm`.
+    """Step θ ← Π(θ − η ∇), with ∇ taken at the worst points (Danskin), and Π onto the constraints.
 
-    The step is Polyak's, which needs the optimum: the gradients are also cuts, and the bound that
-    they prove stands in for it. So there is no step size to tune.
+    The step is Polyak's, which needs the optimum: the gradients also give minorants, and the bound
+    that they prove stands in for it. So there is no step size to tune.
     """
     # The intercept should move as fast as the weight of a typical feature.
     current, metric = bundle.best, np.append(np.ones(len(objective.units)), objective.spread**2)
+    regulariser = objective.regulariser
     while True:
         bundle.minimise(bundle.best.theta)
         for _ in range(_STEPS_PER_BOUND):
-            gradient = current.cut.slope.copy()
-            gradient[:, :-1] += objective.alpha * current.theta[:, :-1]
+            gradient = regulariser.subgradient(current.theta, current.minorant.slope)
             value = current.objective
             excess = value - bundle.bound if np.isfinite(value) else bundle.gap
             step = excess / (float((gradient**2 * metric).sum()) or np.inf)
-            current = evaluate(objective.project(current.theta - step * metric * gradient))
+            moved = regulariser.stepped(current.theta, -step * metric * gradient)
+            current = evaluate(objective.feasible.projected(moved, metric[-1], current.theta))
             bundle.offer(current)
             yield

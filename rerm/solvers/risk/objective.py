@@ -1,6 +1,5 @@
 """The robust risk with its penalty, and the linear functions that lie below it."""
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias, final
@@ -8,12 +7,13 @@ from typing import NamedTuple, TypeAlias, final
 import numpy as np
 
 from rerm.numerics.arrays import Floats, Indices, Sparse
-from rerm.numerics.norms import norm
-from rerm.oracles.interface import BatchOracle
+from rerm.oracles.interface import BatchOracle, Route
 from rerm.oracles.query import Workspace
 from rerm.runtime.clock import Clock
 from rerm.solvers.risk.adversaries import Adversary, OracleAdversary, WorstCase
+from rerm.solvers.risk.feasible_set import FeasibleSet
 from rerm.solvers.risk.losses import Loss
+from rerm.solvers.risk.regulariser import Regulariser
 
 
 @final
@@ -25,6 +25,7 @@ class MarginBlock:
     """
 
     position: int  # of the class
+    route: Route
     oracle: BatchOracle
     rows: Indices  # among all the training rows
     shares: Floats  # (rows,), adding up to 1 over all blocks
@@ -35,34 +36,39 @@ class MarginBlock:
     def rivals(self) -> int:
         return int(self.contrasts.shape[0])
 
+    @property
+    def span(self) -> slice:
+        """The block's rows, which are consecutive unless they lie with a cluster."""
+        return slice(int(self.rows[0]), int(self.rows[-1]) + 1)
+
 
 class Minorant(NamedTuple):
-    """A cut, averaged over rows:  risk(θ) >= height + ⟨slope, θ⟩  for every θ."""
+    """A linear function below the risk:  risk(θ) >= height + ⟨slope, θ⟩  for every θ."""
 
     height: float
     slope: Floats
 
 
 class Evaluation(NamedTuple):
-    """θ with its objective, by the adversary's lower bounds on the margins, and a cut there.
+    """θ with its objective, by the adversary's lower bounds on the margins, and a minorant there.
 
     `oracle_gap` is how much lower the objective would be by the adversary's upper bounds.
     """
 
     theta: Floats
     objective: float
-    cut: Minorant
+    minorant: Minorant
     oracle_gap: float
 
 
 Evaluator: TypeAlias = Callable[[Floats], Evaluation]
-PartialRisk: TypeAlias = tuple[float, Minorant]  # some rows' part of the mean loss, and of its cut
+PartialRisk: TypeAlias = tuple[float, Minorant]  # some rows' part of the risk, and of a minorant
 
 
 @final
 @dataclass(frozen=True)
 class Objective:
-    """The mean loss + alpha/2 ‖W‖², over ‖W‖ <= max_norm, as a function of θ = [W | b].
+    """The mean loss + the regulariser, as a function of θ = [W | b].
 
     θ has a row for each output, and acts on (z − centre) / units, so W is what is penalised. An
     infinite unit holds a weight at 0.
@@ -76,8 +82,8 @@ class Objective:
     """
 
     loss: Loss
-    alpha: float
-    max_norm: float
+    regulariser: Regulariser
+    feasible: FeasibleSet
     fit_intercept: bool
     centre: Floats
     units: Floats
@@ -86,80 +92,86 @@ class Objective:
     spread: float
     statistics: Floats
 
-    def origin(self) -> Floats:
-        return np.zeros((self.outputs, len(self.units) + 1))
-
     def in_raw_units(self, theta: Floats) -> tuple[Floats, Floats]:
         coef = theta[:, :-1] / self.units
-        return coef, theta[:, -1] - coef @ self.centre
-
-    def project(self, theta: Floats) -> Floats:
-        """Return the nearest θ within `max_norm`, with room to spare for rounding."""
-        length, limit = float(norm(theta[:, :-1].ravel())), self.max_norm * (1 - 1e-12)
-        if length <= limit:
-            return theta
-        return np.column_stack([theta[:, :-1] * (limit / length), theta[:, -1]])
+        return self.feasible.clipped(coef, self.fit_intercept * theta[:, -1] - coef @ self.centre)
 
     def evaluator(
-        self, blocks: Sequence[MarginBlock], adversaries: Sequence[Adversary]
+        self,
+        blocks: Sequence[MarginBlock],
+        adversaries: Sequence[Adversary],
+        losses: Sequence[Loss] | None = None,
     ) -> Evaluator:
-        pairs = list(zip(blocks, adversaries, strict=True))
-        return lambda theta: self.evaluation(theta, (self.risk(theta, *pair) for pair in pairs))
+        """Return θ -> its `Evaluation`. Each block may have a smoothed loss of its own."""
+        each = list(zip(blocks, adversaries, losses or [self.loss] * len(blocks), strict=True))
+
+        def evaluate(theta: Floats) -> Evaluation:
+            model = self.in_raw_units(theta)
+            return self.evaluation(theta, (self.risk(model, *own) for own in each))
+
+        return evaluate
 
     def value(self, theta: Floats, blocks: Sequence[MarginBlock]) -> float:
-        """Return the objective by the oracles' own lower bounds, without the work of a cut."""
-        adversaries = (OracleAdversary(block.oracle, Clock(), Workspace()) for block in blocks)
-        pairs = zip(blocks, adversaries, strict=True)
-        return self._penalised(theta, sum(self._attack(theta, *pair)[0] for pair in pairs))
+        """Return the objective by the oracles' own lower bounds, and no minorant."""
+        model, risk = self.in_raw_units(theta), 0.0
+        for block in blocks:
+            adversary = OracleAdversary(block.oracle, Clock(), Workspace())
+            risk += _attack(model, block, adversary, self.loss)[0]
+        return self._penalised(theta, risk)
 
-    def risk(self, theta: Floats, block: MarginBlock, adversary: Adversary) -> PartialRisk:
-        value, worst, offsets = self._attack(theta, block, adversary)
+    def risk(
+        self, model: tuple[Floats, Floats], block: MarginBlock, adversary: Adversary, loss: Loss
+    ) -> PartialRisk:
+        """Evaluate one block, for a model `in_raw_units`."""
+        value, worst, offsets = _attack(model, block, adversary, loss)
         with np.errstate(all="ignore"):
-            slopes = self.loss.slopes(worst.upper + offsets)
+            slopes = loss.slopes(worst.upper + offsets)
         slopes[~np.isfinite(slopes)] = 0.0
-        return value, self.cut(block, slopes, worst.sums(block.shares[:, None] * slopes))
-
-    def _attack(
-        self, theta: Floats, block: MarginBlock, adversary: Adversary
-    ) -> tuple[float, WorstCase, Floats]:
-        """Return a block's part of the risk, its minima, and what makes those into margins."""
-        coef, intercept = self.in_raw_units(theta)
-        offsets = block.contrasts @ intercept + block.constants
-        thresholds = (self.loss.kink or 0.0) - offsets.min(axis=0)
-        worst = adversary.minimize(block.contrasts @ coef, thresholds, self.loss.kink is not None)
-        with np.errstate(all="ignore"):
-            return float(block.shares @ self.loss.value(worst.lower + offsets)), worst, offsets
+        return value, self.minorant(block, slopes, worst.sums(block.shares[:, None] * slopes))
 
     def evaluation(self, theta: Floats, parts: Iterable[PartialRisk]) -> Evaluation:
         """Add up the blocks' parts one at a time, since each is as large as θ."""
         risk, height, slope = 0.0, 0.0, np.zeros_like(theta)
-        for part, cut in parts:
-            risk, height, slope = risk + part, height + cut.height, slope + cut.slope
+        for part, own in parts:
+            risk, height, slope = risk + part, height + own.height, slope + own.slope
         oracle_gap = risk - height - float((slope * theta).sum())
         return Evaluation(theta, self._penalised(theta, risk), Minorant(height, slope), oracle_gap)
 
     def _penalised(self, theta: Floats, risk: float) -> float:
-        value = risk + self.alpha / 2 * float(norm(theta[:, :-1].ravel())) ** 2
+        value = risk + self.regulariser.value(theta)
         return np.inf if np.isnan(value) else value
 
-    def cut(self, block: MarginBlock, slopes: Floats, sums: Floats) -> Minorant:
+    def minorant(self, block: MarginBlock, slopes: Floats, sums: Floats) -> Minorant:
         """Return a block's minorant, from any slopes and the sums of allowed points under them."""
         weights = block.shares[:, None] * slopes
-        totals = weights.sum(axis=0)[:, None]
-        height = block.shares @ self.loss.dual_value(slopes) - (weights * block.constants).sum()
-        moved = (sums - totals * self.centre) / self.units
-        slope = -(block.contrasts.T @ np.hstack([moved, totals * self.fit_intercept]))
-        return Minorant(float(height), slope)
+        height = block.shares @ self.loss.dual_value(slopes) - np.vdot(weights, block.constants)
+        totals, moved = weights.sum(axis=0), np.empty((block.rivals, len(self.units) + 1))
+        np.subtract(totals[:, None] * self.centre, sums, out=moved[:, :-1])
+        moved[:, :-1] /= self.units
+        moved[:, -1] = totals * -self.fit_intercept
+        return Minorant(float(height), block.contrasts.T.dot(moved))
 
     def intercept_limit(self, value: float) -> float:
         """Bound |b| at some minimiser, given that the minimum is at most `value`.
 
-        There ‖W‖ <= √(2 value / alpha). By Jensen's inequality, the mean margin of a block with
+        There the regulariser bounds ‖W‖. By Jensen's inequality, the mean margin of a block with
         share s is at least −max(value / s, √(value / s)). With each contrast comes its opposite,
         so that bounds b from both sides; for several outputs, their differences.
         """
         shares, distances, constants = self.statistics
-        length = min(self.max_norm, math.sqrt(2 * value / self.alpha) if self.alpha else math.inf)
+        length = self.regulariser.radius(value)
         shortfalls = np.maximum(value / shares, np.sqrt(value / shares))
         # A contrast has length 1 or √2.
         return float((shortfalls + 1.5 * length * distances + constants).max())
+
+
+def _attack(
+    model: tuple[Floats, Floats], block: MarginBlock, adversary: Adversary, loss: Loss
+) -> tuple[float, WorstCase, Floats]:
+    """Return a block's part of the risk, its minima, and what makes those into margins."""
+    coef, intercept = model
+    offsets = block.contrasts @ intercept + block.constants
+    thresholds = (loss.kink or 0.0) - offsets.min(axis=0)
+    worst = adversary.minimize(block.contrasts @ coef, thresholds, loss.kink is not None)
+    with np.errstate(all="ignore"):
+        return float(block.shares @ loss.value(worst.lower + offsets)), worst, offsets

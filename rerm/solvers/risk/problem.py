@@ -7,9 +7,11 @@ from typing import Any, final
 
 import numpy as np
 
+from rerm.data.features import Features
 from rerm.data.table import Table
 from rerm.errors import InputError
 from rerm.numerics.arrays import Floats, Indices, Mask
+from rerm.numerics.intervals import Interval
 from rerm.numerics.norms import norm
 from rerm.oracles.corners import Corners
 from rerm.oracles.interface import Route
@@ -18,12 +20,15 @@ from rerm.runtime.clock import Clock
 from rerm.runtime.memory import require_memory
 from rerm.solvers.moments import Moments, moments, pooled
 from rerm.solvers.risk.adversaries import NoAdversary, OracleAdversary
+from rerm.solvers.risk.declared_constraints import read_constraints
+from rerm.solvers.risk.feasible_set import UNBOUNDED, ChangeOfUnits, FeasibleSet
 from rerm.solvers.risk.objective import Evaluator, MarginBlock, Objective
+from rerm.solvers.risk.regulariser import Regulariser
 from rerm.solvers.risk.tasks import LearningTask
 
 _MOST_CELLS = 2**24  # of an X whose past points are kept, which takes a few dense copies of it
 _MOST_POOLED = 2**28  # numbers, in one past point for each row against each rival
-_MODEL_COPIES = 16  # at the least, among the cuts, the iterates and the features' moments
+_MODEL_COPIES = 16  # at the least, among the minorants, the iterates and the features' moments
 _POOL_CELLS = 2**12  # a pair of classes costs as much to keep track of as this many numbers
 
 
@@ -61,6 +66,8 @@ class Penalty:
     standardize: bool
     fit_intercept: bool
     needs_spread: bool  # the features' deviations, which take longer than their means
+    l1_ratio: float = 0.0
+    constraints: Callable[[Any, Any], Any] | None = None
 
 
 @final
@@ -73,13 +80,16 @@ class BlockStatistics:
     share: float
     constant: float  # the mean size of its constants
     unbounded: Mask
+    unlimited: Mask  # (2, features): which may fall, and which may rise, without limit
+    features: Features
 
     @classmethod
     def of(cls, block: MarginBlock, weights: Floats, penalty: Penalty) -> "BlockStatistics":
         share = float(block.shares.sum())
         constant = float(block.shares @ np.abs(block.constants).max(axis=1)) / share
         found = moments(block.oracle.table, weights[block.rows], spread=penalty.needs_spread)
-        return cls(block.position, found, share, constant, block.oracle.unbounded())
+        endless = block.oracle.unbounded(), block.oracle.unlimited()
+        return cls(block.position, found, share, constant, *endless, block.oracle.table.features)
 
     @classmethod
     def pooled(cls, parts: Sequence["BlockStatistics"]) -> "BlockStatistics":
@@ -87,7 +97,8 @@ class BlockStatistics:
         share, found = sum(part.share for part in parts), pooled([part.moments for part in parts])
         constant = sum(part.share * part.constant for part in parts) / share
         unbounded = np.logical_and.reduce([part.unbounded for part in parts])
-        return cls(parts[0].position, found, share, constant, unbounded)
+        endless = unbounded, np.logical_and.reduce([part.unlimited for part in parts])
+        return cls(parts[0].position, found, share, constant, *endless, parts[0].features)
 
 
 def local_problem(
@@ -106,7 +117,9 @@ def local_problem(
     pays, workspace = table.is_small or (not route.is_cheap and cells <= _MOST_CELLS), Workspace()
     return RiskProblem(
         objective,
-        clean=objective.evaluator(blocks, [NoAdversary(block.oracle.table) for block in blocks]),
+        clean=lambda theta: objective.evaluator(
+            blocks, [NoAdversary(block.oracle.table) for block in blocks]
+        )(theta),
         oracle=lambda clock: objective.evaluator(
             blocks, [OracleAdversary(block.oracle, clock, workspace) for block in blocks]
         ),
@@ -148,10 +161,18 @@ def objective_of(
     units = np.where(penalty.standardize & (deviation > 0), deviation, 1.0)
     units[unlimited] = np.inf
     spreads = np.ravel([each.moments.deviation / units for each in statistics])
+    lasso = penalty.alpha * penalty.l1_ratio
+    signs = _forced_signs(statistics, unlimited) if task.outputs == 1 else UNBOUNDED
+    regulariser = Regulariser(penalty.alpha - lasso, lasso, penalty.max_norm, signs)
+    feasible = FeasibleSet(regulariser, np.zeros((task.outputs, len(units) + 1)))
+    if penalty.constraints is not None:
+        declared = read_constraints(penalty.constraints, statistics[0].features, task.outputs)
+        change = ChangeOfUnits(centre, units, task.level, penalty.fit_intercept)
+        feasible = FeasibleSet.of(declared, change, regulariser)
     return Objective(
         loss=task.loss,
-        alpha=penalty.alpha,
-        max_norm=penalty.max_norm,
+        regulariser=feasible.regulariser,
+        feasible=feasible,
         fit_intercept=penalty.fit_intercept,
         centre=centre,
         units=units,
@@ -164,10 +185,24 @@ def objective_of(
     )
 
 
+def _forced_signs(statistics: Sequence[BlockStatistics], is_held: Mask) -> Interval:
+    """Bound the weights of features that only one of two classes can move without limit.
+
+    If the second class can raise a feature for ever, say, its weight cannot be negative.
+    """
+    if len(statistics) < 2:
+        return UNBOUNDED
+    never_positive, never_negative = (
+        statistics[0].unlimited[::-1] | statistics[1].unlimited
+    ) & ~is_held
+    return Interval(np.where(never_negative, 0.0, -np.inf), np.where(never_positive, 0.0, np.inf))
+
+
 def _training_rows(table: Table, targets: Any, weights: Floats) -> tuple[Indices, Floats]:
     """Return the rows with any weight, so that each class is one run of them, and their weights."""
-    if table.is_small:
-        return _distinct_rows(table, targets, weights)
+    with_sets = table if table.preimage is None else table.preimage
+    if with_sets.is_small:
+        return _distinct_rows(with_sets, targets, weights)
     # A large X is best read in the order in which it lies, which may be on a disk.
     rows = np.flatnonzero(weights)
     if targets.dtype.kind == "i":  # classes

@@ -1,4 +1,4 @@
-"""Training on the blocks of a Dask array. Only θ goes out, and only summed cuts come back."""
+"""Training on the blocks of a Dask array. Only θ goes out, and only their sums come back."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -65,7 +65,8 @@ def _risks(
     objective: Objective, theta: Floats, clock: Clock | None, blocks: list[MarginBlock], _: Floats
 ) -> list[PartialRisk]:
     """With no clock, there is no adversary."""
+    risk = partial(objective.risk, objective.in_raw_units(theta), loss=objective.loss)
     if clock is None:
-        return [objective.risk(theta, block, NoAdversary(block.oracle.table)) for block in blocks]
+        return [risk(block, NoAdversary(block.oracle.table)) for block in blocks]
     adversary = partial(OracleAdversary, clock=clock, workspace=Workspace())
-    return [objective.risk(theta, block, adversary(block.oracle)) for block in blocks]
+    return [risk(block, adversary(block.oracle)) for block in blocks]

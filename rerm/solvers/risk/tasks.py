@@ -23,6 +23,7 @@ class Classification:
 
     loss: Loss
     class_weights: Floats
+    level = 0.0
 
     @property
     def outputs(self) -> int:
@@ -49,7 +50,8 @@ class Classification:
     ) -> list[MarginBlock]:
         def block(k: int, oracle: BatchOracle, rows: Indices) -> MarginBlock:
             constants = np.zeros((len(rows), len(self.class_weights) - 1))
-            return MarginBlock(k, oracle, rows, shares[rows], self.contrasts(k), constants)
+            own = route.of_class(k)
+            return MarginBlock(k, own, oracle, rows, shares[rows], self.contrasts(k), constants)
 
         groups = Sample.by_class(table, targets, route).groups
         return [block(group.position, group.oracle, group.rows) for group in groups]
@@ -72,11 +74,8 @@ class Regression:
     ) -> list[MarginBlock]:
         contrasts = np.array([[1.0], [-1.0]])
         constants = np.outer(self.level - targets, contrasts)
-        return [
-            MarginBlock(
-                0, route.oracle_for(table), np.arange(len(table)), shares, contrasts, constants
-            )
-        ]
+        oracle, rows = route.oracle_for(table), np.arange(len(table))
+        return [MarginBlock(0, route, oracle, rows, shares, contrasts, constants)]
 
 
 LearningTask: TypeAlias = Classification | Regression

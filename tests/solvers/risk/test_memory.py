@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from rerm import Ball, InputError, RobustClassifier
-from rerm.solvers.risk import driver
+from rerm.solvers.risk import planning
 from rerm.solvers.risk.losses import LOSSES
 from rerm.solvers.risk.tasks import Classification
 
@@ -21,7 +21,7 @@ def test_contrasts_give_the_margins_against_each_rival(count):
         assert_allclose(task.contrasts(own) @ scores, scores[own] - np.delete(scores, own))
 
 
-@pytest.mark.filterwarnings("ignore:The number of unique classes")
+@pytest.mark.filterwarnings("ignore:The number of unique classes", "ignore:.*model is constant")
 def test_the_objective_of_many_classes():
     X = np.random.default_rng(0).normal(size=(66, 66)) / 10 + np.eye(66)
     model = RobustClassifier(Ball(0.01, np.inf), alpha=1.0, tol=0.5).fit(X, np.arange(66))
@@ -38,7 +38,7 @@ def test_memory_is_not_cubic_in_the_classes(monkeypatch):
     def stop(*_):
         raise FirstRound
 
-    monkeypatch.setattr(driver, "_rounds", stop)
+    monkeypatch.setattr(planning, "plan_for", stop)
     X = np.random.default_rng(0).random((600, 3))
     tracemalloc.start()
     with pytest.raises(FirstRound):

@@ -144,6 +144,7 @@ def test_regression(size, p, q, method):
     assert model.objective_ == pytest.approx(np.mean(worst**2) + 0.005 * model.coef_ @ model.coef_)
 
 
+@pytest.mark.filterwarnings("ignore::rerm.ConstantModelWarning")  # the labels are arbitrary
 @pytest.mark.parametrize("entry", both_ways(EVERY_SET))
 def test_every_set_trains_to_its_gap(entry):
     """The objective is the true one, and no nearby model beats it by more than the gap."""

@@ -1,0 +1,107 @@
+"""Reading the user's `constraints(w, b)`: bounds on single weights, and cones for all the rest."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import cvxpy as cp
+import numpy as np
+from scipy import sparse
+
+from rerm.data.column_index import ColumnIndex
+from rerm.data.features import Features
+from rerm.errors import DeclarationError
+from rerm.numerics.intervals import Interval
+from rerm.oracles.canonical.conic_form import compile_conic
+from rerm.oracles.canonical.recognition import structure_of
+from rerm.oracles.canonical.trees import Node, rewrite
+from rerm.proofs.duality import ConicSystem
+from rerm.sets.base import ConstraintSet
+
+_REMEDY = "It must return a list of CVXPY constraints on w and b, such as [w[0] >= 0]."
+
+
+class DeclaredConstraints(NamedTuple):
+    """Constraints on v = (θ, auxiliaries), where θ = [coef | intercept] is flattened by rows.
+
+    θ is within `bounds`, which have its shape, and `sides` − A v is in the `system`'s cones.
+    """
+
+    bounds: Interval
+    system: ConicSystem
+    sides: Interval
+
+
+def read_constraints(
+    function: Callable[[Any, Any], Any], features: Features, outputs: int
+) -> DeclaredConstraints:
+    """Call the user's function, and compile it as a perturbation set around θ = 0 would be."""
+    shape = outputs, features.count + 1
+    w, b = _Weights.of(features, outputs), cp.Variable(() if outputs == 1 else outputs, name="b")
+    constraints = _constraints_from(function, w, b)
+
+    def on_theta(z: Node, x: Any) -> list[Node]:
+        entries = np.arange(z.size).reshape(shape)
+        weights, intercepts = z[entries[:, :-1].ravel()], z[entries[:, -1]]
+        stand_ins = {
+            id(w): weights if outputs == 1 else cp.reshape(weights, w.shape, order="C"),
+            id(b): z[-1] if outputs == 1 else intercepts,
+        }
+        written = [rewrite(c, lambda node: stand_ins.get(id(node), node)) for c in constraints]
+        return [*written, z <= np.inf]
+
+    origin = np.zeros((1, shape[0] * shape[1]))
+    structure = structure_of(ConstraintSet(on_theta), Features(origin.size, None), origin[0])
+    box = structure.box.outer
+    down, up = (box.move_limits(origin, way).reshape(shape) for way in box.directions)
+    form = compile_conic(structure.declaration, structure.other_clauses)
+    system = ConicSystem(sparse.csr_array(form.system.A), form.system.cones)
+    return DeclaredConstraints(Interval(0.0 - down, up), system, form.right_side(origin)[0])
+
+
+class _Weights(cp.Variable):  # type: ignore[misc]
+    """The w that the user's function gets. Its last axis takes the features' names."""
+
+    index: ColumnIndex | None = None
+
+    @classmethod
+    def of(cls, features: Features, outputs: int) -> "_Weights":
+        w = cls(features.count if outputs == 1 else (outputs, features.count), name="w")
+        w.index = ColumnIndex.of(Features(features.count, features.names))
+        return w
+
+    def __getitem__(self, key: Any) -> Node:
+        if self.index is not None and self.ndim == 1:
+            key = self.index.select(key)[0]
+        elif self.index is not None and isinstance(key, tuple) and len(key) == 2:
+            key = key[0], self.index.select(key[1])[0]
+        return super().__getitem__(key)
+
+
+def _constraints_from(function: Callable[[Any, Any], Any], w: Node, b: Node) -> list[Node]:
+    try:
+        returned = function(w, b)
+    except Exception as error:
+        raise DeclarationError(
+            f"constraints(w, b) raised {type(error).__name__}: {error}. w has shape {w.shape}, and "
+            f"b has shape {b.shape}."
+        ) from error
+    is_list = isinstance(returned, Iterable) and not isinstance(returned, cp.Expression | str)
+    constraints = list(returned) if is_list else [returned]
+    for position, constraint in enumerate(constraints):
+        if not isinstance(constraint, cp.Constraint):
+            raise DeclarationError(f"constraints(w, b) returned {constraint!r:.80}. {_REMEDY}")
+        if not _is_convex(constraint):
+            raise DeclarationError(
+                f"Constraint {position} of constraints(w, b), `{constraint}`, is not convex by "
+                "CVXPY's rules (DCP). Write it as convex <= concave or affine == affine, with no "
+                "whole numbers. For those, put rerm.robust_margins in a problem of your own."
+            )
+    return constraints
+
+
+def _is_convex(constraint: Node) -> bool:
+    is_discrete = isinstance(constraint, cp.FiniteSet) or any(
+        variable.attributes["integer"] or variable.attributes["boolean"]
+        for variable in constraint.variables()
+    )
+    return bool(constraint.is_dcp()) and not is_discrete

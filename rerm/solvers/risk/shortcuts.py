@@ -1,0 +1,71 @@
+"""Adversaries for the sets whose worst points take only matrix products, exact and smoothed."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from rerm.numerics.arrays import Mask
+from rerm.oracles.corners import Corners
+from rerm.oracles.query import Workspace
+from rerm.runtime.clock import Clock
+from rerm.solvers.risk.adversaries import (
+    Adversary,
+    CornerAdversary,
+    EllipsoidAdversary,
+    NoAdversary,
+    OracleAdversary,
+    ShiftAdversary,
+)
+from rerm.solvers.risk.objective import MarginBlock
+from rerm.solvers.risk.pools import PoolAdversary
+from rerm.solvers.risk.smoothing import SmoothedMagnitude
+
+
+class Shortcut(NamedTuple):
+    """`exact` gives the true minima. `smooth` has the temperature last given to `recentre`."""
+
+    exact: Adversary
+    smooth: Adversary
+    recentre: Callable[[float], None]
+
+
+def shortcut_for(block: MarginBlock, has_weight: Mask, clock: Clock) -> Shortcut | None:
+    """Return the shortcut for a box, or for sets x + B. It asks the oracle about one row at most.
+
+    Corners leave an unlimited feature where it is, which is right only if it has no weight.
+    """
+    route, table = block.route, block.oracle.table
+    corners = route.corners(table)
+    if corners is not None and not (block.oracle.unbounded() & has_weight).any():
+        return _for_box(corners)
+    if not route.is_shift:
+        return None
+    clean = NoAdversary(table)
+    if (axes := route.ellipsoid_axes) is not None:
+        length = SmoothedMagnitude(1.0, of_rows=True)
+        smooth = EllipsoidAdversary(clean, axes, length)
+        return Shortcut(EllipsoidAdversary(clean, axes), smooth, length.recentre)
+    first = table.take(np.zeros(1, dtype=np.intp))
+    pool = PoolAdversary(NoAdversary(first), block.rivals)
+    oracle = OracleAdversary(route.oracle_for(first), clock, Workspace(), pool.add)
+    return Shortcut(ShiftAdversary(clean, oracle), ShiftAdversary(clean, pool), pool.recentre)
+
+
+def _for_box(corners: Corners) -> Shortcut:
+    count = len(corners.table)
+    exact = CornerAdversary(corners, slice(0, count))
+    low, high = exact.sums(np.full((count, 1), 1 / count))[:, 0]
+    if not (moves := high > low).any() and _is_still(corners):
+        clean = NoAdversary(corners.table)
+        return Shortcut(clean, clean, lambda temperature: None)
+    # The features' errors are independent, so each may be 1 / √count of what a margin may have.
+    widths = 4 / np.where(moves, high - low, 1.0) / np.sqrt(max(moves.sum(), 1))
+    sizes = SmoothedMagnitude(widths, of_rows=False)
+    return Shortcut(exact, CornerAdversary(corners, slice(0, count), sizes), sizes.recentre)
+
+
+def _is_still(corners: Corners) -> bool:
+    """Say whether no row can move at all, which the mean corners may be too coarse to show."""
+    ends = (ends for _, ends in corners.blocks(slice(0, len(corners.table))))
+    return not corners.base.any() and all(not (low != high).sum() for low, high in ends)
