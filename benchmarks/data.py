@@ -18,6 +18,12 @@ def mnist(negative, positive):
     return X[chosen] / 255, np.where(digits[chosen] == positive, 1, -1)
 
 
+def ten_digits():
+    """Return all 5,000 images in [0, 1], with their digits."""
+    X, digits = _mnist()
+    return X / 255, digits
+
+
 def breast_cancer(*, standardised):
     X, y = load_breast_cancer(return_X_y=True)
     return scale(X) if standardised else X, 2 * y - 1

@@ -34,6 +34,7 @@ class Job:
     goal: float
     agree: Callable[[Any, Any], bool]
     measure: Measure = Measure.SPEED
+    grace: float = 0.0  # seconds that are allowed on top of the goal
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,14 @@ class Result:
 
     @property
     def meets_goal(self) -> bool:
-        is_speed = self.job.measure is Measure.SPEED
-        return self.ratio >= self.job.goal if is_speed else self.ratio <= self.job.goal
+        if self.job.measure is Measure.SPEED:
+            return self.ratio >= self.job.goal
+        return self.cost <= self.job.goal * self.baseline_cost + self.job.grace
+
+
+def markdown(header: list[str], lines: list[list[str]]) -> str:
+    rows = header, ["---"] * len(header), *lines
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in rows)
 
 
 def best_times(runs: dict[Any, Callable[[], Any]]) -> dict[Any, tuple[float, Any]]:

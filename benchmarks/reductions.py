@@ -1,4 +1,4 @@
-"""What one row costs under each kind of black box: `python -m benchmarks.reductions`.
+"""What one row costs under each kind of black box.
 
 The sets are a ball and a box, whose functions take a few microseconds. Each figure is for one
 minimum at the default `tol`, in a random direction, and is the larger of the two sets'.
@@ -10,6 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 import rerm
+from benchmarks.harness import markdown
 
 SIZES = {
     "SupportSet": (10, 1000),
@@ -58,15 +59,16 @@ def measure(kind: str, features: int) -> np.ndarray:
     return np.max(figures, axis=0)
 
 
-def main() -> None:
+def tables():
+    yield "One row of a black-box set", calls_table
+
+
+def calls_table() -> str:
     measure("SeparationSet", 2)  # loads the modules
-    print("| set | features | calls | seconds | error |\n|---|---|---|---|---|")
+    lines = []
     for kind, sizes in SIZES.items():
         for features in sizes:
             calls, seconds, error = measure(kind, features)
-            row = f"| `{kind}` | {features:,} | {calls:,.0f} | {seconds:.2g} | {error:.0e} |"
-            print(row, flush=True)
-
-
-if __name__ == "__main__":
-    main()
+            figures = f"{features:,}", f"{calls:,.0f}", f"{seconds:.2g}", f"{error:.0e}"
+            lines.append([f"`{kind}`", *figures])
+    return markdown(["set", "features", "calls", "seconds", "error"], lines)

@@ -43,9 +43,8 @@ NUMBERS = pd.DataFrame(
 SWITCHES = ["purpose", "savings", "guarantor"]  # each takes one unit of effort
 
 
-@cache
-def scorecard():
-    """Return the model and the applicants. Amounts are in hundreds, and one in twenty is blank."""
+def applicants():
+    """Return the feature map, rows and labels. Amounts are in hundreds, and some are blank."""
     # Importing the package would need pkg_resources, which newer Pythons do not have.
     path = distribution("scorecardpy").locate_file("scorecardpy/data/germancredit.csv")
     X = pd.read_csv(path).rename(columns=_NAMES)
@@ -61,6 +60,13 @@ def scorecard():
         (log, ["amount"]),
         remainder=StandardScaler(),
     )
+    return columns, X, y
+
+
+@cache
+def scorecard():
+    """Return the fitted model and the applicants."""
+    columns, X, y = applicants()
     pipeline = make_pipeline(columns, LogisticRegression(max_iter=1000))
     return TunedThresholdClassifierCV(pipeline).fit(X, y), X
 

@@ -85,7 +85,7 @@ def jobs():
         job, "hinge, breast cancer, tabular set", X, y, tabular_threat(X), standardize=True
     )
     solvers = ("CLARABEL", "ECOS")
-    yield tabular({f"CVXPY programme, {s}": partial(tabular_by_hand, X, y, s) for s in solvers}, 3)
+    yield tabular({f"CVXPY programme, {s}": partial(tabular_by_hand, X, y, s) for s in solvers}, 10)
     S, down, up = tabular_rooms(X)
 
     def knapsack(move, row):
