@@ -15,10 +15,10 @@ from sklearn.datasets import load_digits
 from sklearn.linear_model import SGDClassifier
 from sklearn.model_selection import cross_val_score
 
-from benchmarks.harness import Job
+from benchmarks.harness import Job, markdown
+from benchmarks.versions import logistic
 from rerm import Ball, MarginWarning, NoiseTolerantClassifier, certify_model
 from rerm.datasets import make_margin_data
-from tests.versions import logistic
 
 NOISE_RATE = 0.2
 RADIUS = 0.5
@@ -78,7 +78,7 @@ def accuracy_table() -> str:
         names = ", ".join(map(str, digits)), f"{rate:.0%} of {rows}"
         lines.append([*names, *cells, f"{found[:, 0, 0].min():.1%}"])
     methods = [f"{name} (certified)" for name in ("rerm", "tuned logistic regression", "cleanlab")]
-    return _markdown(["digits", "flipped", *methods, "rerm's worst seed"], lines)
+    return markdown(["digits", "flipped", *methods, "rerm's worst seed"], lines)
 
 
 def warning_table() -> str:
@@ -98,7 +98,7 @@ def warning_table() -> str:
         everything += fits
     outcomes = f"over {POOR:.0%} (hits)", f"{GOOD:.0%} to {POOR:.0%}", f"up to {GOOD:.0%} (false)"
     header = ["data", *(f"warned, of fits with an error {outcome}" for outcome in outcomes)]
-    return _markdown(header, [*lines, ["all", *_warned_by_outcome(everything)]])
+    return markdown(header, [*lines, ["all", *_warned_by_outcome(everything)]])
 
 
 @cache
@@ -173,12 +173,6 @@ def _warned_by_outcome(fits):
     errors, warned = np.array(fits).T
     outcomes = errors > POOR, (errors > GOOD) & (errors <= POOR), errors <= GOOD
     return [f"{warned[chosen].sum():.0f} of {chosen.sum()}" for chosen in outcomes]
-
-
-def _markdown(header, lines):
-    return "\n".join(
-        f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *lines)
-    )
 
 
 if __name__ == "__main__":

@@ -1,15 +1,13 @@
-"""Uniform label noise on synthetic data: where the assumptions hold, and where they fail.
-
-`python -m benchmarks.noise_limits` prints the rows of the three tables.
-"""
+"""Uniform label noise on synthetic data: where the assumptions hold, and where they fail."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
+from benchmarks.harness import markdown
 from benchmarks.noise import NOISE_RATE
 from rerm.datasets import make_long_servedio, make_margin_data
 from rerm.estimators.noise_tolerant import NoiseTolerantClassifier
@@ -17,30 +15,25 @@ from rerm.estimators.noise_tolerant import NoiseTolerantClassifier
 SURROGATES = ("leaky", "glm")
 
 
-def evaluate(data, **options) -> tuple[float, float, str]:
-    """Fit one half. Return the other's noisy robust error and clean error, and any warning."""
-    (X, X_test), (y, y_test), (_, y_clean) = (np.split(part, 2) for part in data)
+def tables() -> Iterator[tuple[str, Callable[[], str]]]:
+    """Yield each table's name, and a function that measures it and returns it as Markdown."""
+    yield "Uniform label noise on Long and Servedio's data", long_servedio_table
+    yield "Label noise when the assumptions fail", broken_table
+
+
+def evaluate(data, **options) -> str:
+    """Fit one half. Return the other's clean error, and the name of any warning."""
+    (X, X_test), (y, _), (_, y_clean) = (np.split(part, 2) for part in data)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         model = NoiseTolerantClassifier(random_state=0, **options).fit(X, y)
-    robust_error = np.mean(y_test * model.decision_function(X_test) <= model.radius)
-    warning = caught[0].category.__name__ if caught else "none"
-    return robust_error, 1 - model.score(X_test, y_clean), warning
+    said = f", {caught[0].category.__name__}" if caught else ""
+    return f"{1 - model.score(X_test, y_clean):.1%}{said}"
 
 
-def margin_table() -> Iterator[list[str]]:
-    """Yield the robust error on noisy test labels, for each norm, rate and surrogate."""
-    for p in (1, 1.5, 2, 3, np.inf):
-        cells = [f"{p:g}"]
-        for rate in (0, 0.2, 0.4):
-            data = make_margin_data(200_000, 50, p=p, noise_rate=rate, random_state=0)
-            errors = [evaluate(data, p=p, noise_rate=rate, surrogate=s)[0] for s in SURROGATES]
-            cells += [f"{error:.1%}" for error in errors]
-        yield cells
-
-
-def long_servedio_table() -> Iterator[list[str]]:
-    """Yield the clean test error of each method, and the estimate of the rate."""
+def long_servedio_table() -> str:
+    """Tabulate the clean test error after 50,000 rows, at p = inf and margin 1/21."""
+    lines = []
     for rate in (0.1, 0.2):
         X, y, _ = make_long_servedio(50_000, noise_rate=rate, random_state=0)
         X_test, _, y_test = make_long_servedio(50_000, random_state=1)
@@ -51,7 +44,9 @@ def long_servedio_table() -> Iterator[list[str]]:
         ]
         models = [model.fit(X, y) for model in (*ours, LogisticRegression(), LinearSVC())]
         errors = [f"{1 - model.score(X_test, y_test):.1%}" for model in models]
-        yield [f"{rate:.0%}", *errors, f"{ours[1].noise_rate_:.3f}"]
+        lines.append([f"{rate:.0%}", *errors, f"{ours[1].noise_rate_:.3f}"])
+    methods = "leaky", "leaky, auto", "glm", "glm, auto", "logistic regression", "LinearSVC"
+    return markdown(["noise", *methods, "noise_rate_ (leaky, auto)"], lines)
 
 
 def broken_assumptions() -> Iterator[tuple[str, tuple, dict]]:
@@ -81,13 +76,11 @@ def broken_assumptions() -> Iterator[tuple[str, tuple, dict]]:
     yield "a 7% class, five rows of norm 10,000", (spiked, y, y_clean), given
 
 
-def broken_table() -> Iterator[list[str]]:
-    """Yield the clean error, the robust error and the warning of each surrogate."""
-    for name, data, options in broken_assumptions():
-        results = [evaluate(data, surrogate=s, **options) for s in SURROGATES]
-        yield [name, *(f"{clean:.1%} | {robust:.1%} | {said}" for robust, clean, said in results)]
-
-
-if __name__ == "__main__":
-    for table in (margin_table, long_servedio_table, broken_table):
-        print(*("| " + " | ".join(cells) + " |" for cells in table()), "", sep="\n")
+def broken_table() -> str:
+    """Tabulate the clean test error and any warning, after 20,000 rows of 20 features."""
+    methods = {**{s: {"surrogate": s} for s in SURROGATES}, "massart": {"noise": "massart"}}
+    lines = [
+        [name, *(evaluate(data, **method, **options) for method in methods.values())]
+        for name, data, options in broken_assumptions()
+    ]
+    return markdown(["data", *methods], lines)
