@@ -55,6 +55,7 @@ def read_feature_map(fitted: Any, X: Any, outputs: Table, row_data: Any) -> Feat
         )
     else:
         lifted = _through_basis(fitted, features, own.lifting, rows.stored)
+        lifted = replace(lifted, has_curves=own.lifting.encoding.layout.feature_map is not None)
     return FeatureSpace(lifted, job.table, job.decoder)
 
 

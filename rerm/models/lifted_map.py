@@ -43,6 +43,8 @@ class LiftedMap:
         is computed here, and so is any weighted sum of φ(z), under the weights' absolute values.
     frozen
         What the steps that are not additive contribute, if any do. Their columns cannot move.
+    has_curves
+        Whether some encoded features are curves of others, so that φ is not affine in X's columns.
     """
 
     features: Features
@@ -51,6 +53,7 @@ class LiftedMap:
     matrix_error: Sparse
     offset_error: Floats
     frozen: Sparse | None = None
+    has_curves: bool = False
 
     @classmethod
     def of(

@@ -34,12 +34,15 @@ _UNDEFINED = "is not defined"  # in the reason that an oracle gives for such a r
 def image_route(route: Route, lifted: LiftedMap) -> Route:
     """Return the route of the images of a route's sets, for the tables that `lifted` makes."""
     images = {id(own): image_route(own, lifted) for own in route.by_class}
+    is_shift = route.is_shift and not lifted.has_curves  # φ(x + B) = φ(x) + MB
     return Route(
         route.name,
         lambda table: ImageOracle(table, route.oracle_for(_preimage(table)), lifted),
         corners=partial(_corners, route, lifted),
         is_tight_to_rounding=route.is_tight_to_rounding,
         is_cheap=route.is_cheap,
+        is_shift=is_shift,
+        ellipsoid_axes=_image_axes(route.ellipsoid_axes, lifted) if is_shift else None,
         checks_membership=route.checks_membership,
         threat=route.threat,
         solver=route.solver,
@@ -150,6 +153,17 @@ def _shifted(query: Query, shifts: Floats) -> Query:
     least, most = float(np.min(shifts)), float(np.max(shifts))
     threshold = query.threshold - (least if query.flat_above else most)
     return replace(query, threshold=threshold, tight=query.tight or least < most)
+
+
+def _image_axes(axes: Floats | None, lifted: LiftedMap) -> Floats | None:
+    """Return the semi-axes of an ellipsoid's image, if φ only scales the features that move."""
+    if axes is None:
+        return None
+    scales = abs(lifted.matrix[:, np.flatnonzero(axes)])
+    if max((scales > 0).sum(axis=side).max(initial=0) for side in (0, 1)) > 1:
+        return None
+    image = scales @ axes[axes != 0]
+    return np.asarray(np.maximum(np.nextafter(image - lifted.matrix_error @ axes, 0), 0))
 
 
 def _corners(route: Route, lifted: LiftedMap, table: Table) -> Corners | None:

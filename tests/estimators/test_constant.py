@@ -50,3 +50,11 @@ def test_the_least_risk_of_a_constant(loss, shares, fit_intercept):
     )
     found = least_constant_risk(loss, np.array(shares), fit_intercept)
     assert found == pytest.approx(problem.solve("CLARABEL"), abs=1e-6)
+
+
+def test_weights_that_do_worse_than_none():
+    X, y = np.arange(8.0)[:, None], [1, 1, 1, 1, 0, 0, 0, 0]
+    model = rerm.RobustClassifier(loss="logistic", constraints=lambda w, b: [w >= 1])
+    with pytest.warns(rerm.ConstantModelWarning, match="no better than a constant.*constraints"):
+        model.fit(X, y)
+    assert len(set(model.predict(X))) == 2

@@ -182,6 +182,34 @@ def test_an_affine_map_of_a_box(feature_map, store):
     assert model.objective_ - model.gap_ - 1e-6 <= least <= model.objective_ + 1e-6
 
 
+@pytest.mark.parametrize("feature_map", [pre.StandardScaler(), PCA(whiten=True)], ids=repr)
+def test_an_affine_map_of_a_ball_under_a_smooth_loss(feature_map):
+    rows, signs = X[["years", "size"]].to_numpy(), np.where(Y == "ok", 1, -1)
+    model = RobustClassifier(Ball(0.25, 2), feature_map=feature_map, loss="logistic").fit(rows, Y)
+    transform, w, b = model.feature_map_.transform, cp.Variable(2), cp.Variable()
+    slopes = transform(np.eye(2)) - transform(np.zeros((1, 2)))
+    margins = cp.multiply(signs, transform(rows) @ w + b) - 0.25 * cp.norm(slopes @ w)
+    objective = cp.mean(cp.logistic(-margins)) + 0.005 * cp.sum_squares(w)
+    assert_optimal(model, cp.Problem(cp.Minimize(objective)).solve("CLARABEL"))
+
+
+@pytest.mark.parametrize("loss", ["hinge", "logistic"])
+def test_constraints_name_the_outputs_and_curves_are_no_shift(loss):
+    rows, signs = X[["years", "size"]], np.where(Y == "ok", 1, -1)
+    options = {"loss": loss, "constraints": lambda w, b: [w["years_0.0"] <= -0.5, w["size"] <= 1]}
+    bins = make_column_transformer(
+        (BINS, ["years"]), remainder="passthrough", verbose_feature_names_out=False
+    )
+    threat = rerm.Only("years") & Ball(1, 2)
+    model = RobustClassifier(threat, feature_map=bins, **options).fit(rows, Y)
+    w, b = cp.Variable(5), cp.Variable()
+    ends = (model.feature_map_.transform(rows.assign(years=rows.years + k)) for k in (-1, 1))
+    margins = cp.minimum(*(cp.multiply(signs, Z @ w + b) for Z in ends))
+    losses = cp.pos(1 - margins) if loss == "hinge" else cp.logistic(-margins)
+    objective = cp.Minimize(cp.mean(losses) + 0.005 * cp.sum_squares(w))
+    assert_optimal(model, cp.Problem(objective, [w[0] <= -0.5, w[4] <= 1]).solve("CLARABEL"))
+
+
 def test_documents_under_an_added_word():
     words, random = (
         np.array(["cash", "free", "hello", "lunch", "now", "team", "win"]),
