@@ -15,6 +15,7 @@ from benchmarks import (
     counterpart,
     no_adversary,
     noise,
+    noise_limits,
     reductions,
     saving,
     scale,
@@ -32,7 +33,7 @@ _SECTIONS = {
     "Training": (separating, training, counterpart, no_adversary, noise),
     "Large data": (scale, saving, solves),
 }
-_TABLES = no_adversary.tables, noise.tables, reductions.tables
+_TABLES = no_adversary.tables, noise.tables, noise_limits.tables, reductions.tables
 # The words in a baseline's name, and the packages whose versions they call for.
 _PACKAGES = {
     "CVXPY": "cvxpy",

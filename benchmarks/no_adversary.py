@@ -13,6 +13,7 @@ import rerm
 from benchmarks import scorecard
 from benchmarks.data import clipped_box, ten_digits
 from benchmarks.harness import Job, Measure, markdown
+from benchmarks.scorecard import gaming as with_effort
 from benchmarks.versions import logistic
 
 _ALPHA = 0.01
@@ -32,13 +33,18 @@ def ten_classes(name, threat, goal):
     return Job(name, partial(ours.fit, X, y), baselines, goal, has_converged, Measure.TIME)
 
 
+def gaming(z, x):
+    """The scorecard's threat, with two units of effort for everyone."""
+    return with_effort(z, x, 2)
+
+
 def credit(loss):
     """Return the robust model, the plain one, the threat and the split of the applicants."""
     columns, X, y = scorecard.applicants()
     moves = rerm.Only([*scorecard.NUMBERS, *scorecard.SWITCHES]) & rerm.Integer(
         list(scorecard.NUMBERS)
     )
-    threat = rerm.ByClass({"bad": moves & (lambda z, x: scorecard.gaming(z, x, 2))})
+    threat = rerm.ByClass({"bad": moves & gaming})
     split = train_test_split(X, y, random_state=0, stratify=y)
     options = {"class_weight": "balanced"}
     ours = rerm.RobustClassifier(threat, loss=loss, alpha=_ALPHA, feature_map=columns, **options)

@@ -19,7 +19,7 @@ from rerm.runtime.clock import Clock
 # Gives the lengths of some rows, or the sizes of their entries, and the slopes; maybe smoothed.
 Magnitude: TypeAlias = Callable[[Floats], tuple[Floats, Floats]]
 # Is told a direction's number, the direction, some rows, and their worst points along it.
-PointListener: TypeAlias = Callable[[int, Floats, Indices, Floats], None]
+PointListener: TypeAlias = Callable[[int, Floats, Indices, Floats], object]
 
 
 class WorstCase(NamedTuple):

@@ -25,8 +25,9 @@ class PoolAdversary(Adversary):
         self._clean = clean
         self._pools = [_PointPool(clean.table) for _ in range(directions)]
 
-    def add(self, direction: int, c: Floats, rows: Indices, points: Floats) -> None:
-        self._pools[direction].add(c, self._clean.values(c), rows, points)
+    def add(self, direction: int, c: Floats, rows: Indices, points: Floats) -> Floats:
+        """Take in the points that are lower along c than their rows have. Return by how much."""
+        return self._pools[direction].add(c, self._clean.values(c), rows, points)
 
     def listed(self) -> tuple[Indices, Indices, Floats]:
         """Return the direction and the row of every point, each x included, and the points."""
@@ -88,13 +89,12 @@ class _PointPool:
         self.idle[shares > 0] = 0
         return self._columns @ shares, weights * self.minima.mixture[self.minima.starts[:-1]]
 
-    def add(self, c: Floats, at_x: Floats, rows: Indices, points: Floats) -> None:
-        """Take in those points that are lower along c than any that their rows have."""
+    def add(self, c: Floats, at_x: Floats, rows: Indices, points: Floats) -> Floats:
         old, kept = self.minima, np.flatnonzero(self.idle < self._most_idle)
         values = self.values(c, at_x)
         values[self._slots[self.idle >= self._most_idle]] = np.inf
         known = np.minimum.reduceat(values, old.starts[:-1])[rows]
-        is_new = points @ c < known - 1e-14 * np.abs(known)
+        is_new = (gains := known - points @ c) > 1e-14 * np.abs(known)
         owners, fresh = np.append(self.rows[kept], rows[is_new]), np.zeros(is_new.sum(), np.intp)
         order = np.argsort(owners, kind="stable")
         if sparse.issparse(self._points):
@@ -108,3 +108,4 @@ class _PointPool:
         self.idle = np.append(self.idle[kept] + 1, fresh)[order]
         self._points, self.rows, self._slots = joined[order], owners[order], slots
         self._columns, self.minima = self._points.T, SmoothedMinima(starts, centre, old.temperature)
+        return np.asarray(gains)

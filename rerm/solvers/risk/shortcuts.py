@@ -1,13 +1,15 @@
 """Adversaries for the sets whose worst points take only matrix products, exact and smoothed."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from rerm.numerics.arrays import Mask
+from rerm.numerics.arrays import Floats, Indices, Mask
 from rerm.oracles.corners import Corners
-from rerm.oracles.query import Workspace
+from rerm.oracles.interface import BatchOracle
+from rerm.oracles.query import Query, Workspace
 from rerm.runtime.clock import Clock
 from rerm.solvers.risk.adversaries import (
     Adversary,
@@ -20,6 +22,8 @@ from rerm.solvers.risk.adversaries import (
 from rerm.solvers.risk.objective import MarginBlock
 from rerm.solvers.risk.pools import PoolAdversary
 from rerm.solvers.risk.smoothing import SmoothedMagnitude
+
+_EXTRA_MOVES = 4  # that the oracle is asked for in a round, for each direction
 
 
 class Shortcut(NamedTuple):
@@ -48,8 +52,36 @@ def shortcut_for(block: MarginBlock, has_weight: Mask, clock: Clock) -> Shortcut
         return Shortcut(EllipsoidAdversary(clean, axes), smooth, length.recentre)
     first = table.take(np.zeros(1, dtype=np.intp))
     pool = PoolAdversary(NoAdversary(first), block.rivals)
-    oracle = OracleAdversary(route.oracle_for(first), clock, Workspace(), pool.add)
+    lone = route.oracle_for(first)
+    oracle = OracleAdversary(lone, clock, Workspace(), partial(_add_moves, pool, lone, clock))
     return Shortcut(ShiftAdversary(clean, oracle), ShiftAdversary(clean, pool), pool.recentre)
+
+
+def _add_moves(
+    pool: PoolAdversary,
+    oracle: BatchOracle,
+    clock: Clock,
+    direction: int,
+    c: Floats,
+    rows: Indices,
+    points: Floats,
+) -> None:
+    """Pool a lone row's worst point, and then those that would be worst next.
+
+    At the optimum many moves tie, such as the words that a spammer could add. To find them without
+    a round for each, c takes the shortest step after which its worst move is no longer a new one.
+    """
+    if not len(rows):
+        return
+    x, gains = oracle.table.dense(rows)[0], pool.add(direction, c, rows, points)
+    least = max(float(gains[0]), 0.0) / 4
+    for _ in range(_EXTRA_MOVES):
+        move = points[0] - x
+        if not (least < gains[0] < np.inf and move @ move > 0 and least):
+            return
+        c = c + gains[0] / (move @ move) * move
+        points = oracle.minimize(Query(c, clock=clock)).points(rows)
+        gains = pool.add(direction, c, rows, points)
 
 
 def _for_box(corners: Corners) -> Shortcut:
