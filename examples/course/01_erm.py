@@ -35,10 +35,11 @@ X, X_test, y, y_test = train_test_split(
 # L(w) = \frac{1}{m} \sum_{i=1}^m \ell\big(y_i \langle w, x_i \rangle\big).
 # $$
 #
-# The mean $L$ is called the *risk*, and the limit $R$ on the weights guards against overfitting. We
-# would like the loss $\ell$ to count mistakes, but minimising that count is NP-hard. So we use a
-# convex *surrogate loss*, such as the hinge loss $\max(0, 1 - s)$ or the logistic loss
-# $\ln(1 + e^{-s})$. Both charge more the further a row is on the wrong side.
+# The mean $L$ is the *empirical risk*, or just the risk in this lesson. The limit $R$ on the
+# weights guards against overfitting. We would like the loss $\ell$ to count mistakes, but
+# minimising that count is NP-hard. So we use a convex *surrogate loss*, such as the hinge loss
+# $\max(0, 1 - s)$ or the logistic loss $\ln(1 + e^{-s})$. Both charge more the further a row is on
+# the wrong side.
 
 # %% tags=["drawing"]
 s = np.linspace(-2, 3, 501)
@@ -113,10 +114,11 @@ print(f"Held-out accuracy: {np.mean(y_test * (X_test @ w_erm) > 0):.1%}")
 # ERM has no reason to keep $\|w\|_1$ small. It gives a little weight to every pixel that helps a
 # little, and hundreds of small changes then add up to a large one.
 #
-# In rerm, the rule that gives each row its perturbation set is called the *threat*. Ours allows a
-# change of 0.15 in each pixel, and keeps the pixels between 0 and 1; the operator `&` imposes both
-# limits. To *certify* a model is to find, for each row, either a proof that it is robust or an
-# attack. (The "route" in the output names the algorithm that rerm chose.)
+# In rerm, the rule that gives each row its perturbation set is called the *threat*. Ours has two
+# parts, joined by `&`. `Ball(0.15, np.inf)` allows a change of 0.15 in the $\ell_\infty$ norm, that
+# is, in each pixel. `Bounds(0, 1)` keeps the pixels between 0 and 1. To *certify* a model is to
+# find, for each row, either a proof that it is robust or an attack. (The "route" in the output
+# names the algorithm that rerm chose.)
 
 # %%
 threat = rerm.Ball(0.15, np.inf) & rerm.Bounds(0, 1)
@@ -155,14 +157,14 @@ plt.show()
 oracle = rerm.compile_oracle(threat, 784)
 
 
-def robust_risk(w):
+def worst_case_risk(w):
     worst = np.empty_like(X)
     for label in (-1, 1):
         worst[y == label] = oracle.minimize(label * w, X[y == label]).points
     return logistic_risk(w, worst)
 
 
-w_rerm = descend(robust_risk, d=784)
+w_rerm = descend(worst_case_risk, d=784)
 after = rerm.certify_model((w_rerm, 0), X_test, y_test, threat)
 print(after)
 
@@ -188,15 +190,15 @@ plt.show()
 # ## Check against the library
 #
 # `RobustClassifier` solves the same problem. It also proves how far its risk can be above the
-# least, and reports that distance as `gap_`. Our 200 steps come within 3% of its risk. They gain
-# the rest only slowly, because the risk has a kink wherever a weight is 0.
+# least, and reports that distance as `gap_`. Our 200 steps come within 3% of its risk. More steps
+# gain little, because the risk has a kink wherever a weight is 0.
 
 # %%
 library = rerm.RobustClassifier(threat, loss="logistic", alpha=0, max_norm=R, fit_intercept=False)
 library.fit(X, y)  # alpha=0 turns off its penalty on the weights
-ours, _ = robust_risk(w_rerm)
-print(f"Robust risk of ERM:            {robust_risk(w_erm)[0]:.4f}")
-print(f"Robust risk of our robust ERM: {ours:.4f}")
+ours, _ = worst_case_risk(w_rerm)
+print(f"Worst-case risk of ERM:        {worst_case_risk(w_erm)[0]:.4f}")
+print(f"Worst-case risk of robust ERM: {ours:.4f}")
 print(f"RobustClassifier:              {library.objective_:.4f}, with a gap of {library.gap_:.0e}")
 assert library.objective_ - library.gap_ <= ours <= 1.03 * library.objective_
 
@@ -220,7 +222,7 @@ constants, slopes = [], []
 
 
 def recorded_risk(v):
-    value, gradient = robust_risk(v)
+    value, gradient = worst_case_risk(v)
     constants.append(value - gradient @ v)
     slopes.append(gradient)
     return value, gradient

@@ -6,10 +6,10 @@
 #
 # ## Three questions to ask a set
 #
-# A threat can be any function that takes a row $x$ and a variable $z$, and returns
+# A threat can be any function that takes a variable $z$ and a row $x$, and returns
 # [CVXPY](https://www.cvxpy.org) constraints. The perturbation set $U(x)$ holds the points $z$ that
 # meet them. In this lesson the adversary has a *budget* of 3 for all of its changes together. It
-# may change one feature by at most 0.4, and each feature must stay between 0 and 1.
+# may change each feature by at most 0.4, and the features must stay between 0 and 1.
 
 # %%
 import tempfile
@@ -32,8 +32,8 @@ def threat(z, x):
 
 # %% [markdown]
 # An *oracle* is a routine that answers one kind of question about a set. An algorithm that only
-# talks to an oracle works for every set, whatever its constraints are. We need three kinds. The
-# numbers are those of [the paper](https://arxiv.org/abs/2005.07652).
+# talks to an oracle works for every set, whatever its constraints are. We need three kinds.
+# [The paper](https://arxiv.org/abs/2005.07652) defines the first two.
 #
 # | oracle | is given | returns |
 # |---|---|---|
@@ -42,8 +42,8 @@ def threat(z, x):
 # | linear minimisation | a vector $c$ | a point of $U(x)$ where $\langle c, z \rangle$ is least |
 #
 # A separating hyperplane has all of $U(x)$ on one side, and $z$ on the other. It comes as a
-# `rerm.Cut`, which holds its `normal` and its `offset`. `compile_oracle` generates all three
-# oracles. To draw them we take two features, and a budget of 0.55.
+# `rerm.Cut`, and consists of the points with `normal @ point == offset`. `compile_oracle` generates
+# all three oracles. To draw them we take two features, and a budget of 0.55.
 
 # %%
 small = rerm.Ball(0.55, 1) & rerm.Ball(STEP, np.inf) & rerm.Bounds(0, 1)  # ready-made constraints
@@ -85,14 +85,14 @@ plt.show()
 # \text{margin} = y b + \min_{z \in U(x)} \langle c, z \rangle.
 # $$
 #
-# This minimises a linear function over a convex set, so it is a *convex programme*, and one call of
-# the linear minimisation oracle. Any point of $U(x)$ gives an *upper* bound on the margin, and
-# anyone can check it: test the constraints, and compute the lead. If the bound is at most 0, the
-# point is an attack.
+# This minimises a linear function over a convex set, which is called a *convex programme*. One call
+# of the linear minimisation oracle solves it. Any point of $U(x)$ gives an *upper* bound on the
+# margin, and anyone can check it: test the constraints, and compute the lead. If the bound is at
+# most 0, the point is an attack.
 #
 # To call the row robust we need a *lower* bound above 0. We could trust that the oracle found the
 # worst point, but solvers stop early and round their numbers. We want evidence that can be checked
-# without one.
+# without a solver.
 #
 # ## The dual is the proof
 #
@@ -224,8 +224,8 @@ print("The margins agree:", np.allclose(trusted.lower, lower))
 # %% [markdown]
 # **2. The largest budget.** A row's *certified radius* is the budget at which it stops being
 # robust. Use the formula for $g$ to compute it for each row, without trying budgets one by one.
-# Compare your answer with the `lower` of `rerm.certified_radius(model, X, y, p=1, within=limits)`,
-# where `limits` is `rerm.Ball(STEP, np.inf) & rerm.Bounds(0, 1)`.
+# Compare your answer with `rerm.certified_radius(model, X, y, p=1, within=limits).lower`, where
+# `limits` is `rerm.Ball(STEP, np.inf) & rerm.Bounds(0, 1)`.
 
 # %% [markdown] tags=["solution"]
 # Let $g_0$ be the dual function for a budget of 0, so that $g(\lambda) = g_0(\lambda) - \lambda B$.

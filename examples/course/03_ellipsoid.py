@@ -47,13 +47,15 @@ oracle = rerm.compile_oracle(threat, 2)
 #
 # ## The ellipsoid method
 #
-# The ellipsoid method (Lemma 3.7) is bisection in $d$ dimensions. It keeps an ellipsoid that holds
-# all of $K$. We write the ellipsoid as $\{ z + F u : \|u\|_2 \le 1 \}$, with centre $z$ and a
-# square matrix $F$, and start from the ball of radius $R$ around $x$.
+# The ellipsoid method (Lemma 3.7) is like a binary search in $d$ dimensions. It keeps an ellipsoid
+# that holds all of $K$, and halves it again and again. We write the ellipsoid as
+# $\{ z + F u : \|u\|_2 \le 1 \}$, with centre $z$ and a square matrix $F$, and start from the ball
+# of radius $R$ around $x$.
 #
-# Each step asks about the centre. If that is not an attack, we get a normal $a$, and $K$ lies in
-# the half of the ellipsoid that $a$ points away from. We replace the ellipsoid by the smallest one
-# around that half. With the unit vector $p = F^\top a / \|F^\top a\|_2$, it is given by
+# Each step asks about the centre. If that is not an attack, we get a hyperplane with a normal $a$.
+# We cut the ellipsoid through its centre, parallel to that hyperplane, and $K$ lies in the half
+# that $a$ points away from. We replace the ellipsoid by the smallest one around that half. With the
+# unit vector $p = F^\top a / \|F^\top a\|_2$, it is given by
 #
 # $$
 # z \leftarrow z - \frac{F p}{d + 1}, \qquad
@@ -63,7 +65,7 @@ oracle = rerm.compile_oracle(threat, 2)
 # In words, the centre moves into the half that we keep. The ellipsoid shrinks in that direction,
 # and grows a little in all the others. Its volume is multiplied by at most $e^{-1 / (2(d + 1))}$.
 # If $K$ holds a ball of radius $r$, the volume can never fall below that ball's, which is
-# $(r / R)^d$ of the first. So the method must find an attack within
+# $(r / R)^d$ times the starting volume. So the method must find an attack within
 #
 # $$
 # 2 d (d + 1) \ln(R / r) \quad \text{steps.}
@@ -111,7 +113,7 @@ for b, (verdict, steps) in runs.items():
 # %% [markdown]
 # The picture shows the first two and the last two steps of each run. The method never sees the blue
 # set. The classifier is wrong in the grey region. The dashed line is the step's separating
-# hyperplane, and the orange half of the ellipse is the half that we keep.
+# hyperplane, the orange half of the ellipse is the half that we keep, and the star is an attack.
 
 # %% tags=["drawing"]
 angles = np.linspace(0, 2 * np.pi, 721)
@@ -141,7 +143,7 @@ plt.show()
 # ## Check against the library
 #
 # We draw 40 rows in five dimensions, and compare our verdicts with those of `certify_model`, which
-# reads the constraints and uses no ellipsoid. We also record how many steps each row took.
+# uses no ellipsoid here. The picture shows how many steps each row took.
 
 # %%
 random = np.random.default_rng(0)
@@ -169,8 +171,8 @@ ax.legend()
 plt.show()
 
 # %% [markdown]
-# The method is general, but each row costs up to about $d^2$ calls of the oracle. So rerm uses it
-# only for a set that you give as a separation oracle, a `rerm.SeparationSet`. Where it can read the
+# The method is general, but its calls of the oracle grow as $d^2$ for each row. So rerm certifies
+# with it only if you give the set as a separation or membership oracle. Where it can read the
 # constraints, it finds the multipliers of lesson 2 directly.
 #
 # ## Exercises

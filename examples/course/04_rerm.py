@@ -12,8 +12,9 @@
 # \text{ and every } z \in U(x_i) \}.
 # $$
 #
-# This is a convex set with infinitely many constraints, one for each $z$. Each of our three methods
-# gets by with a few of them. Here are ten rows, whose sets are discs that grow towards the sides.
+# This is a convex set with infinitely many constraints, one for each $z$. We will write three
+# methods that each need only a few of them. Our ten rows have discs as their sets, which are larger
+# where the first feature is far from 0.
 
 # %%
 import cvxpy as cp
@@ -57,10 +58,11 @@ def adversary(threat, X, y):
 
 
 # %% [markdown]
-# Two numbers say how hard the problem is. Let $R$ be the greatest length of any allowed point. Let
-# $\gamma$ be the widest *geometric margin*: the largest value, over weights of length 1, of the
-# least margin of any row. Call the best weights $w^*$. Every $a$ has $\|a\|_2 \le R$ and
-# $\langle w^*, a \rangle \ge \gamma$.
+# Two numbers say how hard the problem is. Let $R$ be the greatest length of any allowed point. A
+# classifier's *geometric margin* is the least margin among the rows, once $w$ is scaled to
+# length 1. For a separator, it is the distance from the boundary to the nearest set. Let $\gamma$
+# be the widest geometric margin, and $w^*$ the weights of length 1 that reach it. Every $a$ has
+# $\|a\|_2 \le R$ and $\langle w^*, a \rangle \ge \gamma$.
 #
 # ## A Perceptron on attacks
 #
@@ -70,8 +72,7 @@ def adversary(threat, X, y):
 # $t \gamma \le \langle w^*, w \rangle \le \|w\|_2 \le R \sqrt{t}$. So there are at most
 # $(R / \gamma)^2$ steps, in any dimension.
 #
-# Each of our methods returns the weights that it tried and the answer to each, ending with a
-# separator.
+# Each method returns a list of rounds $(w, a)$, whose last $w$ is a separator.
 
 
 # %%
@@ -98,8 +99,9 @@ def perceptron(worst, d):
 # w = \sum_k u_k a_k, \quad u \ge 0, \quad \sum_k u_k = 1.
 # $$
 #
-# Non-negative least squares finds $u$, up to a positive factor, if we append the last constraint to
-# it as one more equation.
+# SciPy's `nnls` solves least squares with $u \ge 0$. We give it the equations $\sum_k u_k a_k = 0$
+# and $\sum_k u_k = 1$. Its best compromise between them is a multiple of the $u$ that we want, so
+# we divide by its sum.
 
 
 # %%
@@ -134,10 +136,10 @@ def cutting_planes(worst, d):
 # 2 d (d + 1) \ln(1 + R / \gamma) \quad \text{steps.}
 # $$
 #
-# This grows only with the logarithm of $1 / \gamma$, and so with the number of digits in the data.
-# That makes it a polynomial-time method, which the Perceptron is not. If the certifier is itself
-# the ellipsoid method of lesson 3, then all we need of the threat is a separation oracle. That is
-# **Theorem 3.5**, the paper's main result.
+# This grows only with the logarithm of $R / \gamma$, which is about the number of digits needed to
+# write that ratio. So this is a polynomial-time method, and the Perceptron is not. If the certifier
+# is itself the ellipsoid method of lesson 3, then all we need of the threat is a separation oracle.
+# That is **Theorem 3.5**, the paper's main result.
 
 
 # %%
@@ -195,9 +197,10 @@ plt.show()
 # %% [markdown]
 # ## Oracle calls against dimension
 #
-# To compare the methods with their bounds, we make problems whose $\gamma$ and $R$ we know. Every
-# row lies 0.13 from a hidden boundary, and the threat is a ball of radius 0.1, so $\gamma$ is at
-# least 0.03. Along the boundary, the rows are scattered within distance 1 of the origin.
+# To compare the methods with their bounds, we make problems for which we can bound $\gamma$ and
+# $R$. Every row lies 0.13 from a hidden boundary, and the threat is a ball of radius 0.1, so
+# $\gamma$ is at least 0.03. Along the boundary, the rows are scattered within distance 1 of the
+# origin.
 
 
 # %%
@@ -242,10 +245,10 @@ plt.show()
 #
 # ## Check against the library
 #
-# `find_separator` has both of the last two methods. A problem has many separators, so we do not
-# expect the same weights. We check that its answers and ours are all certified on every row. For a
-# lecture, `rerm.plots.plot_rounds` and `rerm.plots.animate_rounds` replay its search on any problem
-# with two features.
+# `find_separator` offers cutting planes and the ellipsoid method. A problem has many separators, so
+# we do not expect the same weights. We check that its answers and ours are all certified on every
+# row. For a lecture, `rerm.plots.plot_rounds` and `rerm.plots.animate_rounds` replay its search on
+# any problem with two features.
 
 # %%
 found = {name: (rounds[-1][0], 0) for name, rounds in runs.items()}
@@ -290,14 +293,15 @@ print(f"Ours: {gamma:.5f}, library: {widest.margin:.5f}")
 # **2. When there is no separator.** The threat `rerm.Ball(1.25, 1, scale=[0.6, 1.0])` gives each
 # row a tall diamond. Under it no separator exists, and our loops never end. What happens to the
 # shortest vector in the hull? Stop the cutting-plane method when that happens, and explain why the
-# points $a_k$ and their weights $u_k$ then prove that there is no separator. What does
+# points $a_k$ and their coefficients $u_k$ then prove that there is no separator. What does
 # `find_separator` return?
 
 # %% [markdown] tags=["solution"]
 # The shortest vector becomes 0. A separator $w$ would have $\langle w, a_k \rangle > 0$ for every
 # $k$, and so $\langle w, \sum_k u_k a_k \rangle > 0$, which is impossible if the sum is 0. Such
-# points and weights are called a *witness*. The library returns one too. With an intercept allowed,
-# its witness is easy to see: the two classes have allowed points with the same weighted mean.
+# points and coefficients are called a *witness*. The library returns one too. With an intercept
+# allowed, its witness is easy to see: the two classes have allowed points with the same weighted
+# mean.
 
 
 # %% tags=["solution"]

@@ -6,9 +6,9 @@
 #
 # ## Only the convex hull matters
 #
-# We take the second question first. The *convex hull* of a set consists of all the weighted
-# averages of its points. The value of a linear function at an average is the average of its values,
-# so it is never below the least of them. Hence
+# We take the second question first. The convex hull, $\operatorname{conv} U(x)$, holds all weighted
+# averages of the set's points. The value of a linear function at an average is the average of its
+# values, so it is never below the least of them. Hence
 #
 # $$
 # \min_{z \in U(x)} \langle c, z \rangle
@@ -17,8 +17,8 @@
 # $$
 #
 # A linear classifier is therefore robust on a set exactly when it is robust on the set's hull. This
-# is Observation 3.1 of [the paper](https://arxiv.org/abs/2005.07652). We lose nothing by replacing
-# a set with its hull, which is convex.
+# is Observation 3.1 of [the paper](https://arxiv.org/abs/2005.07652). So we can replace any set
+# with a convex one.
 #
 # ## The robust loss gives away the set
 #
@@ -57,19 +57,21 @@ def robust_loss(w, b):
 # that it lies within a distance $R$ of the origin.
 #
 # **Step 1: from bits to values.** Let $h(c)$ be the least value of $\langle c, z \rangle$ on the
-# set. The classifier $(c, -t)$ has a loss of 1 exactly when $h(c) \le t$. So bisection on $t$ finds
-# $h(c)$, with one call for each binary digit.
+# set. The classifier with weights $c$ and intercept $b$ has a loss of 1 exactly when $h(c) \le -b$.
+# So a binary search on $b$ finds $h(c)$, with one call for each binary digit.
 #
-# **Step 2: from values to points.** If $z$ is the only minimiser for $c$, then a small change
-# $\delta$ in $c$ changes the minimum by about $\langle \delta, z \rangle$. So $z$ is the gradient
-# of $h$, and finite differences find it. We now have a linear minimisation oracle. To avoid the
-# rare directions with several minimisers, we first tilt $c$ a little, at random.
+# **Step 2: from values to points.** If $v$ is the only point of the set that reaches $h(c)$, then a
+# small change $\delta$ in $c$ changes the minimum by about $\langle \delta, v \rangle$. So $v$ is
+# the gradient of $h$, and we find it by nudging each entry of $c$ in turn. We now have a linear
+# minimisation oracle. To avoid the rare directions with several minimisers, we first tilt $c$ a
+# little, at random.
 #
 # **Step 3: from points to a separating hyperplane.** To separate a point $z$, we keep a point $p$
-# of the hull, which is at first the row itself, and look at the direction $c = p - z$. If $h(c) >
-# \langle c, z \rangle$, the whole set lies beyond $z$ in this direction, and we are done. Otherwise
-# we move $p$ towards the minimiser for $c$, to the point of that segment which is nearest to $z$.
-# This is the Frank–Wolfe method. If $z$ is in the hull, $p$ comes as close to it as we like.
+# of the hull, which is at first the row itself, and look at the direction $c = p - z$. If
+# $h(c) > \langle c, z \rangle$, then the hyperplane $\langle c, \cdot \rangle = h(c)$ separates $z$
+# from the set. Otherwise we find $v$ by step 2, move $p$ to the point between $p$ and $v$ that is
+# nearest to $z$, and repeat. This is the Frank–Wolfe method. If $z$ is in the hull, $p$ comes as
+# close to it as we like.
 
 # %%
 R, random = 2.0, np.random.default_rng(0)
@@ -132,8 +134,8 @@ plt.show()
 # ## Check against the library
 #
 # `rerm.EvaluationSet` makes a threat from a robust loss, by the same three steps. Its loss also
-# takes the row and the label. Both hyperplanes must have the hidden points on one side and our
-# point on the other.
+# takes the row and the label. Its hyperplane, like ours, must separate the point `outside` from the
+# hidden points.
 
 # %%
 from_loss = rerm.EvaluationSet(lambda w, b, x, y: robust_loss(y * w, y * b), outer_radius=R)

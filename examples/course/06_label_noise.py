@@ -3,15 +3,14 @@
 #
 # **One training label in ten is flipped at random. Can we still learn a robust classifier?**
 #
-# It sounds harmless, since the majority of the labels is right everywhere. But no classifier is
-# right on every row any more, so the methods of [lesson 4](04_rerm.md) do not apply. And Long and
-# Servedio built data on which such noise ruins the usual surrogate losses, however many rows there
-# are.
+# It sounds harmless, since most labels are still right. But no classifier is right on every row any
+# more, so the methods of [lesson 4](04_rerm.md) do not apply.
 #
-# ## How convex losses fail
+# ## How the usual losses fail
 #
-# Their rows have 21 features, each $+1$ or $-1$, and a plain vote of the features always gives the
-# clean label. There are three kinds of row.
+# Long and Servedio built data on which such noise ruins the usual surrogate losses, however many
+# rows there are. The rows have 21 features, each $+1$ or $-1$, and a plain vote of the features
+# always gives the clean label. There are three kinds of row.
 #
 # | share of the rows | features that agree with the label | the vote is won by |
 # |---|---|---|
@@ -53,12 +52,12 @@ for name, model in usual.items():
 # Section 4 of [the paper](https://arxiv.org/abs/2005.07652) treats threats that are $\ell_p$ balls.
 # We take $p = \infty$, with $\|x\|_\infty \le 1$ and $\|w\|_1 \le 1$. By Lemma 4.2, which we met in
 # [lesson 1](01_erm.md), a row is then robust in a ball of radius $\rho$ if its lead
-# $s = y \langle w, x \rangle$ is above $\rho$. So we need no oracle for the set. We only draw rows,
-# each with its label flipped with probability $\eta < 1/2$.
+# $s = y \langle w, x \rangle$ is above $\rho$, so we need no oracle. Each row is drawn at random,
+# and its label is flipped with probability $\eta < 1/2$.
 #
 # Assume that some $w^*$ gives every row a lead of at least $\gamma$ before the flips. For the plain
-# vote, each weight is $1/21$, and $\gamma = 1/21$. The paper's loss is convex too. It is a hinge
-# that keeps a slope $\lambda$ beyond its kink:
+# vote, $\gamma$ and every weight are $1/21$. The paper's loss is a hinge that keeps falling beyond
+# its kink, at a rate set by $\lambda$ (`leak` in the code):
 #
 # $$
 # \phi(s) = \begin{cases}
@@ -74,9 +73,9 @@ for name, model in usual.items():
 # (1 - \eta) \phi(s) + \eta \phi(-s) = (\eta - \lambda) \frac{s}{\gamma} + \text{constant}.
 # $$
 #
-# For the hinge loss $\lambda = 0$, and this rises with $s$: the learner is punished for being
-# confidently right. With $\lambda$ just above $\eta$, the rows that were not flipped pay for those
-# that were, and the expected loss is almost flat. What remains is a steep charge on rows with
+# The hinge loss has $\lambda = 0$, so its expected loss rises with $s$: the learner is punished for
+# being confidently right. With $\lambda$ just above $\eta$, the rows that were not flipped pay for
+# those that were, and the expected loss is almost flat. What remains is a steep charge on rows with
 # $s < \gamma$, as if there were no noise.
 #
 # **Theorem 4.5** makes this exact. Choose a tolerance $\varepsilon$, and let
@@ -116,12 +115,12 @@ plt.show()
 #
 # We must minimise the expected loss over $\|w\|_1 \le 1$. Projected gradient descent would work,
 # but the number of rows that it is known to need grows in proportion to the dimension $d$. *Mirror
-# descent* (Lemma 4.3) fits its steps to the shape of the constraint. For the $\ell_1$ ball it needs
-# only a factor of $\ln d$ (Remark 4.4).
+# descent* (Lemma 4.3) fits its steps to the shape of the constraint. For the $\ell_1$ ball the
+# number of rows grows only as $\ln d$ (Remark 4.4).
 #
 # Write $w = u^+ - u^-$, where the $2d$ entries of $u = (u^+, u^-)$ are positive and add up to 1.
-# Every such $w$ is in the ball. Given a gradient $g$ from a few fresh rows, mirror descent with the
-# entropy *multiplies* the entries, where gradient descent would add to them:
+# Every such $w$ is in the ball. Given a gradient $g$ from a few fresh rows, mirror descent
+# *multiplies* the entries, where gradient descent would add to them:
 #
 # $$
 # u^+_j \leftarrow u^+_j e^{-\alpha g_j}, \qquad u^-_j \leftarrow u^-_j e^{\alpha g_j}.
@@ -130,7 +129,8 @@ plt.show()
 # It then rescales $u$ to add up to 1 again, which takes the place of the projection. In code we
 # keep the logarithms of $u$, and `softmax` does the rest. We leave the factor $1 / \gamma$ out of
 # the gradient, since it only changes the step size $\alpha$. The answer is the mean of the weights
-# so far.
+# so far. The picture shows that it finds nearly the plain vote, while logistic regression weakens
+# the last ten features.
 
 
 # %%

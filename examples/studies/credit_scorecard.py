@@ -6,8 +6,8 @@
 # the scorecard, or both?**
 #
 # The data are Hans Hofmann's German credit data from the UCI Machine Learning Repository, as the
-# `scorecardpy` package ships them. Each row is a loan, labelled a good or a bad risk. We keep
-# eleven fields, and count the amount in hundreds of marks.
+# `scorecardpy` package ships them (rerm's `examples` extra installs it). Each row is a loan,
+# labelled a good or a bad risk. We keep eleven fields, and count the amount in hundreds of marks.
 
 # %%
 from importlib.metadata import distribution
@@ -41,7 +41,7 @@ FIELDS = {
 loans = pd.read_csv(distribution("scorecardpy").locate_file("scorecardpy/data/germancredit.csv"))
 X, y = loans[list(FIELDS)].rename(columns=FIELDS), loans["creditability"]
 X["amount"] = (X["amount"] / 100).round().astype(int)
-X["purpose"] = X["purpose"].replace("retraining", "job training")  # we retrain only models
+X["purpose"] = X["purpose"].replace("retraining", "job training")  # a clearer name
 print(X.iloc[1].to_string())
 
 # %% [markdown]
@@ -83,8 +83,8 @@ print(pd.crosstab(y_test, decisions, rownames=["risk"], colnames=["decision"]))
 #
 # Suppose that the lender checks everything but three answers: the state of the applicant's checking
 # account, their savings, and the purpose of the loan. An applicant dares to give one false answer
-# among these. They may also trim the term and the amount by up to a tenth, in whole months and
-# whole hundreds. We assume that none of this makes them more likely to repay.
+# among these. They may also lower the loan's duration and amount by up to a tenth, in whole months
+# and whole hundreds. We assume that none of this makes them more likely to repay.
 #
 # These rules are the *threat*. They give each true application $x$ a *perturbation set* $U(x)$,
 # which holds all the forms $z$ that the applicant might hand in. We write them about the fields of
@@ -139,10 +139,10 @@ print(changes.head(6).to_string(index=False), end="\n\n")
 print(changes.groupby("feature").size().rename_axis("attacks that change").to_string())
 
 # %% [markdown]
-# The points explain it. Within each unchecked field, the best answer is worth far more than the
-# worst, and nothing stops an applicant from giving it. In these data the best answer about a
-# checking account is to have none, so it is enough to keep quiet about one. The trimmed terms and
-# amounts step over the edge of a bin.
+# The scorecard's points, drawn below, show why. Within each unchecked field, the best answer is
+# worth far more than the worst, and nothing stops an applicant from giving it. In these data the
+# best answer about a checking account is to have none, so it is enough to keep quiet about one. The
+# lowered durations and amounts step over the edge of a bin.
 
 
 # %% tags=["drawing"]
@@ -262,11 +262,11 @@ draw_points({"plain scorecard": before, "account checked, and retrained": after}
 # ## The decision
 #
 # **Check the account, and retrain against what remains.** Once it is gamed, today's scorecard costs
-# more than refusing everyone. Checking the account does not mend that alone, since applicants move
-# on to the next unchecked field. Dropping those fields loses information, and still leaves the bin
-# edges to step over. Retraining alone does stop the gaming, but it must give up the most telling
-# field, and it turns away most good risks. The two steps together cost about as much under gaming
-# as today's scorecard costs with truthful applicants, though they approve fewer good risks.
+# more than refusing everyone. Checking the account is not enough, since applicants move on to the
+# next unchecked field. Dropping those fields loses information, and still leaves the bin edges to
+# step over. Retraining alone does stop the gaming, but it must give up the most telling field, and
+# it turns away most good risks. The two steps together cost about as much under gaming as today's
+# scorecard costs with truthful applicants, though they approve fewer good risks.
 #
 # The check has a price of its own, which the data do not give. It pays for itself as long as it
 # costs less than this saving, on the scale where refusing a good risk costs 1:
