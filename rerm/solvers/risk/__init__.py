@@ -8,7 +8,7 @@ methods that `planning` chooses. Every method gives its minorants to a `bundle`,
 | `problem`, `remote`, `tasks`, `losses` | set the objective up from the rows |
 | `regulariser`, `feasible_set`, `*constraints` | the penalty, and the user's constraints |
 | `adversaries`, `pools`, `shortcuts` | find worst points |
-| `methods`, `master` | cutting planes, and projected gradient |
+| `methods`, `*master` | cutting planes, and projected gradient |
 | `restricted`, `interior_point` | solve exactly against the pooled points |
 | `multipliers`, `smoothing`, `quasi_newton` | the method of multipliers |
 | `coordinate`, `kernel` | dual coordinate ascent |

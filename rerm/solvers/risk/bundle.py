@@ -7,6 +7,7 @@ import numpy as np
 
 from rerm.numerics.arrays import Floats
 from rerm.numerics.rounding import EXTRA_ROUNDINGS, gamma
+from rerm.solvers.risk.conic_master import solve_conic_master
 from rerm.solvers.risk.master import MasterProblem, solve_master
 from rerm.solvers.risk.objective import Evaluation, Minorant, Objective
 from rerm.solvers.risk.regulariser import share_of_room
@@ -93,13 +94,12 @@ class Bundle:
         return theta
 
     def _adapt_proximity(self, problem: MasterProblem, theta: Floats) -> None:
-        before, after = (
-            problem.values(at).max() + problem.regulariser.value(at)
-            for at in (problem.anchor, theta)
-        )
-        if 0 <= before - after < _STEP_GAINS[0] * (before - self.bound):
+        """Aim for a share of the gap. A step that loses much was too long to be solved for."""
+        before = problem.model(problem.anchor)
+        gain, gap = before - problem.model(theta), before - self.bound
+        if abs(gain) < _STEP_GAINS[0] * gap:
             self._proximity = max(self._proximity / 1.5, 1e-6 * problem.curvature)
-        elif not 0 <= before - after <= _STEP_GAINS[1] * (before - self.bound):
+        elif not 0 <= gain <= _STEP_GAINS[1] * gap:
             self._proximity *= 1.5
 
     def _within_norm(self, problem: MasterProblem, least: float) -> Floats:
@@ -125,10 +125,10 @@ class Bundle:
             slack = _MASTER_TOLERANCE * self.gap / self.best.objective
             self._weights, theta = solve_master(problem, self._weights, slack)
             return theta
-        self._weights, found, answer = constraints.solve_master(problem)
         value = self.best.objective
+        self._weights, found, multipliers = solve_conic_master(problem, constraints, value)
         limits = problem.regulariser.radius(value), self._objective.intercept_limit(value)
-        self._for_constraints = Minorant(*constraints.inequality(answer.y, *limits))
+        self._for_constraints = Minorant(*constraints.inequality(multipliers, *limits))
         return problem.anchor if found is None else found
 
     def _proven_bound(self, weights: Floats) -> float:

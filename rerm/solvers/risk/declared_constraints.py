@@ -9,8 +9,11 @@ from scipy import sparse
 
 from rerm.data.column_index import ColumnIndex
 from rerm.data.features import Features
-from rerm.errors import DeclarationError
+from rerm.errors import DeclarationError, InputError
+from rerm.numerics.arrays import Floats
 from rerm.numerics.intervals import Interval
+from rerm.oracles.canonical import atoms
+from rerm.oracles.canonical.box import RoundedLimits
 from rerm.oracles.canonical.conic_form import compile_conic
 from rerm.oracles.canonical.recognition import structure_of
 from rerm.oracles.canonical.trees import Node, rewrite
@@ -23,10 +26,12 @@ _REMEDY = "It must return a list of CVXPY constraints on w and b, such as [w[0] 
 class DeclaredConstraints(NamedTuple):
     """Constraints on v = (θ, auxiliaries), where θ = [coef | intercept] is flattened by rows.
 
-    θ is within `bounds`, which have its shape, and `sides` − A v is in the `system`'s cones.
+    θ is within `bounds`, which have its shape, and `sides` − A v is in the `system`'s cones. A
+    bound such as 1/3 is rounded outwards there, and inwards in `inner_bounds`.
     """
 
     bounds: Interval
+    inner_bounds: Interval
     system: ConicSystem
     sides: Interval
 
@@ -50,12 +55,29 @@ def read_constraints(
         return [*written, z <= np.inf]
 
     origin = np.zeros((1, shape[0] * shape[1]))
-    structure = structure_of(ConstraintSet(on_theta), Features(origin.size, None), origin[0])
-    box = structure.box.outer
-    down, up = (box.move_limits(origin, way).reshape(shape) for way in box.directions)
-    form = compile_conic(structure.declaration, structure.other_clauses)
+    try:
+        structure = structure_of(ConstraintSet(on_theta), Features(origin.size, None), origin[0])
+        form = compile_conic(structure.declaration, structure.other_clauses)
+    except InputError as error:
+        cause = str(error).replace(repr(ConstraintSet(on_theta)), "constraints(w, b)")
+        raise DeclarationError(f"{cause} (Here z holds the weights, and then b.)") from error
+    outer, inner = (_bounds_of(own, shape) for own in (structure.box.outer, structure.box.inner))
+    # A bound of 0 stays exact, and an equality may have no float that meets it.
+    is_kept = (inner.lower <= inner.upper) & ~(
+        np.minimum(abs(inner.lower), abs(inner.upper)) < 1e-290
+    )
+    ends = (
+        np.where(is_kept, *pair)
+        for pair in ((inner.lower, outer.lower), (inner.upper, outer.upper))
+    )
     system = ConicSystem(sparse.csr_array(form.system.A), form.system.cones)
-    return DeclaredConstraints(Interval(0.0 - down, up), system, form.right_side(origin)[0])
+    return DeclaredConstraints(outer, Interval(*ends), system, form.right_side(origin)[0])
+
+
+def _bounds_of(limits: RoundedLimits, shape: tuple[int, int]) -> Interval:
+    origin = np.zeros((1, shape[0] * shape[1]))
+    down, up = (limits.move_limits(origin, way).reshape(shape) for way in limits.directions)
+    return Interval(0.0 - down, up)
 
 
 class _Weights(cp.Variable):  # type: ignore[misc]
@@ -96,7 +118,36 @@ def _constraints_from(function: Callable[[Any, Any], Any], w: Node, b: Node) -> 
                 "CVXPY's rules (DCP). Write it as convex <= concave or affine == affine, with no "
                 "whole numbers. For those, put rerm.robust_margins in a problem of your own."
             )
+        if _is_false_for_every_model(constraint):
+            raise DeclarationError(
+                f"Constraint {position} of constraints(w, b), `{constraint}`, has an entry that "
+                "is false whatever w and b are."
+            )
     return constraints
+
+
+def _is_false_for_every_model(constraint: Node) -> bool:
+    """Say whether some entry fails by the same amount at 0 and at a distant random point.
+
+    That is one such as `0 * w[0] >= 1`, which holds no variable and is dropped in compiling.
+    """
+    if type(constraint) not in atoms.CONSTRAINT_SIGNS or not constraint.expr.is_affine():
+        return False
+    if any(parameter.value is None for parameter in constraint.parameters()):
+        return False
+    random = np.random.default_rng(0)
+
+    def at(size: float) -> Floats:
+        def rule(node: Node) -> Node:
+            is_variable = isinstance(node, cp.Variable)
+            return cp.Constant(size * random.random(node.shape)) if is_variable else node
+
+        return np.asarray(rewrite(constraint.expr, rule).value)
+
+    with np.errstate(all="ignore"):
+        zero, large = at(0.0), at(1e100)
+    signs = atoms.CONSTRAINT_SIGNS[type(constraint)]
+    return any(((sign * zero > 0) & (zero == large)).any() for sign in signs)
 
 
 def _is_convex(constraint: Node) -> bool:

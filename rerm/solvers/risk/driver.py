@@ -53,11 +53,11 @@ def minimise_risk(
     objective, clock = problem.objective, stopping.clock
     # With no weights no move matters, so the rows themselves are the worst points.
     start = objective.feasible.start
-    first = problem.oracle(Clock()) if start[:, :-1].any() else problem.clean
-    bundle = Bundle(objective, first(start))
+    at_zero = problem.clean(np.zeros_like(start))
+    bundle = Bundle(objective, problem.oracle(Clock())(start) if start.any() else at_zero)
     if bundle.best.objective == np.inf:
         raise InputError(_UNBOUNDED)
-    floor = _NEGLIGIBLE * bundle.best.objective
+    floor = _NEGLIGIBLE * at_zero.objective
 
     def is_close(value: float, share: float = 1.0) -> bool:
         return value - bundle.bound <= share * stopping.tol * value + floor

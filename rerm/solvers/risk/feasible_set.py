@@ -11,6 +11,7 @@ from rerm.numerics.arrays import Floats, Sparse
 from rerm.numerics.intervals import Interval
 from rerm.numerics.norms import norm
 from rerm.proofs.duality import ConicSystem
+from rerm.solvers.risk.conic_master import solve_conic_master
 from rerm.solvers.risk.constraints import CoupledConstraints
 from rerm.solvers.risk.declared_constraints import DeclaredConstraints
 from rerm.solvers.risk.master import MasterProblem
@@ -74,7 +75,7 @@ class FeasibleSet:
             replace(regulariser, bounds=bounds),
             np.column_stack([np.clip(0.0, bounds.lower, bounds.upper), zero[:, -1]]),
             _coupled(declared, change),
-            Interval(raw.lower - levels, raw.upper - levels),
+            Interval(declared.inner_bounds.lower - levels, declared.inner_bounds.upper - levels),
         )
         start = feasible._nearest(zero, 1e-6)
         if start is None or not norm(start[:, :-1].ravel()) < regulariser.max_norm * (1 - 1e-9):
@@ -114,7 +115,8 @@ class FeasibleSet:
         problem = MasterProblem(np.zeros(1), nothing, regulariser, 0, theta, 1, intercept_weight)
         if self.coupled is None:
             return problem.minimiser(nothing[0])
-        return self.coupled.solve_master(problem)[1]
+        size = float(np.vdot(theta, theta)) or 1.0
+        return solve_conic_master(problem, self.coupled, size).theta
 
 
 def _coupled(declared: DeclaredConstraints, change: ChangeOfUnits) -> CoupledConstraints | None:

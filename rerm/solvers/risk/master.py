@@ -44,6 +44,10 @@ class MasterProblem(NamedTuple):
     def values(self, theta: Floats) -> Floats:
         return np.asarray(self.heights + np.tensordot(self.slopes, theta))
 
+    def model(self, theta: Floats) -> float:
+        """Return the greatest minorant plus the penalty."""
+        return float(self.values(theta).max()) + self.regulariser.value(theta)
+
     def slope(self, weights: Floats) -> Floats:
         return np.tensordot(weights, self.slopes, 1)
 

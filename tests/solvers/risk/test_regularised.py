@@ -1,5 +1,7 @@
 """The ℓ1 penalty and the user's constraints, against the same problem written out in CVXPY."""
 
+from fractions import Fraction
+
 import cvxpy as cp
 import numpy as np
 import pandas as pd
@@ -192,6 +194,12 @@ def test_weights_take_the_names_of_columns(classes):
         (lambda w, b: [w[0] >= 1], {"threat": rerm.Only([0]) & Bounds(-99)}, "without limit"),
         (lambda w, b: [cp.norm(w) >= 1], {}, "Constraint 0 .* not convex"),
         (lambda w, b: [w == cp.Variable(6, integer=True)], {}, "whole numbers"),
+        (
+            lambda w, b: [w <= 9, cp.multiply(np.arange(6), w) >= 1],
+            {},
+            "Constraint 1 .* false whatever",
+        ),
+        (lambda w, b: [w <= cp.Parameter()], {}, r"of constraints\(w, b\) .* has no value"),
         (lambda w, b: None, {}, "returned None"),
         (lambda w, b: [w[0, 1] >= 0], {}, r"w has shape \(6,\)"),
     ],
@@ -225,3 +233,35 @@ def test_a_solver_that_talks_nonsense_gives_no_false_gap_and_no_forbidden_model(
     monkeypatch.undo()
     assert model.objective_ - model.gap_ <= optimum + 1e-7 <= model.objective_ + 2e-7
     assert_meets(model, constraints)
+
+
+@pytest.mark.parametrize("size", [1e-6, 1e6])
+@pytest.mark.parametrize("constraints", [lambda w, b: [w[1] >= w[0]], lambda w, b: [b <= 0]])
+def test_the_size_of_the_targets_does_not_matter(constraints, size):
+    X, _ = data(2)
+    y, w, b = X @ [1, -2, 0, 0.5, 0, 0] + 5, cp.Variable(6), cp.Variable()
+    errors = cp.abs(X @ w + b - y) + corners(w, X)
+    optimum = plain_solve(cp.mean(cp.square(errors)) + penalty(w, 0.01, 0), constraints(w, b))
+    model = RobustRegressor(rerm.Relative(0.1), constraints=constraints).fit(X, size * y)
+    assert_near(model, size**2 * optimum, 1e-6 * size**2)
+
+
+@pytest.mark.parametrize("huge", [1e12, 1e20])
+def test_a_bound_that_is_far_away_changes_nothing(huge):
+    X, y = data(2)
+    optimum = by_hand(X, y, corners, lambda w, b: [cp.sum(w) == 1], 0)[0]
+
+    def loose(w, b):
+        return [cp.sum(w) == 1, cp.abs(w) <= huge, b <= huge]
+
+    assert_near(
+        RobustClassifier(rerm.Relative(0.1), alpha=0.05, constraints=loose).fit(X, y), optimum
+    )
+
+
+@pytest.mark.filterwarnings("ignore::rerm.ConstantModelWarning")
+def test_a_bound_with_a_factor_is_rounded_inwards():
+    model = RobustClassifier(constraints=lambda w, b: [3 * w[:5] >= 1, 3 * w[5] <= 0], l1_ratio=0.5)
+    weights = model.set_params(alpha=10).fit(*data(2)).coef_[0]
+    assert all(1 <= 3 * Fraction(weight) <= 1 + 1e-13 for weight in weights[:5])
+    assert weights[5] == 0
