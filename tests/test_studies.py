@@ -17,15 +17,15 @@ from tests.figures import without_windows
 STUDIES = sorted((Path(__file__).parents[1] / "examples" / "studies").glob("*.py"))
 
 
-def forms(row, applicants, unchecked):
+def forms(row, applicants, unverified):
     """List every form that the credit study's applicant may hand in."""
-    answers = [{field: level} for field in unchecked for level in applicants[field].unique()]
+    answers = [{field: level} for field in unverified for level in applicants[field].unique()]
     trims = [range(math.ceil(0.9 * row[name]), row[name] + 1) for name in ("months", "amount")]
     return [row | a | {"months": m, "amount": k} for a, m, k in product(answers, *trims)]
 
 
 def credit_scorecard(s):
-    listed = [forms(row, s.X, s.UNCHECKED) for row in s.refused.to_dict("records")]
+    listed = [forms(row, s.X, s.UNVERIFIED) for row in s.refused.to_dict("records")]
     approved = s.scorecard.predict(pd.DataFrame([z for own in listed for z in own])) == "good"
     gets_through = np.logical_or.reduceat(approved, np.cumsum([0, *map(len, listed[:-1])]))
     assert_array_equal(s.certificate.attacked, gets_through)
@@ -38,7 +38,7 @@ def credit_scorecard(s):
     truthful, gamed, approvals = (s.table[column] for column in s.table)
     both, nothing = "check the account and retrain", "change nothing"
     assert min(gamed[nothing], gamed["check the account"]) > s.refuse_everyone + 0.2
-    assert gamed["drop the unchecked fields"] > truthful["drop the unchecked fields"] + 0.05
+    assert gamed["drop the unverified fields"] > truthful["drop the unverified fields"] + 0.05
     assert gamed["retrain"] < truthful["retrain"] + 0.05
     assert approvals["retrain"] < approvals[both] < approvals[nothing]
     assert approvals["retrain"] < 0.5

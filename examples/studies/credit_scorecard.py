@@ -98,19 +98,19 @@ print(pd.crosstab(y_test, decisions, rownames=["risk"], colnames=["decision"]))
 
 
 # %%
-def gaming(unchecked):
+def gaming(unverified):
     """Return the threat of one false answer among these fields, and a slightly smaller loan."""
 
     def limits(z, x):
-        false_answers = sum(cp.sum(cp.pos(z[field] - x[field])) for field in unchecked)
+        false_answers = sum(cp.sum(cp.pos(z[field] - x[field])) for field in unverified)
         return [false_answers <= 1, z[NUMBERS] <= x[NUMBERS], z[NUMBERS] >= 0.9 * x[NUMBERS]]
 
-    moves = rerm.Only([*unchecked, *NUMBERS]) & rerm.Integer(NUMBERS) & limits
+    moves = rerm.Only([*unverified, *NUMBERS]) & rerm.Integer(NUMBERS) & limits
     return rerm.ByClass({"bad": moves})
 
 
-UNCHECKED = ["account", "savings", "purpose"]
-threat = gaming(UNCHECKED)
+UNVERIFIED = ["account", "savings", "purpose"]
+threat = gaming(UNVERIFIED)
 
 # %% [markdown]
 # ## Who gets through?
@@ -139,7 +139,7 @@ print(changes.head(6).to_string(index=False), end="\n\n")
 print(changes.groupby("feature").size().rename_axis("attacks that change").to_string())
 
 # %% [markdown]
-# The scorecard's points, drawn below, show why. Within each unchecked field, the best answer is
+# The scorecard's points, drawn below, show why. Within each unverified field, the best answer is
 # worth far more than the worst, and nothing stops an applicant from giving it. In these data the
 # best answer about a checking account is to have none, so it is enough to keep quiet about one. The
 # lowered durations and amounts step over the edge of a bin.
@@ -147,14 +147,14 @@ print(changes.groupby("feature").size().rename_axis("attacks that change").to_st
 
 # %% tags=["drawing"]
 def points(names, weights):
-    """Return the points for each level of the unchecked fields, above the field's worst level."""
-    table = pd.Series(weights, index=pd.Index(names).str.split("_", n=1, expand=True))[UNCHECKED]
+    """Return the points for each level of the unverified fields, above the field's worst level."""
+    table = pd.Series(weights, index=pd.Index(names).str.split("_", n=1, expand=True))[UNVERIFIED]
     return table - table.groupby(level=0).transform("min")
 
 
 def draw_points(tables):
     figure, axes = plt.subplots(1, 3, figsize=(9, 3.4), sharex=True, layout="constrained")
-    for ax, field in zip(axes, UNCHECKED, strict=True):
+    for ax, field in zip(axes, UNVERIFIED, strict=True):
         for (name, table), marker in zip(tables.items(), ("o", "x"), strict=False):
             values = table[field].sort_values()
             levels = values.index.str.replace(r" / salary.*|unknown/ ", "", regex=True)
@@ -174,7 +174,7 @@ draw_points({"plain scorecard": before})
 # ## The lender's options
 #
 # The lender can change the process or the model. It can *check the account* with the applicant's
-# bank, which takes that field out of the threat. It can *drop* the unchecked fields from the
+# bank, which takes that field out of the threat. It can *drop* the unverified fields from the
 # scorecard. Or it can *retrain*: `RobustClassifier` takes each row's loss at the form in $U(x)$
 # that suits the applicant best,
 #
@@ -196,13 +196,13 @@ def retrained(threat):
     )
 
 
-dropped = make_pipeline(indicators(UNCHECKED), LogisticRegression(class_weight=PRICES))
+dropped = make_pipeline(indicators(UNVERIFIED), LogisticRegression(class_weight=PRICES))
 smaller_threat = gaming(["savings", "purpose"])
 
 options = {
     "change nothing": (plain, threat),
     "check the account": (plain, smaller_threat),
-    "drop the unchecked fields": (dropped, threat),
+    "drop the unverified fields": (dropped, threat),
     "retrain": (retrained(threat), threat),
     "check the account and retrain": (retrained(smaller_threat), smaller_threat),
 }
@@ -263,7 +263,7 @@ draw_points({"plain scorecard": before, "account checked, and retrained": after}
 #
 # **Check the account, and retrain against what remains.** Once it is gamed, today's scorecard costs
 # more than refusing everyone. Checking the account is not enough, since applicants move on to the
-# next unchecked field. Dropping those fields loses information, and still leaves the bin edges to
+# next unverified field. Dropping those fields loses information, and still leaves the bin edges to
 # step over. Retraining alone does stop the gaming, but it must give up the most telling field, and
 # it turns away most good risks. The two steps together cost about as much under gaming as today's
 # scorecard costs with truthful applicants, though they approve fewer good risks.
@@ -273,7 +273,7 @@ draw_points({"plain scorecard": before, "account checked, and retrained": after}
 
 # %%
 gamed = {name: results["cost if gamed"] for name, results in by_loan.items()}
-without_check = min(["retrain", "drop the unchecked fields"], key=lambda name: gamed[name].mean())
+without_check = min(["retrain", "drop the unverified fields"], key=lambda name: gamed[name].mean())
 saving = gamed[without_check] - gamed["check the account and retrain"]
 print(f"{saving.mean():.2f} ± {saving.sem():.2f} an applicant, compared with '{without_check}'")
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from rerm.data.messages import percent, printable
+from rerm.data.prose import counted
 from rerm.numerics.arrays import Mask
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ class HtmlTable(NamedTuple):
 
 def certificate_html(certificate: "Certificate") -> str:
     caption = (
-        f"Certificate of {len(certificate.robust):,} rows: route {certificate.route}, "
+        f"Certificate of {counted(len(certificate.robust), 'row')}: route {certificate.route}, "
         f"clean accuracy {percent(certificate.clean_accuracy)}"
     )
     verdicts = {name: getattr(certificate, name) for name in ("robust", "attacked", "unknown")}
@@ -46,7 +47,9 @@ def claims_html(claims: "ClaimVerdicts") -> str:
     verdicts = {name: getattr(claims, name) for name in ("confirmed", "refuted", "unknown")}
     verdicts["no claim"] = ~(claims.confirmed | claims.refuted | claims.unknown)
     checked = claims.checked | verdicts["no claim"]
-    return _verdict_table(f"Claims about {len(checked):,} rows", verdicts, checked, claims.reason)
+    return _verdict_table(
+        f"Claims about {counted(len(checked), 'row')}", verdicts, checked, claims.reason
+    )
 
 
 def _verdict_table(

@@ -102,7 +102,7 @@ class LinearModel:
     coef : array of shape (n_features,), (1, n_features) or (n_classes, n_features)
         One row separates two classes, and is positive for the second. Otherwise the highest score
         wins. Weights in float32 stay so, and "robust" then allows for float32's rounding.
-    intercept : float, or array with one value per row of `coef`
+    intercept : float, or array with one value for each row of weights
     classes : sequence, optional
         The labels. Without it, one row takes ±1, 0/1 or booleans, and K rows take 0..K−1.
     feature_names : sequence of length n_features, optional

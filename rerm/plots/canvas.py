@@ -24,10 +24,6 @@ def escaped(text: object) -> str:
     return str(text).replace("$", r"\$")
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def scatter(ax: Axes, points: Floats, **style: Any) -> Artist:
     return ax.scatter(points[:, 0], points[:, 1], **style)
 

@@ -10,9 +10,10 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from rerm import InputError, Radii, Solution, certified_radius
+from rerm.data.prose import counted
 from rerm.numerics.arrays import Floats
 from rerm.numerics.options import require_exponent, require_positive
-from rerm.plots.canvas import BLUE, GREY, ORANGE, add_legend, counted, escaped, one_axes
+from rerm.plots.canvas import BLUE, GREY, ORANGE, add_legend, escaped, one_axes
 from rerm.sets.base import Threat
 
 _COLOURS = (BLUE, ORANGE, "#000000", "#CC79A7", "#56B4E9")

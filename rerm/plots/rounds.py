@@ -14,12 +14,12 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from rerm import InputError, Round, Solution
+from rerm.data.prose import counted
 from rerm.numerics.options import require_positive
 from rerm.plots.boundary import draw_boundary
 from rerm.plots.canvas import (
     BLUE,
     add_legend,
-    counted,
     given_axes,
     legend_entries,
     new_figure,

@@ -9,6 +9,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from rerm import certify_model
+from rerm.data.prose import counted
 from rerm.numerics.arrays import Mask
 from rerm.plots.boundary import draw_boundary
 from rerm.plots.canvas import (
@@ -16,7 +17,6 @@ from rerm.plots.canvas import (
     GREY,
     ORANGE,
     add_legend,
-    counted,
     escaped,
     legend_entries,
     one_axes,

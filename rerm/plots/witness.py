@@ -7,12 +7,12 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Polygon
 
 from rerm import InputError, Solution, Witness
+from rerm.data.prose import counted
 from rerm.numerics.arrays import Floats
 from rerm.plots.canvas import (
     BLUE,
     ORANGE,
     add_legend,
-    counted,
     escaped,
     one_axes,
     scatter,

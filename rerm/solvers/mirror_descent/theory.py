@@ -32,7 +32,7 @@ def noise_sample_size(
     n_features : int
         The dimension. It plays no part for 2 <= p < inf.
     radius, noise_rate, p, margin, surrogate, epsilon, fit_intercept
-        As for `NoiseTolerantClassifier`, except that the rate must be a number.
+        As for `NoiseTolerantClassifier`, except that `noise_rate` must be a number.
     data_norm : float
         A bound on every row's ℓp norm, in the units of `radius`. With an intercept, the norm may
         be measured from any fixed centre.
