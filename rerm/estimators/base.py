@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from rerm.data.containers import names_of
 from rerm.data.one_hot import plain_labels_of
 from rerm.data.reading import read_table
 from rerm.data.row_order import RowOrder, index_of
@@ -25,10 +26,11 @@ from rerm.runtime.cluster import DaskBlocks, computed, is_dask
 
 
 @contextmanager
-def as_input_errors() -> Iterator[None]:
+def as_input_errors(X: Any = None) -> Iterator[None]:
     """Turn scikit-learn's complaints about data into `InputError`, in the same words.
 
-    Its estimator checks match those words, and require a `TypeError` to stay one.
+    Its estimator checks match those words, and require a `TypeError` to stay one. But if the
+    numeric rows `X` are a frame, it gives way to an error that names the cell, such as a date.
     """
     try:
         yield
@@ -36,6 +38,10 @@ def as_input_errors() -> Iterator[None]:
         raise
     except ValueError as error:
         raise InputError(str(error)) from error
+    except TypeError:
+        if names_of(X) is not None:
+            read_table(X)
+        raise
 
 
 class LinearEstimator(BaseEstimator):  # type: ignore[misc]
@@ -78,7 +84,7 @@ class LinearEstimator(BaseEstimator):  # type: ignore[misc]
         X, image = self._flat_rows(X, reset=reset)
         stored = computed("X", X)
         order = RowOrder.of(X, index_of(stored))
-        with as_input_errors():
+        with as_input_errors(stored):
             rows, labels = validate_data(
                 self,
                 stored,
@@ -100,9 +106,9 @@ class LinearEstimator(BaseEstimator):  # type: ignore[misc]
             blocks = DaskBlocks.of(X)
             self._scores(blank_row(blocks))
             return np.concatenate(blocks.map(partial(block_scores, self.coef_, self.intercept_)))
-        with as_input_errors():
+        with as_input_errors(X):
             rows = validate_data(self, X, reset=False, accept_sparse="csr", dtype="numeric")
-        return np.asarray(Storage(rows).times(self.coef_.T) + self.intercept_)
+            return np.asarray(Storage(rows).times(self.coef_.T) + self.intercept_)
 
 
 class LinearClassifier(ClassifierMixin, LinearEstimator):  # type: ignore[misc]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rerm.data.cells import Cells, read_cells
+from rerm.data.cells import MISSING, Cells, read_cells
 from rerm.data.containers import columns_of, names_of
 from rerm.errors import InputError
 from rerm.runtime.cluster import is_dask
@@ -24,6 +24,11 @@ def default_feature_map(X: Any) -> Any:
         _require_levels(cells, position)
     kinds = enumerate(X.dtypes if isinstance(X, pd.DataFrame) else ())
     nullable = {j for j, kind in kinds if getattr(kind, "na_value", None) is pd.NA}
+    nullable |= {
+        position
+        for position, (codes, values, _) in cells.factors.items()
+        if (codes == MISSING).any() and all(isinstance(value, str) for value in values)
+    }
     return table_encoder(cells.features.count, cells.factors, nullable=nullable)
 
 
@@ -37,7 +42,8 @@ def table_encoder(
 
     A missing number becomes its column's median, with an indicator of its own. A level that no
     row had gets no weight, unless its column is `closed` to all but the levels that are listed.
-    The `nullable` columns mark a missing cell with `pandas.NA`, which an encoder does not take.
+    In the `nullable` columns, None, NaN and `pandas.NA` make one level. An encoder alone would tell
+    the first two apart, and refuse the third.
     """
     from sklearn.compose import ColumnTransformer  # scikit-learn takes a second to import
     from sklearn.impute import SimpleImputer
@@ -58,7 +64,8 @@ def table_encoder(
 
     runs = [(kind, list(run)) for kind, run in groupby(range(width), kind_of)]
     steps = [(f"from {run[0]}", step_for(*kind, len(run)), run) for kind, run in runs]
-    return ColumnTransformer(steps, verbose_feature_names_out=False)
+    encoder = ColumnTransformer(steps, verbose_feature_names_out=False)
+    return encoder.set_output(transform="default")  # a frame could not hold sparse indicators
 
 
 @contextmanager
