@@ -66,6 +66,9 @@ class Layout:
     constants
         The value of each column that stands for the intercept. A threat sees it, but can neither
         move it nor limit it with a ready-made set.
+    has_limit_points
+        Whether a set's worst point may lie beyond a jump of the `feature_map` that the set reaches
+        only to within rounding. That suits training, but no verdict may rest on such a point.
     """
 
     columns: tuple[Column, ...]
@@ -76,6 +79,7 @@ class Layout:
     numeric_levels: Mapping[int, tuple[Hashable, ...]] = field(default_factory=dict)
     booleans: frozenset[int] = frozenset()
     constants: Mapping[int, float] = field(default_factory=dict)
+    has_limit_points: bool = False
 
     @property
     def visible(self) -> int:

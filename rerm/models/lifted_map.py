@@ -148,3 +148,11 @@ class FeatureSpace:
         if isinstance(rows := self.rows, Table):
             return replace(self, rows=rows.with_image(image))
         return replace(self, rows=replace(rows, template=rows.template.with_image(image)))
+
+    def with_limit_points(self) -> "FeatureSpace":
+        """Return the space in which a set that touches a jump of the map counts as crossing it."""
+        rows = self.rows
+        if not isinstance(rows, Table) or rows.features.layout is None:
+            return self
+        layout = replace(rows.features.layout, has_limit_points=True)
+        return replace(self, rows=replace(rows, features=replace(rows.features, layout=layout)))

@@ -12,6 +12,7 @@ from rerm.oracles.results import OUT_OF_TIME, OracleResult
 from rerm.oracles.separable.bounds import MOST_NODES, bound_each, direction_error_of
 from rerm.oracles.separable.declared_set import SeparableSet
 from rerm.oracles.separable.knots import choose_knots
+from rerm.oracles.separable.limit_points import with_limit_points
 from rerm.proofs.kinds import SeparableProof
 from rerm.proofs.separable.form import Knots, Terms
 from rerm.proofs.separable.minorants import CurvedObjective, Minorants, stays_whole
@@ -47,6 +48,10 @@ class CurvedSearch:
         knots, minorants = self.minorants(query)
         found = bound_each(self._declared, self._table, query, minorants, jobs)
         result, rows = found.result, np.flatnonzero(~found.is_settled)
+        if (layout := self._table.features.layout) and layout.has_limit_points:
+            result = with_limit_points(
+                self._declared, self._table, query, minorants, self._reach, found
+            )
         query.clock.advance(len(rows))
         result.reason[rows] = OUT_OF_TIME if query.clock.is_spent() else _GAP
         if len(unbounded := rows[result.lower[rows] == -np.inf]) and not query.clock.is_spent():
