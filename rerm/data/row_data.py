@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sized
 from typing import Any
 
 import numpy as np
+from pandas.api.types import is_numeric_dtype
 
 from rerm.data.containers import names_of
 from rerm.data.reading import read_numbers
@@ -70,6 +71,37 @@ def for_fold(given: Any, rows: int, index: Any) -> dict[str, Any]:
     return entries
 
 
+def require_aligned(entries: Mapping[str, Any], X: Any, y: Any) -> None:
+    """Refuse entries whose pandas labels suggest that they belong to other rows than X's.
+
+    A pipeline's step may drop X's index or count its rows afresh, but leaves y as it is.
+    Cross-validation cuts a frame by position, so if the whole had X's labels in another order, a
+    fold's part of it has other labels than the fold.
+    """
+    known = [index for part in (X, y) if (index := _labels_of(part)) is not None]
+    ours = next((index for index in known if not _is_count(index)), known[0] if known else None)
+    for key, values in entries.items():
+        theirs = _labels_of(values)
+        if ours is None or theirs is None or len(ours) != len(theirs) or ours.equals(theirs):
+            continue
+        _require_same_order(f"row_data[{key!r}]", values, RowOrder(ours))
+        if not (_is_count(theirs) or _are_unrelated(ours, theirs)):
+            raise InputError(
+                f"row_data[{key!r}] has other index labels than the rows, which it pairs with by "
+                "position. In cross-validation, the whole may have X's index in another order. Put "
+                "it in X's order with .loc[X.index], or use .set_axis(X.index) if its order is "
+                "right."
+            )
+
+
+def fold_index(X: Any, y: Any) -> Any:
+    """Return the pandas labels that the rows had before any split, if those are certain."""
+    known = [index for part in (X, y) if (index := _labels_of(part)) is not None]
+    if len(known) == 2:
+        return known[0] if known[0].equals(known[1]) else None
+    return known[0] if known and not _is_count(known[0]) else None
+
+
 def by_label(values: Any, index: Any) -> Any:
     """Return the values that a pandas index names, or None unless each label names just one."""
     own = index_of(values)
@@ -78,12 +110,31 @@ def by_label(values: Any, index: Any) -> Any:
     return values.loc[index]
 
 
-def _read_entry(name: str, given: Any, rows: int, order: RowOrder) -> Floats:
-    if order.is_reordered(column := order.fetch(name, given)):
+def _labels_of(part: Any) -> Any:
+    return None if is_dask(part) else index_of(part)
+
+
+def _is_count(index: Any) -> bool:
+    return bool(np.array_equal(index, np.arange(len(index))))
+
+
+def _are_unrelated(ours: Any, theirs: Any) -> bool:
+    """Say whether only one index is of numbers, or `ours` lies beyond the positions `theirs`."""
+    if is_numeric_dtype(ours) != is_numeric_dtype(theirs):
+        return True
+    return bool(theirs.dtype.kind in "iu" and ours.min() > theirs.max())
+
+
+def _require_same_order(name: str, column: Any, order: RowOrder) -> None:
+    if order.is_reordered(column):
         raise InputError(
             f"{name} has X's index in another order, and rows pair up by position. Put it in X's "
             "order with .loc[X.index], or pass .to_numpy() if its order is right."
         )
+
+
+def _read_entry(name: str, given: Any, rows: int, order: RowOrder) -> Floats:
+    _require_same_order(name, column := order.fetch(name, given), order)
     values, _ = read_numbers(name, column)
     if values.ndim not in (1, 2) or len(values) != rows or not values.size:
         raise InputError(

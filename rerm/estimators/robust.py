@@ -140,7 +140,8 @@ class RobustClassifier(LinearClassifier, RiskMinimiser):
         row_data : dict or DataFrame, optional
             A value or a vector for each row, for the threat functions with a parameter of that
             name. Cross-validation splits a DataFrame like `sample_weight`. It does not split a
-            dict, whose entries must then be Series that share a pandas index with X or y.
+            dict, whose entries must then be Series that share a pandas index with X or y. Rows pair
+            up by position, so a frame should have X's index, in X's order.
         """
         loss = LOSSES[require_choice("loss", self.loss, LOSSES)]
         penalty, stopping = self._penalty(), self._stopping_criteria()

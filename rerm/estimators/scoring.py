@@ -14,7 +14,7 @@ from rerm.certify.certifier import certify_model
 from rerm.certify.ranges import prediction_bounds
 from rerm.compatibility import public
 from rerm.data.reading import read_numbers
-from rerm.data.row_data import by_label, entries_of, for_fold
+from rerm.data.row_data import by_label, entries_of, for_fold, require_aligned
 from rerm.data.row_order import RowOrder, index_of
 from rerm.errors import InputError
 from rerm.models.statsmodels.results import predicts_numbers
@@ -101,6 +101,7 @@ class _RobustScorer:
         index = next((index_of(part) for part in (X, y) if index_of(part) is not None), None)
         routed = {k: v for k, v in entries_of(given).items() if k in self._parameters}
         entries = routed if is_dask(X) or not routed else for_fold(routed, len(y), index)
+        require_aligned(entries, X, y)
         for name in (own := self.row_data or {}).keys() - entries.keys():
             if (values := by_label(own[name], None if is_dask(X) else index)) is None:
                 raise InputError(

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from rerm.data.labels import read_labels
 from rerm.data.partitions import RemoteRows
 from rerm.data.reading import read_numbers
-from rerm.data.row_data import for_fold
+from rerm.data.row_data import fold_index, for_fold, require_aligned
 from rerm.data.row_order import RowOrder, index_of
 from rerm.data.table import Table
 from rerm.data.tensors import Shape
@@ -59,7 +59,7 @@ class TableEstimator(LinearEstimator):
             rows, targets, space = self._read_mapped(feature_map, X, y, row_data, y_numeric)
         else:
             rows, targets = self._read_numbers(X, y, y_numeric)
-            entries = for_fold(row_data, len(rows), _fold_index(X, y))
+            entries = _entries_for(row_data, len(rows), X, y)
             space = FeatureSpace.of_columns(rows, entries) if entries else None
         weights = _read_weights(rows.order.fetch("sample_weight", sample_weight), len(rows))
         if space is not None and isinstance(space.rows, Table):
@@ -84,11 +84,11 @@ class TableEstimator(LinearEstimator):
             validate_data(self, flat, skip_check_array=True)
         self.feature_map_ = fit_feature_map(feature_map, flat, targets)
         outputs = outputs_of(self.feature_map_, flat)
-        entries = for_fold(row_data, len(outputs), _fold_index(X, y))
+        entries = _entries_for(row_data, len(outputs), X, y)
         if self.threat is None and not entries:  # nothing moves, so any transformer will do
             return outputs, targets, None
         space = read_feature_map(self.feature_map_, flat, outputs, entries)
-        return outputs, targets, space.with_image(image)
+        return outputs, targets, space.with_image(image).with_limit_points()
 
     def _validate_blocks(
         self, X: Any, y: ArrayLike, *, y_numeric: bool
@@ -142,16 +142,10 @@ def _mapped_scores(model: TableEstimator, block: Any, first: int) -> Floats:
     return model._scores(block)
 
 
-def _fold_index(X: Any, y: Any) -> Any:
-    """Return the pandas labels that the rows had before any split, if those can be told.
-
-    A pipeline's step may drop X's index or count its rows afresh, but leaves y as it is.
-    """
-    known = [index_of(part) for part in (X, y) if not is_dask(part) and index_of(part) is not None]
-    if len(known) == 2:
-        return known[0] if known[0].equals(known[1]) else None
-    is_count = known and np.array_equal(known[0], np.arange(len(known[0])))
-    return None if is_count or not known else known[0]
+def _entries_for(row_data: Any, rows: int, X: Any, y: Any) -> dict[str, Any]:
+    entries = for_fold(row_data, rows, fold_index(X, y))
+    require_aligned(entries, X, y)
+    return entries
 
 
 def _read_weights(given: ArrayLike | None, rows: int) -> Floats:

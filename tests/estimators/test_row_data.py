@@ -119,6 +119,32 @@ def test_a_dict_that_cannot_be_matched_to_a_fold_is_refused(rows, y, values):
         RobustClassifier(threat).fit(rows, y, row_data={"reach": values})
 
 
+@pytest.mark.parametrize("step", [StandardScaler(), FunctionTransformer(pd.DataFrame.reset_index)])
+def test_a_frame_in_another_order_is_refused_after_a_step_that_loses_the_index(step):
+    pipeline = make_pipeline(step, RobustClassifier(threat))
+    with pytest.raises(rerm.InputError, match="another order"):
+        pipeline.fit(FRAME, LABELS, robustclassifier__row_data=DATA.sort_index())
+
+
+@pytest.mark.parametrize("labels", [INDEX, INDEX + 100, INDEX.astype(str)])
+def test_a_frame_in_another_order_is_refused_in_a_fold_and_by_its_scorer(labels):
+    rows, y, data = (part.set_axis(labels) for part in (FRAME, LABELS, DATA))
+    job = {"cv": FOLDS[:1], "params": {"row_data": data.sort_index()}, "error_score": "raise"}
+    with pytest.raises(rerm.InputError, match="other index labels"):
+        cross_validate(RobustClassifier(threat), rows, y, **job)
+    with pytest.raises(rerm.InputError, match="other index labels"):
+        rerm.robust_scorer(threat)(([1, 1], -3), rows[20:], y[20:], row_data=data.sort_index()[20:])
+
+
+@pytest.mark.parametrize("labels", [INDEX + 100, INDEX.astype(str)])
+def test_a_frame_that_only_counts_its_rows_pairs_by_position(labels):
+    rows, y, data = FRAME.set_axis(labels), LABELS.set_axis(labels), DATA.reset_index(drop=True)
+    job = {"cv": FOLDS, "params": {"row_data": data}, "return_estimator": True}
+    found = cross_validate(RobustClassifier(threat), rows, y, **job)
+    for (train, _), fitted in zip(FOLDS, found["estimator"], strict=True):
+        assert fitted.objective_ == pytest.approx(least_hinge(train), rel=1e-3)
+
+
 def test_a_scorer_that_lacks_its_row_data_says_how_to_get_it():
     model = ([1, 1], -3)
     with pytest.raises(rerm.InputError, match="enable_metadata_routing"):
