@@ -65,8 +65,9 @@ def for_fold(given: Any, rows: int, index: Any) -> dict[str, Any]:
             raise InputError(
                 f"row_data[{key!r}] has {len(values):,} values for X's {rows:,} rows, and no index "
                 "tells for certain which are theirs. scikit-learn does not split a dict in "
-                f"cross-validation: pass row_data=pandas.DataFrame({{{key!r}: values}}), which it "
-                "splits like sample_weight. Outside it, pass an array with one value for each row."
+                f"cross-validation: pass row_data=pandas.DataFrame({{{key!r}: values}}), with "
+                "X's index if it has one, which it splits like sample_weight. Outside it, pass an "
+                "array with one value for each row."
             )
     return entries
 

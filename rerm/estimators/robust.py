@@ -80,7 +80,8 @@ class RobustClassifier(LinearClassifier, RiskMinimiser):
         The objective of this model, from the oracle's lower bounds on the margins.
     gap_ : float
         A proven bound on how far `objective_` is above the minimum. With a MILP or your own oracle,
-        it is as good as that oracle's word.
+        it is as good as that oracle's word. Where a set ends within rounding of a bin's edge, the
+        objective and its minimum both count the bin beyond, as `certify_model` must.
     gap_curve_ : ndarray of shape (n_iter_,)
         The gap after each round. The last is `gap_`.
     n_iter_ : int

@@ -17,7 +17,7 @@ from rerm.runtime.cluster import is_dask
 def default_feature_map(X: Any) -> Any:
     """Return a `table_encoder` for a frame or an array of objects with text, and else None."""
     is_of_objects = isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 2
-    if (names_of(X) is None and not is_of_objects) or is_dask(X) or not _has_words(X):
+    if is_dask(X) or (names_of(X) is None and not is_of_objects) or not _has_words(X):
         return None
     cells = read_cells(X)
     for position in cells.factors:

@@ -64,12 +64,12 @@ def _choose_sheet(path: str, book: Any, options: ReadOptions) -> Any:
     if options.sheet is not None:
         for name in book.sheet_names:
             if fold(name) == fold(options.sheet):
-                return book.get_sheet_by_name(name)
+                return book.get_sheet_by_name(name, load_merged_cells=True)
         raise InputError(
             f"--sheet names {quote(options.sheet)}, but {path} has {abbreviate(book.sheet_names)}."
         )
     shown = [
-        book.get_sheet_by_name(sheet.name)
+        book.get_sheet_by_name(sheet.name, load_merged_cells=True)
         for sheet in book.sheets_metadata
         if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
     ]

@@ -67,9 +67,7 @@ def _inequalities(problem: MasterProblem, width: int) -> tuple[Sparse, Floats]:
     on_W = sparse.eye_array(width, format="csr")[entries.ravel()]
     sized = on_W[: entries.size * bool(regulariser.lasso)]
     minus, bounds = -sparse.eye_array(sized.shape[0]), regulariser.bounds
-    ends = np.append(
-        *(np.broadcast_to(end, entries.shape) for end in (bounds.upper, -bounds.lower))
-    )
+    ends = np.ravel([np.broadcast_to(end, entries.shape) for end in (bounds.upper, -bounds.lower)])
     limited = sparse.vstack([on_W, -on_W], "csr")[np.flatnonzero(np.isfinite(ends))]
     slopes = np.pad(problem.slopes.reshape(count, size), ((0, 0), (0, width - size)))
     blocks = [
@@ -101,7 +99,7 @@ def _units(problem: MasterProblem, coupled: CoupledConstraints, value: float) ->
     unknown = np.full(coupled.system.A.shape[1], np.inf)
     known = np.append(sizes, unknown[sizes.size :])
     own = column_units(coupled.system, coupled.sides.magnitude(), known, unknown)
-    of_W = sizes[:, :-1].ravel() if problem.regulariser.lasso else []
+    of_W = sizes[:, :-1].ravel() if problem.regulariser.lasso else np.empty(0)
     return np.concatenate([own, power_of_two(np.array([value])), of_W])
 
 

@@ -10,8 +10,8 @@ from rerm.solvers.risk.interior_point import FiniteProblem, interior_point
 from rerm.solvers.risk.objective import MarginBlock, Minorant, Objective
 from rerm.solvers.risk.pools import PoolAdversary
 
-_SHARE_OF_GAP = 0.01  # that the solution may be from the optimum
-_NEAR = 1.0  # a point whose margin is this far above a hinge's kink is left out
+_SHARE_OF_GAP = 0.1  # that the solution may be from the optimum
+_NEAR = 0.5  # a point whose margin is this far above a hinge's kink is left out
 _MOST_WEIGHTS = 320  # a step takes time as their square
 _MOST_CELLS = 2**21  # in one point for each row against each rival, written out for every weight
 
