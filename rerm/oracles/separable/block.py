@@ -82,13 +82,17 @@ class Block(NamedTuple):
 
     def drawn_in(self) -> "Block":
         """Return a slightly smaller set, which has no point that rounding leaves in doubt."""
+        return self.loosened(-1e-9)._replace(outer_box=self.inner_box)
+
+    def loosened(self, leeway: float) -> "Block":
+        """Raise each sum's limit by a share of its size. Equalities and counts stay as they are."""
         terms, (shared, varying, by_row) = self.terms, self.numbers
         is_count = np.bincount(terms.sums, terms.kinds != NONZERO, len(terms.is_equality)) == 0
-        shares = np.append(np.zeros(3 * len(terms.sums)), 1e-9 * ~(terms.is_equality | is_count))
+        shares = np.append(np.zeros(3 * len(terms.sums)), leeway * ~(terms.is_equality | is_count))
         shared, by_row = shared.copy(), by_row.copy()
         for values, share in ((shared[0], shares), (by_row[:, 0], shares[varying])):
-            values *= 1 - np.sign(values) * share
-        return self._replace(numbers=Numbers(shared, varying, by_row), outer_box=self.inner_box)
+            values *= 1 + np.sign(values) * share
+        return self._replace(numbers=Numbers(shared, varying, by_row))
 
     def well_scaled(self, objective: Objective) -> "Block":
         """Return the part of the set around the rows in which no curve is too steep to search.

@@ -18,7 +18,6 @@ from rerm.oracles.separable.block import Block, Objective
 from rerm.oracles.separable.bounds import MOST_NODES, Bounded, direction_error_of
 from rerm.oracles.separable.declared_set import SeparableSet
 from rerm.oracles.separable.search import Goals
-from rerm.proofs.separable.form import NONZERO, Numbers
 from rerm.proofs.separable.minorants import Minorants
 
 _LEEWAY = 1e-7  # of each limit: well above the margin by which a search keeps inside it
@@ -67,15 +66,9 @@ def _best_points(
 
 def _let_out(block: Block, leeway: float, reach: Floats) -> Block:
     """Loosen the sums, and the box by `leeway`. Beyond `reach` the minorants are too rough."""
-    terms, (shared, varying, by_row) = block.terms, block.numbers
-    is_count = np.bincount(terms.sums, terms.kinds != NONZERO, len(terms.is_equality)) == 0
-    shares = np.append(np.zeros(3 * len(terms.sums)), _LEEWAY * ~(terms.is_equality | is_count))
-    shared, by_row = shared.copy(), by_row.copy()
-    for values, share in ((shared[0], shares), (by_row[:, 0], shares[varying])):
-        values *= 1 + np.sign(values) * share
     steps, edges = block.outer_box
     box = steps * (1 + leeway), np.minimum(edges, reach * [[-1], [1]])
-    return block._replace(numbers=Numbers(shared, varying, by_row), outer_box=box, inner_box=box)
+    return block.loosened(_LEEWAY)._replace(outer_box=box, inner_box=box)
 
 
 def _with_points(result: OracleResult, rows: Indices, Z: Floats, values: Floats) -> OracleResult:

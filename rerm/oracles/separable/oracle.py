@@ -142,4 +142,5 @@ class SeparableOracle(ConvexHullOracle):
 
 
 def _has_time(clock: Clock) -> bool:
-    return clock.remaining() > (0 if is_compiled(search_rows) else _COMPILING_SECONDS)
+    seconds = clock.remaining()
+    return seconds > _COMPILING_SECONDS or (seconds > 0 and is_compiled(search_rows))
