@@ -20,6 +20,7 @@ from rerm.oracles.canonical.trees import Node, rewrite
 from rerm.proofs.duality import ConicSystem
 from rerm.sets.base import ConstraintSet
 
+_UNDERFLOW = 1e-290  # rounding a bound of 0 gives less than this
 _REMEDY = "It must return a list of CVXPY constraints on w and b, such as [w[0] >= 0]."
 
 
@@ -62,22 +63,22 @@ def read_constraints(
         cause = str(error).replace(repr(ConstraintSet(on_theta)), "constraints(w, b)")
         raise DeclarationError(f"{cause} (Here z holds the weights, and then b.)") from error
     outer, inner = (_bounds_of(own, shape) for own in (structure.box.outer, structure.box.inner))
-    # A bound of 0 stays exact, and an equality may have no float that meets it.
-    is_kept = (inner.lower <= inner.upper) & ~(
-        np.minimum(abs(inner.lower), abs(inner.upper)) < 1e-290
-    )
-    ends = (
-        np.where(is_kept, *pair)
-        for pair in ((inner.lower, outer.lower), (inner.upper, outer.upper))
-    )
     system = ConicSystem(sparse.csr_array(form.system.A), form.system.cones)
-    return DeclaredConstraints(outer, Interval(*ends), system, form.right_side(origin)[0])
+    return DeclaredConstraints(outer, _usable(inner, outer), system, form.right_side(origin)[0])
 
 
 def _bounds_of(limits: RoundedLimits, shape: tuple[int, int]) -> Interval:
     origin = np.zeros((1, shape[0] * shape[1]))
     down, up = (limits.move_limits(origin, way).reshape(shape) for way in limits.directions)
     return Interval(0.0 - down, up)
+
+
+def _usable(inner: Interval, outer: Interval) -> Interval:
+    """Return `inner`, but keep a bound of 0 exact, and an equality that no float meets."""
+    is_empty = inner.lower > inner.upper
+    lower = np.where(is_empty | (abs(outer.lower) < _UNDERFLOW), outer.lower, inner.lower)
+    upper = np.where(is_empty | (abs(outer.upper) < _UNDERFLOW), outer.upper, inner.upper)
+    return Interval(lower, upper)
 
 
 class _Weights(cp.Variable):  # type: ignore[misc]

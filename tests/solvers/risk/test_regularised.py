@@ -261,7 +261,9 @@ def test_a_bound_that_is_far_away_changes_nothing(huge):
 
 @pytest.mark.filterwarnings("ignore::rerm.ConstantModelWarning")
 def test_a_bound_with_a_factor_is_rounded_inwards():
-    model = RobustClassifier(constraints=lambda w, b: [3 * w[:5] >= 1, 3 * w[5] <= 0], l1_ratio=0.5)
+    model = RobustClassifier(
+        constraints=lambda w, b: [3 * w[:5] >= 1, 3 * w[5] <= 0, w >= 0], l1_ratio=0.5
+    )
     weights = model.set_params(alpha=10).fit(*data(2)).coef_[0]
     assert all(1 <= 3 * Fraction(weight) <= 1 + 1e-13 for weight in weights[:5])
     assert weights[5] == 0
