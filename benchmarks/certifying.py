@@ -26,8 +26,11 @@ def smooth_ball(z, x):
     return [cp.norm(z - x, 2) <= 1, cp.norm(cp.diff(z - x), 1) <= 5]
 
 
-def cvxpy_loop(model, X, y, threat, solver):
-    """Compile once with x and the direction as parameters, and solve for each row."""
+def cvxpy_loop(model, X, y, threat, solver, backup=None):
+    """Compile once with x and the direction as parameters, and solve for each row.
+
+    A row on which the solver fails goes to the `backup` solver, if there is one.
+    """
     z, x, c = cp.Variable(X.shape[1]), cp.Parameter(X.shape[1]), cp.Parameter(X.shape[1])
     problem = cp.Problem(cp.Minimize(c @ z), threat(z, x))
     margins = np.empty(len(X))
@@ -35,7 +38,13 @@ def cvxpy_loop(model, X, y, threat, solver):
         warnings.simplefilter("ignore")
         for row, sign in enumerate(y):
             x.value, c.value = X[row], sign * model.coef_[0]
-            margins[row] = problem.solve(solver=solver) + sign * model.intercept_[0]
+            try:
+                least = problem.solve(solver=solver)
+            except cp.SolverError:
+                if backup is None:
+                    raise
+                least = problem.solve(solver=backup)
+            margins[row] = least + sign * model.intercept_[0]
     return margins
 
 
@@ -50,7 +59,7 @@ def best_loop(model, X, y, threat):
             continue
         times[solver] = more - few
     winner = min(times, key=times.get)
-    return f"CVXPY loop, {winner}", partial(cvxpy_loop, model, X, y, threat, winner)
+    return f"CVXPY loop, {winner}", partial(cvxpy_loop, model, X, y, threat, winner, "CLARABEL")
 
 
 def job(name, X, y, threat, goal):
