@@ -18,6 +18,7 @@ from rerm.solvers.risk.adversaries import CornerAdversary
 from rerm.solvers.risk.bundle import Bundle
 from rerm.solvers.risk.kernel import DualProblem
 from rerm.solvers.risk.losses import Hinge, Logistic
+from rerm.solvers.risk.methods import is_closing
 from rerm.solvers.risk.objective import MarginBlock, Minorant, Objective
 
 _SWEEPS = 8  # over the rows whose slopes are moving, after each sweep over all rows
@@ -39,7 +40,7 @@ def coordinate_ascent(
         _DualAscent(objective, blocks, corners),
     )
     gaps: list[float] = []
-    while len(gaps) < _PATIENCE or gaps[-1] < gaps[len(gaps) // 2] / 2:
+    while is_closing(gaps, _PATIENCE, 0.5):
         order = np.arange(len(ascent.slopes))
         for _ in range(1 + _SWEEPS):
             order = ascent.sweep(random.permutation(order), clock)

@@ -1,9 +1,9 @@
-"""The methods that need only evaluations of the objective: cutting planes and projected gradient.
+"""Cutting planes, constraint generation and projected gradient, which suit any set.
 
 Each is a generator that hands its minorants to the bundle, and yields after each evaluation.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -14,14 +14,22 @@ from rerm.solvers.risk.objective import Evaluator, Objective
 
 _MOST_INNER_ROUNDS = 100  # against pooled points, for each round against the oracle
 _STEPS_PER_BOUND = 5
-_PATIENCE = 20
+_PATIENCE = 20  # rounds of constraint generation, before it may hand over to another method
+
+
+def is_closing(gaps: Sequence[float], patience: int, share: float) -> bool:
+    """Say whether the gap fell below a `share` of itself in the later half of the rounds.
+
+    The first rounds, as many as `patience`, always count as closing it.
+    """
+    return len(gaps) < patience or gaps[-1] < share * gaps[len(gaps) // 2]
 
 
 def cutting_planes(objective: Objective, bundle: Bundle, evaluate: Evaluator) -> Iterator[None]:
     """Add one minorant a round, and minimise their maximum to find the next model."""
     step = _StabilisedStep(objective, bundle, 0.1)
     while True:
-        step.adapt(bundle.offer(evaluate(step.from_(bundle.best.theta))))
+        step.adapt(bundle.offer(evaluate(step.next_model(bundle.best.theta))))
         yield
 
 
@@ -31,7 +39,7 @@ def constraint_generation(
     """Ask the oracle about the best model against its earlier points. Yield until that stalls."""
     gaps: list[float] = []
     fraction = _StepFraction(1.0)
-    while len(gaps) < _PATIENCE or gaps[-1] < gaps[len(gaps) // 2] / 2:
+    while is_closing(gaps, _PATIENCE, 0.5):
         best = bundle.best.theta
         fraction.adapt(bundle.offer(evaluate(fraction.towards(best, solve_restricted(best)))))
         gaps.append(bundle.gap)
@@ -46,13 +54,13 @@ def pooled_cutting_planes(
     while True:
         best, step = from_pool(bundle.best.theta), _StabilisedStep(objective, bundle, 0.8)
         for _ in range(_MOST_INNER_ROUNDS):
-            theta = step.from_(best.theta)
+            theta = step.next_model(best.theta)
             if best.objective - bundle.bound <= bundle.gap / 4 or clock.is_spent():
                 break
             bundle.add((found := from_pool(theta)).minorant)
             best = found if step.adapt(found.objective < best.objective) else best
-        is_exact = objective.regulariser.has_kinks
-        theta = best.theta if is_exact else outer.towards(bundle.best.theta, best.theta)
+        has_kinks = objective.regulariser.has_kinks  # a shorter step would leave them
+        theta = best.theta if has_kinks else outer.towards(bundle.best.theta, best.theta)
         outer.adapt(bundle.offer(evaluate(theta)))
         yield
 
@@ -69,7 +77,7 @@ class _StabilisedStep:
         self._fraction = _StepFraction(share)
         self.adapt = self._fraction.adapt
 
-    def from_(self, theta: Floats) -> Floats:
+    def next_model(self, theta: Floats) -> Floats:
         target = self._bundle.minimise(theta, proximal=self._is_proximal)
         return target if self._is_proximal else self._fraction.towards(theta, target)
 

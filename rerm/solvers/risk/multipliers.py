@@ -16,6 +16,7 @@ from rerm.solvers.moments import moments, pooled
 from rerm.solvers.risk.adversaries import Adversary, WorstCase
 from rerm.solvers.risk.bundle import Bundle
 from rerm.solvers.risk.losses import Logistic
+from rerm.solvers.risk.methods import is_closing
 from rerm.solvers.risk.objective import Evaluation, MarginBlock, Objective
 from rerm.solvers.risk.quasi_newton import QuasiNewton
 from rerm.solvers.risk.shortcuts import Shortcut
@@ -45,7 +46,7 @@ def method_of_multipliers(
     risk = _SmoothedRisk(objective, blocks, shortcuts, bundle.best.objective)
     theta, estimate = bundle.best.theta, 0.0
     gaps: list[float] = []
-    while len(gaps) < _PATIENCE or gaps[-1] < 0.75 * gaps[len(gaps) // 2]:
+    while is_closing(gaps, _PATIENCE, 0.75):
         if not (value := bundle.best.objective) > 0:
             return
         gap = max(value - max(estimate, bundle.bound), 1e-13 * value)

@@ -7,7 +7,8 @@
 | any other, with few weights and no kinks  | constraint generation | pooled cutting planes |
 | any other                                 |                       | pooled cutting planes |
 
-`max_norm` and constraints that tie weights together go straight to the last column.
+Kinks come from an ℓ1 penalty or from bounds on single weights. `max_norm` and constraints that tie
+weights together go straight to the last column.
 """
 
 from collections.abc import Iterator
@@ -51,7 +52,7 @@ def plan_for(
     """Choose the fastest methods that suit the problem and the user's choice."""
     objective, blocks = problem.objective, problem.blocks
     general = projected_gradient if method == "projected_gradient" else cutting_planes
-    is_fast = method == "auto" and _has_bounds_at_most(objective)
+    is_fast = method == "auto" and not _ties_weights_together(objective)
     is_svm = is_fast and objective.outputs == 1 and not objective.regulariser.has_kinks
     if is_svm and (corners := problem.corners()) is not None:
         evaluate = objective.evaluator(blocks, [CornerAdversary(corners, b.span) for b in blocks])
@@ -67,8 +68,8 @@ def plan_for(
     return Plan(general(objective, bundle, problem.oracle(clock)), True)
 
 
-def _has_bounds_at_most(objective: Objective) -> bool:
-    return objective.feasible.coupled is None and objective.regulariser.max_norm == np.inf
+def _ties_weights_together(objective: Objective) -> bool:
+    return objective.feasible.coupled is not None or objective.regulariser.max_norm < np.inf
 
 
 def _shortcuts(problem: RiskProblem, clock: Clock) -> list[Shortcut]:

@@ -74,10 +74,10 @@ def _add_moves(
     if not len(rows):
         return
     x, gains = oracle.table.dense(rows)[0], pool.add(direction, c, rows, points)
-    least = max(float(gains[0]), 0.0) / 4
+    least_gain = gains[0] / 4  # that is worth another query
     for _ in range(_EXTRA_MOVES):
         move = points[0] - x
-        if not (least < gains[0] < np.inf and move @ move > 0 and least):
+        if not (0 < least_gain < gains[0] < np.inf and move @ move > 0):
             return
         c = c + gains[0] / (move @ move) * move
         points = oracle.minimize(Query(c, clock=clock)).points(rows)
