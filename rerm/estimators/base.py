@@ -95,8 +95,7 @@ class LinearEstimator(BaseEstimator):  # type: ignore[misc]
                 y_numeric=y_numeric,
                 ensure_all_finite=False,  # `read_table` says where they are
             )
-        names = getattr(X, "column_names", getattr(X, "columns", None))  # the first is Arrow's
-        return replace(read_table(rows, names).with_image(image), order=order), labels
+        return replace(read_table(rows, names_of(X)).with_image(image), order=order), labels
 
     def _scores(self, X: ArrayLike | Sparse) -> Floats:
         """Return X @ coef_.T + intercept_ for new rows."""

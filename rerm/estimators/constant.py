@@ -1,7 +1,6 @@
 """The warning for a classifier that gives every training row the same class."""
 
 import math
-import warnings
 from typing import Any
 
 from numpy.typing import NDArray
@@ -14,22 +13,6 @@ from rerm.numerics.arrays import Floats, Indices
 @public
 class ConstantModelWarning(UserWarning):
     """The fitted classifier predicts one class for every training row, or does no better."""
-
-
-def warn_if_constant(
-    predicted: Indices,
-    classes: NDArray[Any],
-    remedy: str,
-    *,
-    category: type[ConstantModelWarning] = ConstantModelWarning,
-    stacklevel: int = 3,
-) -> None:
-    """Warn if `predicted`, the positions in `classes` given to the training rows, are all alike.
-
-    The default `stacklevel` points at the user's line, if `fit` itself calls this.
-    """
-    if symptom := constant_symptom(predicted, classes):
-        warnings.warn(f"{symptom} {remedy}", category, stacklevel=stacklevel)
 
 
 def constant_symptom(predicted: Indices, classes: NDArray[Any]) -> str:

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from rerm.compatibility import public
 from rerm.errors import InputError
 from rerm.estimators.base import LinearClassifier, encode_labels
-from rerm.estimators.constant import ConstantModelWarning, constant_symptom, warn_if_constant
+from rerm.estimators.constant import ConstantModelWarning, constant_symptom
 from rerm.numerics.arrays import Indices, Sparse
 from rerm.numerics.options import require_count
 from rerm.numerics.randomness import Seed, make_generator
@@ -233,12 +233,11 @@ class NoiseTolerantClassifier(LinearClassifier):
 
     def _warn(self, warning: Warning | None, predicted: Indices) -> None:
         """Give the solver's warning. If the `predicted` classes are all alike, lead with that."""
-        remedy = _REMEDY + (_UNIFORM_REMEDY if self.noise == "uniform" else "")
-        if isinstance(warning, MarginWarning) and constant_symptom(predicted, self.classes_):
-            remedy, warning = f"{remedy} {warning}", None
-        warn_if_constant(
-            predicted, self.classes_, remedy, category=ConstantModelMarginWarning, stacklevel=4
-        )
+        if symptom := constant_symptom(predicted, self.classes_):
+            message = f"{symptom} {_REMEDY}{_UNIFORM_REMEDY if self.noise == 'uniform' else ''}"
+            if isinstance(warning, MarginWarning):
+                message, warning = f"{message} {warning}", None
+            warnings.warn(message, ConstantModelMarginWarning, stacklevel=3)
         if warning is not None:
             warnings.warn(warning, stacklevel=3)
 
